@@ -1,0 +1,111 @@
+//! Configures a runtime.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::runtime::Runtime;
+use crate::config::Config;
+use crate::failures::FailurePolicy;
+use crate::intervention::Intervention;
+use crate::kernel::Core;
+use crate::recorder::Recorder;
+use crate::store::StateStore;
+
+const MOST_WORKERS: usize = 1024;
+
+/// Settings for a [`Runtime`]. A count of zero is taken as one.
+#[derive(Default)]
+#[must_use = "finish with `single_threaded` or `multi_threaded`"]
+pub struct RuntimeBuilder(Config);
+
+impl RuntimeBuilder {
+    /// Adds an intervention, after those already added.
+    pub fn intervention(mut self, intervention: impl Intervention) -> Self {
+        self.0.interventions.push(Box::new(intervention));
+        self
+    }
+
+    /// What a failure with no caller leads to. The default is [`FailurePolicy::Collect`].
+    pub fn on_failure(mut self, policy: FailurePolicy) -> Self {
+        self.0.on_failure = policy;
+        self
+    }
+
+    /// How many queued messages make outside callers wait. They go on when half have been taken.
+    /// The default is 1,024.
+    pub fn mailbox_capacity(mut self, capacity: usize) -> Self {
+        self.0.mailbox_capacity = capacity.max(1);
+        self
+    }
+
+    /// How many queued messages make a mailbox refuse even handlers, which never wait. It also
+    /// bounds the messages that wait for `start`. The default is 100,000, and it is never below the
+    /// mailbox capacity.
+    pub fn overload_limit(mut self, limit: usize) -> Self {
+        self.0.overload_limit = limit;
+        self
+    }
+
+    /// How many timers and spawned tasks may exist at once. The default is ten million.
+    pub fn task_limit(mut self, limit: usize) -> Self {
+        self.0.task_limit = limit.max(1);
+        self
+    }
+
+    /// How many unread dead letters are kept. The default is 1,024.
+    pub fn dead_letter_capacity(mut self, capacity: usize) -> Self {
+        self.0.dead_letter_capacity = capacity;
+        self
+    }
+
+    /// How long `stop` and `close` wait for handlers under way, and how long close hooks may take.
+    /// The default is five seconds.
+    pub fn grace_period(mut self, period: Duration) -> Self {
+        self.0.grace_period = period;
+        self
+    }
+
+    /// Where agents' state is saved. The default is a [`MemoryStore`](crate::MemoryStore).
+    pub fn store(mut self, store: impl StateStore) -> Self {
+        self.0.store = Some(Arc::new(store));
+        self
+    }
+
+    /// Records every delivery.
+    pub fn recorder(mut self, recorder: Recorder) -> Self {
+        self.0.recorder = Some(recorder);
+        self
+    }
+
+    /// How many handlers a multi-threaded runtime may poll at once, up to 1,024. The default is
+    /// tokio's number of worker threads.
+    pub fn workers(mut self, workers: usize) -> Self {
+        self.0.workers = Some(workers.clamp(1, MOST_WORKERS));
+        self
+    }
+
+    /// Builds a runtime that polls one handler at a time, in a repeatable order.
+    pub fn single_threaded(self) -> Runtime {
+        self.build(true)
+    }
+
+    /// Builds a runtime that runs different agents in parallel.
+    pub fn multi_threaded(self) -> Runtime {
+        self.build(false)
+    }
+
+    /// Builds a single-threaded runtime that picks among the legal orders of delivery at random,
+    /// for finding races in tests. On a current-thread tokio runtime with paused time, the same
+    /// seed gives the same order.
+    pub fn shuffled(mut self, seed: u64) -> Runtime {
+        self.0.shuffle = Some(seed);
+        self.build(true)
+    }
+
+    fn build(mut self, single: bool) -> Runtime {
+        self.0.overload_limit = self.0.overload_limit.max(self.0.mailbox_capacity);
+        Runtime::owning(Core::new(self.0, single))
+    }
+}
+
+super::opaque_debug!(RuntimeBuilder);

@@ -1,0 +1,127 @@
+//! What a handler can do with its context.
+
+use std::any::Any;
+
+use tokio_util::sync::CancellationToken;
+
+use super::deferred::Deferred;
+use super::draft::sending;
+use super::handler::SendFn;
+use super::runtime::Runtime;
+use crate::delivery::Delivery;
+use crate::error::{Error, Result};
+use crate::id::{AgentId, MessageId, TopicId};
+use crate::kernel::{Context, Origin, Watch};
+use crate::payload::Payload;
+
+impl Context {
+    #[inline(always)]
+    fn origin(&self) -> Origin<'_> {
+        Origin::Handler(self)
+    }
+
+    sending!();
+
+    /// This agent's id.
+    pub fn id(&self) -> &AgentId {
+        &self.cell.id
+    }
+
+    /// The sending agent, or `None` for a message from outside.
+    pub fn sender(&self) -> Option<&AgentId> {
+        self.header.sender.as_ref()
+    }
+
+    /// The topic, if the message was published.
+    pub fn topic(&self) -> Option<&TopicId> {
+        self.header.topic()
+    }
+
+    /// Whether the sender waits for a reply.
+    pub fn is_request(&self) -> bool {
+        self.is_request
+    }
+
+    /// The message's id.
+    pub fn message_id(&self) -> MessageId {
+        self.header.id(self.cell.core())
+    }
+
+    /// All of the above, as a value that can be kept.
+    pub fn delivery(&self) -> Delivery {
+        self.header.delivery(self.cell.core(), Some(self.id()), self.is_request)
+    }
+
+    /// The message's token. If it has none, this is one that is cancelled when its scope ends.
+    ///
+    /// [`cancelled`](Self::cancelled) watches both the token and the scope.
+    pub fn cancellation_token(&self) -> CancellationToken {
+        let of_scope = || self.header.scope().map(|scope| scope.child_token());
+        self.header.token().cloned().or_else(of_scope).unwrap_or_default()
+    }
+
+    /// Whether the message's token is cancelled, or its scope has ended.
+    pub fn is_cancelled(&self) -> bool {
+        self.header.token().is_some_and(CancellationToken::is_cancelled)
+            || self.header.scope().is_some_and(|scope| scope.check_live().is_err())
+    }
+
+    /// Waits until [`is_cancelled`](Self::is_cancelled) holds, and gives the error to return.
+    pub async fn cancelled(&self) -> Error {
+        Watch::of(&self.header, None).cancelled().await
+    }
+
+    /// Awaits `work`, or drops it and fails once [`is_cancelled`](Self::is_cancelled) holds.
+    pub async fn cancellable<F: IntoFuture>(&self, work: F) -> Result<F::Output> {
+        Watch::of(&self.header, None).over(async { Ok(work.await) }).await
+    }
+
+    /// The value of this type that the message's scope was opened with.
+    pub fn value<T: Any>(&self) -> Option<&T> {
+        self.header.scope()?.value()
+    }
+
+    /// Adds an event to the scope's [stream](crate::Scope::events) of that type. If there is none,
+    /// the event is discarded.
+    ///
+    /// It waits while the stream is full. If nothing is read for 30 seconds, the scope ends with
+    /// [`Overloaded`](crate::ErrorKind::Overloaded). Dropping the future drops the event.
+    pub async fn emit<E: Send + 'static>(&self, event: E) -> Result<()> {
+        let Some(scope) = self.header.scope() else { return Ok(()) };
+        let mut emit = std::pin::pin!(scope.emit(Payload::new(event)));
+        tokio::select! {
+            biased;
+            emitted = &mut emit => emitted,
+            reason = self.cancelled() => Err(reason),
+        }
+    }
+
+    /// Runs `work` beside the agent, which goes on with its next message.
+    ///
+    /// The work keeps the runtime and the scope from being idle, and the agent from being released.
+    /// Its failure is reported like that of a told message. It is dropped if the scope ends.
+    ///
+    /// ```
+    /// # use agentbus::prelude::*;
+    /// # #[derive(Message)]
+    /// # struct Loaded(String);
+    /// # fn handler(ctx: &Context) -> Result<()> {
+    /// ctx.spawn(async move |ctx| {
+    ///     let text = String::from("something slow");
+    ///     ctx.tell(Loaded(text), ctx.id()).await
+    /// })
+    /// # }
+    /// ```
+    pub fn spawn<F>(&self, work: F) -> Result<()>
+    where
+        F: AsyncFnOnce(&Context) -> Result<()> + Send + 'static,
+        F: for<'a> SendFn<(&'a Context,), Result<()>>,
+    {
+        self.spawn_work(Deferred::spawn(work).0)
+    }
+
+    /// A handle to the runtime. It does not keep the runtime alive, so an agent may store it.
+    pub fn runtime(&self) -> Runtime {
+        Runtime::borrowing(self.cell.core())
+    }
+}

@@ -1,0 +1,88 @@
+//! Replies that come after the handler has returned.
+
+use std::marker::PhantomData;
+
+use tokio::sync::oneshot;
+
+use super::handler::{HandlerOutput, SendFn};
+use crate::error::{BoxError, Error, ErrorKind, Result};
+use crate::kernel::{Context, Outcome, Work};
+use crate::payload::Payload;
+use crate::scheduler::Weight;
+
+/// A reply that a handler returns in place of its value, so that the agent can go on meanwhile.
+///
+/// A wait for it is not part of deadlock detection, so callers should set a timeout. If the
+/// request's scope ends, the work is dropped.
+///
+/// ```
+/// use agentbus::{Deferred, prelude::*};
+/// # #[derive(Message)]
+/// # #[message(reply = usize)]
+/// # struct Fetch(String);
+/// # async fn download(url: &str) -> std::io::Result<String> { Ok(url.into()) }
+/// # struct Fetcher;
+///
+/// #[agent]
+/// impl Fetcher {
+///     #[handler]
+///     async fn fetch(&mut self, Fetch(url): Fetch, _: &Context) -> Result<Deferred<usize>> {
+///         Ok(Deferred::spawn(async move |_ctx| Ok(download(&url).await?.len())))
+///     }
+/// }
+/// ```
+#[must_use = "a deferred reply does nothing unless a handler returns it"]
+pub struct Deferred<R>(pub(super) Work, PhantomData<fn() -> R>);
+
+/// Gives the value of a [`Deferred::channel`]. Dropping it fails the caller with
+/// [`Dropped`](ErrorKind::Dropped).
+pub struct Replier<R>(oneshot::Sender<Result<R>>);
+
+impl<R: Send + 'static> Deferred<R> {
+    /// The reply is what `work` gives. The runtime is not idle until then.
+    pub fn spawn<F>(work: F) -> Self
+    where
+        F: AsyncFnOnce(&Context) -> Result<R> + Send + 'static,
+        F: for<'a> SendFn<(&'a Context,), Result<R>>,
+    {
+        let work = Work {
+            body: Box::new(|ctx| Box::pin(async { work.invoke((ctx,)).await.map(Payload::new) })),
+            weight: Weight::Busy,
+        };
+        Self(work, PhantomData)
+    }
+
+    /// The reply is what the [`Replier`] is given, such as by a later handler. Waiting for that
+    /// keeps the request's scope from being idle, but not the runtime.
+    pub fn channel() -> (Replier<R>, Self) {
+        let (sender, receiver) = oneshot::channel::<Result<R>>();
+        let dropped = |_| Error::new(ErrorKind::Dropped, "its deferred reply was dropped");
+        let reply = async move { receiver.await.map_err(dropped)?.map(Payload::new) };
+        let work = Work { body: Box::new(|_| Box::pin(reply)), weight: Weight::Nothing };
+        (Replier(sender), Self(work, PhantomData))
+    }
+}
+
+impl<R> Replier<R> {
+    /// Answers the request. If its scope has ended, the reply is discarded.
+    pub fn reply(self, reply: R) {
+        let _ = self.0.send(Ok(reply));
+    }
+
+    /// Fails the request, as if its handler had returned `error`.
+    pub fn fail(self, error: impl Into<BoxError> + 'static) {
+        let _ = self.0.send(Err(Error::from_handler(error)));
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<R, E: Into<BoxError> + 'static> HandlerOutput<R> for Result<Deferred<R>, E> {
+    fn into_outcome(self, _: bool) -> Outcome {
+        match self {
+            Ok(deferred) => Outcome::Deferred(Box::new(deferred.0)),
+            Err(error) => Outcome::Failed(Error::from_handler(error)),
+        }
+    }
+}
+
+super::opaque_debug!(Deferred<R>, Replier<R>);

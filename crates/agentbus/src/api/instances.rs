@@ -1,0 +1,132 @@
+//! Looks at, saves, loads and releases agents from outside their handlers.
+//!
+//! Each of these waits for the agent's turn, behind the messages already in its mailbox, and works
+//! whether or not the runtime is running. Once queued, it takes effect even if its future is
+//! dropped.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::behavior::Agent;
+use super::runtime::Runtime;
+use crate::error::{BoxError, Error, ErrorKind, Result};
+use crate::id::{AgentId, IntoAgentId};
+use crate::kernel::{Cell, Command};
+use crate::payload::Payload;
+
+/// The state of many agents. As JSON it has AutoGen's form, `{"type/key": state}`.
+pub type RuntimeState = BTreeMap<AgentId, Value>;
+
+/// What an agent says about itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct AgentMetadata {
+    /// Its id.
+    pub id: AgentId,
+    /// Its [description](crate::Behavior::description), which may be empty.
+    pub description: String,
+}
+
+impl Runtime {
+    /// Builds the agent unless it exists.
+    pub async fn activate(&self, id: impl IntoAgentId) -> Result<()> {
+        let visit = Command::Visit(Box::new(|_| Ok(Payload::new(()))));
+        self.command(&self.cell(id)?, visit).await
+    }
+
+    /// Describes the agent, building it unless it exists.
+    pub async fn metadata(&self, id: impl IntoAgentId) -> Result<AgentMetadata> {
+        let id = id.into_agent_id()?;
+        self.activate(&id).await?;
+        let description = self.cell(&id)?.kind.routes.description.clone();
+        Ok(AgentMetadata { id, description })
+    }
+
+    /// Calls `visit` with the agent between two of its messages, building it unless it exists.
+    pub async fn with_agent<A: Agent, T: Send + 'static>(
+        &self,
+        id: impl IntoAgentId,
+        visit: impl FnOnce(&mut A) -> T + Send + 'static,
+    ) -> Result<T> {
+        let cell = self.cell(self.address::<A>(id)?.id())?;
+        let visit = Command::Visit(Box::new(|it| Ok(Payload::new(visit(it.parts()?.0)))));
+        self.command(&cell, visit).await
+    }
+
+    /// One agent's state, or `{}` if its type declares none. This builds the agent unless it
+    /// exists, and makes this the state that it restarts from after a crash.
+    pub async fn save_agent_state(&self, id: impl IntoAgentId) -> Result<Value> {
+        let state: Option<Value> =
+            self.command(&self.cell(id)?, Command::Save { build: true }).await?;
+        Ok(state.unwrap_or_default())
+    }
+
+    /// Replaces one agent's state, building it unless it exists. State that does not fit fails
+    /// with [`State`](ErrorKind::State) and changes nothing.
+    pub async fn load_agent_state(&self, id: impl IntoAgentId, state: Value) -> Result<()> {
+        self.command(&self.cell(id)?, Command::Load(Box::new(state))).await
+    }
+
+    /// The state of every live agent, and the last saved state of every released one.
+    ///
+    /// Agents are saved one after another, so this is one instant's state only if the runtime is
+    /// stopped or idle. Queued messages and subscriptions are not part of it.
+    pub async fn save_state(&self) -> Result<RuntimeState> {
+        self.core.lifecycle.check_open()?;
+        let mut states = RuntimeState::new();
+        for cell in self.core.sorted_cells().iter().filter(|cell| cell.is_resident()) {
+            let state: Option<Value> = self.command(cell, Command::Save { build: false }).await?;
+            states.extend(state.map(|state| (cell.id.clone(), state)));
+        }
+        let failed =
+            |cause: BoxError| Error::caused(ErrorKind::State, "cannot read the store", cause);
+        for id in self.core.store.ids().await.map_err(failed)? {
+            if !states.contains_key(&id) && self.core.types.contains_key(id.agent_type()) {
+                let state = self.command(&self.cell(&id)?, Command::Save { build: false }).await?;
+                states.extend(Option::into_iter(state).map(|state| (id.clone(), state)));
+            }
+        }
+        Ok(states)
+    }
+
+    /// Loads each agent's state, and stops at the first that fails. Agents that are not listed are
+    /// left alone. It returns the ids that it skipped, as their types are not registered.
+    pub async fn load_state(&self, states: RuntimeState) -> Result<Vec<AgentId>> {
+        self.core.lifecycle.check_open()?;
+        let mut skipped = Vec::new();
+        for (id, state) in states {
+            match self.core.types.contains_key(id.agent_type()) {
+                true => self.load_agent_state(id, state).await?,
+                false => skipped.push(id),
+            }
+        }
+        Ok(skipped)
+    }
+
+    /// Saves the agent's state, runs its close hook and drops it. Its next message brings it back.
+    /// It returns whether there was an instance.
+    ///
+    /// The type must have state or be [`releasable`](crate::Registration::releasable). If the agent
+    /// has spawned work under way, this fails with [`Busy`](ErrorKind::Busy).
+    pub async fn release(&self, id: impl IntoAgentId) -> Result<bool> {
+        self.command(&self.cell(id)?, Command::Release).await
+    }
+
+    /// As [`release`](Self::release), for any agent, but its saved state is removed. Its next
+    /// message finds it new or, if it was ready-made, gone.
+    pub async fn forget(&self, id: impl IntoAgentId) -> Result<bool> {
+        self.command(&self.cell(id)?, Command::Forget).await
+    }
+
+    fn cell(&self, id: impl IntoAgentId) -> Result<Arc<Cell>> {
+        self.core.cell(id.into_agent_id()?)
+    }
+
+    async fn command<T: Any>(&self, cell: &Arc<Cell>, command: Command) -> Result<T> {
+        self.origin().call(None, |caller| caller.command(cell, command))?.await?.take()
+    }
+}

@@ -1,0 +1,111 @@
+//! Reads a topic from outside the agents.
+
+use std::future::{Ready, ready};
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::stream::{self, BoxStream, Stream, StreamExt};
+
+use crate::error::Result;
+use crate::feed::Feed;
+use crate::id::{Topic, TopicId};
+use crate::kernel::{Core, Sink};
+use crate::message::Message;
+use crate::payload::TypeInfo;
+
+/// A [`Listener`] that starts when it is awaited.
+#[must_use = "listening does not start until it is awaited"]
+pub struct Listen<'a, M> {
+    core: &'a Arc<Core>,
+    topic: Result<Topic>,
+    capacity: usize,
+    lossy: bool,
+    message: PhantomData<fn() -> M>,
+}
+
+impl<'a, M: Message> Listen<'a, M> {
+    pub(super) fn new(core: &'a Arc<Core>, topic: Result<Topic>) -> Self {
+        let capacity = core.config.mailbox_capacity;
+        Self { core, topic, capacity, lossy: false, message: PhantomData }
+    }
+
+    /// How many unread messages make it full. The default is the runtime's mailbox capacity.
+    pub fn capacity(self, capacity: usize) -> Self {
+        Self { capacity, ..self }
+    }
+
+    /// When it is full, drops the oldest message and counts it, so that no publisher waits.
+    pub fn lossy(self) -> Self {
+        Self { lossy: true, ..self }
+    }
+}
+
+impl<M: Message> IntoFuture for Listen<'_, M> {
+    type Output = Result<Listener<M>>;
+    type IntoFuture = Ready<Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { core, topic, capacity, lossy, .. } = self;
+        ready(topic.and_then(|topic| {
+            let (topic, message) = (topic.resolve(None)?, TypeInfo::of::<M>());
+            let sink = Sink { topic, message, lossy, except: None, feed: Feed::new(capacity) };
+            Listener::open(core, Arc::new(sink))
+        }))
+    }
+}
+
+/// A stream of the messages of type `M` that are published on one topic. It ends when the runtime
+/// closes.
+///
+/// It fills like a mailbox: at its capacity outside publishers wait, and at the overload limit a
+/// message becomes a dead letter. Unread messages do not keep the runtime from being idle.
+pub struct Listener<M> {
+    core: Arc<Core>,
+    sink: Arc<Sink>,
+    messages: BoxStream<'static, M>,
+}
+
+impl<M: Message> Listener<M> {
+    pub(super) fn open(core: &Arc<Core>, sink: Arc<Sink>) -> Result<Self> {
+        core.add_listener(&sink)?;
+        let messages = stream::unfold(sink.clone(), async |sink| {
+            Some((sink.feed.next().await?.downcast().ok()?, sink))
+        });
+        Ok(Self { core: core.clone(), sink, messages: messages.fuse().boxed() })
+    }
+}
+
+impl<M> Listener<M> {
+    /// The next message. Dropping the future loses none.
+    pub async fn next(&mut self) -> Option<M> {
+        self.messages.next().await
+    }
+
+    /// The topic that it listens on.
+    pub fn topic(&self) -> &TopicId {
+        &self.sink.topic
+    }
+
+    /// How many messages did not fit.
+    pub fn lost(&self) -> u64 {
+        self.sink.feed.lost()
+    }
+}
+
+impl<M> Stream for Listener<M> {
+    type Item = M;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<M>> {
+        self.messages.poll_next_unpin(cx)
+    }
+}
+
+impl<M> Drop for Listener<M> {
+    fn drop(&mut self) {
+        self.core.listeners.remove(&self.sink);
+    }
+}
+
+super::opaque_debug!(Listen<'a, M>, Listener<M>);

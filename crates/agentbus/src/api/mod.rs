@@ -1,0 +1,49 @@
+//! The typed face of the runtime. It erases types on the way in, and restores them on the way out.
+
+mod address;
+mod behavior;
+mod builder;
+mod context;
+mod dead_letters;
+mod deferred;
+mod draft;
+mod handler;
+mod instances;
+mod listener;
+mod one_way;
+mod registration;
+mod request;
+mod runtime;
+mod scope;
+mod scope_events;
+mod shutdown;
+mod status;
+
+pub use address::{Address, Recipient};
+pub use behavior::{Agent, Behavior, Handles, RouteOptions};
+pub use builder::RuntimeBuilder;
+pub use dead_letters::DeadLetters;
+pub use deferred::{Deferred, Replier};
+pub use handler::{HandlerOutput, SendFn};
+pub use instances::{AgentMetadata, RuntimeState};
+pub use listener::{Listen, Listener};
+pub use one_way::{Publish, Tell, Timer};
+pub use registration::{ClosureAgent, Registration};
+pub use request::Request;
+pub use runtime::Runtime;
+pub use scope::{Scope, ScopeBuilder};
+pub use scope_events::{Event, Events};
+pub use shutdown::ShutdownReport;
+pub use status::{BusyAgent, Status};
+
+/// Implements `Debug` as just the type's name, for types that hold closures or users' messages.
+macro_rules! opaque_debug {
+    ($($name:ident $(<$($param:tt),+>)?),+) => {$(
+        impl$(<$($param),+>)? std::fmt::Debug for $name$(<$($param),+>)? {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    )+};
+}
+pub(crate) use opaque_debug;

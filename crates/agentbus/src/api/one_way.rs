@@ -1,0 +1,206 @@
+//! The builders and futures of `tell` and `publish`, and their timers.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
+
+use super::address::Target;
+use super::draft::{Draft, options};
+use super::listener::Listener;
+use crate::error::{Error, ErrorKind, Result};
+use crate::feed::Feed;
+use crate::id::{IntoTopic, Topic};
+use crate::kernel::{Accepted, Caller, Origin, Parcel, Sink, Watch};
+use crate::message::Message;
+use crate::payload::{Payload, TypeInfo};
+
+/// A message for one agent that is queued when it is awaited.
+#[must_use = "a message is not sent until it is awaited"]
+pub struct Tell<'a, M>(Draft<'a, M, Target<'a>>);
+
+/// A message for a topic's subscribers that is queued when it is awaited.
+#[must_use = "a message is not published until it is awaited"]
+pub struct Publish<'a, M>(Draft<'a, M, Result<Topic>>);
+
+/// A message that will be sent later. Dropping this does not cancel it.
+#[derive(Clone, Debug)]
+pub struct Timer(CancellationToken);
+
+impl Timer {
+    /// Sends no more. A message that has already been queued is still handled.
+    pub fn cancel(&self) {
+        self.0.cancel();
+    }
+}
+
+/// `after` and `every`, for a builder with a `with_parcel` method.
+macro_rules! timers {
+    () => {
+        /// Sends the message after `delay`, on tokio's clock. Until then, neither the runtime nor
+        /// the scope is idle. If the scope ends or the runtime closes first, it is a dead letter.
+        pub async fn after(self, delay: Duration) -> Result<Timer> {
+            self.with_parcel(|caller, parcel| caller.send_after(parcel, delay)).map(Timer)
+        }
+
+        /// Sends a copy each `period`, until the timer is cancelled, the scope ends or the runtime
+        /// closes. It does not keep either from being idle. A tick is skipped while the last has
+        /// yet to be handled, or the runtime is stopped.
+        pub async fn every(self, period: Duration) -> Result<Timer>
+        where
+            M: Clone,
+        {
+            let copy = Payload::copy::<M>;
+            self.with_parcel(|caller, parcel| caller.send_every(parcel, period, copy)).map(Timer)
+        }
+    };
+}
+
+impl<'a, M: Message> Tell<'a, M> {
+    #[inline(always)]
+    pub(super) fn new(origin: Origin<'a>, message: M, to: Target<'a>) -> Self {
+        Self(Draft::new(origin, message, to))
+    }
+
+    options!("Gives up waiting for capacity after this long.");
+    timers!();
+
+    fn with_parcel<T>(self, act: impl FnOnce(&Caller, Parcel) -> Result<T>) -> Result<T> {
+        let Draft { origin, message, to, options } = self.0;
+        let cell = to.resolve(origin.core())?;
+        origin.call(options.as_deref(), |it| act(it, it.parcel_to(&cell, Payload::new(message))?))
+    }
+}
+
+impl<'a, M: Message + Clone> Publish<'a, M> {
+    #[inline(always)]
+    pub(super) fn new(origin: Origin<'a>, message: M, topic: Result<Topic>) -> Self {
+        Self(Draft::new(origin, message, topic))
+    }
+
+    options!("Gives up waiting for capacity after this long.");
+    timers!();
+
+    /// Publishes, and then gives the first `R` on `topic` that `matches` accepts, or fails with
+    /// [`Timeout`](ErrorKind::Timeout). It listens before it publishes, so no answer is too quick.
+    ///
+    /// Dropping the future stops the listening, not what was published.
+    pub async fn first_answer<R: Message>(
+        self,
+        topic: impl IntoTopic,
+        timeout: Duration,
+        mut matches: impl FnMut(&R) -> bool,
+    ) -> Result<R> {
+        let (mut listener, watch, accepted) = self.with_parcel(|caller, parcel| {
+            let header = &parcel.envelope.header;
+            let sink = Arc::new(Sink {
+                topic: topic.into_topic()?.resolve(caller.parent.map(|ctx| &ctx.cell.id))?,
+                message: TypeInfo::of::<R>(),
+                lossy: false,
+                except: Some(header.serial),
+                feed: Feed::new(caller.core.config.mailbox_capacity),
+            });
+            let listener = Listener::<R>::open(caller.core, sink)?;
+            Ok((listener, Watch::of(header, Some(timeout)), caller.submit(parcel)?))
+        })?;
+        let context = format!("no `{}` came on `{}`", TypeInfo::of::<R>(), listener.topic());
+        let answer = watch.over(async {
+            if let Some(accepted) = accepted {
+                accepted.await?;
+            }
+            loop {
+                match listener.next().await.ok_or_else(Error::closed)? {
+                    answer if matches(&answer) => return Ok(answer),
+                    _ => {}
+                }
+            }
+        });
+        answer.await.map_err(|error| match error.kind() {
+            ErrorKind::Timeout => Error::caused(ErrorKind::Timeout, context, error).ran(),
+            _ => error,
+        })
+    }
+
+    fn with_parcel<T>(self, act: impl FnOnce(&Caller, Parcel) -> Result<T>) -> Result<T> {
+        let Draft { origin, message, to, options } = self.0;
+        let (topic, payload) = (to?, Payload::new(message));
+        origin.call(options.as_deref(), |it| {
+            act(it, it.parcel_for(&topic, payload, Payload::copy::<M>)?)
+        })
+    }
+}
+
+/// A builder whose message can be offered to the runtime.
+pub trait Offer {
+    fn offer(self) -> Accepted;
+}
+
+impl<M: Message> Offer for Tell<'_, M> {
+    #[inline(always)]
+    fn offer(self) -> Accepted {
+        let Draft { origin, message, to, options } = self.0;
+        let cell = to.resolve(origin.core())?;
+        origin.call(options.as_deref(), |caller| caller.tell(&cell, Payload::new(message)))
+    }
+}
+
+impl<M: Message + Clone> Offer for Publish<'_, M> {
+    #[inline(always)]
+    fn offer(self) -> Accepted {
+        let Draft { origin, message, to, options } = self.0;
+        let (topic, payload) = (to?, Payload::new(message));
+        origin
+            .call(options.as_deref(), |caller| caller.publish(&topic, payload, Payload::copy::<M>))
+    }
+}
+
+impl<M: Message> IntoFuture for Tell<'_, M> {
+    type Output = Result<()>;
+    type IntoFuture = Acceptance<Self>;
+
+    #[inline(always)]
+    fn into_future(self) -> Self::IntoFuture {
+        Acceptance { builder: Some(self), waiting: None }
+    }
+}
+
+impl<M: Message + Clone> IntoFuture for Publish<'_, M> {
+    type Output = Result<()>;
+    type IntoFuture = Acceptance<Self>;
+
+    #[inline(always)]
+    fn into_future(self) -> Self::IntoFuture {
+        Acceptance { builder: Some(self), waiting: None }
+    }
+}
+
+/// Finishes when the runtime has accepted the message.
+#[must_use = "futures do nothing unless they are awaited"]
+pub struct Acceptance<B> {
+    builder: Option<B>,
+    waiting: Option<BoxFuture<'static, Result<()>>>,
+}
+
+/// The message is never pinned.
+impl<B> Unpin for Acceptance<B> {}
+
+impl<B: Offer> Future for Acceptance<B> {
+    type Output = Result<()>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        if let Some(builder) = self.builder.take() {
+            let Some(waiting) = builder.offer()? else { return Poll::Ready(Ok(())) };
+            self.waiting = Some(waiting);
+        }
+        let Some(waiting) = &mut self.waiting else { return Poll::Pending };
+        let accepted = ready!(waiting.as_mut().poll(cx));
+        self.waiting = None;
+        Poll::Ready(accepted)
+    }
+}
+
+super::opaque_debug!(Tell<'a, M>, Publish<'a, M>, Acceptance<B>);

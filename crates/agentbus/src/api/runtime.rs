@@ -1,0 +1,157 @@
+//! The handle to a runtime.
+
+use std::sync::Arc;
+
+use super::address::Address;
+use super::behavior::Agent;
+use super::builder::RuntimeBuilder;
+use super::draft::{sending, try_sending};
+use super::listener::Listen;
+use crate::error::Result;
+use crate::id::{IntoAgentId, IntoTopic};
+use crate::kernel::{Core, Origin};
+use crate::message::Message;
+use crate::subscription::Subscription;
+use crate::unwind::discard;
+
+/// Routes messages between agents. This is a cheap handle: clone it into your tasks.
+///
+/// It runs on the tokio runtime that it is first used on. When the last handle is dropped it ends
+/// at once, without close hooks; call [`close`](Self::close) to have them run.
+#[derive(Clone)]
+pub struct Runtime {
+    pub(super) core: Arc<Core>,
+    /// Absent in a handle from [`Context::runtime`](crate::Context::runtime).
+    _owner: Option<Arc<Owner>>,
+}
+
+struct Owner(Arc<Core>);
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.tear_down();
+    }
+}
+
+impl Runtime {
+    /// A runtime that polls one handler at a time, in a repeatable order.
+    pub fn single_threaded() -> Self {
+        Self::builder().single_threaded()
+    }
+
+    /// A runtime that runs different agents in parallel, on tokio's worker threads.
+    pub fn multi_threaded() -> Self {
+        Self::builder().multi_threaded()
+    }
+
+    /// For a runtime with other settings than the defaults.
+    pub fn builder() -> RuntimeBuilder {
+        RuntimeBuilder::default()
+    }
+
+    pub(super) fn owning(core: Arc<Core>) -> Self {
+        Self { _owner: Some(Arc::new(Owner(core.clone()))), core }
+    }
+
+    pub(super) fn borrowing(core: &Arc<Core>) -> Self {
+        Self { core: core.clone(), _owner: None }
+    }
+
+    #[inline(always)]
+    pub(super) fn origin(&self) -> Origin<'_> {
+        Origin::Runtime(&self.core)
+    }
+
+    pub(super) fn check_outside(&self, call: &str) -> Result<()> {
+        self.origin().call(None, |caller| caller.check_outside(call))
+    }
+
+    sending!();
+    try_sending!();
+
+    /// The typed address of an agent. This builds nothing, and fails unless the agent's type is
+    /// registered with the Rust type `A`.
+    pub fn address<A: Agent>(&self, id: impl IntoAgentId) -> Result<Address<A>> {
+        Address::new(&self.core, id.into_agent_id()?)
+    }
+
+    /// Listens for messages of type `M` on one topic.
+    pub fn listen<M: Message>(&self, topic: impl IntoTopic) -> Listen<'_, M> {
+        Listen::new(&self.core, topic.into_topic())
+    }
+
+    /// Adds a subscription and returns its id. It applies to every later publish.
+    pub async fn add_subscription(&self, subscription: Subscription) -> Result<String> {
+        // The table gets a clone, so that a closure's last drop is not under its lock.
+        Ok(self.core.edit_subscriptions(|table| table.add(subscription.clone()))?.to_string())
+    }
+
+    /// Removes the subscription with this id. Messages already routed by it are still handled.
+    pub async fn remove_subscription(&self, id: &str) -> Result<()> {
+        self.core.edit_subscriptions(|table| table.remove(id)).map(discard)
+    }
+
+    /// All subscriptions, in the order of delivery.
+    pub async fn subscriptions(&self) -> Result<Vec<Subscription>> {
+        self.core.lifecycle.check_open()?;
+        Ok(self.core.subscriptions.read().all())
+    }
+
+    /// Starts handling messages, beginning with those that have queued. A stopped runtime can be
+    /// started again. Dropping the future after its first poll does not undo it.
+    pub async fn start(&self) -> Result<()> {
+        self.core.start().await
+    }
+
+    /// Lets no further message begin, and waits for the handlers and spawned work under way.
+    /// Requests that those await are still served. Other messages wait for the next start.
+    ///
+    /// It returns the failures collected so far, or [`Timeout`](crate::ErrorKind::Timeout) if work
+    /// goes on past the [grace period](RuntimeBuilder::grace_period). The runtime is stopped either
+    /// way, and also if the future is dropped.
+    pub async fn stop(&self) -> Result<()> {
+        self.check_outside("stop")?;
+        self.core.check_started("stop")?;
+        self.core.stop().await
+    }
+
+    /// Stops at the first instant when nothing is queued, running, spawned or due from a one-shot
+    /// timer. It returns the failures of told and published messages that had no scope.
+    ///
+    /// Dropping the future leaves the runtime running.
+    pub async fn stop_when_idle(&self) -> Result<()> {
+        self.check_outside("stop_when_idle")?;
+        self.core.idle("stop_when_idle", true).await
+    }
+
+    /// Calls [`stop`](Self::stop) when `condition` finishes, or as soon as something else has
+    /// stopped the runtime. Dropping the future before then leaves the runtime running.
+    pub async fn stop_when(&self, condition: impl IntoFuture) -> Result<()> {
+        self.check_outside("stop_when")?;
+        self.core.check_started("stop_when")?;
+        tokio::select! {
+            biased;
+            _ = condition => {}
+            () = self.core.lifecycle.reaches(|mode| !mode.delivers()) => {}
+        }
+        self.core.stop().await
+    }
+
+    /// As [`stop_when_idle`](Self::stop_when_idle), but the runtime goes on running.
+    pub async fn idle(&self) -> Result<()> {
+        self.check_outside("idle")?;
+        self.core.idle("idle", false).await
+    }
+
+    /// Handles one waiting message of a stopped runtime, with the requests that its handler awaits.
+    /// Each subscriber's copy of a publish is one message.
+    ///
+    /// It returns whether there was one, or the failures collected so far. If the future is
+    /// dropped, a message that has begun is still handled.
+    pub async fn step(&self) -> Result<bool> {
+        self.check_outside("step")?;
+        self.core.step().await
+    }
+}
+
+super::opaque_debug!(Runtime);

@@ -1,0 +1,146 @@
+//! One handle for everything that a request causes.
+
+use std::any::Any;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::draft::{sending, try_sending};
+use super::runtime::Runtime;
+use super::scope_events::Events;
+use crate::error::Result;
+use crate::kernel::{Origin, ScopeSettings, ScopeState};
+use crate::recorder::Recorder;
+
+/// Covers the messages sent through it, and all sends, publishes, timers and spawned work that they
+/// cause, while other requests share the runtime and its agents.
+///
+/// A scope *ends* early if it is cancelled, times out or reaches its message limit. Then its queued
+/// messages become dead letters, new ones are refused, its timers and spawned work are dropped, and
+/// every wait in its handlers that the library offers fails.
+///
+/// **Dropping the last handle cancels what is left**, unless it was [detached](Self::detach).
+///
+/// ```
+/// # use agentbus::prelude::*;
+/// # use std::time::Duration;
+/// # #[derive(Clone, Message)]
+/// # struct Question(&'static str);
+/// # async fn serve(runtime: Runtime) -> Result<()> {
+/// let scope = runtime.scope().timeout(Duration::from_secs(30)).message_limit(1_000).open();
+/// scope.publish(Question("why?"), ("default", "conversation-7")).await?;
+/// scope.idle().await
+/// # }
+/// ```
+#[derive(Clone)]
+#[must_use = "dropping a scope cancels its work"]
+pub struct Scope(Arc<Handle>);
+
+struct Handle(Arc<ScopeState>);
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.0.seal();
+    }
+}
+
+/// Settings for a [`Scope`].
+#[must_use = "finish with `open`"]
+pub struct ScopeBuilder<'a> {
+    runtime: &'a Runtime,
+    settings: ScopeSettings,
+}
+
+impl Runtime {
+    /// Begins a [`Scope`]. One that a handler opens lies within that handler's own.
+    pub fn scope(&self) -> ScopeBuilder<'_> {
+        let settings = ScopeSettings {
+            timeout: None,
+            message_limit: u64::MAX,
+            event_capacity: 1024,
+            values: Vec::new(),
+            recorder: None,
+        };
+        ScopeBuilder { runtime: self, settings }
+    }
+}
+
+impl ScopeBuilder<'_> {
+    /// Ends the scope with [`Timeout`](crate::ErrorKind::Timeout) this long after it opens. By
+    /// default it has no deadline.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.settings.timeout = Some(timeout);
+        self
+    }
+
+    /// Ends the scope with [`LimitExceeded`](crate::ErrorKind::LimitExceeded) at the first send,
+    /// tell or publish beyond this many. By default there is no limit.
+    pub fn message_limit(mut self, messages: u64) -> Self {
+        self.settings.message_limit = messages;
+        self
+    }
+
+    /// How many unread events make handlers wait. The default is 1,024.
+    pub fn event_capacity(mut self, events: usize) -> Self {
+        self.settings.event_capacity = events;
+        self
+    }
+
+    /// Adds a value for handlers to read with [`Context::value`](crate::Context::value). It
+    /// replaces an earlier one of its type.
+    pub fn value(mut self, value: impl Any + Send + Sync) -> Self {
+        self.settings.values.push(Box::new(value));
+        self
+    }
+
+    /// Records the scope's deliveries.
+    pub fn recorder(mut self, recorder: Recorder) -> Self {
+        self.settings.recorder = Some(recorder);
+        self
+    }
+
+    /// Opens the scope.
+    pub fn open(self) -> Scope {
+        let Self { runtime, settings } = self;
+        let parent = runtime.origin().call(None, |caller| caller.parent?.header.scope().cloned());
+        Scope(Arc::new(Handle(ScopeState::open(&runtime.core, parent, settings))))
+    }
+}
+
+impl Scope {
+    #[inline(always)]
+    fn origin(&self) -> Origin<'_> {
+        Origin::Scope(&self.0.0)
+    }
+
+    sending!();
+    try_sending!();
+
+    /// Waits until nothing in the scope is queued, running, spawned or due from a one-shot timer,
+    /// and returns the failures of its told and published messages. More can be sent afterwards.
+    ///
+    /// If the scope ends early, this returns the reason at once, while handlers that do not watch
+    /// for it may still be running. Dropping the future changes nothing.
+    pub async fn idle(&self) -> Result<()> {
+        self.origin().call(None, |caller| self.0.0.check_outside(caller.parent))?;
+        self.0.0.idle().await
+    }
+
+    /// Ends the scope with [`Cancelled`](crate::ErrorKind::Cancelled).
+    pub fn cancel(&self) {
+        self.0.0.cancel();
+    }
+
+    /// Gives up this handle, and lets the scope's work run to its end without one. Failures go to
+    /// the event stream if there is one, and otherwise to the runtime.
+    pub fn detach(self) {
+        self.0.0.detach();
+    }
+
+    /// The stream of the events of type `E` that handlers [`emit`](crate::Context::emit) from now
+    /// on. A scope has one stream; asking again fails.
+    pub fn events<E: Send + 'static>(&self) -> Result<Events<E>> {
+        Events::open(&self.0.0)
+    }
+}
+
+super::opaque_debug!(Scope, ScopeBuilder<'a>);

@@ -1,0 +1,66 @@
+//! Turns messages into bytes and back.
+
+use std::any::type_name;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::{BoxError, Error, ErrorKind, Result};
+
+const MOST_BYTES: usize = 16 << 20;
+
+/// How a message with a wire name is encoded. An encoded message has at most 16 MiB.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Codec {
+    /// Survives added fields.
+    #[default]
+    Json,
+    /// Smaller and faster, but the layout may never change. It cannot decode tagged or untagged
+    /// enums, `flatten` or `serde_json::Value`, and `skip_serializing_if` can decode as wrong data.
+    Bincode,
+}
+
+impl Codec {
+    pub(crate) fn encode<T: Serialize>(self, value: &T) -> Result<Vec<u8>> {
+        let encode = || -> Result<_, BoxError> {
+            let bytes = match self {
+                Self::Json => serde_json::to_vec(value)?,
+                Self::Bincode => bincode::serde::encode_to_vec(value, bincode::config::standard())?,
+            };
+            check_size(&bytes)?;
+            Ok(bytes)
+        };
+        encode().map_err(|cause| self.error::<T>("encode", cause))
+    }
+
+    pub(crate) fn decode<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<T> {
+        let decode = || -> Result<_, BoxError> {
+            check_size(bytes)?;
+            match self {
+                Self::Json => Ok(serde_json::from_slice(bytes)?),
+                Self::Bincode => {
+                    // This limit counts decoded sizes, and one byte can decode to sixteen.
+                    let config = bincode::config::standard().with_limit::<{ 16 * MOST_BYTES }>();
+                    match bincode::serde::decode_from_slice(bytes, config)? {
+                        (value, used) if used == bytes.len() => Ok(value),
+                        (_, used) => Err(format!("{} bytes are left over", bytes.len() - used))?,
+                    }
+                }
+            }
+        };
+        decode().map_err(|cause| self.error::<T>("decode", cause))
+    }
+
+    fn error<T>(self, verb: &str, cause: BoxError) -> Error {
+        let context = format!("cannot {verb} `{}` as {self:?}", type_name::<T>());
+        Error::caused(ErrorKind::Codec, context, cause)
+    }
+}
+
+fn check_size(bytes: &[u8]) -> Result<(), String> {
+    match bytes.len() {
+        ..=MOST_BYTES => Ok(()),
+        size => Err(format!("it has {size} bytes, and the limit is {MOST_BYTES}")),
+    }
+}

@@ -1,0 +1,109 @@
+//! Settings and their defaults.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::failures::FailurePolicy;
+use crate::intervention::Intervention;
+use crate::recorder::Recorder;
+use crate::store::StateStore;
+
+/// How long a caller waits for a runtime that is not running.
+pub(crate) const START_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A runtime's settings.
+pub(crate) struct Config {
+    pub(crate) workers: Option<usize>,
+    pub(crate) shuffle: Option<u64>,
+    pub(crate) mailbox_capacity: usize,
+    pub(crate) overload_limit: usize,
+    pub(crate) task_limit: usize,
+    pub(crate) dead_letter_capacity: usize,
+    pub(crate) grace_period: Duration,
+    pub(crate) on_failure: FailurePolicy,
+    pub(crate) interventions: Vec<Box<dyn Intervention>>,
+    pub(crate) store: Option<Arc<dyn StateStore>>,
+    pub(crate) recorder: Option<Recorder>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            workers: None,
+            shuffle: None,
+            mailbox_capacity: 1024,
+            overload_limit: 100_000,
+            task_limit: 10_000_000,
+            dead_letter_capacity: 1024,
+            grace_period: Duration::from_secs(5),
+            on_failure: FailurePolicy::default(),
+            interventions: Vec::new(),
+            store: None,
+            recorder: None,
+        }
+    }
+}
+
+/// An agent type's settings.
+pub(crate) struct TypeConfig {
+    pub(crate) handler_timeout: Option<Duration>,
+    pub(crate) restart: RestartPolicy,
+    pub(crate) mailbox_capacity: Option<usize>,
+    pub(crate) max_concurrent: usize,
+    pub(crate) releasable: bool,
+    pub(crate) release_after: Option<Duration>,
+    pub(crate) max_resident: Option<usize>,
+}
+
+impl Default for TypeConfig {
+    fn default() -> Self {
+        Self {
+            handler_timeout: None,
+            restart: RestartPolicy::default(),
+            mailbox_capacity: None,
+            max_concurrent: 1024,
+            releasable: false,
+            release_after: None,
+            max_resident: None,
+        }
+    }
+}
+
+/// How an agent is rebuilt after its handler panics or times out.
+///
+/// By default it is rebuilt 10 times within 60 seconds, after a wait that starts at 10 ms and
+/// doubles up to 1 second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RestartPolicy {
+    pub(crate) restarts: u32,
+    pub(crate) window: Duration,
+    first_wait: Duration,
+    longest_wait: Duration,
+}
+
+impl Default for RestartPolicy {
+    fn default() -> Self {
+        Self::new(10, Duration::from_secs(60))
+    }
+}
+
+impl RestartPolicy {
+    /// Allows `restarts` within the `window` that opens with a first crash. After one crash more,
+    /// the agent's messages fail with [`AgentStopped`](crate::ErrorKind::AgentStopped) until the
+    /// window ends.
+    pub const fn new(restarts: u32, window: Duration) -> Self {
+        let (first_wait, longest_wait) = (Duration::from_millis(10), Duration::from_secs(1));
+        Self { restarts, window, first_wait, longest_wait }
+    }
+
+    /// Waits `first` before the first restart, and twice as long each time, up to `longest`.
+    #[must_use]
+    pub const fn backoff(self, first: Duration, longest: Duration) -> Self {
+        Self { first_wait: first, longest_wait: longest, ..self }
+    }
+
+    pub(crate) fn wait_after(&self, crashes: u32) -> Duration {
+        let factor = 2u32.saturating_pow(crashes.saturating_sub(1));
+        self.first_wait.saturating_mul(factor).min(self.longest_wait)
+    }
+}

@@ -1,0 +1,45 @@
+//! Messages that were accepted and then not handled.
+
+use crate::delivery::Delivery;
+use crate::error::Error;
+use crate::payload::{Payload, TypeInfo};
+
+/// A message that was not handled, or whose failure had no caller to go to.
+pub struct DeadLetter {
+    pub(crate) delivery: Delivery,
+    pub(crate) message_type: &'static TypeInfo,
+    pub(crate) reason: Error,
+    pub(crate) payload: Option<Payload>,
+}
+
+impl DeadLetter {
+    /// Why. [`Error::may_have_run`] tells whether a handler had begun.
+    pub fn reason(&self) -> &Error {
+        &self.reason
+    }
+
+    /// The message's id, sender, recipient and topic.
+    pub fn delivery(&self) -> &Delivery {
+        &self.delivery
+    }
+
+    /// The Rust name of the message's type.
+    pub fn message_type(&self) -> &'static str {
+        self.message_type.name()
+    }
+
+    /// The message itself, unless a handler or hook took it.
+    pub fn into_payload(self) -> Option<Payload> {
+        self.payload
+    }
+}
+
+impl std::fmt::Debug for DeadLetter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("DeadLetter")
+            .field("message_type", &self.message_type())
+            .field("delivery", &self.delivery)
+            .field("reason", &self.reason)
+            .finish()
+    }
+}

@@ -1,0 +1,273 @@
+//! The one error type.
+
+use std::any::Any;
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
+
+use crate::id::AgentId;
+
+/// A result whose error is, by default, an agentbus [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Any error, boxed.
+pub type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// What went wrong, for matching on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// An agent id, topic id, type name, message id or subscription id is malformed.
+    InvalidId,
+    /// An option is out of range, or does not suit the agent type.
+    InvalidOption,
+    /// The agent type, or a message's wire name, is taken.
+    DuplicateType,
+    /// A ready-made instance with this id is already live.
+    DuplicateInstance,
+    /// The subscription, or its id, already exists.
+    DuplicateSubscription,
+    /// No subscription has this id.
+    UnknownSubscription,
+    /// The agent type is not registered.
+    UnknownType,
+    /// The type has only ready-made instances, and none with this key.
+    UnknownInstance,
+    /// An agent, message or reply is not of the Rust type that was asked for.
+    WrongType,
+    /// No handler accepts this direct message.
+    Unhandled,
+    /// The factory failed or panicked.
+    FactoryFailed,
+    /// A handler, a hook of the agent, or spawned work returned an error.
+    HandlerFailed,
+    /// A handler, predicate, hook, custom subscription or spawned work panicked.
+    Panicked,
+    /// The agent used up its restart budget, or crashed and has no factory.
+    AgentStopped,
+    /// The agent cannot be released, as work that it spawned is under way.
+    Busy,
+    /// An intervention failed or panicked.
+    InterventionFailed,
+    /// An intervention dropped the message or its reply, or a deferred reply was dropped.
+    Dropped,
+    /// The token or the scope was cancelled.
+    Cancelled,
+    /// A timeout or deadline passed.
+    Timeout,
+    /// The request would have completed a cycle of handlers that wait for each other.
+    Deadlock,
+    /// A queue is full.
+    Overloaded,
+    /// The scope reached its message limit.
+    LimitExceeded,
+    /// The runtime is already running.
+    AlreadyStarted,
+    /// The runtime is not running.
+    NotStarted,
+    /// The runtime is closed or shutting down.
+    Closed,
+    /// State could not be saved, stored or loaded.
+    State,
+    /// A message could not be encoded or decoded.
+    Codec,
+    /// Made by [`Error::other`]. It becomes `HandlerFailed` when a handler returns it.
+    Other,
+}
+
+/// An error from the runtime or from an agent.
+///
+/// Its text names the cause, [`kind`](Self::kind) is for matching, and
+/// [`source`](StdError::source) leads to the error that user code returned. Cloning is cheap.
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    text: String,
+    agent: Option<AgentId>,
+    may_have_run: bool,
+    source: Option<Source>,
+    failures: Vec<Error>,
+    failure_count: u64,
+}
+
+type Source = Arc<dyn StdError + Send + Sync>;
+
+impl Error {
+    /// Wraps any error or text, for a handler that returns [`Result`].
+    pub fn other(error: impl Into<BoxError>) -> Self {
+        match error.into().downcast::<Self>() {
+            Ok(ours) => *ours,
+            Err(error) => Self::new(ErrorKind::Other, error.to_string()).with_source(error),
+        }
+    }
+
+    /// What went wrong. The kind is kept as an error passes up through handlers.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The agent at which the error arose, if there is one.
+    pub fn agent(&self) -> Option<&AgentId> {
+        self.0.agent.as_ref()
+    }
+
+    /// Whether the recipient's handler ran, or may yet run. If not, sending again is safe.
+    pub fn may_have_run(&self) -> bool {
+        self.0.may_have_run
+    }
+
+    /// The first 16 failures, if this error reports those of told or published messages.
+    pub fn failures(&self) -> &[Error] {
+        &self.0.failures
+    }
+
+    /// How many failures this error reports, including those beyond [`failures`](Self::failures).
+    pub fn failure_count(&self) -> u64 {
+        self.0.failure_count
+    }
+
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
+        Self(Arc::new(Details {
+            kind,
+            text: text.into(),
+            agent: None,
+            may_have_run: false,
+            source: None,
+            failures: Vec::new(),
+            failure_count: 0,
+        }))
+    }
+
+    /// An error whose text is `context`, followed by that of its source.
+    #[cold]
+    pub(crate) fn caused(
+        kind: ErrorKind,
+        context: impl fmt::Display,
+        source: impl Into<BoxError>,
+    ) -> Self {
+        let source = source.into();
+        Self::new(kind, format!("{context}: {source}")).with_source(source)
+    }
+
+    #[cold]
+    pub(crate) fn closed() -> Self {
+        Self::new(ErrorKind::Closed, "the runtime is closed")
+    }
+
+    /// Takes in what a handler returned, keeping the kind of any agentbus error within it.
+    #[cold]
+    pub(crate) fn from_handler<E: Into<BoxError> + 'static>(error: E) -> Self {
+        // Boxing an `anyhow::Error` hides the type of the error inside, so look first.
+        let hidden = (&error as &dyn Any)
+            .downcast_ref::<anyhow::Error>()
+            .and_then(|error| error.chain().find_map(|link| link.downcast_ref::<Self>()).cloned());
+        let error = match error.into().downcast::<Self>() {
+            Ok(ours) => return *ours,
+            Err(error) => error,
+        };
+        let mut chain = std::iter::successors(error.source(), |&link| link.source());
+        let inner = hidden.or_else(|| chain.find_map(|link| link.downcast_ref().cloned()));
+        let Some(inner) = inner else { return Self::other(error) };
+        let mut text = error.to_string();
+        if !text.contains(&inner.0.text) {
+            text = format!("{text}: {inner}");
+        }
+        inner.with_source(error).edit(|details| details.text = text)
+    }
+
+    /// Marks an error as the outcome of `agent`'s own code, which was `doing` something.
+    #[cold]
+    pub(crate) fn raised_by(self, agent: &AgentId, doing: impl fmt::Display) -> Self {
+        self.ran().edit(|details| {
+            if details.kind == ErrorKind::Other {
+                details.kind = ErrorKind::HandlerFailed;
+            }
+            if details.agent.is_none() {
+                details.text = format!("agent `{agent}` failed in {doing}: {}", details.text);
+                details.agent = Some(agent.clone());
+            }
+        })
+    }
+
+    /// One error that stands for `count` failures, of which `first` are known.
+    pub(crate) fn summary(first: Vec<Self>, count: u64) -> Option<Self> {
+        Some(first.first()?.clone().edit(|details| {
+            if count > 1 {
+                details.text = format!("{} (the first of {count} failures)", details.text);
+            }
+            details.failures = first;
+            details.failure_count = count;
+        }))
+    }
+
+    pub(crate) fn with_failures_of(self, summary: &Self) -> Self {
+        self.edit(|details| {
+            details.failures.clone_from(&summary.0.failures);
+            details.failure_count = summary.0.failure_count;
+        })
+    }
+
+    /// Says whose reply a caller gave up on.
+    pub(crate) fn while_waiting_for(self, agent: &AgentId) -> Self {
+        self.edit(|details| {
+            details.text = format!("no reply from `{agent}`: {}", details.text);
+            details.agent.get_or_insert_with(|| agent.clone());
+        })
+    }
+
+    pub(crate) fn at(self, agent: &AgentId) -> Self {
+        self.edit(|details| details.agent = Some(agent.clone()))
+    }
+
+    pub(crate) fn ran(self) -> Self {
+        self.edit(|details| details.may_have_run = true)
+    }
+
+    fn with_source(self, source: BoxError) -> Self {
+        self.edit(|details| details.source = Some(source.into()))
+    }
+
+    fn edit(mut self, edit: impl FnOnce(&mut Details)) -> Self {
+        edit(Arc::make_mut(&mut self.0));
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.text)
+    }
+}
+
+/// Readable, as this is what `main` prints when it returns the error.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())?;
+        std::iter::successors(self.source(), |&link| link.source())
+            .map(ToString::to_string)
+            .filter(|cause| !self.0.text.contains(cause))
+            .try_for_each(|cause| write!(f, "\n  caused by: {cause}"))
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        self.0.source.as_deref().map(|source| source as _)
+    }
+}
+
+impl From<BoxError> for Error {
+    fn from(error: BoxError) -> Self {
+        Self::from_handler(error)
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Self::other(error)
+    }
+}

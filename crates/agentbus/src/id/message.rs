@@ -1,0 +1,54 @@
+use std::fmt;
+
+use arcstr::ArcStr;
+
+use super::name::Part;
+use crate::error::Result;
+
+/// Identifies a message: the text that its sender gave, or else a UUID.
+///
+/// All subscribers of one publish, and all interventions, see the same id.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct MessageId(ArcStr);
+
+impl MessageId {
+    /// The id as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub(crate) fn given(text: &str) -> Result<Self> {
+        Part::Text("message id").check(text)?;
+        Ok(Self(text.into()))
+    }
+
+    /// Spells out the id of a message that has so far needed only its serial number.
+    pub(crate) fn generated(runtime: u64, serial: u64) -> Self {
+        // The UUID's version and variant overwrite six bits, which must not be the serial's.
+        let (serial, runtime) = (serial.to_be_bytes(), runtime.to_be_bytes());
+        let mut bytes = [0; 16];
+        bytes[..6].copy_from_slice(&serial[..6]);
+        bytes[6..14].copy_from_slice(&runtime);
+        bytes[14..].copy_from_slice(&serial[6..]);
+        let uuid = uuid::Builder::from_custom_bytes(bytes).into_uuid();
+        Self((&*uuid.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer())).into())
+    }
+}
+
+impl fmt::Display for MessageId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl fmt::Debug for MessageId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "MessageId({:?})", self.as_str())
+    }
+}
+
+impl serde::Serialize for MessageId {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.0)
+    }
+}

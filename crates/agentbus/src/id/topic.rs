@@ -1,0 +1,127 @@
+use std::fmt;
+
+use arcstr::ArcStr;
+use serde::{Deserialize, Serialize};
+
+use super::agent::AgentId;
+use super::name::{Part, join, text_form};
+use crate::error::Result;
+
+/// The default topic's type, and its source outside any agent.
+pub(crate) const DEFAULT: &str = "default";
+
+/// Names a topic: a type that subscriptions match, and a source that becomes each subscriber's key.
+///
+/// A type is 1 to 512 bytes of Unicode letters, digits, `_`, `-`, `.`, `:` and `=`. A source is any
+/// text of up to 4,096 bytes. The text form is `type/source`. Cloning is cheap.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TopicId(ArcStr);
+
+text_form!(TopicId, "topic id", "type/source");
+
+impl TopicId {
+    /// Checks both parts and joins them.
+    pub fn new(topic_type: impl AsRef<str>, source: impl AsRef<str>) -> Result<Self> {
+        let (topic_type, source) = (topic_type.as_ref(), source.as_ref());
+        Part::TopicType.check(topic_type)?;
+        Part::Text("topic source").check(source)?;
+        Ok(Self(join(topic_type, source)))
+    }
+
+    /// The part that subscriptions match.
+    pub fn topic_type(&self) -> &str {
+        self.parts().0
+    }
+
+    /// The part that becomes each subscriber's key.
+    pub fn source(&self) -> &str {
+        self.parts().1
+    }
+}
+
+/// The topic of type `default` whose source is the publishing agent's key, or `default` outside
+/// any agent. So agents that share a key talk among themselves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct DefaultTopic;
+
+impl DefaultTopic {
+    /// A topic of another type, whose source is chosen in the same way.
+    pub fn with_type(self, topic_type: &str) -> impl IntoTopic + use<> {
+        Topic::OwnSource(Some(topic_type.into()))
+    }
+}
+
+impl fmt::Display for DefaultTopic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(DEFAULT)
+    }
+}
+
+/// A topic whose source may still depend on who publishes.
+#[derive(Clone, PartialEq)]
+#[expect(missing_debug_implementations, reason = "seals `IntoTopic`")]
+pub enum Topic {
+    /// The publisher's key, with this type or the default one.
+    OwnSource(Option<ArcStr>),
+    Exact(TopicId),
+}
+
+impl Topic {
+    pub(crate) fn resolve(&self, publisher: Option<&AgentId>) -> Result<TopicId> {
+        match self {
+            Self::Exact(topic) => Ok(topic.clone()),
+            Self::OwnSource(topic_type) => TopicId::new(
+                topic_type.as_deref().unwrap_or(DEFAULT),
+                publisher.map_or(DEFAULT, AgentId::key),
+            ),
+        }
+    }
+}
+
+/// A way to write a topic: [`DefaultTopic`], a [`TopicId`], `("type", "source")` or
+/// `"type/source"`. This trait is sealed.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not name a topic",
+    note = "use `DefaultTopic`, a `TopicId`, `(\"type\", \"source\")` or `\"type/source\"`"
+)]
+pub trait IntoTopic {
+    #[doc(hidden)]
+    fn into_topic(self) -> Result<Topic>;
+}
+
+impl IntoTopic for Topic {
+    fn into_topic(self) -> Result<Topic> {
+        Ok(self)
+    }
+}
+
+impl IntoTopic for DefaultTopic {
+    #[inline]
+    fn into_topic(self) -> Result<Topic> {
+        Ok(Topic::OwnSource(None))
+    }
+}
+
+impl IntoTopic for TopicId {
+    fn into_topic(self) -> Result<Topic> {
+        Ok(Topic::Exact(self))
+    }
+}
+
+impl IntoTopic for &TopicId {
+    fn into_topic(self) -> Result<Topic> {
+        Ok(Topic::Exact(self.clone()))
+    }
+}
+
+impl IntoTopic for &str {
+    fn into_topic(self) -> Result<Topic> {
+        self.parse().map(Topic::Exact)
+    }
+}
+
+impl<T: AsRef<str>, S: AsRef<str>> IntoTopic for (T, S) {
+    fn into_topic(self) -> Result<Topic> {
+        TopicId::new(self.0, self.1).map(Topic::Exact)
+    }
+}

@@ -1,0 +1,175 @@
+//! A registered agent type, and how it comes to be registered.
+
+use std::sync::Arc;
+
+use arcstr::ArcStr;
+use futures_util::future::BoxFuture;
+
+use super::cell::Cell;
+use super::context::{BoxedInstance, Context};
+use super::core::Core;
+use super::residency::Residents;
+use super::route::Routes;
+use crate::config::TypeConfig;
+use crate::counters::Counters;
+use crate::error::{BoxError, Error, ErrorKind, Result};
+use crate::id::{AgentId, Part};
+use crate::payload::TypeInfo;
+use crate::subscription::Subscription;
+use crate::subscription_table::SubscriptionTable;
+
+pub(crate) struct AgentType {
+    pub(crate) core: Arc<Core>,
+    pub(crate) routes: Routes,
+    pub(super) mailbox_capacity: usize,
+    pub(super) overload_limit: usize,
+    pub(crate) rust_type: &'static TypeInfo,
+    pub(super) source: Source,
+    pub(super) config: TypeConfig,
+    pub(super) residents: Residents,
+    pub(super) counters: Counters,
+}
+
+type Built = Result<BoxedInstance, BoxError>;
+
+/// Where instances come from.
+pub(crate) enum Source {
+    Factory(Box<dyn Fn(Context) -> Built + Send + Sync>),
+    AsyncFactory(Box<dyn Fn(Context) -> BoxFuture<'static, Built> + Send + Sync>),
+    ReadyMade,
+}
+
+impl AgentType {
+    pub(crate) fn new(
+        core: &Arc<Core>,
+        rust_type: &'static TypeInfo,
+        source: Source,
+        routes: Routes,
+        config: TypeConfig,
+        name: &str,
+    ) -> Result<Arc<Self>> {
+        Part::AgentType.check(name)?;
+        let mailbox_capacity = config.mailbox_capacity.unwrap_or(core.config.mailbox_capacity);
+        let kind = Self {
+            core: core.clone(),
+            routes,
+            mailbox_capacity: mailbox_capacity.max(1),
+            overload_limit: core.config.overload_limit.max(mailbox_capacity),
+            rust_type,
+            source,
+            residents: Residents::default(),
+            counters: Counters::new(name),
+            config,
+        };
+        if kind.releases_itself() {
+            kind.check_releasable(name)?;
+        }
+        Ok(Arc::new(kind))
+    }
+
+    pub(super) fn is_ready_made(&self) -> bool {
+        matches!(self.source, Source::ReadyMade)
+    }
+
+    pub(super) fn releases_itself(&self) -> bool {
+        self.config.release_after.is_some() || self.config.max_resident.is_some()
+    }
+
+    pub(super) fn check_releasable(&self, name: &str) -> Result<()> {
+        let problem = if self.is_ready_made() {
+            "it has no factory to bring them back"
+        } else if self.routes.state.is_none() && !self.config.releasable {
+            "it has no saved state; give it some, or register it with `releasable()`"
+        } else {
+            return Ok(());
+        };
+        let text = format!("agents of type `{name}` cannot be released: {problem}");
+        Err(Error::new(ErrorKind::InvalidOption, text))
+    }
+}
+
+impl Core {
+    /// Adds a type with a factory, and its subscriptions, or changes nothing.
+    pub(crate) fn add_type(
+        self: &Arc<Self>,
+        name: &str,
+        kind: Arc<AgentType>,
+        subscriptions: Vec<Subscription>,
+    ) -> Result<()> {
+        if kind.releases_itself() {
+            self.ensure_workers()?;
+        }
+        self.register(name, &kind, |known, table| {
+            if known.is_some() {
+                return Err(taken(name, "is already registered"));
+            }
+            subscriptions.iter().try_for_each(|wanted| table.check_is_new(wanted))?;
+            Ok(subscriptions)
+        })?;
+        kind.start_sweeping()
+    }
+
+    /// Adds a ready-made instance, and whichever of its type and subscriptions are missing.
+    pub(crate) fn add_instance(
+        &self,
+        id: &AgentId,
+        kind: Arc<AgentType>,
+        subscriptions: Vec<Subscription>,
+        instance: impl FnOnce(Context) -> BoxedInstance,
+    ) -> Result<()> {
+        let mut instance = Some(instance);
+        self.register(id.agent_type(), &kind, |known, _| {
+            let known = known.unwrap_or(&kind);
+            if !known.is_ready_made() {
+                return Err(taken(id.agent_type(), "is already registered with a factory"));
+            }
+            if known.rust_type.id != kind.rust_type.id {
+                let holder = format!("already has instances of `{}`", known.rust_type.name());
+                return Err(taken(id.agent_type(), &holder));
+            }
+            Cell::new(id.clone(), known.clone()).install(&mut instance)?;
+            Ok(subscriptions)
+        })
+    }
+
+    /// Runs `prepare`, which gives the subscriptions to add. Nothing after it can fail.
+    fn register(
+        &self,
+        name: &str,
+        kind: &Arc<AgentType>,
+        prepare: impl FnOnce(Option<&Arc<AgentType>>, &SubscriptionTable) -> Result<Vec<Subscription>>,
+    ) -> Result<()> {
+        let mut wire_names = self.wire_names.lock();
+        let mut names = wire_names.clone();
+        for (wire, message) in kind.routes.wire_names() {
+            check_wire_name(wire, message, names.entry(wire).or_insert(message))?;
+        }
+        self.edit_subscriptions(|table| {
+            let known = self.types.get(name).map(|known| known.clone());
+            for subscription in prepare(known.as_ref(), table)? {
+                // It can only be a repeat of one that is there, and so changes nothing.
+                let _ = table.add(subscription);
+            }
+            self.types.entry(ArcStr::from(name)).or_insert_with(|| kind.clone());
+            *wire_names = names;
+            Ok(())
+        })
+    }
+}
+
+fn check_wire_name(wire: &str, message: &TypeInfo, holder: &TypeInfo) -> Result<()> {
+    if wire.is_empty() {
+        let text = format!("the wire name of `{}` is empty", message.name());
+        return Err(Error::new(ErrorKind::InvalidId, text));
+    }
+    if holder.id != message.id {
+        let (ours, theirs) = (message.name(), holder.name());
+        let text = format!("`{ours}` and `{theirs}` both have the wire name {wire:?}");
+        return Err(Error::new(ErrorKind::DuplicateType, text));
+    }
+    Ok(())
+}
+
+fn taken(name: &str, how: &str) -> Error {
+    Error::new(ErrorKind::DuplicateType, format!("agent type `{name}` {how}"))
+}

@@ -1,0 +1,146 @@
+//! Everything that one runtime's agents share.
+
+use std::sync::{Arc, OnceLock};
+
+use ahash::HashMap;
+use arcstr::ArcStr;
+use tokio::time::Instant;
+
+use super::agent_type::AgentType;
+use super::cell::Cell;
+use super::gate::Gate;
+use super::ledger::Ledger;
+use super::lifecycle::Lifecycle;
+use super::listeners::Listeners;
+use super::task::Task;
+use crate::config::Config;
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::{Host, JoinHandle};
+use crate::id::AgentId;
+use crate::payload::TypeInfo;
+use crate::scheduler::{Job, Scheduler, Slice};
+use crate::store::{MemoryStore, StateStore};
+use crate::subscription_table::SubscriptionTable;
+use crate::sync::{AtomicU64, AtomicUsize, DashMap, Mutex, Ordering, RwLock};
+use crate::wait_graph::WaitGraph;
+
+pub(crate) struct Core {
+    pub(crate) config: Config,
+    /// Whether only one handler may be polled at a time.
+    pub(super) single: bool,
+    /// Sets this runtime's message ids apart from those of others.
+    pub(super) nonce: u64,
+    pub(crate) scheduler: Scheduler<Runnable>,
+    pub(super) workers: Mutex<Vec<JoinHandle<()>>>,
+    pub(crate) lifecycle: Lifecycle,
+    /// When a shutdown stops waiting for queued work.
+    pub(super) drain_deadline: OnceLock<Instant>,
+    pub(crate) types: DashMap<ArcStr, Arc<AgentType>>,
+    pub(super) cells: DashMap<AgentId, Arc<Cell>>,
+    /// The Rust type that has each wire name. Holding this lock makes a registration atomic.
+    pub(super) wire_names: Mutex<HashMap<&'static str, &'static TypeInfo>>,
+    pub(crate) subscriptions: RwLock<SubscriptionTable>,
+    /// Goes up after each change to the subscriptions.
+    pub(super) subscriptions_version: AtomicU64,
+    pub(crate) listeners: Listeners,
+    pub(super) gate: Gate,
+    pub(crate) waits: WaitGraph,
+    pub(super) tasks: DashMap<u64, Arc<Task>>,
+    pub(super) task_count: AtomicUsize,
+    pub(crate) scopes: AtomicUsize,
+    pub(crate) ledger: Ledger,
+    pub(crate) store: Arc<dyn StateStore>,
+}
+
+pub(crate) enum Runnable {
+    Cell(Arc<Cell>),
+    Task(Arc<Task>),
+}
+
+impl Job for Runnable {
+    #[inline]
+    fn run(self, slice: &mut Slice) {
+        match self {
+            Self::Cell(cell) => cell.run(slice),
+            Self::Task(task) => task.run(slice),
+        }
+    }
+
+    fn abandon(self) {
+        match self {
+            Self::Cell(cell) => cell.abandon(),
+            Self::Task(task) => task.abort(),
+        }
+    }
+}
+
+impl Core {
+    pub(crate) fn new(config: Config, single: bool) -> Arc<Self> {
+        let workers = if single { 1 } else { config.workers.unwrap_or_else(Host::threads) };
+        Arc::new(Self {
+            single,
+            nonce: uuid::Uuid::new_v4().as_u64_pair().0,
+            scheduler: Scheduler::new(workers, config.shuffle),
+            workers: Mutex::default(),
+            lifecycle: Lifecycle::new(),
+            drain_deadline: OnceLock::new(),
+            types: DashMap::default(),
+            cells: DashMap::default(),
+            wire_names: Mutex::default(),
+            subscriptions: RwLock::default(),
+            subscriptions_version: AtomicU64::new(0),
+            listeners: Listeners::default(),
+            gate: Gate::default(),
+            waits: WaitGraph::default(),
+            tasks: DashMap::default(),
+            task_count: AtomicUsize::new(0),
+            scopes: AtomicUsize::new(0),
+            ledger: Ledger::new(config.dead_letter_capacity),
+            store: config.store.clone().unwrap_or_else(|| Arc::new(MemoryStore::default())),
+            config,
+        })
+    }
+
+    /// Spawns the workers on the current tokio runtime, unless that has been done.
+    pub(crate) fn ensure_workers(self: &Arc<Self>) -> Result<()> {
+        if self.scheduler.host.get().is_some() {
+            return Ok(());
+        }
+        let host = Host::current().ok_or_else(|| {
+            Error::new(
+                ErrorKind::NotStarted,
+                "agentbus must be started from within a tokio runtime",
+            )
+        })?;
+        let mut workers = self.workers.lock();
+        if self.scheduler.host.set(host).is_ok()
+            && let Some(host) = self.scheduler.host.get()
+        {
+            workers.extend((0..self.scheduler.workers()).map(|index| {
+                let shift = Shift(self.clone());
+                host.spawn(async move { shift.0.scheduler.work(index).await })
+            }));
+        }
+        Ok(())
+    }
+
+    pub(crate) fn edit_subscriptions<T>(
+        &self,
+        edit: impl FnOnce(&mut SubscriptionTable) -> Result<T>,
+    ) -> Result<T> {
+        self.lifecycle.check_open()?;
+        let mut table = self.subscriptions.write();
+        let result = edit(&mut table);
+        self.subscriptions_version.fetch_add(1, Ordering::SeqCst);
+        result
+    }
+}
+
+/// Ends the runtime if tokio drops a worker, so that no caller is left waiting for it.
+struct Shift(Arc<Core>);
+
+impl Drop for Shift {
+    fn drop(&mut self) {
+        self.0.tear_down();
+    }
+}

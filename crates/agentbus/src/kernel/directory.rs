@@ -1,0 +1,84 @@
+//! Finds the cell for an id, and forgets cells that hold nothing.
+//!
+//! A cell is in the directory exactly while its phase is not `Unlisted`. Both change together,
+//! under the directory's lock, so two cells of one id never take mail at once.
+
+use std::sync::Arc;
+
+use super::cell::{Cell, Locked, Phase};
+use super::core::Core;
+use crate::error::{Error, ErrorKind, Result};
+use crate::id::AgentId;
+
+const TYPES_SHOWN: usize = 32;
+
+impl Core {
+    /// The agent's cell. A new one stays unlisted, and so costs nothing, until it gets mail.
+    pub(crate) fn cell(&self, id: AgentId) -> Result<Arc<Cell>> {
+        match self.cells.get(&id).map(|listed| listed.clone()) {
+            Some(listed) => Ok(listed),
+            None => match self.types.get(id.agent_type()).map(|kind| kind.clone()) {
+                Some(kind) => Ok(Cell::new(id, kind)),
+                None => Err(self.unknown_type(&id)),
+            },
+        }
+    }
+
+    /// The listed cells, in no order.
+    pub(crate) fn cells(&self) -> Vec<Arc<Cell>> {
+        self.cells.iter().map(|entry| entry.value().clone()).collect()
+    }
+
+    /// The listed cells, in the order of their ids.
+    pub(crate) fn sorted_cells(&self) -> Vec<Arc<Cell>> {
+        let mut cells = self.cells();
+        cells.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+        cells
+    }
+
+    #[cold]
+    fn unknown_type(&self, id: &AgentId) -> Error {
+        if let Err(closed) = self.lifecycle.check_open() {
+            return closed;
+        }
+        let mut known: Vec<_> = self.types.iter().map(|entry| entry.key().clone()).collect();
+        known.sort_unstable();
+        let list = match known.len() {
+            0 => "none".to_owned(),
+            ..=TYPES_SHOWN => known.join(", "),
+            all => format!("{} and {} more", known[..TYPES_SHOWN].join(", "), all - TYPES_SHOWN),
+        };
+        let text =
+            format!("agent type `{}` is not registered; known types: {list}", id.agent_type());
+        Error::new(ErrorKind::UnknownType, text).at(id)
+    }
+}
+
+impl Cell {
+    /// Locks the cell that is listed under this one's id, listing this one if there is none.
+    pub(super) fn with_listed<T>(self: &Arc<Self>, act: impl FnOnce(&Arc<Self>, Locked) -> T) -> T {
+        loop {
+            let list = || {
+                self.lock().phase = Phase::Idle;
+                self.clone()
+            };
+            let listed = self.core().cells.entry(self.id.clone()).or_insert_with(list).clone();
+            let state = listed.lock();
+            if state.phase != Phase::Unlisted {
+                return act(&listed, state);
+            }
+        }
+    }
+
+    #[cold]
+    pub(super) fn unlist_if_vacant(&self) {
+        self.core().cells.remove_if(&self.id, |_, listed| {
+            let mut state = listed.lock();
+            let vacant = state.is_vacant();
+            if vacant {
+                (state.phase, state.rare) = (Phase::Unlisted, None);
+            }
+            vacant
+        });
+    }
+}

@@ -1,0 +1,83 @@
+//! A message on its way.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+use tracing::Span;
+
+use super::core::Core;
+use super::observe::Trace;
+use super::scope::{ScopeState, Ticket};
+use crate::delivery::Delivery;
+use crate::id::{AgentId, MessageId, TopicId};
+use crate::payload::Payload;
+use crate::reply::Responder;
+
+pub(crate) struct Envelope {
+    pub(crate) payload: Payload,
+    pub(crate) header: Header,
+    /// Present for a request.
+    pub(crate) reply: Option<Responder>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Header {
+    pub(crate) sender: Option<AgentId>,
+    pub(crate) serial: u64,
+    pub(crate) extras: Option<Arc<Extras>>,
+}
+
+/// What most messages do without. A cascade of messages often shares one.
+#[derive(Clone, Default)]
+pub(crate) struct Extras {
+    pub(crate) topic: Option<TopicId>,
+    pub(crate) id: Option<MessageId>,
+    pub(crate) trace: Option<Trace>,
+    pub(crate) token: Option<CancellationToken>,
+    /// Keeps the scope from being idle for as long as any message refers to this.
+    pub(crate) ticket: Option<Ticket>,
+    /// Tells a periodic timer that its last message is still about.
+    pub(crate) tick: Option<Arc<()>>,
+}
+
+impl Header {
+    #[inline]
+    pub(crate) fn topic(&self) -> Option<&TopicId> {
+        self.extras.as_ref()?.topic.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn token(&self) -> Option<&CancellationToken> {
+        self.extras.as_ref()?.token.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn scope(&self) -> Option<&Arc<ScopeState>> {
+        self.extras.as_ref()?.ticket.as_ref().map(Ticket::scope)
+    }
+
+    #[inline]
+    pub(crate) fn span(&self) -> Option<&Span> {
+        self.extras.as_ref()?.trace.as_ref().map(|trace| &trace.span)
+    }
+
+    pub(crate) fn id(&self, core: &Core) -> MessageId {
+        let given = self.extras.as_ref().and_then(|extras| extras.id.clone());
+        given.unwrap_or_else(|| MessageId::generated(core.nonce, self.serial))
+    }
+
+    pub(crate) fn delivery(
+        &self,
+        core: &Core,
+        recipient: Option<&AgentId>,
+        is_request: bool,
+    ) -> Delivery {
+        Delivery {
+            id: self.id(core),
+            sender: self.sender.clone(),
+            recipient: recipient.cloned(),
+            topic: self.topic().cloned(),
+            is_request,
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! The runtime's working parts.
+//!
+//! A [`Core`] lists [`Cell`]s, a cell holds an instance, and an instance's [`Context`] leads back
+//! to both. So this is one layer, whose files each add one duty to those types. It is not generic
+//! over agents or messages; the `api` layer erases their types.
+//!
+//! Locks nest only in these orders: directory, then cell; residents, then cell; lifecycle, then
+//! cell; and any of them, then a reply slot. No user code runs under any of them.
+
+mod accept;
+mod agent_type;
+mod background;
+mod broadcast;
+mod caller;
+mod cell;
+mod close;
+mod command;
+mod concurrent;
+mod context;
+mod core;
+mod directory;
+mod envelope;
+mod gate;
+mod ledger;
+mod lifecycle;
+mod listeners;
+mod mailbox;
+mod observe;
+mod request;
+mod residency;
+mod route;
+mod run;
+mod scope;
+mod settle;
+mod supervise;
+mod task;
+mod timer;
+mod turn;
+mod watch;
+
+pub(crate) use accept::{Accepted, Parcel};
+pub(crate) use agent_type::{AgentType, Source};
+pub(crate) use background::Work;
+pub(crate) use caller::{Caller, Options, Origin};
+pub(crate) use cell::Cell;
+pub(crate) use command::Command;
+pub use context::Context;
+pub(crate) use context::{BoxedInstance, Instance};
+pub(crate) use core::Core;
+pub(crate) use listeners::Sink;
+pub(crate) use request::Asked;
+pub(crate) use route::{Call, Only, Route, Routes, StateAccess};
+pub(crate) use scope::{ScopeSettings, ScopeState};
+pub(crate) use turn::{Finished, Outcome, Turn, guard};
+pub(crate) use watch::Watch;

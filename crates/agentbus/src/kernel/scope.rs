@@ -1,0 +1,403 @@
+//! Tracks all that one request causes.
+
+use std::any::Any;
+use std::collections::BTreeSet;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use super::context::Context;
+use super::core::Core;
+use super::envelope::Header;
+use crate::error::{Error, ErrorKind, Result};
+use crate::failures::Failures;
+use crate::feed::Feed;
+use crate::host;
+use crate::id::AgentId;
+use crate::payload::{Payload, TypeInfo};
+use crate::recorder::Recorder;
+use crate::scheduler::{Weight, next_serial};
+use crate::sync::Ordering::{Relaxed, SeqCst};
+use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex, until};
+
+/// The error at the message limit names the senders and recipients of this many last messages.
+const MESSAGES_NAMED: u64 = 16;
+/// How long a handler waits for the reader of a full event stream, before the scope gives up.
+const READER_PATIENCE: Duration = Duration::from_secs(30);
+
+pub(crate) struct ScopeSettings {
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) message_limit: u64,
+    pub(crate) event_capacity: usize,
+    pub(crate) values: Vec<Box<dyn Any + Send + Sync>>,
+    pub(crate) recorder: Option<Recorder>,
+}
+
+pub(crate) struct ScopeState {
+    pub(crate) core: Arc<Core>,
+    /// The scope of the handler that opened this one. It covers all that this one does.
+    parent: Option<Arc<Self>>,
+    pub(super) key: u64,
+    settings: ScopeSettings,
+    /// Cancelled after `has_ended` is set here or in an ancestor.
+    token: CancellationToken,
+    has_ended: AtomicBool,
+    /// The number of tickets.
+    pending: AtomicUsize,
+    admitted: AtomicU64,
+    changed: Notify,
+    events: OnceLock<(&'static TypeInfo, Feed<Payload>)>,
+    inner: Mutex<Inner>,
+}
+
+#[derive(Default)]
+struct Inner {
+    /// `Ok` if the scope ran to its end, or why it was cut short.
+    ending: Option<Result<()>>,
+    /// Whether anybody has been told of `ending`.
+    reported: bool,
+    failures: Failures,
+    /// No handle is left to send with.
+    sealed: bool,
+    detached: bool,
+    last_messages: BTreeSet<String>,
+}
+
+/// Keeps a scope, and its ancestors, from being idle.
+pub(crate) struct Ticket(Arc<ScopeState>);
+
+impl Ticket {
+    pub(super) fn new(scope: &Arc<ScopeState>) -> Self {
+        for scope in scope.lineage() {
+            scope.pending.fetch_add(1, SeqCst);
+        }
+        Self(scope.clone())
+    }
+
+    #[inline]
+    pub(super) fn scope(&self) -> &Arc<ScopeState> {
+        &self.0
+    }
+}
+
+impl Clone for Ticket {
+    fn clone(&self) -> Self {
+        Self::new(&self.0)
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let core = &self.0.core;
+        for scope in self.0.lineage() {
+            // Work that ends this late has been cut short.
+            if core.lifecycle.mode().is_closed() {
+                scope.end(Err(Error::closed()));
+            }
+            if scope.pending.fetch_sub(1, SeqCst) == 1 {
+                scope.finish_if_sealed();
+                scope.changed.notify_waiters();
+            }
+        }
+    }
+}
+
+impl ScopeState {
+    pub(crate) fn open(
+        core: &Arc<Core>,
+        parent: Option<Arc<Self>>,
+        settings: ScopeSettings,
+    ) -> Arc<Self> {
+        core.scopes.fetch_add(1, Relaxed);
+        let scope = Arc::new(Self {
+            core: core.clone(),
+            token: parent.as_ref().map_or_else(CancellationToken::new, |it| it.token.child_token()),
+            parent,
+            key: next_serial(),
+            settings,
+            has_ended: AtomicBool::new(false),
+            pending: AtomicUsize::new(0),
+            admitted: AtomicU64::new(0),
+            changed: Notify::new(),
+            events: OnceLock::new(),
+            inner: Mutex::default(),
+        });
+        if let Some(timeout) = scope.settings.timeout
+            && let Err(error) = scope.start_deadline(timeout)
+        {
+            scope.end(Err(error));
+        }
+        scope
+    }
+
+    fn start_deadline(self: &Arc<Self>, timeout: Duration) -> Result<()> {
+        let (scope, due) = (Arc::downgrade(self), host::after(timeout));
+        let ended = self.token.clone().cancelled_owned();
+        self.core.spawn(Weight::Nothing, async move {
+            tokio::select! {
+                biased;
+                () = ended => return,
+                () = async { tokio::time::sleep_until(due).await } => {}
+            }
+            let text = format!("the scope ran past its timeout of {timeout:?}");
+            scope.upgrade().inspect(|scope| scope.end(Err(Error::new(ErrorKind::Timeout, text))));
+        })
+    }
+
+    /// This scope and its ancestors.
+    #[inline]
+    fn lineage(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |scope| scope.parent.as_deref())
+    }
+
+    pub(super) fn recorders(&self) -> impl Iterator<Item = &Recorder> {
+        self.lineage().filter_map(|scope| scope.settings.recorder.as_ref())
+    }
+
+    pub(crate) fn value<T: Any>(&self) -> Option<&T> {
+        let mut values = self.lineage().flat_map(|scope| scope.settings.values.iter().rev());
+        values.find_map(|value| value.downcast_ref())
+    }
+
+    pub(crate) fn child_token(&self) -> CancellationToken {
+        self.token.child_token()
+    }
+
+    /// How this scope or an ancestor ended, if one has.
+    #[inline]
+    fn ending(&self) -> Option<Result<()>> {
+        self.lineage().find(|scope| scope.has_ended.load(SeqCst))?.inner.lock().ending.clone()
+    }
+
+    #[inline]
+    pub(crate) fn check_live(&self) -> Result<()> {
+        match self.ending() {
+            None => Ok(()),
+            Some(ending) => {
+                ending.and(Err(Error::new(ErrorKind::Cancelled, "the scope has ended")))
+            }
+        }
+    }
+
+    /// Waits for the scope to end, and gives the error for whatever that cuts short.
+    pub(super) async fn ended(&self) -> Error {
+        self.token.cancelled().await;
+        self.check_live().err().unwrap_or_else(cancelled)
+    }
+
+    /// Only the first ending counts.
+    fn end(&self, ending: Result<()>) {
+        let mut inner = self.inner.lock();
+        if inner.ending.is_some() {
+            return;
+        }
+        inner.ending = Some(ending);
+        self.has_ended.store(true, SeqCst);
+        drop(inner);
+        self.token.cancel();
+    }
+
+    pub(crate) fn cancel(&self) {
+        self.end(Err(cancelled()));
+    }
+
+    /// Notes that the last handle is gone. Unless it was detached, that cancels what is left.
+    pub(crate) fn seal(&self) {
+        let mut inner = self.inner.lock();
+        inner.sealed = true;
+        let detached = inner.detached;
+        drop(inner);
+        if self.pending.load(SeqCst) == 0 {
+            self.end(Ok(()));
+        } else if !detached {
+            self.cancel();
+        }
+    }
+
+    pub(crate) fn detach(&self) {
+        self.inner.lock().detached = true;
+    }
+
+    fn finish_if_sealed(&self) {
+        // The count is read again, as a handle may have sent more before it went.
+        if self.inner.lock().sealed && self.pending.load(SeqCst) == 0 {
+            self.end(Ok(()));
+        }
+    }
+
+    /// Counts a new message, or refuses it.
+    pub(super) fn admit(&self, header: &Header, recipient: Option<&AgentId>) -> Result<()> {
+        self.check_live()?;
+        for scope in self.lineage() {
+            let (count, limit) =
+                (scope.admitted.fetch_add(1, Relaxed), scope.settings.message_limit);
+            if limit.saturating_sub(count) < MESSAGES_NAMED {
+                scope.approach_limit(header, recipient, count >= limit);
+            }
+        }
+        self.check_live()
+    }
+
+    #[cold]
+    fn approach_limit(&self, header: &Header, recipient: Option<&AgentId>, is_over: bool) {
+        let sender = header.sender.as_ref().map_or("outside".to_owned(), |id| format!("`{id}`"));
+        let message = match (recipient, header.topic()) {
+            (Some(recipient), _) => format!("{sender} to `{recipient}`"),
+            (None, topic) => format!("{sender} on topic `{}`", topic.map_or("", |it| it.as_str())),
+        };
+        let mut inner = self.inner.lock();
+        inner.last_messages.insert(message);
+        if is_over {
+            let last = Vec::from_iter(std::mem::take(&mut inner.last_messages)).join(", ");
+            drop(inner);
+            let limit = self.settings.message_limit;
+            let text = format!(
+                "the scope reached its limit of {limit} messages; the last were from {last}"
+            );
+            let error = Error::new(ErrorKind::LimitExceeded, text);
+            self.end(Err(header.sender.iter().fold(error, Error::at)));
+        }
+    }
+
+    /// Keeps a failure. Once the scope has ended, failures are only its echo.
+    pub(super) fn collect(&self, failure: Error, stop: bool) {
+        if self.ending().is_some() {
+            return;
+        }
+        match stop {
+            true => self.end(Err(failure)),
+            false => self.inner.lock().failures.push(failure),
+        }
+    }
+
+    /// Why the scope was cut short, or else the failures since this was last asked.
+    pub(crate) fn take_result(&self) -> Result<()> {
+        let ending = self.ending();
+        let mut inner = self.inner.lock();
+        inner.reported |= ending.is_some();
+        let failures = inner.failures.take();
+        match (ending, failures) {
+            (Some(Err(reason)), Err(failures)) => Err(reason.with_failures_of(&failures)),
+            (Some(Err(reason)), Ok(())) => Err(reason),
+            (_, failures) => failures,
+        }
+    }
+
+    /// Refuses to let a handler wait for a scope that it is itself part of.
+    pub(crate) fn check_outside(&self, handler: Option<&Context>) -> Result<()> {
+        let own = handler.and_then(|ctx| ctx.header.scope());
+        if own.is_some_and(|own| own.lineage().any(|scope| scope.key == self.key)) {
+            let text = "a handler cannot wait for its own scope to be idle";
+            return Err(Error::new(ErrorKind::Deadlock, text));
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn idle(&self) -> Result<()> {
+        let is_idle = || self.pending.load(SeqCst) == 0;
+        if !is_idle() {
+            tokio::select! {
+                biased;
+                () = until(&self.changed, || is_idle().then_some(())) => {}
+                () = self.token.cancelled() => {}
+                reason = self.core.lifecycle.stalled() => return Err(reason),
+            }
+        }
+        self.take_result()
+    }
+
+    /// Starts to keep events of type `E`. Returns false if the scope already has a stream.
+    pub(crate) fn open_events(&self, event: &'static TypeInfo) -> bool {
+        self.events.set((event, Feed::new(self.settings.event_capacity))).is_ok()
+    }
+
+    /// The next event, or `None` once the scope has ended. A cancel skips those that are waiting.
+    pub(crate) async fn next_event(&self) -> Option<Payload> {
+        let (_, feed) = self.events.get()?;
+        let is_cancelled =
+            || matches!(self.ending(), Some(Err(why)) if why.kind() == ErrorKind::Cancelled);
+        if is_cancelled() {
+            return None;
+        }
+        tokio::select! {
+            biased;
+            event = feed.next() => return event,
+            () = self.token.cancelled() => feed.close(),
+            reason = self.stranded() => self.end(Err(reason)),
+        }
+        feed.close();
+        if is_cancelled() { None } else { feed.next().await }
+    }
+
+    /// Returns if the scope's work cannot go on.
+    async fn stranded(&self) -> Error {
+        loop {
+            let reason = self.core.lifecycle.stalled().await;
+            if reason.kind() == ErrorKind::Closed || self.pending.load(SeqCst) > 0 {
+                return reason;
+            }
+        }
+    }
+
+    /// Adds an event to the nearest stream of its type, if there is one. Waits while that is full.
+    pub(crate) async fn emit(&self, mut event: Payload) -> Result<()> {
+        let kind = event.info().id;
+        let stream = self.lineage().find_map(|scope| {
+            scope
+                .events
+                .get()
+                .filter(|(wanted, _)| wanted.id == kind)
+                .map(|(_, feed)| (scope, feed))
+        });
+        loop {
+            self.check_live()?;
+            let Some((owner, feed)) = stream else { return Ok(()) };
+            match feed.push_within(event, feed.capacity()) {
+                Ok(()) => return Ok(()),
+                Err(refused) => event = refused,
+            }
+            let Some(room) = feed.congestion() else { continue };
+            tokio::select! {
+                biased;
+                () = room => {}
+                () = self.token.cancelled() => {}
+                () = host::sleep(READER_PATIENCE) => {
+                    let text = format!("nobody has read the scope's events for {READER_PATIENCE:?}");
+                    owner.end(Err(Error::new(ErrorKind::Overloaded, text)));
+                }
+            }
+        }
+    }
+}
+
+/// Hands on the failures that nobody collected, so that none is swallowed.
+impl Drop for ScopeState {
+    fn drop(&mut self) {
+        self.core.scopes.fetch_sub(1, Relaxed);
+        let Inner { ending, reported, detached, mut failures, .. } =
+            std::mem::take(&mut *self.inner.lock());
+        let is_failure = |reason: &Error| match reason.kind() {
+            ErrorKind::Cancelled | ErrorKind::Closed => false,
+            // Whoever held the scope has met these in their own calls.
+            ErrorKind::Timeout | ErrorKind::LimitExceeded => detached,
+            _ => true,
+        };
+        if let Some(Err(reason)) = ending.filter(|_| !reported)
+            && is_failure(&reason)
+        {
+            failures.push(reason);
+        }
+        if !failures.is_empty() {
+            match self.parent.as_ref() {
+                Some(parent) => parent.inner.lock().failures.append(failures),
+                None => self.core.ledger.failures.lock().append(failures),
+            }
+        }
+    }
+}
+
+fn cancelled() -> Error {
+    Error::new(ErrorKind::Cancelled, "the scope was cancelled")
+}

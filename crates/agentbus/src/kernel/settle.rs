@@ -1,0 +1,103 @@
+//! Turns a handler's outcome into a reply, a failure or a restart.
+
+use std::sync::Arc;
+
+use super::cell::Cell;
+use super::context::{BoxedInstance, Context};
+use super::envelope::Header;
+use super::ledger::Loss;
+use super::turn::{Finished, Outcome};
+use crate::counters::Count;
+use crate::error::{Error, ErrorKind};
+use crate::payload::{Payload, TypeInfo};
+use crate::reply::Responder;
+use crate::unwind::discard;
+
+impl Cell {
+    /// Accounts for a finished turn, and gives back the instance if it lives on.
+    #[inline(always)]
+    pub(super) fn settle(
+        self: &Arc<Self>,
+        finished: Finished,
+        reply: Option<Responder>,
+    ) -> Option<BoxedInstance> {
+        let Finished { mut instance, outcome } = finished;
+        if let Outcome::Done = outcome {
+            std::mem::forget(outcome);
+            drop(instance.as_mut()?.ctx.close());
+            return instance;
+        }
+        self.settle_outcome(instance, outcome, reply)
+    }
+
+    #[inline(never)]
+    fn settle_outcome(
+        self: &Arc<Self>,
+        instance: Option<BoxedInstance>,
+        outcome: Outcome,
+        reply: Option<Responder>,
+    ) -> Option<BoxedInstance> {
+        let Some(mut instance) = instance else {
+            if let Outcome::Crashed(error) = outcome {
+                let error = error.raised_by(&self.id, "a destructor");
+                self.crashed(&error);
+                discard(reply.map(|reply| reply.answer(Err(error))));
+            }
+            return None;
+        };
+        if let Outcome::Crashed(error) = &outcome {
+            self.crashed(error);
+            instance.ctx.conclude(outcome, reply);
+            discard(instance);
+            return None;
+        }
+        instance.ctx.conclude(outcome, reply);
+        Some(instance)
+    }
+
+    fn reply(&self, header: Header, message: &'static TypeInfo, value: Payload, reply: Responder) {
+        let core = self.core();
+        core.observe_reply(&header, message, &self.id);
+        if !core.config.interventions.is_empty() && reply.is_intercepted() {
+            return core.intercept_reply(&self.id, header, message, value, reply);
+        }
+        // The scope must be idle by the time that the caller has its reply.
+        drop(header);
+        discard(reply.answer(Ok(value)));
+    }
+}
+
+impl Context {
+    /// Accounts for this context's message.
+    pub(super) fn conclude(&mut self, outcome: Outcome, reply: Option<Responder>) {
+        let Some(message) = self.open else { return };
+        let header = self.close();
+        let cell = &self.cell;
+        let (reason, payload) = match outcome {
+            Outcome::Done => return,
+            Outcome::Replied(value) => match reply {
+                Some(reply) => return cell.reply(header, message, value, reply),
+                None => return discard(value),
+            },
+            Outcome::Deferred(work) => {
+                // If the runtime has closed, dropping the work has accounted for the message.
+                return drop(cell.run_in_background(*work, header, message, reply));
+            }
+            Outcome::Unhandled(payload) if header.topic().is_some() => {
+                cell.kind.counters.add(Count::Skipped);
+                cell.core().ledger.count_skip();
+                return discard(payload);
+            }
+            Outcome::Unhandled(payload) => {
+                let how = if reply.is_some() { "request" } else { "message" };
+                let text = format!("agent `{}` has no handler for this `{message}` {how}", cell.id);
+                (Error::new(ErrorKind::Unhandled, text).at(&cell.id), payload.map(|boxed| *boxed))
+            }
+            Outcome::Failed(error) | Outcome::Crashed(error) => {
+                (error.raised_by(&cell.id, format_args!("handling `{message}`")), None)
+            }
+        };
+        cell.kind.counters.add(Count::Failed);
+        cell.core().fail(Loss { header, message, payload, reply }, Some(&cell.id), reason);
+    }
+}

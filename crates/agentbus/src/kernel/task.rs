@@ -1,0 +1,132 @@
+//! Futures that share the workers with agents: spawned work, timers and housekeeping.
+
+use std::sync::Arc;
+use std::task::{self, Poll};
+
+use futures_util::future::BoxFuture;
+use futures_util::task::{ArcWake, waker_ref};
+
+use super::core::{Core, Runnable};
+use crate::error::{Error, ErrorKind, Result};
+use crate::scheduler::{Place, Slice, Weight, next_serial};
+use crate::sync::Mutex;
+use crate::sync::Ordering::Relaxed;
+use crate::unwind::{contain, discard};
+
+pub(crate) struct Task {
+    core: Arc<Core>,
+    key: u64,
+    weight: Weight,
+    state: Mutex<State>,
+}
+
+enum State {
+    Scheduled(BoxFuture<'static, ()>),
+    Running { woken: bool, aborted: bool },
+    Parked(BoxFuture<'static, ()>),
+    Over,
+}
+
+impl Core {
+    /// Runs `future` on the workers until it ends or the runtime closes.
+    pub(crate) fn spawn(
+        self: &Arc<Self>,
+        weight: Weight,
+        future: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<()> {
+        self.spawn_boxed(weight, Box::pin(future))
+    }
+
+    fn spawn_boxed(self: &Arc<Self>, weight: Weight, future: BoxFuture<'static, ()>) -> Result<()> {
+        self.ensure_workers()?;
+        let state = Mutex::new(State::Scheduled(future));
+        let task = Arc::new(Task { core: self.clone(), key: next_serial(), weight, state });
+        self.scheduler.activity.begin_task(weight);
+        self.task_count.fetch_add(1, Relaxed);
+        self.tasks.insert(task.key, task.clone());
+        // Checked after listing it, so that either this or `abort_tasks` sees the other.
+        self.lifecycle.check_open().inspect_err(|_| task.abort())?;
+        self.scheduler.push(Runnable::Task(task), Place::Next);
+        Ok(())
+    }
+
+    /// Bounds the timers and the spawned work that users can ask for.
+    pub(super) fn check_room_for_task(&self) -> Result<()> {
+        let limit = self.config.task_limit;
+        if self.task_count.load(Relaxed) < limit {
+            return Ok(());
+        }
+        let text = format!("the runtime already has {limit} timers and spawned tasks");
+        Err(Error::new(ErrorKind::Overloaded, text))
+    }
+
+    pub(super) fn abort_tasks(&self) {
+        let tasks: Vec<_> = self.tasks.iter().map(|entry| entry.value().clone()).collect();
+        tasks.iter().for_each(|task| task.abort());
+    }
+}
+
+impl Task {
+    pub(super) fn run(self: Arc<Self>, slice: &mut Slice) {
+        let mut state = self.state.lock();
+        let running = State::Running { woken: false, aborted: false };
+        let State::Scheduled(mut future) = std::mem::replace(&mut *state, running) else {
+            *state = State::Over;
+            return;
+        };
+        drop(state);
+        let waker = waker_ref(&self);
+        let polled = contain(|| future.as_mut().poll(&mut task::Context::from_waker(&waker)));
+        slice.count_turn();
+        let mut state = self.state.lock();
+        match (polled, &*state) {
+            (Ok(Poll::Pending), State::Running { woken: false, aborted: false }) => {
+                *state = State::Parked(future);
+            }
+            (Ok(Poll::Pending), State::Running { aborted: false, .. }) => {
+                *state = State::Scheduled(future);
+                drop(state);
+                self.core.scheduler.push(Runnable::Task(self.clone()), Place::Back);
+            }
+            _ => {
+                *state = State::Over;
+                drop(state);
+                self.finish(future);
+            }
+        }
+    }
+
+    pub(super) fn abort(&self) {
+        let mut state = self.state.lock();
+        match std::mem::replace(&mut *state, State::Over) {
+            State::Running { woken, .. } => *state = State::Running { woken, aborted: true },
+            State::Scheduled(future) | State::Parked(future) => {
+                drop(state);
+                self.finish(future);
+            }
+            State::Over => {}
+        }
+    }
+
+    fn finish(&self, future: BoxFuture<'static, ()>) {
+        discard(future);
+        self.core.tasks.remove(&self.key);
+        self.core.task_count.fetch_sub(1, Relaxed);
+        self.core.scheduler.activity.end_task(self.weight);
+    }
+}
+
+impl ArcWake for Task {
+    fn wake_by_ref(task: &Arc<Self>) {
+        let mut state = task.state.lock();
+        match std::mem::replace(&mut *state, State::Over) {
+            State::Parked(future) => {
+                *state = State::Scheduled(future);
+                drop(state);
+                task.core.scheduler.push(Runnable::Task(task.clone()), Place::Next);
+            }
+            State::Running { aborted, .. } => *state = State::Running { woken: true, aborted },
+            unchanged => *state = unchanged,
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! An actor runtime for agents on tokio, with the programming model of AutoGen Core.
+//!
+//! Register a factory for each type of agent. Then [`send`](Runtime::send) to an [`AgentId`] or
+//! [`publish`](Runtime::publish) to a topic, and the runtime builds agents as their first messages
+//! arrive. Each agent handles one message at a time, so handlers take `&mut self`.
+//!
+//! ```
+//! use agentbus::prelude::*;
+//!
+//! #[derive(Message)]
+//! #[message(reply = u64)]
+//! struct Add(u64);
+//!
+//! struct Tally(u64);
+//!
+//! #[agent]
+//! impl Tally {
+//!     #[handler]
+//!     async fn add(&mut self, Add(n): Add, _: &Context) -> Result<u64> {
+//!         self.0 += n;
+//!         Ok(self.0)
+//!     }
+//! }
+//!
+//! #[tokio::main]
+//! async fn main() -> Result<()> {
+//!     let runtime = Runtime::multi_threaded();
+//!     runtime.register("tally", |_id| Tally(0)).await?;
+//!     runtime.start().await?;
+//!
+//!     runtime.tell(Add(2), ("tally", "apples")).await?;
+//!     assert_eq!(runtime.send(Add(3), ("tally", "apples")).await?, 5);
+//!     assert_eq!(runtime.send(Add(1), ("tally", "pears")).await?, 1);
+//!     runtime.stop_when_idle().await
+//! }
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Write an agent | [`agent`], [`Context`], or without the macro [`Behavior`] |
+//! | Configure the runtime or a type | [`RuntimeBuilder`], [`Registration`] |
+//! | Wait for, stream or cancel one request | [`Scope`] |
+//! | Watch or edit traffic | [`Intervention`], [`Recorder`], [`Runtime::inspect`] |
+//! | Test agents | [`testing`] |
+//!
+//! The tokio runtime must have its timer enabled, as `#[tokio::main]` does.
+
+#![warn(missing_debug_implementations, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
+
+mod api;
+mod codec;
+mod config;
+mod counters;
+mod dead_letter;
+mod delivery;
+mod error;
+mod failures;
+mod feed;
+#[cfg_attr(test, path = "model/host.rs")]
+mod host;
+mod id;
+mod intervention;
+mod kernel;
+mod message;
+#[cfg(test)]
+mod model;
+mod payload;
+mod recorder;
+mod reply;
+mod scheduler;
+mod store;
+mod subscription;
+mod subscription_table;
+mod sync;
+pub mod testing;
+mod unwind;
+mod wait_graph;
+
+pub use agentbus_macros::{Message, agent};
+pub use async_trait::async_trait;
+pub use tokio_util::sync::CancellationToken;
+
+pub use api::{
+    Address, Agent, AgentMetadata, Behavior, BusyAgent, ClosureAgent, DeadLetters, Deferred, Event,
+    Events, HandlerOutput, Handles, Listen, Listener, Publish, Recipient, Registration, Replier,
+    Request, RouteOptions, Runtime, RuntimeBuilder, RuntimeState, Scope, ScopeBuilder, SendFn,
+    ShutdownReport, Status, Tell, Timer,
+};
+pub use codec::Codec;
+pub use config::RestartPolicy;
+pub use dead_letter::DeadLetter;
+pub use delivery::Delivery;
+pub use error::{BoxError, Error, ErrorKind, Result};
+pub use failures::FailurePolicy;
+pub use id::{AgentId, DefaultTopic, IntoAgentId, IntoTopic, MessageId, TopicId};
+pub use intervention::{Intervention, Verdict};
+pub use kernel::Context;
+pub use message::{Message, Wire};
+pub use payload::Payload;
+pub use recorder::Recorder;
+pub use store::{MemoryStore, StateStore};
+pub use subscription::Subscription;
+
+/// What most programs need.
+pub mod prelude {
+    pub use crate::{
+        Address, Agent, AgentId, CancellationToken, Context, DefaultTopic, Error, ErrorKind,
+        Message, Result, Runtime, Subscription, TopicId, agent,
+    };
+}

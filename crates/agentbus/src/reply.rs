@@ -1,0 +1,176 @@
+//! Carries one reply from a handler to its caller.
+
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use crate::error::{Error, Result};
+use crate::payload::Payload;
+use crate::sync::Mutex;
+
+/// How far a request has come. It only ever moves down this list.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    Queued,
+    Begun,
+    /// Answered, or withdrawn before it began.
+    Over,
+}
+
+pub(crate) struct ReplySlot {
+    /// Work under way waits for this reply, so the request is served even while stopped.
+    urgent: bool,
+    state: Mutex<State>,
+}
+
+struct State {
+    stage: Stage,
+    /// The runtime was stopped while the request was queued.
+    held: bool,
+    /// The request passed the interventions, so its reply must too.
+    intercepted: bool,
+    caller_left: bool,
+    result: Option<Result<Payload>>,
+    caller: Option<Waker>,
+}
+
+pub(crate) fn channel(stage: Stage, urgent: bool) -> (Responder, PendingReply) {
+    let state = State {
+        stage,
+        held: false,
+        intercepted: false,
+        caller_left: false,
+        result: None,
+        caller: None,
+    };
+    let slot = Arc::new(ReplySlot { urgent, state: Mutex::new(state) });
+    (Responder(Some(slot.clone())), PendingReply(slot))
+}
+
+impl ReplySlot {
+    /// The request's stage, which is `Over` if its caller no longer waits.
+    pub(crate) fn stage(&self) -> Stage {
+        let state = self.state.lock();
+        if state.caller_left { Stage::Over } else { state.stage }
+    }
+
+    /// Fails the request if it has not begun, so that it never will.
+    pub(crate) fn withdraw(&self, reason: Error) -> bool {
+        self.finish(Err(reason), |state| state.stage == Stage::Queued && !state.caller_left).is_ok()
+    }
+
+    /// Tells the caller that its request has met a runtime that is not running.
+    pub(crate) fn hold(&self) {
+        let mut state = self.state.lock();
+        let is_news = !std::mem::replace(&mut state.held, true);
+        let caller = state.caller.take_if(|_| is_news);
+        drop(state);
+        caller.into_iter().for_each(Waker::wake);
+    }
+
+    /// Stores the result and wakes the caller, or gives the result back unless `when` holds.
+    fn finish(
+        &self,
+        result: Result<Payload>,
+        when: impl FnOnce(&State) -> bool,
+    ) -> Result<(), Result<Payload>> {
+        let mut state = self.state.lock();
+        if !when(&state) {
+            return Err(result);
+        }
+        (state.stage, state.result) = (Stage::Over, Some(result));
+        let caller = state.caller.take();
+        drop(state);
+        caller.into_iter().for_each(Waker::wake);
+        Ok(())
+    }
+}
+
+/// The answering end. Dropping it fails the caller, so no path can leave one waiting.
+pub(crate) struct Responder(Option<Arc<ReplySlot>>);
+
+impl Responder {
+    /// Gives the result back if the caller has left.
+    pub(crate) fn answer(mut self, result: Result<Payload>) -> Result<(), Result<Payload>> {
+        let Some(slot) = self.0.take() else { return Err(result) };
+        slot.finish(result, |state| state.stage != Stage::Over && !state.caller_left)
+    }
+
+    /// Marks the request as begun, or returns false if it was withdrawn.
+    pub(crate) fn begin(&self) -> bool {
+        self.with(|state| {
+            let queued = state.stage == Stage::Queued;
+            if queued {
+                state.stage = Stage::Begun;
+            }
+            queued
+        })
+    }
+
+    pub(crate) fn slot(&self) -> Option<&Arc<ReplySlot>> {
+        self.0.as_ref()
+    }
+
+    pub(crate) fn is_withdrawn(&self) -> bool {
+        self.with(|state| state.stage == Stage::Over)
+    }
+
+    pub(crate) fn is_urgent(&self) -> bool {
+        self.0.as_ref().is_some_and(|slot| slot.urgent)
+    }
+
+    pub(crate) fn set_intercepted(&self) {
+        self.with(|state| state.intercepted = true);
+    }
+
+    pub(crate) fn is_intercepted(&self) -> bool {
+        self.with(|state| state.intercepted)
+    }
+
+    fn with<T: Default>(&self, access: impl FnOnce(&mut State) -> T) -> T {
+        self.0.as_ref().map(|slot| access(&mut slot.state.lock())).unwrap_or_default()
+    }
+}
+
+impl Drop for Responder {
+    fn drop(&mut self) {
+        let Some(slot) = self.0.take() else { return };
+        let reason = match slot.stage() {
+            Stage::Queued => Error::closed(),
+            Stage::Begun => Error::closed().ran(),
+            Stage::Over => return,
+        };
+        let _ = slot.finish(Err(reason), |state| state.stage != Stage::Over);
+    }
+}
+
+/// The calling end.
+pub(crate) struct PendingReply(Arc<ReplySlot>);
+
+impl PendingReply {
+    pub(crate) fn slot(&self) -> &Arc<ReplySlot> {
+        &self.0
+    }
+
+    /// Gives the reply. With `or_held`, it gives `None` once the request has met a stopped runtime.
+    pub(crate) fn poll(&self, cx: &Context<'_>, or_held: bool) -> Poll<Option<Result<Payload>>> {
+        let mut state = self.0.state.lock();
+        if state.result.is_some() || (or_held && state.held) {
+            return Poll::Ready(state.result.take());
+        }
+        match &mut state.caller {
+            Some(caller) => caller.clone_from(cx.waker()),
+            caller => *caller = Some(cx.waker().clone()),
+        }
+        Poll::Pending
+    }
+}
+
+impl Drop for PendingReply {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        state.caller_left = true;
+        let unused = (state.result.take(), state.caller.take());
+        drop(state);
+        drop(unused);
+    }
+}

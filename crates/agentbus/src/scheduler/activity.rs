@@ -1,0 +1,104 @@
+//! Counts outstanding work, so that idleness is exact.
+
+use tokio::sync::Notify;
+
+use super::local;
+use crate::sync::Ordering::SeqCst;
+use crate::sync::{AtomicU64, AtomicUsize, Padded, until};
+
+/// What a background task keeps the runtime from.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Weight {
+    /// Neither stopping nor idleness.
+    Nothing,
+    /// Being idle, but not stopping.
+    Timer,
+    /// Both.
+    Busy,
+}
+
+const ONE_TIMER: u64 = 1 << 32;
+
+/// The count may run high for the length of a worker's slice, but never low: a worker keeps what
+/// it has finished as credit for what it starts next, so most messages touch no shared counter.
+#[derive(Default)]
+pub(crate) struct Activity {
+    /// Busy agents and tasks in the low half, and one-shot timers in the high half. They share a
+    /// word so that a timer which turns into a message is never missed by both.
+    count: Padded<AtomicU64>,
+    watchers: AtomicUsize,
+    changed: Notify,
+}
+
+impl Activity {
+    /// Call this before the work can be seen, or a fast worker makes the runtime look idle.
+    #[inline]
+    pub(crate) fn begin(&self) {
+        if !local::spend_credit(self) {
+            self.count.0.fetch_add(1, SeqCst);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn end(&self) {
+        if !local::earn_credit(self) {
+            self.subtract(1);
+        }
+    }
+
+    pub(crate) fn begin_task(&self, weight: Weight) {
+        match weight {
+            Weight::Nothing => {}
+            Weight::Timer => drop(self.count.0.fetch_add(ONE_TIMER, SeqCst)),
+            Weight::Busy => self.begin(),
+        }
+    }
+
+    pub(crate) fn end_task(&self, weight: Weight) {
+        match weight {
+            Weight::Nothing => {}
+            Weight::Timer => self.subtract(ONE_TIMER),
+            Weight::Busy => self.end(),
+        }
+    }
+
+    #[inline]
+    pub(super) fn subtract(&self, amount: u64) {
+        let left = self.count.0.fetch_sub(amount, SeqCst) - amount;
+        if left.is_multiple_of(ONE_TIMER) && self.watchers.load(SeqCst) > 0 {
+            self.notify();
+        }
+    }
+
+    /// Nothing is queued to run, running or spawned.
+    pub(crate) fn is_quiet(&self) -> bool {
+        self.count.0.load(SeqCst).is_multiple_of(ONE_TIMER)
+    }
+
+    /// Quiet, and no one-shot timer is due.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.count.0.load(SeqCst) == 0
+    }
+
+    pub(crate) fn timers(&self) -> usize {
+        (self.count.0.load(SeqCst) / ONE_TIMER) as usize
+    }
+
+    /// Has the callers of [`until`](Self::until) look again.
+    pub(crate) fn notify(&self) {
+        self.changed.notify_waiters();
+    }
+
+    /// Waits until `check` gives a value. It runs whenever the runtime has become quiet.
+    pub(crate) async fn until<T>(&self, check: impl FnMut() -> Option<T>) -> T {
+        struct Watching<'a>(&'a AtomicUsize);
+        impl Drop for Watching<'_> {
+            fn drop(&mut self) {
+                self.0.fetch_sub(1, SeqCst);
+            }
+        }
+        self.watchers.fetch_add(1, SeqCst);
+        let _watching = Watching(&self.watchers);
+        until(&self.changed, check).await
+    }
+}

@@ -50,6 +50,12 @@ pub(crate) fn after(delay: Duration) -> Instant {
     Instant::now() + delay.min(LONGEST_DELAY)
 }
 
+/// Sixty-four bits from the operating system's generator.
+pub(crate) fn random() -> u64 {
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    high ^ low
+}
+
 /// The time since it was made, on tokio's clock.
 pub(crate) struct Stopwatch(Instant);
 

@@ -15,7 +15,7 @@ use super::listeners::Listeners;
 use super::task::Task;
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
-use crate::host::{Host, JoinHandle};
+use crate::host::{self, Host, JoinHandle};
 use crate::id::AgentId;
 use crate::payload::TypeInfo;
 use crate::scheduler::{Job, Scheduler, Slice};
@@ -79,7 +79,7 @@ impl Core {
         let workers = if single { 1 } else { config.workers.unwrap_or_else(Host::threads) };
         Arc::new(Self {
             single,
-            nonce: uuid::Uuid::new_v4().as_u64_pair().0,
+            nonce: host::random(),
             scheduler: Scheduler::new(workers, config.shuffle),
             workers: Mutex::default(),
             lifecycle: Lifecycle::new(),

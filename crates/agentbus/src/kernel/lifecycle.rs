@@ -239,7 +239,10 @@ impl Core {
                 return Err(Error::new(ErrorKind::AlreadyStarted, text));
             }
             _ => {
-                return Err(Error::new(ErrorKind::AlreadyStarted, "the runtime is already running"));
+                return Err(Error::new(
+                    ErrorKind::AlreadyStarted,
+                    "the runtime is already running",
+                ));
             }
         }
         self.set_mode(waiting, Mode::Starting);

@@ -5,6 +5,7 @@ use std::future::{Pending, pending};
 use std::time::Duration;
 
 pub(crate) use shuttle::future::{JoinHandle, yield_now};
+use shuttle::rand::RngCore;
 use tokio::time::Instant;
 
 pub(crate) const LONGEST_DELAY: Duration = Duration::ZERO;
@@ -37,6 +38,10 @@ pub(crate) fn sleep(_: Duration) -> Pending<()> {
 
 pub(crate) fn after(_: Duration) -> Instant {
     Instant::now()
+}
+
+pub(crate) fn random() -> u64 {
+    shuttle::rand::thread_rng().next_u64()
 }
 
 pub(crate) struct Stopwatch;

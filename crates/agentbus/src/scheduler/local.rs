@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use super::activity::Activity;
+use crate::host;
 use crate::sync::thread_local;
 
 /// Each level of a request that runs on its caller's stack takes about a kilobyte of it.
@@ -106,8 +107,7 @@ pub(super) fn deal(workers: usize) -> usize {
 pub(super) fn thread() -> u64 {
     #[cold]
     fn draw(local: &Local) -> u64 {
-        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
-        local.thread.set((high ^ low) | 1);
+        local.thread.set(host::random() | 1);
         local.thread.get()
     }
     LOCAL.with(|local| if local.thread.get() == 0 { draw(local) } else { local.thread.get() })

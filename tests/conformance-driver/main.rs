@@ -1,0 +1,54 @@
+//! Plays one conformance scenario on agentbus and prints its result as JSON.
+//!
+//! `tests/conformance/README.md` defines the format.
+
+mod agent;
+mod driver;
+mod intervention;
+mod journal;
+mod message;
+mod outcome;
+mod scenario;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use agentbus::BoxError;
+
+use crate::driver::{Driver, Threading};
+use crate::scenario::Scenario;
+
+const USAGE: &str = "usage: conformance-driver --runtime single|multi SCENARIO.json";
+
+/// Fixed, so that agents also race on a machine with one core.
+const WORKER_THREADS: usize = 4;
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run() -> Result<(), BoxError> {
+    let arguments = Vec::from_iter(std::env::args_os().skip(1));
+    let (threading, path) = match &arguments[..] {
+        [flag, name, path] | [path, flag, name] if flag == "--runtime" => match name.to_str() {
+            Some("single") => (Threading::Single, Path::new(path)),
+            Some("multi") => (Threading::Multi, Path::new(path)),
+            _ => return Err(format!("unknown runtime {name:?}; {USAGE}").into()),
+        },
+        _ => return Err(USAGE.into()),
+    };
+    let scenario = Scenario::read(path).map_err(|error| format!("{}: {error}", path.display()))?;
+    let mut tokio = match threading {
+        Threading::Single => tokio::runtime::Builder::new_current_thread(),
+        Threading::Multi => tokio::runtime::Builder::new_multi_thread(),
+    };
+    let tokio = tokio.worker_threads(WORKER_THREADS).enable_time().build()?;
+    println!("{}", tokio.block_on(Driver::play(&scenario, threading))?);
+    Ok(())
+}

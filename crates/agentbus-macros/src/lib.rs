@@ -1,6 +1,8 @@
 //! The macros of agentbus. Use them through that crate.
 
 mod agent;
+mod condition;
+mod define;
 mod message;
 mod method;
 mod options;
@@ -42,7 +44,8 @@ pub fn derive_message(input: TokenStream) -> TokenStream {
 /// | `when = test` | Accepts a message if `test(&message, &ctx)` holds. It is a closure or a path. |
 /// | `concurrent` | Takes `&self`, and may overlap with other such handlers. |
 ///
-/// The handlers for one message type are tried in the order in which they are written.
+/// The handlers for one message type are tried in the order in which they are written, and
+/// must all spell that type alike. A method whose result would be `Result<()>` may return nothing.
 #[proc_macro_attribute]
 pub fn agent(options: TokenStream, item: TokenStream) -> TokenStream {
     agent::expand(options.into(), item.into()).into()

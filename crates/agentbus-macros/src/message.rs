@@ -10,9 +10,9 @@ pub(crate) fn expand(input: &DeriveInput) -> Result<TokenStream> {
     let (mut reply, mut wire, mut codec) = (None::<Type>, None::<LitStr>, None::<LitStr>);
     for attribute in input.attrs.iter().filter(|attribute| attribute.path().is_ident("message")) {
         attribute.parse_nested_meta(|meta| match option_name(&meta).as_str() {
-            "reply" => set_once(&mut reply, &meta),
-            "wire" => set_once(&mut wire, &meta),
-            "codec" => set_once(&mut codec, &meta),
+            "reply" => set_once(&mut reply, &meta, "Type"),
+            "wire" => set_once(&mut wire, &meta, "\"Name\""),
+            "codec" => set_once(&mut codec, &meta, "\"bincode\""),
             _ => Err(meta.error("expected `reply = Type`, `wire = \"Name\"` or `codec = \"..\"`")),
         })?;
     }
@@ -20,8 +20,13 @@ pub(crate) fn expand(input: &DeriveInput) -> Result<TokenStream> {
     let mut generics = input.generics.clone();
     if !generics.params.is_empty() {
         let bounds = &mut generics.make_where_clause().predicates;
-        bounds.push(parse_quote!(Self: ::core::marker::Send + 'static));
-        bounds.push(parse_quote!(#reply: ::core::marker::Send + 'static));
+        for sent in [&parse_quote!(Self), &reply] {
+            bounds.push(parse_quote!(#sent: ::core::marker::Send + 'static));
+            if wire.is_some() {
+                bounds
+                    .push(parse_quote!(#sent: ::serde::Serialize + ::serde::de::DeserializeOwned));
+            }
+        }
     }
     if let Some(lifetime) = input.generics.lifetimes().next() {
         let problem = "a message outlives its sender, so it cannot borrow; own the data instead";

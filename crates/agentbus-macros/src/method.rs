@@ -1,16 +1,19 @@
 //! Reads one marked method of an agent.
 
+use proc_macro2::Span;
 use syn::spanned::Spanned;
 use syn::{
-    Attribute, Error, Expr, FnArg, Ident, ImplItemFn, Meta, ReceiverKind, Result, Signature, Type,
+    Attribute, Error, Expr, FnArg, Ident, ImplItemFn, Meta, ReceiverKind, Result, ReturnType,
+    Signature, Type,
 };
 
-use crate::options::{option_name, set_once};
+use crate::condition::{Condition, same};
+use crate::options::{flag, option_name, set_once};
 
 pub(crate) struct Method {
     pub(crate) name: Ident,
-    /// The method's `#[cfg]` attributes, which all that is made from it repeats.
-    pub(crate) conditions: Vec<Attribute>,
+    pub(crate) condition: Condition,
+    pub(crate) returns_nothing: bool,
     pub(crate) role: Role,
 }
 
@@ -21,6 +24,8 @@ pub(crate) enum Role {
 
 pub(crate) struct Handler {
     pub(crate) message: Type,
+    /// Where the return type is written, or the name if there is none.
+    pub(crate) output: Span,
     pub(crate) concurrent: bool,
     /// The `RouteOptions` method that narrows it to requests or events.
     pub(crate) only: Option<Ident>,
@@ -85,12 +90,24 @@ impl Method {
                 }
                 None => Role::Handler(Box::new(Handler::parse(marker, &method.sig)?)),
             },
-            [_, second, ..] => return Err(Error::new_spanned(second, "a method has one role")),
+            [_, second, ..] => {
+                return Err(Error::new_spanned(second, "a method can be only one handler or hook"));
+            }
         };
-        let conditions =
-            method.attrs.iter().filter(|it| it.path().is_ident("cfg")).cloned().collect();
-        Ok(Some(Self { name: method.sig.ident.clone(), conditions, role }))
+        Ok(Some(Self {
+            name: method.sig.ident.clone(),
+            condition: Condition::of(&method.attrs),
+            returns_nothing: matches!(method.sig.output, ReturnType::Default),
+            role,
+        }))
     }
+}
+
+pub(crate) fn handlers(methods: &[Method]) -> impl Iterator<Item = (&Method, &Handler)> {
+    methods.iter().filter_map(|method| match &method.role {
+        Role::Handler(handler) => Some((method, &**handler)),
+        Role::Hook(_) => None,
+    })
 }
 
 impl Handler {
@@ -107,14 +124,14 @@ impl Handler {
                     }
                     "request" => only = Some(Ident::new("requests_only", meta.path.span())),
                     "event" => only = Some(Ident::new("events_only", meta.path.span())),
-                    "when" => set_once(&mut when, &meta)?,
+                    "when" => return set_once(&mut when, &meta, "|message, ctx| .."),
                     _ => {
                         return Err(
                             meta.error("expected `request`, `event`, `when = ..` or `concurrent`")
                         );
                     }
                 }
-                Ok(())
+                flag(&meta)
             })?;
         }
         let marker = if concurrent { "handler(concurrent)" } else { "handler" };
@@ -122,11 +139,18 @@ impl Handler {
         if let Type::Reference(borrowed) = arguments[0] {
             return Err(Error::new_spanned(borrowed, "a handler owns its message; remove the `&`"));
         }
-        Ok(Self { message: arguments[0].clone(), concurrent, only, when })
+        let output = match &signature.output {
+            ReturnType::Type(_, output) => output.span(),
+            ReturnType::Default => signature.ident.span(),
+        };
+        Ok(Self { message: arguments[0].clone(), output, concurrent, only, when })
     }
 
-    pub(crate) fn accepts_all(&self) -> bool {
-        self.only.is_none() && self.when.is_none()
+    /// Whether this accepts every message that `other` does.
+    pub(crate) fn covers(&self, other: &Self) -> bool {
+        same(&self.message, &other.message)
+            && self.when.is_none()
+            && (self.only.is_none() || self.only == other.only)
     }
 }
 
@@ -160,11 +184,14 @@ impl Shape {
             _ => return wrong(own, &format!("this method must take `{receiver}`")),
         }
         let types = Vec::from_iter(signature.inputs.iter().filter_map(|input| match input {
-            FnArg::Typed(argument) => Some(&*argument.ty),
+            FnArg::Typed(argument) => Some(ungrouped(&argument.ty)),
             FnArg::Receiver(_) => None,
         }));
         if types.len() != self.arguments.len() {
             return wrong(&signature.inputs, "this method has the wrong number of arguments");
+        }
+        if let Some(generic) = types.iter().find(|it| matches!(it, Type::ImplTrait(_))) {
+            return wrong(generic, "this method must name the type that it takes");
         }
         if self.arguments.last() == Some(&CONTEXT)
             && let Some(context) = types.last()
@@ -173,5 +200,13 @@ impl Shape {
             return wrong(context, "the last argument must be `&Context`");
         }
         Ok(types)
+    }
+}
+
+/// Looks through the invisible group round a type that came from `macro_rules!`.
+fn ungrouped(ty: &Type) -> &Type {
+    match ty {
+        Type::Group(group) => ungrouped(&group.elem),
+        _ => ty,
     }
 }

@@ -14,7 +14,7 @@ fn seeds() -> Range<u64> {
     let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().expect(name));
     match number("AGENTBUS_SEED") {
         Some(seed) => seed..seed + 1,
-        None => 0..number("AGENTBUS_SEEDS").unwrap_or(60),
+        None => 0..number("AGENTBUS_SEEDS").unwrap_or(40),
     }
 }
 

@@ -82,7 +82,7 @@ impl Intervention for Meddler {
     async fn on_response(&self, reply: &mut Payload, _: &Delivery) -> Ruling {
         let number = *reply.downcast_ref::<Number>().unwrap();
         dawdle(&mut Rng::with_seed(number as u64)).await;
-        Ok(if number % 11 == 0 { Verdict::Drop } else { Verdict::Pass })
+        Ok(if number.is_multiple_of(11) { Verdict::Drop } else { Verdict::Pass })
     }
 }
 

@@ -96,12 +96,28 @@ struct Details {
 type Source = Arc<dyn StdError + Send + Sync>;
 
 impl Error {
-    /// Wraps any error or text, for a handler that returns [`Result`].
-    pub fn other(error: impl Into<BoxError>) -> Self {
-        match error.into().downcast::<Self>() {
-            Ok(ours) => *ours,
-            Err(error) => Self::new(ErrorKind::Other, error.to_string()).with_source(error),
+    /// Wraps any error or text, for a handler that returns [`Result`]. If there is an agentbus error
+    /// within it, that one's kind is kept.
+    #[cold]
+    pub fn other(error: impl Into<BoxError> + 'static) -> Self {
+        // Boxing an `anyhow::Error` hides the type of the error inside, so look first.
+        let hidden = (&error as &dyn Any)
+            .downcast_ref::<anyhow::Error>()
+            .and_then(|error| error.chain().find_map(|link| link.downcast_ref::<Self>()).cloned());
+        let error = match error.into().downcast::<Self>() {
+            Ok(ours) => return *ours,
+            Err(error) => error,
+        };
+        let mut chain = std::iter::successors(error.source(), |&link| link.source());
+        let inner = hidden.or_else(|| chain.find_map(|link| link.downcast_ref().cloned()));
+        let Some(inner) = inner else {
+            return Self::new(ErrorKind::Other, error.to_string()).with_source(error);
+        };
+        let mut text = error.to_string();
+        if !text.contains(&inner.0.text) {
+            text = format!("{text}: {inner}");
         }
+        inner.with_source(error).edit(|details| details.text = text)
     }
 
     /// What went wrong. The kind is kept as an error passes up through handlers.
@@ -156,27 +172,6 @@ impl Error {
     #[cold]
     pub(crate) fn closed() -> Self {
         Self::new(ErrorKind::Closed, "the runtime is closed")
-    }
-
-    /// Takes in what a handler returned, keeping the kind of any agentbus error within it.
-    #[cold]
-    pub(crate) fn from_handler<E: Into<BoxError> + 'static>(error: E) -> Self {
-        // Boxing an `anyhow::Error` hides the type of the error inside, so look first.
-        let hidden = (&error as &dyn Any)
-            .downcast_ref::<anyhow::Error>()
-            .and_then(|error| error.chain().find_map(|link| link.downcast_ref::<Self>()).cloned());
-        let error = match error.into().downcast::<Self>() {
-            Ok(ours) => return *ours,
-            Err(error) => error,
-        };
-        let mut chain = std::iter::successors(error.source(), |&link| link.source());
-        let inner = hidden.or_else(|| chain.find_map(|link| link.downcast_ref().cloned()));
-        let Some(inner) = inner else { return Self::other(error) };
-        let mut text = error.to_string();
-        if !text.contains(&inner.0.text) {
-            text = format!("{text}: {inner}");
-        }
-        inner.with_source(error).edit(|details| details.text = text)
     }
 
     /// Marks an error as the outcome of `agent`'s own code, which was `doing` something.
@@ -262,7 +257,13 @@ impl StdError for Error {
 
 impl From<BoxError> for Error {
     fn from(error: BoxError) -> Self {
-        Self::from_handler(error)
+        Self::other(error)
+    }
+}
+
+impl From<anyhow::Error> for Error {
+    fn from(error: anyhow::Error) -> Self {
+        Self::other(error)
     }
 }
 

@@ -53,6 +53,7 @@ mod config;
 mod counters;
 mod dead_letter;
 mod delivery;
+mod erased;
 mod error;
 mod failures;
 mod feed;

@@ -92,7 +92,13 @@ impl Responder {
     /// Gives the result back if the caller has left.
     pub(crate) fn answer(mut self, result: Result<Payload>) -> Result<(), Result<Payload>> {
         let Some(slot) = self.0.take() else { return Err(result) };
-        slot.finish(result, |state| state.stage != Stage::Over && !state.caller_left)
+        let mut withdrawn = false;
+        let refused = slot.finish(result, |state| {
+            withdrawn = state.stage == Stage::Over;
+            !withdrawn && !state.caller_left
+        });
+        // The caller of a withdrawn request has had its answer.
+        if withdrawn { Ok(()) } else { refused }
     }
 
     /// Marks the request as begun, or returns false if it was withdrawn.
@@ -171,6 +177,8 @@ impl Drop for PendingReply {
         state.caller_left = true;
         let unused = (state.result.take(), state.caller.take());
         drop(state);
-        drop(unused);
+        if let (Some(Err(error)), _) = &unused {
+            tracing::warn!(target: "agentbus", %error, "a request failed just as its caller gave up");
+        }
     }
 }

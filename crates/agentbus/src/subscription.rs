@@ -69,10 +69,10 @@ impl Subscription {
         Self { id: None, rule: Rule::Custom(Arc::new(map)) }
     }
 
-    /// Sets the id, which is otherwise a UUID given when the subscription is added.
+    /// Sets the id. Without one, or with an empty one, it gets a UUID when it is added.
     #[must_use]
     pub fn with_id(mut self, id: &str) -> Self {
-        self.id = Some(id.into());
+        self.id = (!id.is_empty()).then(|| id.into());
         self
     }
 

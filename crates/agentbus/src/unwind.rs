@@ -3,18 +3,19 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use arcstr::ArcStr;
 use futures_util::FutureExt;
 
 /// The text of a caught panic.
 #[derive(Debug)]
-pub(crate) struct Panic(String);
+pub(crate) struct Panic(ArcStr);
 
 impl Panic {
     #[cold]
     fn new(payload: Box<dyn Any + Send>) -> Self {
         Self(match payload.downcast::<String>() {
-            Ok(text) => *text,
-            Err(other) => other.downcast_ref::<&str>().copied().unwrap_or("(not text)").to_owned(),
+            Ok(text) => (*text).into(),
+            Err(other) => other.downcast_ref::<&str>().copied().unwrap_or("(not text)").into(),
         })
     }
 }

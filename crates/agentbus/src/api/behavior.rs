@@ -8,10 +8,10 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::handler::{HandlerOutput, SendFn, exclusive, refuse};
+use super::handler::{HandlerOutput, SendFn, exclusive};
 use crate::error::{BoxError, Error, Result};
 use crate::id::DEFAULT;
-use crate::kernel::{Call, Context, Only, Outcome, Route, Routes, StateAccess, guard};
+use crate::kernel::{Call, Context, Only, Outcome, Polled, Route, Routes, StateAccess, guard};
 use crate::message::Message;
 use crate::payload::{Payload, TypeInfo};
 use crate::subscription::Subscription;
@@ -111,9 +111,13 @@ impl<A: Agent> Behavior<A> {
         O: HandlerOutput<M::Reply> + 'static,
         F: for<'a> SendFn<(&'a mut A, M, &'a Context), O> + Clone + Send + Sync + 'static,
     {
-        self.route(Call::Exclusive(Box::new(move |instance, payload| match payload.take::<M>() {
-            Ok(message) => exclusive(instance, message, handler.clone(), O::into_outcome),
-            Err(error) => refuse(instance, error),
+        self.route(Call::Exclusive(Box::new(move |instance, payload, waker| {
+            match payload.take::<M>() {
+                Ok(message) => {
+                    exclusive(instance, message, handler.clone(), O::into_outcome, payload, waker)
+                }
+                Err(error) => Polled::ended(Some(instance), Outcome::Failed(error)),
+            }
         })))
     }
 
@@ -127,9 +131,8 @@ impl<A: Agent> Behavior<A> {
         F: for<'a> SendFn<(&'a A, M, &'a Context), O>,
         O: HandlerOutput<M::Reply> + 'static,
     {
-        self.routes.group_for::<M>().has_concurrent = true;
         self.route(Call::Concurrent(
-            Arc::new(move |agent, payload, ctx| {
+            Arc::new(move |agent, mut payload, ctx| {
                 let (handler, agent) = (handler.clone(), (agent as &dyn Any).downcast_ref::<A>());
                 Box::pin(async move {
                     let call = pin!(async {
@@ -161,12 +164,13 @@ impl<A: Agent> Behavior<A> {
         F: Clone + Send + Sync + 'static,
         E: Into<BoxError> + 'static,
     {
-        self.routes.unhandled = Some(Box::new(move |instance, payload| {
-            exclusive(instance, payload, hook.clone(), |answer, _| match answer {
+        self.routes.unhandled = Some(Box::new(move |instance, payload, waker| {
+            let conclude = |answer: Result<Option<Payload>, E>, _| match answer {
                 Ok(Some(reply)) => Outcome::Replied(reply),
                 Ok(None) => Outcome::Unhandled(None),
-                Err(error) => Outcome::Failed(Error::from_handler(error)),
-            })
+                Err(error) => Outcome::Failed(Error::other(error)),
+            };
+            exclusive(instance, payload.take_out(), hook.clone(), conclude, payload, waker)
         }));
         self
     }
@@ -182,7 +186,7 @@ impl<A: Agent> Behavior<A> {
         self.routes.on_close = Some(Box::new(move |mut instance| {
             let hook = hook.clone();
             Box::pin(async move {
-                let (agent, ctx) = instance.parts::<A>()?;
+                let (agent, &mut ref ctx) = instance.parts::<A>()?;
                 let call = pin!(async { hook.invoke((agent, ctx)).await.into_outcome(false) });
                 match guard(ctx, call).await? {
                     Outcome::Failed(error) => Err(error),

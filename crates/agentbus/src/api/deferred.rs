@@ -71,7 +71,7 @@ impl<R> Replier<R> {
 
     /// Fails the request, as if its handler had returned `error`.
     pub fn fail(self, error: impl Into<BoxError> + 'static) {
-        let _ = self.0.send(Err(Error::from_handler(error)));
+        let _ = self.0.send(Err(Error::other(error)));
     }
 }
 
@@ -80,7 +80,7 @@ impl<R, E: Into<BoxError> + 'static> HandlerOutput<R> for Result<Deferred<R>, E>
     fn into_outcome(self, _: bool) -> Outcome {
         match self {
             Ok(deferred) => Outcome::Deferred(Box::new(deferred.0)),
-            Err(error) => Outcome::Failed(Error::from_handler(error)),
+            Err(error) => Outcome::Failed(Error::other(error)),
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::any::Any;
 use std::pin::pin;
+use std::task::Waker;
 
 use crate::error::{BoxError, Error, Result};
-use crate::kernel::{BoxedInstance, Context, Finished, Outcome, Turn, guard};
+use crate::kernel::{BoxedInstance, Context, Finished, Outcome, Polled, guard};
 use crate::payload::Payload;
-use crate::unwind::contain;
 
 /// An async function or closure whose future is `Send`, which `AsyncFn` cannot yet say.
 ///
@@ -47,7 +47,7 @@ send_fn!(a: A, b: B, c: C);
 /// `Result<Deferred<R>, E>` or, if `R` is `()`, nothing. `E` is any error that converts into a
 /// [`BoxError`]. This trait is sealed.
 #[diagnostic::on_unimplemented(
-    message = "this message's reply type is `{R}`, so its handler cannot return `{Self}`",
+    message = "this message's reply type is `{R}`, so its handler must return `Result<{R}>`, not `{Self}`",
     label = "expected `Result<{R}>`",
     note = "a message names its reply type with `#[message(reply = Type)]`; the default is `()`"
 )]
@@ -63,7 +63,7 @@ impl<R: Send + 'static, E: Into<BoxError> + 'static> HandlerOutput<R> for Result
         match self {
             Ok(reply) if is_request => Outcome::Replied(Payload::new(reply)),
             Ok(_) => Outcome::Done,
-            Err(error) => Outcome::Failed(Error::from_handler(error)),
+            Err(error) => Outcome::Failed(Error::other(error)),
         }
     }
 }
@@ -76,40 +76,39 @@ impl HandlerOutput<()> for () {
     }
 }
 
-/// Makes the turn in which `handler` has the agent to itself.
+/// Begins the turn in which `handler` has the agent to itself.
 #[inline(always)]
 pub(super) fn exclusive<A, M, F, O>(
     mut instance: BoxedInstance,
-    message: M,
+    mut message: M,
     handler: F,
-    conclude: impl FnOnce(O, bool) -> Outcome + Send + 'static,
-) -> Turn
+    conclude: impl Fn(O, bool) -> Outcome + Send + 'static,
+    reply: &mut Payload,
+    waker: &Waker,
+) -> Polled
 where
     A: Any + Send,
     M: Send + 'static,
-    F: for<'a> SendFn<(&'a mut A, M, &'a Context), O> + Send + 'static,
+    F: for<'a> SendFn<(&'a mut A, M, &'a Context), O> + Clone + Send + 'static,
 {
-    Turn::new(|| async move {
-        let outcome = 'call: {
-            let (agent, ctx) = match instance.parts::<A>() {
-                Ok(parts) => parts,
-                Err(error) => break 'call Outcome::Failed(error),
-            };
-            let call = pin!(match contain(|| handler.invoke((agent, message, ctx))) {
-                Ok(call) => call,
-                Err(panic) => break 'call Outcome::Crashed(panic.into()),
-            });
-            match guard(ctx, call).await {
-                Ok(output) => conclude(output, ctx.is_request),
-                Err(crash) => Outcome::Crashed(crash),
-            }
+    let turn = || async move {
+        let outcome = match instance.parts::<A>() {
+            Ok((agent, ctx)) => loop {
+                let (agent, shared, handler) = (&mut *agent, &*ctx, handler.clone());
+                let output = {
+                    let call = pin!(async move { handler.invoke((agent, message, shared)).await });
+                    guard(shared, call).await
+                };
+                let outcome =
+                    output.map_or_else(Outcome::Crashed, |it| conclude(it, ctx.is_request));
+                let Outcome::Done = outcome else { break outcome };
+                std::mem::forget(outcome);
+                let Some(next) = ctx.next_like() else { break Outcome::Done };
+                message = next;
+            },
+            Err(error) => Outcome::Failed(error),
         };
         Finished { instance: Some(instance), outcome }
-    })
-}
-
-/// A turn that only reports `error`.
-#[cold]
-pub(super) fn refuse(instance: BoxedInstance, error: Error) -> Turn {
-    Turn::new(|| async { Finished { instance: Some(instance), outcome: Outcome::Failed(error) } })
+    };
+    Polled::begin(turn, reply, waker)
 }

@@ -143,7 +143,13 @@ impl<M: Message> Offer for Tell<'_, M> {
     fn offer(self) -> Accepted {
         let Draft { origin, message, to, options } = self.0;
         let cell = to.resolve(origin.core())?;
-        origin.call(options.as_deref(), |caller| caller.tell(&cell, Payload::new(message)))
+        match (options, origin.express()) {
+            (None, Some(express)) => match express.tell(&cell, message) {
+                Ok(()) => Ok(None),
+                Err(message) => origin.tell(None, &cell, Payload::new(message)),
+            },
+            (options, _) => origin.tell(options, &cell, Payload::new(message)),
+        }
     }
 }
 
@@ -190,7 +196,7 @@ impl<B> Unpin for Acceptance<B> {}
 impl<B: Offer> Future for Acceptance<B> {
     type Output = Result<()>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
         if let Some(builder) = self.builder.take() {
             let Some(waiting) = builder.offer()? else { return Poll::Ready(Ok(())) };

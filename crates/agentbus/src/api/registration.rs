@@ -10,7 +10,7 @@ use super::runtime::Runtime;
 use crate::config::{RestartPolicy, TypeConfig};
 use crate::error::{BoxError, Result};
 use crate::id::{AgentId, DEFAULT, IntoAgentId};
-use crate::kernel::{AgentType, BoxedInstance, Context, Core, Instance, Source};
+use crate::kernel::{AgentType, Context, Core, Source};
 use crate::message::Message;
 use crate::payload::TypeInfo;
 use crate::subscription::Subscription;
@@ -43,10 +43,6 @@ impl Agent for ClosureAgent {
     fn define(_: &mut Behavior<Self>) {}
 }
 
-fn boxed<A: Agent>(ctx: Context, agent: A) -> BoxedInstance {
-    Box::new(Instance { ctx, agent })
-}
-
 impl Runtime {
     /// Registers a type whose agents `factory` builds, each when its first message arrives. The
     /// factory runs once for an id, and again only after a release, a crash or its own failure.
@@ -69,7 +65,7 @@ impl Runtime {
     ) -> Registration<'_, A> {
         let source = Source::Factory(Box::new(move |ctx| {
             let agent = factory(&ctx.cell.id).map_err(Into::into)?;
-            Ok(boxed(ctx, agent))
+            Ok(ctx.into_instance(agent))
         }));
         Registration::new(&self.core, Subject::Type(agent_type.into(), source))
     }
@@ -91,7 +87,7 @@ impl Runtime {
             let factory = factory.clone();
             Box::pin(async move {
                 let agent = factory.invoke((ctx.cell.id.clone(),)).await.map_err(Into::into)?;
-                Ok(boxed(ctx, agent))
+                Ok(ctx.into_instance(agent))
             })
         }));
         Registration::new(&self.core, Subject::Type(agent_type.into(), source))
@@ -252,7 +248,7 @@ impl<'a, A: Agent> Registration<'a, A> {
                 // A key that is no valid topic type cannot be published to.
                 let own = Subscription::topic(id.key(), id.agent_type()).ok();
                 let all = own.into_iter().chain(subscriptions(id.agent_type())?).collect();
-                self.core.add_instance(&id, kind, all, |ctx| boxed(ctx, agent))
+                self.core.add_instance(&id, kind, all, |ctx| ctx.into_instance(agent))
             }
         }
     }

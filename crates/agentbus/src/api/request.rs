@@ -4,12 +4,11 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use futures_util::future::BoxFuture;
-use tokio::task::coop;
 
 use super::address::Target;
 use super::draft::{Draft, options};
-use crate::error::Result;
-use crate::kernel::{Asked, Origin};
+use crate::error::{Error, Result};
+use crate::kernel::Origin;
 use crate::message::Message;
 use crate::payload::Payload;
 
@@ -39,8 +38,10 @@ impl<'a, M: Message> IntoFuture for Request<'a, M> {
 #[must_use = "futures do nothing unless they are awaited"]
 pub struct RequestFuture<'a, M> {
     draft: Option<Draft<'a, M, Target<'a>>>,
-    waiting: Option<BoxFuture<'static, Result<Payload>>>,
+    waiting: Option<Waiting>,
 }
+
+type Waiting = BoxFuture<'static, Result<Payload>>;
 
 /// The message is never pinned.
 impl<M> Unpin for RequestFuture<'_, M> {}
@@ -48,32 +49,41 @@ impl<M> Unpin for RequestFuture<'_, M> {}
 impl<M: Message> Future for RequestFuture<'_, M> {
     type Output = Result<M::Reply>;
 
-    #[inline]
+    #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         if let Some(Draft { origin, message, to, options }) = self.draft.take() {
-            let cell = to.resolve(origin.core())?;
-            let payload = Payload::new(message);
-            self.waiting =
-                Some(match origin.call(options.as_deref(), |it| it.request(&cell, payload))? {
-                    // Without using up budget, a loop of requests would never let the host's timers fire.
-                    Asked::Replied(reply) => match coop::poll_proceed(cx) {
-                        Poll::Ready(budget) => {
-                            budget.made_progress();
-                            return Poll::Ready(reply.take());
-                        }
-                        Poll::Pending => {
-                            self.waiting = Some(Box::pin(std::future::ready(Ok(reply))));
-                            return Poll::Pending;
-                        }
-                    },
-                    Asked::Waiting(waiting) => waiting,
-                });
+            let mut payload = Payload::new(message);
+            let sent = to
+                .resolve(origin.core())
+                .and_then(|cell| origin.request(options, &cell, &mut payload));
+            // A loop of requests that never wait must still let others run.
+            let must_yield = origin.must_yield(cx);
+            self.waiting = Some(match sent {
+                Ok(None) if !must_yield => return Poll::Ready(reply(&mut payload)),
+                Ok(None) => at_once(Ok(payload)),
+                Ok(Some(waiting)) => waiting,
+                Err(error) => at_once(Err(error)),
+            });
+            if must_yield {
+                return Poll::Pending;
+            }
         }
         let Some(waiting) = &mut self.waiting else { return Poll::Pending };
-        let reply = ready!(waiting.as_mut().poll(cx));
+        let answered = ready!(waiting.as_mut().poll(cx));
         self.waiting = None;
-        Poll::Ready(reply?.take())
+        Poll::Ready(reply(&mut answered?))
     }
+}
+
+#[cold]
+fn at_once(result: Result<Payload>) -> Waiting {
+    Box::pin(std::future::ready(result))
+}
+
+/// Only an unhandled hook can give a reply of the wrong type.
+#[inline(always)]
+fn reply<R: 'static>(payload: &mut Payload) -> Result<R> {
+    payload.take().map_err(Error::ran)
 }
 
 super::opaque_debug!(Request<'a, M>, RequestFuture<'a, M>);

@@ -6,7 +6,7 @@ use futures_util::future::BoxFuture;
 use tokio::sync::futures::OwnedNotified;
 
 use super::broadcast::Audience;
-use super::caller::Caller;
+use super::caller::{Caller, Options, Origin};
 use super::cell::{Cell, Limit};
 use super::core::Core;
 use super::envelope::Envelope;
@@ -114,9 +114,21 @@ impl From<Why> for Error {
 /// Either the message is accepted, or this future waits until it is.
 pub(crate) type Accepted = Result<Option<BoxFuture<'static, Result<()>>>>;
 
+impl Origin<'_> {
+    #[inline(never)]
+    pub(crate) fn tell(
+        self,
+        options: Option<Box<Options>>,
+        cell: &Arc<Cell>,
+        payload: Payload,
+    ) -> Accepted {
+        self.call(options.as_deref(), |caller| caller.tell(cell, payload))
+    }
+}
+
 impl Caller<'_> {
     #[inline(always)]
-    pub(crate) fn tell(&self, cell: &Arc<Cell>, payload: Payload) -> Accepted {
+    fn tell(&self, cell: &Arc<Cell>, payload: Payload) -> Accepted {
         let mut envelope = Envelope { payload, header: self.header_to(&cell.id)?, reply: None };
         let rights = self.rights();
         if rights.go_straight(self.core) {

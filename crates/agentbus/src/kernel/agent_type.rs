@@ -8,6 +8,7 @@ use futures_util::future::BoxFuture;
 use super::cell::Cell;
 use super::context::{BoxedInstance, Context};
 use super::core::Core;
+use super::mailbox::Mailbox;
 use super::residency::Residents;
 use super::route::Routes;
 use crate::config::TypeConfig;
@@ -53,8 +54,8 @@ impl AgentType {
         let kind = Self {
             core: core.clone(),
             routes,
-            mailbox_capacity: mailbox_capacity.max(1),
-            overload_limit: core.config.overload_limit.max(mailbox_capacity),
+            mailbox_capacity: mailbox_capacity.clamp(1, Mailbox::MOST),
+            overload_limit: core.config.overload_limit.max(mailbox_capacity).min(Mailbox::MOST),
             rust_type,
             source,
             residents: Residents::default(),
@@ -117,17 +118,24 @@ impl Core {
         subscriptions: Vec<Subscription>,
         instance: impl FnOnce(Context) -> BoxedInstance,
     ) -> Result<()> {
+        // Borrowed, so that a refused agent is not dropped under the locks.
         let mut instance = Some(instance);
         self.register(id.agent_type(), &kind, |known, _| {
             let known = known.unwrap_or(&kind);
+            if self.cells.get(id).is_some_and(|cell| cell.is_resident()) {
+                let text = format!("an instance of `{id}` is already registered");
+                return Err(Error::new(ErrorKind::DuplicateInstance, text).at(id));
+            }
             if !known.is_ready_made() {
                 return Err(taken(id.agent_type(), "is already registered with a factory"));
             }
-            if known.rust_type.id != kind.rust_type.id {
+            if known.rust_type.id() != kind.rust_type.id() {
                 let holder = format!("already has instances of `{}`", known.rust_type.name());
                 return Err(taken(id.agent_type(), &holder));
             }
-            Cell::new(id.clone(), known.clone()).install(&mut instance)?;
+            if let Some(make) = instance.take() {
+                Cell::new(id.clone(), known.clone()).install(make);
+            }
             Ok(subscriptions)
         })
     }
@@ -162,7 +170,7 @@ fn check_wire_name(wire: &str, message: &TypeInfo, holder: &TypeInfo) -> Result<
         let text = format!("the wire name of `{}` is empty", message.name());
         return Err(Error::new(ErrorKind::InvalidId, text));
     }
-    if holder.id != message.id {
+    if holder.id() != message.id() {
         let (ours, theirs) = (message.name(), holder.name());
         let text = format!("`{ours}` and `{theirs}` both have the wire name {wire:?}");
         return Err(Error::new(ErrorKind::DuplicateType, text));

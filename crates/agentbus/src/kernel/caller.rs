@@ -128,8 +128,7 @@ impl Caller<'_> {
     /// Whether the parent's message has a token or a scope to pass on.
     #[inline(always)]
     pub(super) fn inherits(&self) -> bool {
-        let extras = self.parent.and_then(|ctx| ctx.header.extras.as_ref());
-        extras.is_some_and(|extras| extras.token.is_some() || extras.ticket.is_some())
+        self.parent.is_some_and(|ctx| ctx.header.has_heritage())
     }
 
     /// The header of a new message to one agent. It counts towards its scope's limit.

@@ -12,15 +12,14 @@ use tokio::sync::futures::OwnedNotified;
 use super::agent_type::AgentType;
 use super::context::BoxedInstance;
 use super::core::{Core, Runnable};
-use super::envelope::Envelope;
+use super::envelope::{Envelope, Header};
 use super::lifecycle::Mode;
 use super::mailbox::Mailbox;
 use super::supervise::CrashRecord;
 use super::turn::Turn;
 use crate::id::AgentId;
-use crate::payload::TypeInfo;
+use crate::payload::{Payload, TypeInfo};
 use crate::reply::Responder;
-use crate::scheduler::Place;
 use crate::sync::{Mutex, MutexGuard};
 
 pub(crate) struct Cell {
@@ -62,6 +61,8 @@ pub(super) struct CellState {
     pub(super) age: u8,
     /// The cap on residents has passed it over once since it last ran.
     pub(super) spared: bool,
+    /// How many more messages of its type the turn may take, without returning to the scheduler.
+    pub(super) streak: u8,
     pub(super) mailbox: Mailbox,
     pub(super) instance: Option<BoxedInstance>,
     pub(super) turn: Option<Turn>,
@@ -177,31 +178,62 @@ impl Cell {
     #[inline(always)]
     pub(super) fn post_locked(
         self: &Arc<Self>,
-        mut state: Locked<'_>,
+        state: Locked<'_>,
         envelope: Envelope,
         limit: Limit,
     ) -> Result<(), Box<Envelope>> {
-        let core = self.core();
-        let is_full = match limit {
+        if self.is_full(&state, limit) {
+            return Err(Box::new(envelope));
+        }
+        self.enqueue(state, envelope);
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn is_full(&self, state: &CellState, limit: Limit) -> bool {
+        match limit {
             Limit::Capacity => state.is_congested(self.kind.mailbox_capacity),
             Limit::Overload => state.mailbox.len() >= self.kind.overload_limit,
             Limit::None => false,
-        };
-        if is_full {
-            return Err(Box::new(envelope));
         }
+    }
+
+    /// Queues a message in a listed cell, and sees to it that the cell runs.
+    #[inline(always)]
+    pub(super) fn enqueue(self: &Arc<Self>, mut state: Locked<'_>, envelope: Envelope) {
         let is_request = envelope.reply.is_some();
         state.mailbox.push(envelope);
-        match state.phase {
-            Phase::Idle => self.activate(state),
-            // Only these can change what a held cell may do.
-            Phase::Held if is_request || core.lifecycle.mode() == Mode::Halted => {
-                self.activate(state);
-            }
-            _ if state.listening => self.wake_locked(state),
-            _ => {}
+        self.notice_mail(state, is_request);
+    }
+
+    /// As `enqueue`, for a one-way message that is made in its place.
+    #[inline(always)]
+    pub(super) fn enqueue_with(
+        self: &Arc<Self>,
+        mut state: Locked<'_>,
+        make: impl FnOnce() -> (Payload, Header),
+    ) {
+        state.mailbox.push_with(make);
+        self.notice_mail(state, false);
+    }
+
+    #[inline(always)]
+    fn notice_mail(self: &Arc<Self>, state: Locked<'_>, is_request: bool) {
+        if state.phase == Phase::Idle {
+            self.activate(state);
+        } else if state.phase == Phase::Held || state.listening {
+            self.nudge(state, is_request);
         }
-        Ok(())
+    }
+
+    #[cold]
+    fn nudge(self: &Arc<Self>, state: Locked<'_>, is_request: bool) {
+        if state.phase != Phase::Held {
+            self.wake_locked(state);
+        } else if is_request || self.core().lifecycle.mode() == Mode::Halted {
+            // Nothing else can change what a held cell may do.
+            self.activate(state);
+        }
     }
 
     /// Whether an outside caller must wait. With `wait`, it also gives something to wait for.
@@ -213,23 +245,30 @@ impl Cell {
     }
 
     /// Schedules an idle or held cell.
-    #[inline]
+    #[inline(always)]
     fn activate(self: &Arc<Self>, state: Locked<'_>) {
         self.core().scheduler.activity.begin();
-        self.schedule(state, Place::Next);
+        self.schedule(state);
     }
 
-    #[inline]
-    pub(super) fn schedule(self: &Arc<Self>, mut state: Locked<'_>, place: Place) {
+    #[inline(always)]
+    fn schedule(self: &Arc<Self>, mut state: Locked<'_>) {
         state.phase = Phase::Scheduled;
         drop(state);
-        self.core().scheduler.push(Runnable::Cell(self.clone()), place);
+        self.core().scheduler.push_next(self.clone());
+    }
+
+    /// Schedules a cell that has had its turn, behind the others.
+    pub(super) fn requeue(self: &Arc<Self>, mut state: Locked<'_>) {
+        state.phase = Phase::Scheduled;
+        drop(state);
+        self.core().scheduler.push(Runnable::Cell(self.clone()));
     }
 
     #[inline]
     fn wake_locked(self: &Arc<Self>, mut state: Locked<'_>) {
         match state.phase {
-            Phase::Parked => self.schedule(state, Place::Next),
+            Phase::Parked => self.schedule(state),
             Phase::Running => state.woken = true,
             _ => {}
         }

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::cell::Cell;
 use super::context::{BoxedInstance, Context, Role};
 use super::envelope::{Envelope, Header};
-use super::turn::{Finished, Outcome, Turn, guard};
+use super::turn::guard;
 use crate::counters::Count;
 use crate::error::{BoxError, Error, ErrorKind, Result};
 use crate::payload::Payload;
@@ -54,30 +54,24 @@ impl Command {
 }
 
 impl Cell {
-    #[cold]
-    pub(super) fn obey(
-        self: &Arc<Self>,
+    pub(super) async fn obey(
+        self: Arc<Self>,
         mut instance: Option<BoxedInstance>,
-        mail: Envelope,
-    ) -> Turn {
-        let cell = self.clone();
-        Turn::new(|| async move {
-            let Envelope { payload, reply, .. } = mail;
-            if let (Ok(command), Some(reply)) = (payload.downcast::<Command>(), reply)
-                && reply.begin()
-            {
-                let is_closing = matches!(command, Command::Close);
-                let result = Box::pin(cell.perform(command, &mut instance)).await;
-                if let Err(Err(failure)) = reply.answer(result) {
-                    tracing::warn!(target: "agentbus", agent = cell.id.as_str(), %failure);
-                    match is_closing {
-                        true => cell.core().ledger.failures.lock().push(failure),
-                        false => cell.core().collect(&Header::default(), failure),
-                    }
+        Envelope { payload, reply, .. }: Envelope,
+    ) -> Option<BoxedInstance> {
+        if let (Ok(command), Some(reply)) = (payload.downcast::<Command>(), reply)
+            && reply.begin()
+        {
+            let is_closing = matches!(command, Command::Close);
+            if let Err(Err(failure)) = reply.answer(self.perform(command, &mut instance).await) {
+                tracing::warn!(target: "agentbus", agent = self.id.as_str(), %failure);
+                match is_closing {
+                    true => self.core().ledger.failures.lock().push(failure),
+                    false => self.core().collect(&Header::default(), failure),
                 }
             }
-            Finished { instance, outcome: Outcome::Done }
-        })
+        }
+        instance
     }
 
     async fn perform(

@@ -16,11 +16,12 @@ use super::command::Command;
 use super::context::{BoxedInstance, Context, Role};
 use super::envelope::Envelope;
 use super::route::{Call, Concurrent, Share};
-use super::run::QUANTUM;
-use super::turn::{Finished, Outcome, Turn};
+
+use super::turn::Outcome;
 use crate::error::Error;
 use crate::payload::Payload;
 use crate::reply::Responder;
+use crate::scheduler::QUANTUM;
 use crate::unwind::discard;
 
 /// A message whose concurrent handler has been chosen.
@@ -42,6 +43,7 @@ impl Job<'_> {
     }
 }
 
+#[cfg_attr(test, expect(clippy::large_enum_variant, reason = "the model's locks are large"))]
 enum Admission<'a> {
     Job(Job<'a>),
     /// A message was accounted for without a handler.
@@ -52,30 +54,23 @@ enum Admission<'a> {
 }
 
 impl Cell {
-    /// Makes the turn that begins with the message that is open in `instance`.
-    pub(super) fn share(
-        self: &Arc<Self>,
+    /// The turn that begins with the message that is open in `instance`.
+    pub(super) async fn share(
+        self: Arc<Self>,
         mut instance: BoxedInstance,
         share: Share,
-        handler: &Concurrent,
+        handler: Concurrent,
         payload: Payload,
         reply: Option<Responder>,
-    ) -> Turn {
-        let mut ctx = Context::new(self, Role::Concurrent);
+    ) -> Option<BoxedInstance> {
+        let mut ctx = Context::new(&self, Role::Concurrent);
         ctx.open(instance.ctx.close(), payload.info(), reply.is_some());
-        let (cell, handler) = (self.clone(), handler.clone());
-        Turn::new(|| async move {
-            let Some(agent) = share(&instance.agent) else {
-                return Finished { instance: Some(instance), outcome: Outcome::Done };
-            };
-            let crash = cell.overlap(agent, Job { ctx, handler: &handler, payload, reply }).await;
-            if let Some(cause) = crash {
-                cell.crashed(&cause);
-                discard(instance);
-                return Finished { instance: None, outcome: Outcome::Done };
-            }
-            Finished { instance: Some(instance), outcome: Outcome::Done }
-        })
+        let Some(agent) = share(instance.as_any()) else { return Some(instance) };
+        let crash = self.overlap(agent, Job { ctx, handler: &handler, payload, reply }).await;
+        let Some(cause) = crash else { return Some(instance) };
+        self.crashed(&cause);
+        discard(instance);
+        None
     }
 
     async fn overlap<'a>(

@@ -7,9 +7,10 @@ use super::broadcast::CachedAudience;
 use super::cell::Cell;
 use super::envelope::Header;
 use super::ledger::Loss;
+use crate::erased::Tagged;
 use crate::error::{Error, ErrorKind, Result};
 use crate::payload::TypeInfo;
-use crate::sync::{Mutex, scoped_thread_local};
+use crate::sync::{AtomicU8, Mutex, scoped_thread_local};
 
 /// A handler's view of its agent and its message, and its way to send more.
 ///
@@ -22,6 +23,10 @@ pub struct Context {
     pub(super) open: Option<&'static TypeInfo>,
     pub(crate) is_request: bool,
     pub(super) role: Role,
+    /// The message came the short way, and more were queued behind it.
+    pub(super) in_streak: bool,
+    /// Counts its requests, modulo 256.
+    pub(super) requests: AtomicU8,
     pub(super) audience: Mutex<Option<Box<CachedAudience>>>,
 }
 
@@ -39,20 +44,12 @@ scoped_thread_local! {
 }
 
 /// An agent, with a context that all of its exclusive handlers reuse.
-pub(crate) struct Instance<A: ?Sized> {
-    pub(crate) ctx: Context,
-    pub(crate) agent: A,
-}
+pub(crate) type BoxedInstance = Box<Tagged<Context, dyn Any + Send>>;
 
-pub(crate) type BoxedInstance = Box<Instance<dyn Any + Send>>;
-
-impl Instance<dyn Any + Send> {
-    #[inline]
-    pub(crate) fn parts<A: Any>(&mut self) -> Result<(&mut A, &Context)> {
-        match self.agent.downcast_mut() {
-            Some(agent) => Ok((agent, &self.ctx)),
-            None => Err(self.ctx.cell.is_not(TypeInfo::of::<A>())),
-        }
+impl Tagged<Context, dyn Any + Send> {
+    #[inline(always)]
+    pub(crate) fn parts<A: Any>(&mut self) -> Result<(&mut A, &mut Context)> {
+        self.split().map_err(|ctx| ctx.cell.is_not(TypeInfo::of::<A>()))
     }
 }
 
@@ -73,14 +70,22 @@ impl Context {
             open: None,
             is_request: false,
             role,
+            in_streak: false,
+            requests: AtomicU8::new(0),
             audience: Mutex::default(),
         }
+    }
+
+    pub(crate) fn into_instance(self, agent: impl Any + Send) -> BoxedInstance {
+        Box::new(Tagged::new(self, agent))
     }
 
     /// Takes charge of a message.
     #[inline(always)]
     pub(super) fn open(&mut self, header: Header, message: &'static TypeInfo, is_request: bool) {
-        (self.header, self.open, self.is_request) = (header, Some(message), is_request);
+        // The last message was closed, so its header is blank and needs no dropping.
+        std::mem::forget(std::mem::replace(&mut self.header, header));
+        (self.open, self.is_request, self.in_streak) = (Some(message), is_request, false);
     }
 
     /// Gives up the message, which the caller must account for.

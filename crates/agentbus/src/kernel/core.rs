@@ -28,6 +28,8 @@ pub(crate) struct Core {
     pub(crate) config: Config,
     /// Whether only one handler may be polled at a time.
     pub(super) single: bool,
+    /// Whether it has no interventions, recorder or shuffling.
+    pub(super) is_unobserved: bool,
     /// Sets this runtime's message ids apart from those of others.
     pub(super) nonce: u64,
     pub(crate) scheduler: Scheduler<Runnable>,
@@ -57,12 +59,24 @@ pub(crate) enum Runnable {
     Task(Arc<Task>),
 }
 
+impl From<Arc<Cell>> for Runnable {
+    #[inline(always)]
+    fn from(cell: Arc<Cell>) -> Self {
+        Self::Cell(cell)
+    }
+}
+
 impl Job for Runnable {
-    #[inline]
-    fn run(self, slice: &mut Slice) {
+    type Next = Arc<Cell>;
+
+    #[inline(always)]
+    fn run(self, slice: &mut Slice) -> Option<Self> {
         match self {
-            Self::Cell(cell) => cell.run(slice),
-            Self::Task(task) => task.run(slice),
+            Self::Cell(cell) => cell.run(slice).then(|| cell.into()),
+            Self::Task(task) => {
+                task.run(slice);
+                None
+            }
         }
     }
 
@@ -79,6 +93,9 @@ impl Core {
         let workers = if single { 1 } else { config.workers.unwrap_or_else(Host::threads) };
         Arc::new(Self {
             single,
+            is_unobserved: config.interventions.is_empty()
+                && config.recorder.is_none()
+                && config.shuffle.is_none(),
             nonce: host::random(),
             scheduler: Scheduler::new(workers, config.shuffle),
             workers: Mutex::default(),

@@ -45,7 +45,7 @@ impl Core {
         known.sort_unstable();
         let list = match known.len() {
             0 => "none".to_owned(),
-            ..=TYPES_SHOWN => known.join(", "),
+            1..=TYPES_SHOWN => known.join(", "),
             all => format!("{} and {} more", known[..TYPES_SHOWN].join(", "), all - TYPES_SHOWN),
         };
         let text =

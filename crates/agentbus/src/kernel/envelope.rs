@@ -20,6 +20,14 @@ pub(crate) struct Envelope {
     pub(crate) reply: Option<Responder>,
 }
 
+impl Envelope {
+    /// An envelope that owns nothing, and so needs no dropping.
+    #[inline(always)]
+    pub(super) fn blank() -> Self {
+        Self { payload: Payload::new(()), header: Header::default(), reply: None }
+    }
+}
+
 #[derive(Clone, Default)]
 pub(crate) struct Header {
     pub(crate) sender: Option<AgentId>,
@@ -59,6 +67,20 @@ impl Header {
     #[inline]
     pub(crate) fn span(&self) -> Option<&Span> {
         self.extras.as_ref()?.trace.as_ref().map(|trace| &trace.span)
+    }
+
+    /// Whether there is a token or a scope to pass on.
+    #[inline(always)]
+    pub(super) fn has_heritage(&self) -> bool {
+        self.extras.as_ref().is_some_and(|it| it.token.is_some() || it.ticket.is_some())
+    }
+
+    /// Whether its handler may begin with no span to open, nothing to record and no scope ended.
+    #[inline(always)]
+    pub(super) fn is_plain(&self) -> bool {
+        self.extras.as_ref().is_none_or(|it| {
+            it.trace.is_none() && it.ticket.as_ref().is_none_or(|it| it.scope().is_plain())
+        })
     }
 
     pub(crate) fn id(&self, core: &Core) -> MessageId {

@@ -219,7 +219,7 @@ impl Core {
             let verdict = poll_fn(|cx| IN_HOOK.set(self, || call.as_mut().poll(cx))).await;
             drop(call);
             let cause = match verdict.unwrap_or_else(|panic| Err(panic.into())) {
-                Ok(Verdict::Pass) if payload.info().id == expected.id => continue,
+                Ok(Verdict::Pass) if payload.info().id() == expected.id() => continue,
                 Ok(Verdict::Pass) => payload.is_not(expected).into(),
                 Ok(Verdict::Drop) => {
                     let text = format!("intervention {number} dropped a `{expected}` {what}");

@@ -37,11 +37,6 @@ pub(crate) enum Mode {
 }
 
 impl Mode {
-    const ALL: [Self; 8] = {
-        use Mode::*;
-        [Running, Starting, Draining, Stopped, Halted, Closing, Closed, Gone]
-    };
-
     /// Whether queued messages begin.
     #[inline(always)]
     pub(crate) fn delivers(self) -> bool {
@@ -91,7 +86,21 @@ impl Lifecycle {
 
     #[inline(always)]
     pub(crate) fn mode(&self) -> Mode {
-        Mode::ALL[usize::from(self.mode.load(SeqCst)) % Mode::ALL.len()]
+        match self.mode.load(SeqCst) {
+            0 => Mode::Running,
+            1 => Mode::Starting,
+            2 => Mode::Draining,
+            3 => Mode::Stopped,
+            4 => Mode::Halted,
+            5 => Mode::Closing,
+            6 => Mode::Closed,
+            _ => Mode::Gone,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn is(&self, mode: Mode) -> bool {
+        self.mode.load(SeqCst) == mode as u8
     }
 
     /// The mode, but never the passing one that `stop_if_idle` may set and take back.

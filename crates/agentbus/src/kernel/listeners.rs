@@ -59,7 +59,7 @@ impl Listeners {
         let Some(sinks) = self.any().then(|| self.by_topic.get(topic)).flatten() else {
             return Vec::new();
         };
-        sinks.iter().filter(|sink| sink.message.id == message.id).cloned().collect()
+        sinks.iter().filter(|sink| sink.message.id() == message.id()).cloned().collect()
     }
 
     pub(super) fn congestion(

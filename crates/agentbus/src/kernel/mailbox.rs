@@ -1,74 +1,101 @@
 //! One agent's queued messages.
 
-use std::collections::VecDeque;
+use std::mem;
 
 use super::command::Command;
-use super::envelope::Envelope;
+use super::envelope::{Envelope, Header};
+use crate::payload::Payload;
 
-/// A queue that needs no allocation while it holds one message, as it mostly does.
+/// A ring that needs no allocation while it holds one message, as it mostly does.
+///
+/// Free slots hold blank envelopes. So a message can be written and read in its place, field by
+/// field, which is much faster than moving it whole.
 #[derive(Default)]
 pub(super) struct Mailbox {
-    /// If present, it is older than all of `rest`.
-    first: Option<Envelope>,
-    rest: Option<Box<Overflow>>,
+    slots: Slots,
+    head: u32,
+    len: u32,
     /// Requests that work under way waits for, and commands.
     urgent: u32,
     commands: u32,
 }
 
-#[derive(Default)]
-struct Overflow {
-    queue: VecDeque<Envelope>,
-    /// The longest that the queue has been since it was last trimmed.
-    peak: usize,
+enum Slots {
+    One(Envelope),
+    /// A power of two of them, and the most that have been used since the last trim.
+    Many(Box<[Envelope]>, u32),
 }
 
+impl Default for Slots {
+    fn default() -> Self {
+        Self::One(Envelope::blank())
+    }
+}
+
+/// A ring this small is kept however little it is used.
+const ALWAYS_KEPT: usize = 16;
+
 impl Mailbox {
-    #[inline]
+    /// The indices are 32 bits wide.
+    pub(super) const MOST: usize = 1 << 30;
+
+    #[inline(always)]
     pub(super) fn len(&self) -> usize {
-        usize::from(self.first.is_some()) + self.rest.as_ref().map_or(0, |rest| rest.queue.len())
+        self.len as usize
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn is_empty(&self) -> bool {
-        self.len() == 0
+        self.len == 0
     }
 
     pub(super) fn has_urgent(&self) -> bool {
         self.urgent > 0
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn push(&mut self, envelope: Envelope) {
         self.count(&envelope, 1);
-        if self.is_empty() {
-            self.first = Some(envelope);
-        } else {
-            let rest = self.rest.get_or_insert_default();
-            rest.queue.push_back(envelope);
-            rest.peak = rest.peak.max(rest.queue.len());
-        }
+        mem::forget(mem::replace(self.push_blank(), envelope));
+    }
+
+    /// Adds a one-way message, which `make` builds once its place is known.
+    #[inline(always)]
+    pub(super) fn push_with(&mut self, make: impl FnOnce() -> (Payload, Header)) {
+        let place = self.push_blank();
+        let (payload, header) = make();
+        mem::forget(mem::replace(&mut place.payload, payload));
+        mem::forget(mem::replace(&mut place.header, header));
     }
 
     pub(super) fn push_front(&mut self, envelope: Envelope) {
         self.count(&envelope, 1);
-        if let Some(second) = self.first.replace(envelope) {
-            self.rest.get_or_insert_default().queue.push_front(second);
-        }
+        self.make_room();
+        (self.head, self.len) = (self.head.wrapping_sub(1), self.len + 1);
+        *self.slot(0) = envelope;
     }
 
     #[inline(always)]
+    pub(super) fn oldest(&mut self) -> Option<&mut Envelope> {
+        (!self.is_empty()).then(|| self.slot(0))
+    }
+
+    /// Steps past the oldest message, which must have been left blank.
+    #[inline(always)]
+    pub(super) fn advance(&mut self) {
+        (self.head, self.len) = (self.head.wrapping_add(1), self.len - 1);
+    }
+
+    #[inline]
     pub(super) fn pop(&mut self) -> Option<Envelope> {
-        let envelope = self.first.take().or_else(|| self.rest.as_mut()?.queue.pop_front())?;
+        let envelope = mem::replace(self.oldest()?, Envelope::blank());
+        self.advance();
         self.count(&envelope, -1);
         Some(envelope)
     }
 
     pub(super) fn take_command(&mut self) -> Option<Envelope> {
-        if self.commands == 0 {
-            return None;
-        }
-        self.take_first(Command::is_in)
+        (self.commands > 0).then(|| self.take_first(Command::is_in))?
     }
 
     /// Takes the oldest message of whoever sent the one at `index`.
@@ -77,27 +104,76 @@ impl Mailbox {
         self.take_first(|envelope| envelope.header.sender == sender)
     }
 
-    fn take_first(&mut self, wanted: impl Fn(&Envelope) -> bool) -> Option<Envelope> {
-        let envelope = self.first.take_if(|first| wanted(first)).or_else(|| {
-            let queue = &mut self.rest.as_mut()?.queue;
-            queue.remove(queue.iter().position(wanted)?)
-        })?;
-        self.count(&envelope, -1);
-        Some(envelope)
+    fn take_first(&mut self, wanted: impl FnMut(&Envelope) -> bool) -> Option<Envelope> {
+        let index = self.iter().position(wanted)? as u32;
+        let mut carried = mem::replace(self.slot(0), Envelope::blank());
+        (1..=index).for_each(|later| mem::swap(&mut carried, self.slot(later)));
+        *self.slot(0) = carried;
+        self.pop()
     }
 
-    pub(super) fn iter(&self) -> impl DoubleEndedIterator<Item = &Envelope> {
-        self.first.iter().chain(self.rest.iter().flat_map(|rest| &rest.queue))
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Envelope> {
+        let slots = match &self.slots {
+            Slots::One(slot) => std::slice::from_ref(slot),
+            Slots::Many(slots, _) => slots,
+        };
+        let (wrapped, first) = slots.split_at(self.head as usize % slots.len());
+        first.iter().chain(wrapped).take(self.len())
     }
 
-    /// Frees the buffer of an empty mailbox, if the last burst needed little of it.
-    #[inline]
+    /// Frees the ring of an empty mailbox, if the last burst needed little of it.
+    #[inline(always)]
     pub(super) fn trim(&mut self) {
-        if let Some(rest) = &mut self.rest
-            && std::mem::take(&mut rest.peak) * 8 < rest.queue.capacity().saturating_sub(16)
+        // Starting over keeps short bursts in the same cache lines.
+        self.head = 0;
+        if let Slots::Many(slots, peak) = &mut self.slots
+            && mem::take(peak) as usize * 8 + ALWAYS_KEPT < slots.len()
         {
-            self.rest = None;
+            self.shrink();
         }
+    }
+
+    #[cold]
+    fn shrink(&mut self) {
+        self.slots = Slots::default();
+    }
+
+    /// The slot at this distance from the head.
+    #[inline(always)]
+    fn slot(&mut self, offset: u32) -> &mut Envelope {
+        match &mut self.slots {
+            Slots::One(slot) => slot,
+            Slots::Many(slots, _) => {
+                &mut slots[self.head.wrapping_add(offset) as usize & (slots.len() - 1)]
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn push_blank(&mut self) -> &mut Envelope {
+        self.make_room();
+        self.len += 1;
+        self.slot(self.len - 1)
+    }
+
+    #[inline(always)]
+    fn make_room(&mut self) {
+        match &mut self.slots {
+            Slots::One(_) if self.len == 0 => {}
+            Slots::Many(slots, peak) if (self.len as usize) < slots.len() => {
+                *peak = (*peak).max(self.len + 1);
+            }
+            _ => self.grow(),
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let (len, size) = (self.len, (2 * self.len).max(4));
+        let mut take = |offset| mem::replace(self.slot(offset), Envelope::blank());
+        let slots =
+            (0..size).map(|index| if index < len { take(index) } else { Envelope::blank() });
+        (self.slots, self.head) = (Slots::Many(slots.collect(), len + 1), 0);
     }
 
     #[inline(always)]

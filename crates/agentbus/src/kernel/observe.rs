@@ -94,7 +94,6 @@ impl Context {
 }
 
 impl Core {
-    #[inline(always)]
     pub(super) fn observe_reply(&self, header: &Header, message: &TypeInfo, from: &AgentId) {
         if self.is_recording(header) {
             let delivery = header.delivery(self, Some(from), true);

@@ -1,91 +1,133 @@
 //! Sends a request and waits for its reply.
-//!
-//! If the recipient is idle, the caller polls its handler on the spot. Should that have to wait,
-//! it parks in its cell like any other, and so finishes even if the caller goes away.
 
 use std::future::poll_fn;
+use std::mem;
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{self, Poll, Waker};
 
 use futures_util::future::BoxFuture;
-use futures_util::task::waker_ref;
+use tokio::task::coop;
 
-use super::accept::{Destination, Parcel, Refusal, Rights};
-use super::caller::Caller;
-use super::cell::{Cell, Limit, Phase};
+use super::accept::{Destination, Parcel, Refusal};
+use super::caller::{Caller, Options, Origin};
+use super::cell::{Cell, Limit};
 use super::command::Command;
-use super::context::{BoxedInstance, Role};
+use super::context::Role;
 use super::core::Core;
 use super::envelope::{Envelope, Header};
-use super::route::RouteGroup;
-use super::turn::{Finished, Outcome};
+use super::express::Express;
+use super::inline::Served;
 use super::watch::Watch;
 use crate::error::{ErrorKind, Result};
-use crate::host::Stopwatch;
 use crate::id::AgentId;
 use crate::payload::Payload;
 use crate::reply::{self, PendingReply, Stage};
-use crate::scheduler::{Nesting, next_serial};
+use crate::scheduler::next_serial;
 use crate::sync::Ordering::Relaxed;
 use crate::wait_graph::Wait;
 
-pub(crate) enum Asked {
-    Replied(Payload),
-    Waiting(Waiting),
-}
+/// How many requests an agent makes before it goes behind the others.
+const REQUESTS_IN_A_ROW: u8 = 128;
 
 type Waiting = BoxFuture<'static, Result<Payload>>;
 
-impl Caller<'_> {
+impl Origin<'_> {
+    /// Counts a request. If this returns true, the caller must be `Pending` once, and will be woken.
     #[inline(always)]
-    pub(crate) fn request(&self, cell: &Arc<Cell>, payload: Payload) -> Result<Asked> {
-        let header = self.header_to(&cell.id)?;
-        let rights = self.rights();
-        let Some(group) = self.group_to_run_here(cell, &payload, &header, rights) else {
-            return Ok(Asked::Waiting(self.enqueue(cell, payload, header)));
-        };
-        let scheduler = &self.core.scheduler;
-        let needs_seat = self.core.single && !rights.inside;
-        let seat = if needs_seat { scheduler.borrow_seat() } else { None };
-        let nesting = Nesting::enter().filter(|_| seat.is_some() == needs_seat);
-        let Some(instance) = nesting.as_ref().and_then(|_| cell.claim(&payload, rights)) else {
-            drop(seat);
-            return Ok(Asked::Waiting(self.enqueue(cell, payload, header)));
-        };
-        let watched = Header { sender: None, serial: header.serial, extras: header.extras.clone() };
-        Ok(match cell.serve_here(instance, group, payload, header) {
-            Ok(reply) => Asked::Replied(reply),
-            Err(pending) => Asked::Waiting(self.wait(cell, pending, &watched, None)),
-        })
+    pub(crate) fn must_yield(self, cx: &mut task::Context<'_>) -> bool {
+        let spend =
+            |cx: &mut task::Context<'_>| coop::poll_proceed(cx).map(|it| it.made_progress());
+        let Self::Handler(ctx) = self else { return spend(cx).is_pending() };
+        // Tokio's budget tells the worker when to yield. It is refilled by the clock, so the
+        // handler goes by a count of its own, which keeps the order of delivery repeatable.
+        let _ = spend(&mut task::Context::from_waker(Waker::noop()));
+        let count = ctx.requests.load(Relaxed).wrapping_add(1);
+        ctx.requests.store(count, Relaxed);
+        let must_yield = count.is_multiple_of(REQUESTS_IN_A_ROW);
+        if must_yield {
+            cx.waker().wake_by_ref();
+        }
+        must_yield
     }
 
-    /// The message's handlers, if nothing but the recipient's being busy speaks against running
-    /// one on this stack.
+    /// Gives `None` if the reply has come at once, and has taken the message's place in `payload`.
     #[inline(always)]
-    fn group_to_run_here<'c>(
-        &self,
-        cell: &'c Cell,
-        payload: &Payload,
-        header: &Header,
-        rights: Rights,
-    ) -> Option<&'c RouteGroup> {
-        let scheduler = &self.core.scheduler;
-        let group = cell.kind.routes.group(payload.info())?;
-        let allowed = !rights.intercepted
-            && !group.has_concurrent
-            && !scheduler.is_shuffled()
-            // Several slow requests from one caller must run in parallel.
-            && (scheduler.workers() == 1 || group.quick.load(Relaxed))
-            && header.token().is_none_or(|token| !token.is_cancelled())
-            && (rights.inside || scheduler.host.get()?.is_current());
-        allowed.then_some(group)
+    pub(crate) fn request(
+        self,
+        options: Option<Box<Options>>,
+        cell: &Arc<Cell>,
+        payload: &mut Payload,
+    ) -> Result<Option<Waiting>> {
+        match (options, self.express()) {
+            (None, Some(express)) => Ok(self.request_express(express, cell, payload)),
+            (options, _) => self.request_generally(options, cell, payload),
+        }
     }
 
     #[inline(never)]
+    fn request_express(
+        self,
+        express: Express,
+        cell: &Arc<Cell>,
+        payload: &mut Payload,
+    ) -> Option<Waiting> {
+        let mut header = express.header();
+        let serial = header.serial;
+        match cell.serve_here(payload, &mut header, express.0.is_some()) {
+            Served::Replied => {
+                // It has been taken, so there is nothing to drop.
+                mem::forget(header);
+                None
+            }
+            served => {
+                header.serial = serial;
+                self.call(None, |caller| caller.follow_up(served, cell, payload, header))
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn request_generally(
+        self,
+        options: Option<Box<Options>>,
+        cell: &Arc<Cell>,
+        payload: &mut Payload,
+    ) -> Result<Option<Waiting>> {
+        self.call(options.as_deref(), |caller| caller.request(cell, payload))
+    }
+}
+
+impl Caller<'_> {
+    #[inline(never)]
+    fn request(&self, cell: &Arc<Cell>, payload: &mut Payload) -> Result<Option<Waiting>> {
+        let header = self.header_to(&cell.id)?;
+        let is_cancelled = header.token().is_some_and(|token| token.is_cancelled());
+        let served = match self.core.is_express() && header.is_plain() && !is_cancelled {
+            true => cell.serve_here(payload, &mut header.clone(), self.parent.is_some()),
+            false => Served::Declined,
+        };
+        Ok(self.follow_up(served, cell, payload, header))
+    }
+
+    #[inline(never)]
+    fn follow_up(
+        &self,
+        served: Served,
+        cell: &Arc<Cell>,
+        payload: &mut Payload,
+        header: Header,
+    ) -> Option<Waiting> {
+        match served {
+            Served::Replied => None,
+            Served::Pending(pending) => Some(self.wait(cell, pending, &header, None)),
+            Served::Declined => Some(self.enqueue(cell, payload.take_out(), header)),
+        }
+    }
+
     fn enqueue(&self, cell: &Arc<Cell>, payload: Payload, header: Header) -> Waiting {
         let rights = self.rights();
         let (reply, pending) = reply::channel(Stage::Queued, rights.inside);
-        let watched = Header { sender: None, ..header.clone() };
+        let watched = header.clone();
         let mut envelope = Envelope { payload, header, reply: Some(reply) };
         if rights.go_straight(self.core) {
             match cell.post(envelope, rights.limit()) {
@@ -183,76 +225,5 @@ impl Core {
             }
         })
         .await
-    }
-}
-
-impl Cell {
-    /// Takes the instance of an idle agent, for the caller to run.
-    #[inline(always)]
-    fn claim(&self, payload: &Payload, rights: Rights) -> Option<BoxedInstance> {
-        let activity = &self.core().scheduler.activity;
-        let mut state = self.lock();
-        if state.phase != Phase::Idle || state.instance.is_none() {
-            return None;
-        }
-        // Counted before the mode is read, so that either this or `stop` sees the other.
-        activity.begin();
-        if !rights.go_straight(self.core()) {
-            drop(state);
-            activity.end();
-            return None;
-        }
-        (state.phase, state.woken, state.handling) = (Phase::Running, false, Some(payload.info()));
-        state.instance.take()
-    }
-
-    /// Gives the reply, or else the means to wait for whatever comes of the request.
-    #[inline(always)]
-    fn serve_here(
-        self: &Arc<Self>,
-        instance: BoxedInstance,
-        group: &RouteGroup,
-        payload: Payload,
-        header: Header,
-    ) -> Result<Payload, PendingReply> {
-        let message = payload.info();
-        let clock = self.should_time(group, &header).then(Stopwatch::start);
-        let mut turn = match self.start(instance, Some(group), payload, header, true, &mut None) {
-            Ok(turn) => turn,
-            Err(finished) => return Err(self.settle_here(*finished)),
-        };
-        let polled = turn.poll(&waker_ref(self));
-        clock.inspect(|clock| group.note_time(clock));
-        match polled {
-            Poll::Ready(Finished {
-                instance: Some(mut instance),
-                outcome: Outcome::Replied(value),
-            }) => {
-                turn.recycle();
-                self.core().observe_reply(&instance.ctx.close(), message, &self.id);
-                let mut state = self.lock();
-                state.instance = Some(instance);
-                self.rest(state);
-                Ok(value)
-            }
-            Poll::Ready(finished) => Err(self.settle_here(finished)),
-            Poll::Pending => {
-                let (reply, pending) = reply::channel(Stage::Begun, false);
-                self.park(self.lock(), turn, Some(reply));
-                Err(pending)
-            }
-        }
-    }
-
-    #[inline(never)]
-    fn settle_here(self: &Arc<Self>, finished: Finished) -> PendingReply {
-        let (reply, pending) = reply::channel(Stage::Begun, false);
-        let instance = self.settle(finished, Some(reply));
-        let mut state = self.lock();
-        if instance.is_some() {
-            state.instance = instance;
-        }
-        self.rest(state);
-        pending
     }
 }

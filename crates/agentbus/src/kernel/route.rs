@@ -1,22 +1,28 @@
 //! An agent type's handlers and hooks, with their types erased.
 
 use std::any::{Any, TypeId};
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
+use std::task::Waker;
 
 use futures_util::future::BoxFuture;
 use serde_json::Value;
 
 use super::context::{BoxedInstance, Context};
-use super::turn::{Outcome, Turn};
+use super::turn::{Outcome, Polled};
 use crate::error::{BoxError, Result};
 use crate::message::Message;
 use crate::payload::{Payload, TypeInfo};
 use crate::sync::AtomicBool;
 use crate::unwind::contain;
 
+const HINTS: usize = 32;
+
 #[derive(Default)]
 pub(crate) struct Routes {
-    pub(crate) groups: Vec<RouteGroup>,
+    groups: Vec<RouteGroup>,
+    /// For each hint, the first group that has it. That is nearly always the one looked for.
+    first_with_hint: [u8; HINTS],
     pub(crate) unhandled: Option<Exclusive>,
     pub(crate) on_close: Option<CloseHook>,
     pub(crate) state: Option<StateAccess>,
@@ -30,7 +36,7 @@ pub(crate) struct RouteGroup {
     wire_name: Option<&'static str>,
     pub(super) to_json: fn(&Payload) -> Option<Value>,
     pub(crate) routes: Vec<Route>,
-    pub(crate) has_concurrent: bool,
+
     /// Whether the last request that was timed returned or waited quickly.
     pub(super) quick: AtomicBool,
 }
@@ -53,7 +59,9 @@ pub(crate) enum Call {
 }
 
 type Predicate = Box<dyn Fn(&Payload, &Context) -> bool + Send + Sync>;
-pub(crate) type Exclusive = Box<dyn Fn(BoxedInstance, Payload) -> Turn + Send + Sync>;
+/// Polls a handler once. It takes the message out of the payload, and may leave the reply there.
+pub(crate) type Exclusive =
+    Box<dyn Fn(BoxedInstance, &mut Payload, &Waker) -> Polled + Send + Sync>;
 pub(super) type Concurrent = Arc<
     dyn for<'a> Fn(&'a (dyn Any + Sync), Payload, &'a Context) -> BoxFuture<'a, Outcome>
         + Send
@@ -72,9 +80,15 @@ pub(crate) struct StateAccess {
 }
 
 impl Routes {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn group(&self, message: &TypeInfo) -> Option<&RouteGroup> {
-        self.groups.iter().find(|group| group.id == message.id)
+        let likely = self.groups.get(usize::from(self.first_with_hint[hint(message.id())]));
+        likely.filter(|group| group.id == message.id()).or_else(|| self.search(message))
+    }
+
+    #[inline(never)]
+    fn search(&self, message: &TypeInfo) -> Option<&RouteGroup> {
+        self.groups.iter().find(|group| group.id == message.id())
     }
 
     pub(super) fn wire_names(&self) -> impl Iterator<Item = (&'static str, &'static TypeInfo)> {
@@ -83,15 +97,19 @@ impl Routes {
 
     pub(crate) fn group_for<M: Message>(&mut self) -> &mut RouteGroup {
         let message = TypeInfo::of::<M>();
-        let index = self.groups.iter().position(|group| group.id == message.id);
+        let index = self.groups.iter().position(|group| group.id == message.id());
         let index = index.unwrap_or_else(|| {
+            if self.groups.iter().all(|group| hint(group.id) != hint(message.id())) {
+                self.first_with_hint[hint(message.id())] =
+                    self.groups.len().try_into().unwrap_or(0);
+            }
             self.groups.push(RouteGroup {
-                id: message.id,
+                id: message.id(),
                 message,
                 wire_name: M::WIRE.map(|wire| wire.name()),
                 to_json: |payload| M::WIRE?.to_json(payload.downcast_ref()?),
                 routes: Vec::new(),
-                has_concurrent: false,
+
                 quick: AtomicBool::new(false),
             });
             self.groups.len() - 1
@@ -100,7 +118,34 @@ impl Routes {
     }
 }
 
+/// A few bits of a type's id, which is a hash already.
+#[inline(always)]
+fn hint(id: TypeId) -> usize {
+    struct Bits(u64);
+    impl Hasher for Bits {
+        fn write(&mut self, bytes: &[u8]) {
+            self.0 = bytes.first().copied().map_or(0, u64::from);
+        }
+        fn finish(&self) -> u64 {
+            self.0
+        }
+    }
+    let mut bits = Bits(0);
+    id.hash(&mut bits);
+    bits.finish() as usize % HINTS
+}
+
 impl RouteGroup {
+    /// The handler that gets all messages of this kind, if there is one and it is exclusive.
+    #[inline(always)]
+    pub(super) fn unconditional(&self, kind: Only) -> Option<&Exclusive> {
+        let takes = |route: &&Route| route.only.is_none_or(|only| only == kind);
+        match self.routes.first().filter(takes).or_else(|| self.routes.get(1).filter(takes))? {
+            Route { when: None, call: Call::Exclusive(handler), .. } => Some(handler),
+            _ => None,
+        }
+    }
+
     /// The first handler that accepts the message. It fails if a predicate panics.
     #[inline(always)]
     pub(super) fn select(&self, payload: &Payload, ctx: &Context) -> Result<Option<&Call>> {

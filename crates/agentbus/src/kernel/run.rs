@@ -1,7 +1,8 @@
 //! Runs a cell: takes its next message, starts the handler, and parks or puts it to rest.
 
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+use std::task::Waker;
 use std::time::Duration;
 
 use futures_util::task::waker_ref;
@@ -12,68 +13,115 @@ use super::context::BoxedInstance;
 use super::envelope::{Envelope, Header};
 use super::lifecycle::Mode;
 use super::route::{Call, RouteGroup};
-use super::turn::{Finished, Outcome, Turn};
+use super::turn::{Finished, Outcome, Polled, Turn};
 use crate::error::Error;
 use crate::host::Stopwatch;
 use crate::payload::Payload;
 use crate::reply::Responder;
-use crate::scheduler::{Place, Slice};
+use crate::scheduler::Slice;
 use crate::sync::Ordering::Relaxed;
 use crate::unwind::discard;
-
-/// How many messages an agent handles in a row while others wait.
-pub(super) const QUANTUM: usize = 64;
 
 /// A handler that takes longer than this is worth the trip to another thread.
 const QUICK: Duration = Duration::from_micros(50);
 
-/// What came of taking up a message.
-pub(super) enum Progress {
-    /// The cell is free again. Here is its instance, if it has one.
-    Over(Option<BoxedInstance>),
-    Waiting(Turn, Option<Responder>),
-}
-
 impl Cell {
-    #[inline]
-    pub(super) fn run(self: Arc<Self>, slice: &mut Slice) {
-        let waker = waker_ref(&self);
+    /// Returns true if the slice ran out first, and the cell is still scheduled.
+    #[inline(always)]
+    pub(super) fn run(self: &Arc<Self>, slice: &mut Slice) -> bool {
+        let waker = waker_ref(self);
+        // Messages and replies pass through this, and leave a `()`.
+        let mut payload = ManuallyDrop::new(Payload::new(()));
+
         let mut state = self.lock();
-        for _ in 0..self.quantum() {
+        loop {
             (state.phase, state.woken) = (Phase::Running, false);
-            let progress = if let Some(turn) = state.turn.take() {
-                let reply = state.reply.take();
+            let streak = slice.allowance().saturating_sub(1) as u8;
+            state.streak = streak;
+            let polled = if let Some(turn) = state.turn.take() {
                 drop(state);
-                self.advance(turn, reply, &waker)
-            } else if let Some(envelope) = self.next_mail(&mut state) {
-                state.handling = Some(envelope.payload.info());
-                let instance = state.instance.take();
-                self.unlock_and_make_room(state);
-                self.take_up(instance, envelope, &waker)
-            } else if state.mailbox.is_empty() {
-                break;
+                Polled::resume(turn, &mut payload, &waker)
+            } else if let Some((handler, instance)) = self.next_express(&mut state, &mut payload) {
+                drop(state);
+                handler(instance, &mut payload, &waker)
+            } else {
+                let Some(polled) = self.run_generally(state, &mut payload, &waker) else {
+                    return false;
+                };
+                polled
+            };
+            state = match polled {
+                Polled::Done(instance) => self.keep(instance),
+                Polled::Waiting(turn) => {
+                    let state = self.lock();
+                    let turns = 1 + u32::from(streak - state.streak);
+                    self.park(state, turn);
+                    slice.count_wait(turns);
+                    return false;
+                }
+                polled => self.finish(polled, &mut payload),
+            };
+            slice.count(1 + u32::from(streak - state.streak));
+            if state.mailbox.is_empty()
+                || !slice.has_quantum()
+                || self.core().scheduler.is_shuffled()
+            {
+                self.rest(state);
+                return false;
+            }
+            if slice.is_spent() {
+                state.phase = Phase::Scheduled;
+                return true;
+            }
+        }
+    }
+
+    /// Takes up the next message, whatever it is. Gives `None` if that has ended the run.
+    #[inline(never)]
+    fn run_generally(
+        self: &Arc<Self>,
+        mut state: Locked<'_>,
+        reply: &mut Payload,
+        waker: &Waker,
+    ) -> Option<Polled> {
+        let Some(envelope) = self.next_mail(&mut state) else {
+            if state.mailbox.is_empty() {
+                self.rest(state);
             } else {
                 state.phase = Phase::Held;
                 self.hold(state);
-                return self.core().scheduler.activity.end();
-            };
-            slice.count_turn();
-            state = self.lock();
-            match progress {
-                Progress::Over(None) => {}
-                Progress::Over(instance) => state.instance = instance,
-                Progress::Waiting(turn, reply) => return self.park(state, turn, reply),
+                self.core().scheduler.activity.end();
             }
-            if state.mailbox.is_empty() || slice.is_spent() {
-                break;
-            }
-        }
-        self.rest(state);
+            return None;
+        };
+        state.handling = Some(envelope.payload.info());
+        let instance = state.instance.take();
+        self.unlock_and_make_room(state);
+        Some(self.take_up(instance, envelope, reply, waker))
     }
 
-    #[inline]
-    fn quantum(&self) -> usize {
-        if self.core().scheduler.is_shuffled() { 1 } else { QUANTUM }
+    /// Accounts for a turn that has ended. Its responder, if it has one, is in the cell.
+    #[inline(never)]
+    pub(super) fn finish(self: &Arc<Self>, polled: Polled, reply: &mut Payload) -> Locked<'_> {
+        let finished = match polled {
+            Polled::Ended(finished) => *finished,
+            Polled::Replied(instance) => {
+                Finished { instance: Some(instance), outcome: Outcome::Replied(reply.take_out()) }
+            }
+            Polled::Done(instance) => return self.keep(instance),
+            Polled::Waiting(_) => return self.lock(),
+        };
+        let responder = self.lock().reply.take();
+        self.settle(finished, responder).map_or_else(|| self.lock(), |instance| self.keep(instance))
+    }
+
+    /// Puts the instance back after its turn.
+    #[inline(always)]
+    pub(super) fn keep(&self, instance: BoxedInstance) -> Locked<'_> {
+        let mut state = self.lock();
+        // No other can have been installed meanwhile, as the cell has been resident.
+        std::mem::forget(state.instance.replace(instance));
+        state
     }
 
     /// The next message that the runtime's mode lets begin.
@@ -142,38 +190,42 @@ impl Cell {
         self: &Arc<Self>,
         instance: Option<BoxedInstance>,
         envelope: Envelope,
+        reply: &mut Payload,
         waker: &Waker,
-    ) -> Progress {
-        if let Some(reason) = self.refusal(&envelope) {
+    ) -> Polled {
+        let without_handler = |instance, envelope, reason| {
             self.core().undeliverable(envelope, Some(&self.id), reason);
-            return Progress::Over(instance);
+            Polled::ended(instance, Outcome::Done)
+        };
+        if let Some(reason) = self.refusal(&envelope) {
+            return without_handler(instance, envelope, reason);
         }
         if Command::is_in(&envelope) {
-            return self.advance(self.obey(instance, envelope), None, waker);
+            return Polled::begin_chore(self.clone().obey(instance, envelope), waker);
         }
-        let (instance, envelope) = match instance {
-            Some(instance) => (instance, envelope),
-            None => match self.build_for(envelope) {
-                Ok(built) => built,
-                Err(Some(building)) => return self.advance(building, None, waker),
-                Err(None) => return Progress::Over(None),
-            },
+        let is_withdrawn = || envelope.reply.as_ref().is_some_and(Responder::is_withdrawn);
+        let instance = match instance
+            .map(Ok)
+            .or_else(|| (!is_withdrawn()).then(|| self.build_at_once())?)
+        {
+            Some(Ok(instance)) if envelope.reply.as_ref().is_none_or(Responder::begin) => instance,
+            Some(Err(reason)) => return without_handler(None, envelope, reason),
+            None if !is_withdrawn() => {
+                self.put_back(envelope);
+                return Polled::begin_chore(self.clone().build_for_oldest(), waker);
+            }
+            withdrawn => {
+                discard(envelope);
+                return Polled::ended(withdrawn.and_then(Result::ok), Outcome::Done);
+            }
         };
-        let Envelope { payload, header, mut reply } = envelope;
-        if reply.as_ref().is_some_and(|reply| !reply.begin()) {
-            discard(payload);
-            return Progress::Over(Some(instance));
-        }
-        let group = self.kind.routes.group(payload.info());
-        let timed = group.filter(|group| reply.is_some() && self.should_time(group, &header));
-        let clock = timed.map(|group| (group, Stopwatch::start()));
-        let progress =
-            match self.start(instance, group, payload, header, reply.is_some(), &mut reply) {
-                Ok(turn) => self.advance(turn, reply, waker),
-                Err(finished) => Progress::Over(self.settle(*finished, reply)),
-            };
+        let group = self.kind.routes.group(envelope.payload.info());
+        let is_timed =
+            |group: &&_| envelope.reply.is_some() && self.should_time(group, &envelope.header);
+        let clock = group.filter(is_timed).map(|group| (group, Stopwatch::start()));
+        let polled = self.start(instance, group, envelope, reply, waker);
         clock.inspect(|(group, clock)| group.note_time(clock));
-        progress
+        polled
     }
 
     /// Whether to time this request. Slow handlers always are, and quick ones once in 64 times.
@@ -183,83 +235,74 @@ impl Cell {
         self.core().scheduler.workers() > 1 && (sampled || !group.quick.load(Relaxed))
     }
 
-    /// Chooses the handler and makes its turn. A concurrent handler takes `reply` with it.
+    /// Chooses the handler and polls it. The message passes through `slot`, as does its reply.
     #[inline(always)]
-    pub(super) fn start(
+    fn start(
         self: &Arc<Self>,
         mut instance: BoxedInstance,
         group: Option<&RouteGroup>,
-        payload: Payload,
-        header: Header,
-        is_request: bool,
-        reply: &mut Option<Responder>,
-    ) -> Result<Turn, Box<Finished>> {
-        instance.ctx.open(header, payload.info(), is_request);
-        instance.ctx.observe_start(&payload);
-        let outcome = match group.map_or(Ok(None), |group| group.select(&payload, &instance.ctx)) {
-            Ok(Some(Call::Exclusive(handler))) => return Ok(handler(instance, payload)),
-            Ok(Some(Call::Concurrent(handler, share))) => {
-                return Ok(self.share(instance, *share, handler, payload, reply.take()));
-            }
-            Ok(None) => match &self.kind.routes.unhandled {
-                Some(hook) => return Ok(hook(instance, payload)),
-                None => Outcome::Unhandled(Some(Box::new(payload))),
-            },
-            Err(error) => Outcome::Failed(error),
-        };
-        Err(Box::new(Finished { instance: Some(instance), outcome }))
-    }
-
-    #[inline(always)]
-    fn advance(
-        self: &Arc<Self>,
-        mut turn: Turn,
-        reply: Option<Responder>,
+        Envelope { payload, header, reply }: Envelope,
+        slot: &mut Payload,
         waker: &Waker,
-    ) -> Progress {
-        match turn.poll(waker) {
-            Poll::Ready(finished) => {
-                turn.recycle();
-                Progress::Over(self.settle(finished, reply))
+    ) -> Polled {
+        instance.ctx.open(header, payload.info(), reply.is_some());
+        instance.ctx.observe_start(&payload);
+        let chosen = group.map_or(Ok(None), |group| group.select(&payload, &instance.ctx));
+        if let Ok(Some(Call::Concurrent(handler, share))) = chosen {
+            let turn = self.clone().share(instance, *share, handler.clone(), payload, reply);
+            return Polled::begin_chore(turn, waker);
+        }
+        if reply.is_some() {
+            self.lock().reply = reply;
+        }
+        match (chosen, &self.kind.routes.unhandled) {
+            (Ok(Some(Call::Exclusive(handler))), _) | (Ok(None), Some(handler)) => {
+                *slot = payload;
+                handler(instance, slot, waker)
             }
-            Poll::Pending => Progress::Waiting(turn, reply),
+            (Ok(_), _) => {
+                Polled::ended(Some(instance), Outcome::Unhandled(Some(Box::new(payload))))
+            }
+            (Err(error), _) => Polled::ended(Some(instance), Outcome::Failed(error)),
         }
     }
 
     #[inline]
-    pub(super) fn park(
-        self: &Arc<Self>,
-        mut state: Locked<'_>,
-        turn: Turn,
-        reply: Option<Responder>,
-    ) {
+    pub(super) fn park(self: &Arc<Self>, mut state: Locked<'_>, turn: Turn) {
+        // In a closed runtime only commands may wait, and in one that is gone nothing may.
         let mode = self.core().lifecycle.mode();
         let is_command = || state.handling.is_some_and(|message| message.is::<Command>());
         if mode.is_closed() && (mode == Mode::Gone || !is_command()) {
-            drop(state);
-            discard((turn, reply));
-            self.lose_instance();
-            return self.rest(self.lock());
+            return self.abort(state, turn);
         }
-        (state.turn, state.reply) = (Some(turn), reply);
+        std::mem::forget(state.turn.replace(turn));
         if state.woken {
-            self.schedule(state, Place::Back);
+            self.requeue(state);
         } else {
             state.phase = Phase::Parked;
         }
+    }
+
+    #[cold]
+    fn abort(self: &Arc<Self>, mut state: Locked<'_>, turn: Turn) {
+        let reply = state.reply.take();
+        drop(state);
+        discard((turn, reply));
+        self.lose_instance();
+        self.rest(self.lock());
     }
 
     /// Ends a run that has no turn under way.
     #[inline(always)]
     pub(super) fn rest(self: &Arc<Self>, mut state: Locked<'_>) {
         if !state.mailbox.is_empty() {
-            return self.schedule(state, Place::Back);
+            return self.requeue(state);
         }
         (state.phase, state.pass, state.age, state.spared) = (Phase::Idle, false, 0, false);
         state.mailbox.trim();
         let resident = state.resident;
         drop(state);
-        if self.core().lifecycle.mode() == Mode::Gone {
+        if self.core().lifecycle.is(Mode::Gone) {
             self.abandon();
         } else if !resident {
             self.unlist_if_vacant();

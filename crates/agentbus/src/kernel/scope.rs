@@ -156,6 +156,12 @@ impl ScopeState {
         self.lineage().filter_map(|scope| scope.settings.recorder.as_ref())
     }
 
+    /// Whether a message of this scope may begin with no more ado.
+    #[inline]
+    pub(super) fn is_plain(&self) -> bool {
+        self.lineage().all(|it| !it.has_ended.load(SeqCst) && it.settings.recorder.is_none())
+    }
+
     pub(crate) fn value<T: Any>(&self) -> Option<&T> {
         let mut values = self.lineage().flat_map(|scope| scope.settings.values.iter().rev());
         values.find_map(|value| value.downcast_ref())
@@ -343,12 +349,12 @@ impl ScopeState {
 
     /// Adds an event to the nearest stream of its type, if there is one. Waits while that is full.
     pub(crate) async fn emit(&self, mut event: Payload) -> Result<()> {
-        let kind = event.info().id;
+        let kind = event.info().id();
         let stream = self.lineage().find_map(|scope| {
             scope
                 .events
                 .get()
-                .filter(|(wanted, _)| wanted.id == kind)
+                .filter(|(wanted, _)| wanted.id() == kind)
                 .map(|(_, feed)| (scope, feed))
         });
         loop {

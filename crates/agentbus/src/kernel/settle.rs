@@ -15,26 +15,9 @@ use crate::unwind::discard;
 
 impl Cell {
     /// Accounts for a finished turn, and gives back the instance if it lives on.
-    #[inline(always)]
     pub(super) fn settle(
         self: &Arc<Self>,
-        finished: Finished,
-        reply: Option<Responder>,
-    ) -> Option<BoxedInstance> {
-        let Finished { mut instance, outcome } = finished;
-        if let Outcome::Done = outcome {
-            std::mem::forget(outcome);
-            drop(instance.as_mut()?.ctx.close());
-            return instance;
-        }
-        self.settle_outcome(instance, outcome, reply)
-    }
-
-    #[inline(never)]
-    fn settle_outcome(
-        self: &Arc<Self>,
-        instance: Option<BoxedInstance>,
-        outcome: Outcome,
+        Finished { instance, outcome }: Finished,
         reply: Option<Responder>,
     ) -> Option<BoxedInstance> {
         let Some(mut instance) = instance else {

@@ -9,14 +9,14 @@ use tokio::time::Instant;
 use super::agent_type::Source;
 use super::cell::Cell;
 use super::context::{BoxedInstance, Context, Role};
-use super::envelope::Envelope;
-use super::turn::{Finished, Outcome, Turn, guard};
+
+use super::turn::guard;
 use crate::counters::Count;
 use crate::error::{BoxError, Error, ErrorKind, Result};
 use crate::host;
-use crate::reply::Responder;
+
 use crate::scheduler::Weight;
-use crate::unwind::{contain, discard};
+use crate::unwind::contain;
 
 /// An agent's crashes within the current window of its restart policy.
 pub(super) struct CrashRecord {
@@ -26,40 +26,16 @@ pub(super) struct CrashRecord {
 }
 
 impl Cell {
-    /// Builds the instance that `envelope` needs.
-    ///
-    /// If that takes time, the message returns to the mailbox and the error holds a turn that does
-    /// the building. An error without a turn means that the message has been accounted for.
-    #[inline(never)]
-    pub(super) fn build_for(
-        self: &Arc<Self>,
-        envelope: Envelope,
-    ) -> Result<(BoxedInstance, Envelope), Option<Turn>> {
-        if envelope.reply.as_ref().is_some_and(Responder::is_withdrawn) {
-            discard(envelope);
-            return Err(None);
-        }
-        if let Source::Factory(factory) = &self.kind.source
-            && self.kind.routes.state.is_none()
-            && self.lock().crashes().is_none()
-        {
-            return match self.call_factory(factory) {
-                Ok(instance) => {
-                    self.gain_instance();
-                    Ok((instance, envelope))
-                }
-                Err(reason) => {
-                    self.core().undeliverable(envelope, Some(&self.id), reason);
-                    Err(None)
-                }
-            };
-        }
-        self.put_back(envelope);
-        let cell = self.clone();
-        Err(Some(Turn::new(|| async move {
-            let instance = cell.build(None).await.map_err(|reason| cell.fail_oldest(reason)).ok();
-            Finished { instance, outcome: Outcome::Done }
-        })))
+    /// Builds the instance, unless that might have to wait.
+    pub(super) fn build_at_once(self: &Arc<Self>) -> Option<Result<BoxedInstance>> {
+        let Source::Factory(factory) = &self.kind.source else { return None };
+        (self.kind.routes.state.is_none() && self.lock().crashes().is_none())
+            .then(|| self.call_factory(factory).inspect(|_| self.gain_instance()))
+    }
+
+    /// Builds the instance for the oldest message in the mailbox, or else fails that message.
+    pub(super) async fn build_for_oldest(self: Arc<Self>) -> Option<BoxedInstance> {
+        self.build(None).await.map_err(|reason| self.fail_oldest(reason)).ok()
     }
 
     fn fail_oldest(&self, reason: Error) {
@@ -134,21 +110,13 @@ impl Cell {
         Err(Error::caused(ErrorKind::AgentStopped, context, record.cause.clone()).at(&self.id))
     }
 
-    /// Puts a ready-made instance in place. It stays in `instance` if the id is taken.
-    pub(super) fn install(
-        self: &Arc<Self>,
-        instance: &mut Option<impl FnOnce(Context) -> BoxedInstance>,
-    ) -> Result<()> {
+    /// Puts a ready-made instance in a cell that has none.
+    pub(super) fn install(self: &Arc<Self>, make: impl FnOnce(Context) -> BoxedInstance) {
         self.with_listed(|cell, mut state| {
-            if state.resident {
-                let text = format!("an instance of `{}` is already registered", cell.id);
-                return Err(Error::new(ErrorKind::DuplicateInstance, text).at(&cell.id));
-            }
-            state.instance = instance.take().map(|make| make(Context::new(cell, Role::Exclusive)));
+            state.instance = Some(make(Context::new(cell, Role::Exclusive)));
             state.resident = true;
             state.rare.iter_mut().for_each(|rare| rare.crashes = None);
-            Ok(())
-        })
+        });
     }
 
     /// Notes that the instance is lost to a panic or a timeout.

@@ -8,7 +8,7 @@ use futures_util::task::{ArcWake, waker_ref};
 
 use super::core::{Core, Runnable};
 use crate::error::{Error, ErrorKind, Result};
-use crate::scheduler::{Place, Slice, Weight, next_serial};
+use crate::scheduler::{Slice, Weight, next_serial};
 use crate::sync::Mutex;
 use crate::sync::Ordering::Relaxed;
 use crate::unwind::{contain, discard};
@@ -46,7 +46,7 @@ impl Core {
         self.tasks.insert(task.key, task.clone());
         // Checked after listing it, so that either this or `abort_tasks` sees the other.
         self.lifecycle.check_open().inspect_err(|_| task.abort())?;
-        self.scheduler.push(Runnable::Task(task), Place::Next);
+        self.scheduler.push(Runnable::Task(task));
         Ok(())
     }
 
@@ -77,7 +77,7 @@ impl Task {
         drop(state);
         let waker = waker_ref(&self);
         let polled = contain(|| future.as_mut().poll(&mut task::Context::from_waker(&waker)));
-        slice.count_turn();
+        slice.count_wait(1);
         let mut state = self.state.lock();
         match (polled, &*state) {
             (Ok(Poll::Pending), State::Running { woken: false, aborted: false }) => {
@@ -86,7 +86,7 @@ impl Task {
             (Ok(Poll::Pending), State::Running { aborted: false, .. }) => {
                 *state = State::Scheduled(future);
                 drop(state);
-                self.core.scheduler.push(Runnable::Task(self.clone()), Place::Back);
+                self.core.scheduler.push(Runnable::Task(self.clone()));
             }
             _ => {
                 *state = State::Over;
@@ -123,7 +123,7 @@ impl ArcWake for Task {
             State::Parked(future) => {
                 *state = State::Scheduled(future);
                 drop(state);
-                task.core.scheduler.push(Runnable::Task(task.clone()), Place::Next);
+                task.core.scheduler.push(Runnable::Task(task.clone()));
             }
             State::Running { aborted, .. } => *state = State::Running { woken: true, aborted },
             unchanged => *state = unchanged,

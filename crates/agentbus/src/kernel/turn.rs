@@ -1,35 +1,40 @@
 //! One stretch of work on an agent's instance, and the guard around the user code in it.
 
-use std::cell::RefCell;
 use std::future::poll_fn;
+use std::mem;
 use std::pin::Pin;
 use std::task::{self, Poll, Waker};
 
 use futures_util::future::BoxFuture;
-use tokio_util::sync::ReusableBoxFuture;
 
 use super::background::Work;
 use super::context::{BoxedInstance, CURRENT, Context, Role};
+use crate::erased::{pin_pooled, recycle};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
 use crate::payload::Payload;
-use crate::sync::thread_local;
 use crate::unwind::{Panic, contain};
 
 /// A future that owns the instance until it ends.
 ///
-/// Its allocation comes from a pool of the thread, so handling a message allocates nothing and an
-/// idle agent keeps no future.
-pub(crate) struct Turn {
-    future: Reusable,
-    bucket: u8,
-}
-
-type Reusable = ReusableBoxFuture<'static, Finished>;
+/// Its memory comes from a pool of the thread, so handling a message allocates nothing and an idle
+/// agent keeps no future.
+pub(crate) type Turn = BoxFuture<'static, Finished>;
 
 pub(crate) struct Finished {
     pub(crate) instance: Option<BoxedInstance>,
     pub(crate) outcome: Outcome,
+}
+
+/// What came of polling a turn. It is small, as moving a [`Finished`] about costs more than most
+/// handlers do.
+pub(crate) enum Polled {
+    /// There is nothing to report, and the message has been closed.
+    Done(BoxedInstance),
+    /// The reply has been put where the caller asked.
+    Replied(BoxedInstance),
+    Ended(Box<Finished>),
+    Waiting(Turn),
 }
 
 /// How a handler ended.
@@ -46,57 +51,65 @@ pub enum Outcome {
     Crashed(Error),
 }
 
-/// The pool sorts allocations by size. Two sizes that share a bucket only cost a reallocation.
-const BUCKETS: usize = 64;
-/// Enough for the deepest nest of requests.
-const POOLED_PER_BUCKET: usize = 20;
-const LARGEST_POOLED: usize = 8192;
-
-thread_local! {
-    static POOL: RefCell<[Vec<Reusable>; BUCKETS]> =
-        const { RefCell::new([const { Vec::new() }; BUCKETS]) };
-}
-
-impl Turn {
-    /// Takes a closure so that the future is built after the pool is searched, in its place.
+impl Polled {
+    /// Makes a turn and polls it. `reply` must hold a `()`.
     #[inline(always)]
-    pub(crate) fn new<F>(future: impl FnOnce() -> F) -> Self
+    pub(crate) fn begin<F>(make: impl FnOnce() -> F, reply: &mut Payload, waker: &Waker) -> Self
     where
         F: Future<Output = Finished> + Send + 'static,
     {
-        let size = size_of::<F>();
-        let bucket = if size <= LARGEST_POOLED { size / 8 % BUCKETS } else { BUCKETS };
-        let pooled = POOL.try_with(|pool| pool.borrow_mut().get_mut(bucket)?.pop());
-        let future = match pooled {
-            Ok(Some(mut pooled)) => {
-                pooled.set(future());
-                pooled
-            }
-            _ => Reusable::new(future()),
-        };
-        Self { future, bucket: bucket as u8 }
+        Self::poll(pin_pooled(make), reply, waker, |turn| turn)
+    }
+
+    /// Begins a turn that does its own accounting.
+    pub(super) fn begin_chore(
+        chore: impl Future<Output = Option<BoxedInstance>> + Send + 'static,
+        waker: &Waker,
+    ) -> Self {
+        let turn = || async { Finished { instance: chore.await, outcome: Outcome::Done } };
+        Self::begin(turn, &mut Payload::new(()), waker)
     }
 
     #[inline(always)]
-    pub(super) fn poll(&mut self, waker: &Waker) -> Poll<Finished> {
+    pub(super) fn resume(turn: Turn, reply: &mut Payload, waker: &Waker) -> Self {
+        Self::poll(turn, reply, waker, |turn| turn)
+    }
+
+    #[inline(always)]
+    fn poll<F: Future<Output = Finished> + ?Sized>(
+        mut turn: Pin<Box<F>>,
+        reply: &mut Payload,
+        waker: &Waker,
+        erase: impl FnOnce(Pin<Box<F>>) -> Turn,
+    ) -> Self {
         // Handlers have their own guard. This one catches destructors, which take the instance.
-        contain(|| self.future.poll(&mut task::Context::from_waker(waker))).unwrap_or_else(
-            |panic| {
-                Poll::Ready(Finished { instance: None, outcome: Outcome::Crashed(panic.into()) })
-            },
-        )
+        let polled = contain(|| {
+            let Poll::Ready(Finished { instance, outcome }) =
+                turn.as_mut().poll(&mut task::Context::from_waker(waker))
+            else {
+                return Self::Waiting(erase(turn));
+            };
+            let polled = match (instance, outcome) {
+                (Some(mut instance), done @ Outcome::Done) => {
+                    mem::forget(done);
+                    drop(instance.ctx.close());
+                    Self::Done(instance)
+                }
+                (Some(instance), Outcome::Replied(value)) => {
+                    mem::forget(mem::replace(reply, value));
+                    Self::Replied(instance)
+                }
+                (instance, outcome) => Self::ended(instance, outcome),
+            };
+            recycle(turn);
+            polled
+        });
+        polled.unwrap_or_else(|panic| Self::ended(None, Outcome::Crashed(panic.into())))
     }
 
-    /// Pools the allocation of a turn that has finished.
-    #[inline(always)]
-    pub(super) fn recycle(self) {
-        let _ = POOL.try_with(|pool| {
-            if let Some(bucket) = pool.borrow_mut().get_mut(usize::from(self.bucket))
-                && bucket.len() < POOLED_PER_BUCKET
-            {
-                bucket.push(self.future);
-            }
-        });
+    #[cold]
+    pub(crate) fn ended(instance: Option<BoxedInstance>, outcome: Outcome) -> Self {
+        Self::Ended(Box::new(Finished { instance, outcome }))
     }
 }
 

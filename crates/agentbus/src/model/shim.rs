@@ -3,8 +3,48 @@
 use std::borrow::Borrow;
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
+use std::sync::PoisonError;
 
-use crate::sync::{Mutex, MutexGuard};
+pub(crate) use shuttle::sync::MutexGuard;
+use shuttle::sync::{RwLockReadGuard, RwLockWriteGuard};
+
+#[derive(Default)]
+pub(crate) struct Mutex<T>(shuttle::sync::Mutex<T>);
+
+impl<T> Mutex<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(shuttle::sync::Mutex::new(value))
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub(crate) struct AtomicCell<T>(Mutex<T>);
+
+impl<T> AtomicCell<T> {
+    pub(crate) fn new(value: T) -> Self {
+        Self(Mutex::new(value))
+    }
+
+    pub(crate) fn swap(&self, value: T) -> T {
+        std::mem::replace(&mut self.0.lock(), value)
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct RwLock<T>(shuttle::sync::RwLock<T>);
+
+impl<T> RwLock<T> {
+    pub(crate) fn read(&self) -> RwLockReadGuard<'_, T> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn write(&self) -> RwLockWriteGuard<'_, T> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 /// The part of `DashMap` that the crate uses, as one shard whose order does not vary.
 pub(crate) struct DashMap<K, V>(Mutex<BTreeMap<K, V>>);

@@ -1,10 +1,11 @@
 //! Counts outstanding work, so that idleness is exact.
 
+use crossbeam_utils::CachePadded;
 use tokio::sync::Notify;
 
 use super::local;
 use crate::sync::Ordering::SeqCst;
-use crate::sync::{AtomicU64, AtomicUsize, Padded, until};
+use crate::sync::{AtomicU64, AtomicUsize, until};
 
 /// What a background task keeps the runtime from.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,7 +26,7 @@ const ONE_TIMER: u64 = 1 << 32;
 pub(crate) struct Activity {
     /// Busy agents and tasks in the low half, and one-shot timers in the high half. They share a
     /// word so that a timer which turns into a message is never missed by both.
-    count: Padded<AtomicU64>,
+    count: CachePadded<AtomicU64>,
     watchers: AtomicUsize,
     changed: Notify,
 }
@@ -35,7 +36,7 @@ impl Activity {
     #[inline]
     pub(crate) fn begin(&self) {
         if !local::spend_credit(self) {
-            self.count.0.fetch_add(1, SeqCst);
+            self.count.fetch_add(1, SeqCst);
         }
     }
 
@@ -49,7 +50,7 @@ impl Activity {
     pub(crate) fn begin_task(&self, weight: Weight) {
         match weight {
             Weight::Nothing => {}
-            Weight::Timer => drop(self.count.0.fetch_add(ONE_TIMER, SeqCst)),
+            Weight::Timer => drop(self.count.fetch_add(ONE_TIMER, SeqCst)),
             Weight::Busy => self.begin(),
         }
     }
@@ -64,7 +65,7 @@ impl Activity {
 
     #[inline]
     pub(super) fn subtract(&self, amount: u64) {
-        let left = self.count.0.fetch_sub(amount, SeqCst) - amount;
+        let left = self.count.fetch_sub(amount, SeqCst) - amount;
         if left.is_multiple_of(ONE_TIMER) && self.watchers.load(SeqCst) > 0 {
             self.notify();
         }
@@ -72,16 +73,16 @@ impl Activity {
 
     /// Nothing is queued to run, running or spawned.
     pub(crate) fn is_quiet(&self) -> bool {
-        self.count.0.load(SeqCst).is_multiple_of(ONE_TIMER)
+        self.count.load(SeqCst).is_multiple_of(ONE_TIMER)
     }
 
     /// Quiet, and no one-shot timer is due.
     pub(crate) fn is_idle(&self) -> bool {
-        self.count.0.load(SeqCst) == 0
+        self.count.load(SeqCst) == 0
     }
 
     pub(crate) fn timers(&self) -> usize {
-        (self.count.0.load(SeqCst) / ONE_TIMER) as usize
+        (self.count.load(SeqCst) / ONE_TIMER) as usize
     }
 
     /// Has the callers of [`until`](Self::until) look again.

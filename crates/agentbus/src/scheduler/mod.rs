@@ -15,32 +15,27 @@ use std::sync::OnceLock;
 pub(crate) use activity::{Activity, Weight};
 pub(crate) use local::{Nesting, next_serial};
 use queue::{Queue, Seat};
-pub(crate) use slice::Slice;
+pub(crate) use slice::{QUANTUM, Slice};
 
 use crate::host::Host;
 use crate::sync::Ordering::SeqCst;
-use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex, Padded};
+use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex};
 
-pub(crate) trait Job: Send + Sized + 'static {
-    fn run(self, slice: &mut Slice);
+pub(crate) trait Job: From<Self::Next> + Send + 'static {
+    /// The kind of job that may run next, ahead of the queue. It should be one pointer.
+    type Next: Send;
+
+    /// Gives itself back if the slice ran out before its quantum did.
+    fn run(self, slice: &mut Slice) -> Option<Self>;
 
     /// Called instead of `run` once the scheduler is shut.
     fn abandon(self);
 }
 
-/// Where a job joins its queue.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Place {
-    /// The running job woke it, so it runs next, while its message is still in the cache.
-    Next,
-    /// It has had its turn, and goes behind the others.
-    Back,
-}
-
-pub(crate) struct Scheduler<J> {
+pub(crate) struct Scheduler<J: Job> {
     pub(crate) activity: Activity,
     pub(crate) host: OnceLock<Host>,
-    queues: Box<[Padded<Mutex<Queue<J>>>]>,
+    queues: Box<[Queue<J>]>,
     /// Picks jobs at random, for tests that look for races.
     shuffle: Option<Mutex<fastrand::Rng>>,
     sleepers: AtomicUsize,
@@ -55,7 +50,7 @@ impl<J: Job> Scheduler<J> {
         Self {
             activity: Activity::default(),
             host: OnceLock::new(),
-            queues: (0..workers).map(|_| Padded(Mutex::new(Queue::new()))).collect(),
+            queues: (0..workers).map(|_| Queue::new()).collect(),
             shuffle: shuffle.map(|seed| Mutex::new(fastrand::Rng::with_seed(seed))),
             sleepers: AtomicUsize::new(0),
             roused_by: AtomicU64::new(0),
@@ -79,25 +74,46 @@ impl<J: Job> Scheduler<J> {
         self.shuffle.as_ref().filter(|_| len > 0).map(|rng| rng.lock().usize(..len))
     }
 
-    #[inline]
-    pub(crate) fn push(&self, job: J, place: Place) {
+    /// Has a job that the running one woke run next, while its message is still in the cache.
+    /// Any other job is queued.
+    #[inline(always)]
+    pub(crate) fn push_next(&self, job: J::Next) {
+        let own = local::worker_of(&self.activity);
+        match own.and_then(|index| Some((index, self.queues.get(index)?))) {
+            Some((index, queue)) if !queue.has_next() && !self.is_shuffled() => {
+                queue.set_next(job);
+                self.ensure_watched(index);
+            }
+            _ => self.push(job.into()),
+        }
+    }
+
+    /// Queues a job behind the others.
+    #[inline(never)]
+    pub(crate) fn push(&self, job: J) {
         let own = local::worker_of(&self.activity);
         let index = own.unwrap_or_else(|| local::deal(self.workers()));
-        let mut queue = self.queues[index].0.lock();
-        if queue.shut {
-            drop(queue);
+        let queue = &self.queues[index];
+        let mut shared = queue.shared.lock();
+        if shared.shut {
+            drop(shared);
             return job.abandon();
         }
-        let runs_next = own.is_some() && !self.is_shuffled() && queue.push_next_is_free(place);
+        let runs_next = own.is_some() && shared.jobs.is_empty() && !queue.has_next();
+        shared.jobs.push_back(job);
+        drop(shared);
         if runs_next {
-            queue.next = Some(job);
-        } else {
-            queue.back.push_back(job);
-        }
-        drop(queue);
-        // A job that runs next needs no second worker, only one that notices if this one blocks.
-        if self.sleepers.load(SeqCst) > 0 && !(runs_next && self.watched.load(SeqCst)) {
+            self.ensure_watched(index);
+        } else if self.sleepers.load(SeqCst) > 0 {
             self.rouse(index, own.is_some());
+        }
+    }
+
+    /// A job that runs next needs no second worker, only one that notices if the first blocks.
+    #[inline(always)]
+    fn ensure_watched(&self, index: usize) {
+        if self.sleepers.load(SeqCst) > 0 && !self.watched.load(SeqCst) {
+            self.rouse(index, true);
         }
     }
 
@@ -111,7 +127,7 @@ impl<J: Job> Scheduler<J> {
             return;
         }
         for queue in self.queues_from(first) {
-            let mut queue = queue.lock();
+            let mut queue = queue.shared.lock();
             let Some(sleeper) = queue.take_sleeper() else { continue };
             self.sleepers.fetch_sub(1, SeqCst);
             self.roused_by.store(thread, SeqCst);
@@ -124,16 +140,16 @@ impl<J: Job> Scheduler<J> {
         }
     }
 
-    fn queues_from(&self, first: usize) -> impl Iterator<Item = &Mutex<Queue<J>>> {
+    fn queues_from(&self, first: usize) -> impl Iterator<Item = &Queue<J>> {
         let (before, from) = self.queues.split_at(first);
-        from.iter().chain(before).map(|queue| &queue.0)
+        from.iter().chain(before)
     }
 
     /// Takes the place of the only worker, if it sleeps and has nothing to do.
     #[inline]
     pub(crate) fn borrow_seat(&self) -> Option<BorrowedSeat<'_, J>> {
-        let mut queue = self.queues[0].0.lock();
-        (queue.seat == Seat::Asleep && queue.is_empty()).then(|| {
+        let mut queue = self.queues[0].shared.lock();
+        (queue.seat == Seat::Asleep && queue.jobs.is_empty()).then(|| {
             queue.seat = Seat::Lent;
             BorrowedSeat(self)
         })
@@ -142,13 +158,12 @@ impl<J: Job> Scheduler<J> {
     /// Ends the workers, and abandons all jobs from now on.
     pub(crate) fn shut(&self) {
         for queue in self.queues_from(0) {
-            let mut queue = queue.lock();
-            queue.shut = true;
-            let (next, back) = (queue.next.take(), std::mem::take(&mut queue.back));
-            let sleeper = queue.sleeper.take();
-            drop(queue);
+            let mut shared = queue.shared.lock();
+            shared.shut = true;
+            let (jobs, sleeper) = (std::mem::take(&mut shared.jobs), shared.sleeper.take());
+            drop(shared);
             sleeper.into_iter().for_each(std::task::Waker::wake);
-            next.into_iter().chain(back).for_each(J::abandon);
+            queue.steal_next().map(J::from).into_iter().chain(jobs).for_each(J::abandon);
         }
     }
 }
@@ -159,9 +174,9 @@ pub(crate) struct BorrowedSeat<'a, J: Job>(&'a Scheduler<J>);
 impl<J: Job> Drop for BorrowedSeat<'_, J> {
     #[inline]
     fn drop(&mut self) {
-        let mut queue = self.0.queues[0].0.lock();
+        let mut queue = self.0.queues[0].shared.lock();
         queue.seat = Seat::Asleep;
-        let has_work = !queue.is_empty();
+        let has_work = !queue.jobs.is_empty();
         drop(queue);
         if has_work {
             self.0.rouse(0, false);

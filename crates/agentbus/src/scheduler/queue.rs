@@ -3,10 +3,9 @@
 use std::collections::VecDeque;
 use std::task::Waker;
 
-use super::Place;
-
-/// How many jobs in a row may run ahead of the queue.
-const LONGEST_STREAK: u32 = 64;
+use super::Job;
+use crate::sync::Ordering::{Relaxed, SeqCst};
+use crate::sync::{AtomicBool, AtomicCell, AtomicU64, Mutex};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Seat {
@@ -16,53 +15,75 @@ pub(super) enum Seat {
     Lent,
 }
 
-pub(super) struct Queue<J> {
-    pub(super) next: Option<J>,
-    pub(super) back: VecDeque<J>,
-    /// Counts the jobs taken, so that others can tell when the worker is stuck.
-    pub(super) taken: u32,
-    streak: u32,
+/// Workers write their own queues all the time, so each gets its own cache lines.
+#[repr(align(128))]
+pub(super) struct Queue<J: Job> {
+    /// Only the worker fills this. Anybody may take from it.
+    next: AtomicCell<Option<J::Next>>,
+    /// Whether `next` has been filled since the worker last looked. Only the worker writes it.
+    has_next: AtomicBool,
+    /// Counts the worker's jobs, so that others can tell when it is stuck.
+    progress: AtomicU64,
+    pub(super) shared: Mutex<Shared<J>>,
+}
+
+pub(super) struct Shared<J> {
+    pub(super) jobs: VecDeque<J>,
     pub(super) seat: Seat,
     pub(super) sleeper: Option<Waker>,
     pub(super) shut: bool,
 }
 
-impl<J> Queue<J> {
+impl<J: Job> Queue<J> {
     pub(super) fn new() -> Self {
+        let shared =
+            Shared { jobs: VecDeque::new(), seat: Seat::Awake, sleeper: None, shut: false };
         Self {
-            next: None,
-            back: VecDeque::new(),
-            taken: 0,
-            streak: 0,
-            seat: Seat::Awake,
-            sleeper: None,
-            shut: false,
+            next: AtomicCell::new(None),
+            has_next: AtomicBool::new(false),
+            progress: AtomicU64::new(0),
+            shared: Mutex::new(shared),
         }
     }
 
-    #[inline]
-    pub(super) fn is_empty(&self) -> bool {
-        self.next.is_none() && self.back.is_empty()
+    #[inline(always)]
+    pub(super) fn has_next(&self) -> bool {
+        self.has_next.load(SeqCst)
     }
 
-    /// Whether a job that asks for `place` may have the slot at the front.
-    #[inline]
-    pub(super) fn push_next_is_free(&self, place: Place) -> bool {
-        self.next.is_none()
-            && (self.back.is_empty() || (place == Place::Next && self.streak < LONGEST_STREAK))
+    /// For the worker, when [`has_next`](Self::has_next) is false.
+    #[inline(always)]
+    pub(super) fn set_next(&self, job: J::Next) {
+        self.has_next.store(true, Relaxed);
+        std::mem::forget(self.next.swap(Some(job)));
     }
 
-    #[inline]
-    pub(super) fn pop(&mut self) -> Option<J> {
-        self.taken = self.taken.wrapping_add(1);
-        if let Some(job) = self.next.take() {
-            self.streak = self.streak.saturating_add(1);
-            return Some(job);
+    /// For the worker, once for each job that it looks for.
+    #[inline(always)]
+    pub(super) fn take_next(&self) -> Option<J::Next> {
+        self.progress.store(self.progress() + 1, Relaxed);
+        if !self.has_next() {
+            return None;
         }
-        self.streak = 0;
-        self.back.pop_front()
+        self.has_next.store(false, Relaxed);
+        self.next.swap(None)
     }
 
+    pub(super) fn steal_next(&self) -> Option<J::Next> {
+        self.next.swap(None)
+    }
+
+    #[inline(always)]
+    pub(super) fn progress(&self) -> u64 {
+        self.progress.load(Relaxed)
+    }
+
+    pub(super) fn has_jobs(&self) -> bool {
+        !self.shared.lock().jobs.is_empty()
+    }
+}
+
+impl<J> Shared<J> {
     /// Marks a sleeping worker as awake, and gives the means to wake it.
     pub(super) fn take_sleeper(&mut self) -> Option<Waker> {
         if self.seat != Seat::Asleep {

@@ -1,0 +1,270 @@
+//! Type erasure without allocations or virtual calls. This is the crate's only unsafe code.
+//!
+//! Nothing here is shared between threads, and each of the three parts keeps its invariant behind
+//! private fields:
+//!
+//! - [`Inline`]: `info` is that of the one type `T` whose value it owns. `space` holds that `T` if
+//!   it fits, and otherwise a `Box<T>`. `T` is `Send`.
+//! - [`Tagged`]: `info` is that of the type of `value`.
+//! - The pool: a block in class `n` is from the global allocator, has the size of `n` words and the
+//!   alignment of one, holds no value, and has no other owner.
+
+#![expect(unsafe_code, reason = "docs/performance.md gives what it buys")]
+
+use std::alloc::{Layout, dealloc};
+use std::any::{Any, TypeId, type_name};
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::mem::{MaybeUninit, needs_drop};
+use std::pin::Pin;
+use std::ptr::NonNull;
+
+type Space = MaybeUninit<[usize; 3]>;
+
+pub(crate) struct TypeInfo {
+    id: TypeId,
+    name: fn() -> &'static str,
+    /// Drops what an [`Inline`] of this type holds, unless that takes nothing.
+    drop: Option<unsafe fn(&mut Space)>,
+}
+
+const fn fits<T>() -> bool {
+    size_of::<T>() <= size_of::<Space>() && align_of::<T>() <= align_of::<Space>()
+}
+
+impl TypeInfo {
+    #[inline(always)]
+    pub(crate) fn of<T: Any>() -> &'static Self {
+        /// # Safety
+        /// `space` must hold a `T` as an `Inline` does, and not be used again.
+        unsafe fn drop<T>(space: &mut Space) {
+            // SAFETY: the caller's promise.
+            std::mem::drop(unsafe { read::<T>(space) });
+        }
+        const {
+            &Self {
+                id: TypeId::of::<T>(),
+                name: type_name::<T>,
+                drop: if needs_drop::<T>() || !fits::<T>() { Some(drop::<T>) } else { None },
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn id(&self) -> TypeId {
+        self.id
+    }
+
+    #[inline(always)]
+    pub(crate) fn is<T: Any>(&self) -> bool {
+        self.id == TypeId::of::<T>()
+    }
+
+    pub(crate) fn name(&self) -> &'static str {
+        (self.name)()
+    }
+}
+
+/// # Safety
+/// `space` must hold a `T` as an `Inline` does, and not be used again.
+#[inline(always)]
+unsafe fn read<T>(space: &Space) -> T {
+    let space = space.as_ptr();
+    // SAFETY: `Inline::new` wrote one of these two, by the same test.
+    unsafe { if fits::<T>() { space.cast::<T>().read() } else { *space.cast::<Box<T>>().read() } }
+}
+
+/// A `Box<dyn Any + Send>` that holds up to three words in place.
+pub(crate) struct Inline {
+    /// In a cell, as the value may have interior mutability. That also makes this `!Sync`.
+    space: Cell<Space>,
+    info: &'static TypeInfo,
+    owns: PhantomData<Box<dyn Any + Send>>,
+}
+
+impl Inline {
+    #[inline(always)]
+    pub(crate) fn new<T: Any + Send>(value: T) -> Self {
+        let mut space = Space::uninit();
+        // SAFETY: `fits` has checked the size and the alignment, and a `Box<T>` is one word.
+        unsafe {
+            match fits::<T>() {
+                true => space.as_mut_ptr().cast::<T>().write(value),
+                false => space.as_mut_ptr().cast::<Box<T>>().write(Box::new(value)),
+            }
+        }
+        Self { space: Cell::new(space), info: TypeInfo::of::<T>(), owns: PhantomData }
+    }
+
+    #[inline(always)]
+    pub(crate) fn info(&self) -> &'static TypeInfo {
+        self.info
+    }
+
+    #[inline]
+    pub(crate) fn get<T: Any>(&self) -> Option<&T> {
+        let space = self.space.as_ptr();
+        // SAFETY: the type is checked, and the reference borrows `self`.
+        self.info.is::<T>().then(|| unsafe {
+            if fits::<T>() { &*space.cast::<T>() } else { &**space.cast::<Box<T>>() }
+        })
+    }
+
+    pub(crate) fn get_mut<T: Any>(&mut self) -> Option<&mut T> {
+        let space = self.space.as_ptr();
+        // SAFETY: the type is checked, and the reference borrows `self` exclusively.
+        self.info.is::<T>().then(|| unsafe {
+            if fits::<T>() { &mut *space.cast::<T>() } else { &mut **space.cast::<Box<T>>() }
+        })
+    }
+
+    /// Takes the value if it is a `T`, and leaves a `()`.
+    #[inline(always)]
+    pub(crate) fn take<T: Any>(&mut self) -> Option<T> {
+        self.info.is::<T>().then(|| {
+            // Any space holds a `()`, so the `T` is not used again.
+            self.info = TypeInfo::of::<()>();
+            // SAFETY: the type was checked.
+            unsafe { read(self.space.get_mut()) }
+        })
+    }
+}
+
+impl Drop for Inline {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(drop) = self.info.drop {
+            // SAFETY: it is the function for the type that `space` holds.
+            unsafe { drop(self.space.get_mut()) }
+        }
+    }
+}
+
+/// A value that still knows its type after it has been unsized, behind a context that is not.
+#[repr(C)]
+pub(crate) struct Tagged<C, T: ?Sized> {
+    pub(crate) ctx: C,
+    info: &'static TypeInfo,
+    value: T,
+}
+
+impl<C, T: Any> Tagged<C, T> {
+    pub(crate) fn new(ctx: C, value: T) -> Self {
+        Self { ctx, info: TypeInfo::of::<T>(), value }
+    }
+}
+
+impl<C> Tagged<C, dyn Any + Send> {
+    pub(crate) fn as_any(&self) -> &(dyn Any + Send) {
+        &self.value
+    }
+
+    /// Both parts if the value is a `T`, or else the context.
+    #[inline(always)]
+    pub(crate) fn split<T: Any>(&mut self) -> Result<(&mut T, &mut C), &mut C> {
+        if !self.info.is::<T>() {
+            return Err(&mut self.ctx);
+        }
+        // SAFETY: this was unsized from a `Tagged<C, T>`, and the reference borrows `self`.
+        let Tagged { ctx, value, .. } = unsafe { &mut *(&raw mut *self).cast::<Tagged<C, T>>() };
+        Ok((value, ctx))
+    }
+}
+
+const WORD: usize = size_of::<usize>();
+/// Blocks of up to 4 KiB are pooled, on a 64-bit machine.
+const CLASSES: usize = 512;
+/// A thread's pool holds at most this many bytes.
+const MOST_POOLED: usize = 256 << 10;
+
+type Link = Option<NonNull<u8>>;
+
+/// For each size, a list of free blocks that is threaded through their first words.
+struct Pool {
+    classes: [Cell<Link>; CLASSES],
+    bytes: Cell<usize>,
+}
+
+thread_local! {
+    static POOL: Pool =
+        const { Pool { classes: [const { Cell::new(None) }; CLASSES], bytes: Cell::new(0) } };
+}
+
+#[inline(always)]
+fn class_of(layout: Layout) -> Option<usize> {
+    let class = layout.size() / WORD;
+    (layout.align() == align_of::<Link>()
+        && layout.size() == class * WORD
+        && (1..CLASSES).contains(&class))
+    .then_some(class)
+}
+
+impl Pool {
+    #[inline(always)]
+    fn pop(&self, class: usize) -> Link {
+        let block = self.classes[class].get()?;
+        // SAFETY: `push` wrote the link there.
+        self.classes[class].set(unsafe { block.cast::<Link>().read() });
+        self.bytes.update(|bytes| bytes - class * WORD);
+        Some(block)
+    }
+
+    /// Returns false if the pool is full.
+    ///
+    /// # Safety
+    /// The block must be one of `class`, as the module's invariant says.
+    #[inline(always)]
+    unsafe fn push(&self, class: usize, block: NonNull<u8>) -> bool {
+        let has_room = self.bytes.get() + class * WORD <= MOST_POOLED;
+        if has_room {
+            // SAFETY: the block is ours, and has room for a word.
+            unsafe { block.cast::<Link>().write(self.classes[class].replace(Some(block))) };
+            self.bytes.update(|bytes| bytes + class * WORD);
+        }
+        has_room
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        for class in 1..CLASSES {
+            while let Some(block) = self.pop(class) {
+                // SAFETY: this is the layout of the class.
+                unsafe {
+                    let layout =
+                        Layout::from_size_align_unchecked(class * WORD, align_of::<Link>());
+                    dealloc(block.as_ptr(), layout);
+                }
+            }
+        }
+    }
+}
+
+/// As `Box::pin(make())`, but with a block from this thread's pool if it has one.
+#[inline(always)]
+pub(crate) fn pin_pooled<T>(make: impl FnOnce() -> T) -> Pin<Box<T>> {
+    let pooled =
+        class_of(Layout::new::<T>()).and_then(|class| POOL.try_with(|it| it.pop(class)).ok()?);
+    let block = match pooled {
+        // SAFETY: the block is from the global allocator, has the layout of `T`, and is now ours.
+        Some(block) => unsafe { Box::from_raw(block.cast::<MaybeUninit<T>>().as_ptr()) },
+        None => Box::new_uninit(),
+    };
+    Box::into_pin(Box::write(block, make()))
+}
+
+/// As `drop(boxed)`, but the block goes to this thread's pool if that has room.
+#[inline(always)]
+pub(crate) fn recycle<T: ?Sized>(boxed: Pin<Box<T>>) {
+    let layout = Layout::for_value(&*boxed);
+    let Some(class) = class_of(layout) else { return };
+    // SAFETY: the value is dropped where it is pinned, and only then is its block reused. If the
+    // drop panics, the block leaks. `class_of` has checked that the layout is the class's.
+    unsafe {
+        let value = NonNull::new_unchecked(Box::into_raw(Pin::into_inner_unchecked(boxed)));
+        value.drop_in_place();
+        if POOL.try_with(|pool| pool.push(class, value.cast())) != Ok(true) {
+            dealloc(value.cast().as_ptr(), layout);
+        }
+    }
+}

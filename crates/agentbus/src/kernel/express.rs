@@ -1,0 +1,126 @@
+//! The short way, for a message that has no options, token, scope, span or interventions, in a
+//! running runtime, to a handler that accepts every message of its type.
+//!
+//! Everything here may decline, and the general way then does the same work. It exists because
+//! that way moves each message several times and asks many questions, which doubles its cost.
+
+use std::mem;
+use std::sync::Arc;
+
+use super::caller::Origin;
+use super::cell::{Cell, CellState, Limit, Phase, Rare};
+use super::context::{BoxedInstance, CURRENT, Context};
+use super::core::Core;
+use super::envelope::{Envelope, Header};
+use super::lifecycle::Mode;
+use super::mailbox::Mailbox;
+use super::observe::Trace;
+use super::route::{Exclusive, Only};
+use crate::counters::Count;
+use crate::payload::Payload;
+use crate::scheduler::next_serial;
+
+/// A sender whose messages may go the short way.
+#[derive(Clone, Copy)]
+pub(crate) struct Express<'a>(pub(super) Option<&'a Context>);
+
+impl Core {
+    #[inline(always)]
+    pub(super) fn is_express(&self) -> bool {
+        self.is_unobserved && self.lifecycle.is(Mode::Running)
+    }
+}
+
+impl<'a> Origin<'a> {
+    #[inline(always)]
+    pub(crate) fn express(self) -> Option<Express<'a>> {
+        let handler = match self {
+            Self::Handler(ctx) if !ctx.header.has_heritage() => Some(ctx),
+            Self::Runtime(_) if !CURRENT.is_set() => None,
+            _ => return None,
+        };
+        (self.core().is_express() && !Trace::is_wanted()).then_some(Express(handler))
+    }
+}
+
+impl Express<'_> {
+    #[inline(always)]
+    pub(super) fn header(self) -> Header {
+        let sender = self.0.map(|ctx| ctx.cell.id.clone());
+        Header { sender, serial: next_serial(), extras: None }
+    }
+
+    /// Gives the message back if the cell is full or unlisted.
+    #[inline(always)]
+    pub(crate) fn tell<M: Send + 'static>(self, cell: &Arc<Cell>, message: M) -> Result<(), M> {
+        let limit = if self.0.is_some() { Limit::Overload } else { Limit::Capacity };
+        let state = cell.lock();
+        if state.phase == Phase::Unlisted || cell.is_full(&state, limit) {
+            return Err(message);
+        }
+        cell.enqueue_with(state, || (Payload::new(message), self.header()));
+        Ok(())
+    }
+}
+
+impl Cell {
+    /// Moves the oldest message into `slot`, which holds a `()`, and gives what handles it.
+    #[inline(always)]
+    pub(super) fn next_express(
+        &self,
+        state: &mut CellState,
+        slot: &mut Payload,
+    ) -> Option<(&Exclusive, BoxedInstance)> {
+        let CellState { mailbox, instance, rare, .. } = state;
+        let Envelope { payload, header, .. } = self.oldest_express(mailbox, rare)?;
+        let message = payload.info();
+        let handler = self.kind.routes.group(message)?.unconditional(Only::Events)?;
+        let mut instance = instance.take()?;
+        instance.ctx.open(mem::take(header), message, false);
+        mem::forget(mem::replace(slot, payload.take_out()));
+        mailbox.advance();
+        instance.ctx.in_streak = !mailbox.is_empty();
+        (state.handling, state.pass) = (Some(message), false);
+        self.kind.counters.add(Count::Delivered);
+        Some((handler, instance))
+    }
+
+    #[inline(always)]
+    fn oldest_express<'a>(
+        &self,
+        mailbox: &'a mut Mailbox,
+        rare: &Option<Box<Rare>>,
+    ) -> Option<&'a mut Envelope> {
+        let must_make_room = rare.as_ref().is_some_and(|rare| rare.room.is_some())
+            && mailbox.len() <= self.kind.mailbox_capacity / 2 + 1;
+        if must_make_room || !self.core().is_express() {
+            return None;
+        }
+        mailbox.oldest().filter(|oldest| oldest.reply.is_none() && oldest.header.is_plain())
+    }
+}
+
+impl Context {
+    /// Goes on from a message that came the short way and has been handled to the next, if that is
+    /// another `M`. So a burst shares one turn.
+    #[inline(always)]
+    pub(crate) fn next_like<M: 'static>(&mut self) -> Option<M> {
+        if !self.in_streak {
+            return None;
+        }
+        let mut state = self.cell.lock();
+        let CellState { mailbox, rare, streak: streak @ 1.., .. } = &mut *state else {
+            return None;
+        };
+        let Envelope { payload, header, .. } = self.cell.oldest_express(mailbox, rare)?;
+        let message = payload.take_if_is::<M>()?;
+        let handled = mem::replace(&mut self.header, mem::take(header));
+        mailbox.advance();
+        *streak -= 1;
+        self.in_streak = !mailbox.is_empty();
+        drop(state);
+        drop(handled);
+        self.cell.kind.counters.add(Count::Delivered);
+        Some(message)
+    }
+}

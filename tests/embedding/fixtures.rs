@@ -1,0 +1,184 @@
+//! The steps, messages and agents that several topics share.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use agentbus::prelude::*;
+use agentbus::{BoxError, Registration, StateStore, async_trait};
+use futures_util::FutureExt;
+use futures_util::future::ready;
+use serde_json::Value;
+
+pub(crate) use crate::support::*;
+
+pub(crate) const MILLISECOND: Duration = Duration::from_millis(1);
+
+/// On a paused clock: returns when all that can happen without waiting has happened.
+pub(crate) async fn settle() {
+    tokio::time::sleep(MILLISECOND).await;
+}
+
+/// For what the runtime does in the background, with nothing to await.
+pub(crate) async fn eventually(holds: impl Fn() -> bool) {
+    while !holds() {
+        tokio::time::sleep(MILLISECOND).await;
+    }
+}
+
+/// More steps for a [`Script`].
+pub(crate) trait Steps {
+    /// A step that does not wait.
+    fn act(
+        self,
+        act: impl FnOnce(&Context, &Log) -> Result<()> + Clone + Send + Sync + 'static,
+    ) -> Script;
+
+    /// Spawns work that waits at the gate, and then tells `to` the message.
+    fn spawn_tell(self, gate: &Gate, message: Script, to: &str) -> Script;
+
+    fn tell_after(self, delay: Duration, message: Script, to: &str) -> Script;
+
+    fn emit(self, events: impl Iterator<Item = u32> + Clone + Send + Sync + 'static) -> Script;
+
+    /// Waits to be cancelled, and logs the kind of the reason.
+    fn await_cancel(self) -> Script;
+}
+
+impl Steps for Script {
+    fn act(
+        self,
+        act: impl FnOnce(&Context, &Log) -> Result<()> + Clone + Send + Sync + 'static,
+    ) -> Script {
+        self.then(|ctx, log| ready(act(ctx, log)).boxed())
+    }
+
+    fn spawn_tell(self, gate: &Gate, message: Script, to: &str) -> Script {
+        let (gate, to) = (gate.clone(), id(to));
+        self.act(|ctx, _| {
+            ctx.spawn(async move |ctx| {
+                gate.wait().await;
+                ctx.tell(message, to).await
+            })
+        })
+    }
+
+    fn tell_after(self, delay: Duration, message: Script, to: &str) -> Script {
+        let to = id(to);
+        self.then(move |ctx, _| ctx.tell(message, to).after(delay).map(|it| it.map(drop)).boxed())
+    }
+
+    fn emit(self, events: impl Iterator<Item = u32> + Clone + Send + Sync + 'static) -> Script {
+        self.then(|ctx, _| {
+            Box::pin(async {
+                for event in events {
+                    ctx.emit(event).await?;
+                }
+                Ok(())
+            })
+        })
+    }
+
+    fn await_cancel(self) -> Script {
+        self.then(|ctx, log| {
+            Box::pin(async {
+                log.push(format!("{:?}", ctx.cancelled().await.kind()));
+                Ok(())
+            })
+        })
+    }
+}
+
+/// Tells the agent a script within the scope, and returns once its handler has begun.
+pub(crate) async fn enter(
+    scope: &agentbus::Scope,
+    agent: &str,
+    rest: impl FnOnce(Script) -> Script,
+) -> Result<()> {
+    let entered = Gate::default();
+    scope.tell(rest(script().open(&entered)), agent).await?;
+    entered.wait().await;
+    Ok(())
+}
+
+#[derive(Clone, Debug, PartialEq, Message)]
+pub(crate) struct Count(pub(crate) u64);
+
+pub(crate) const GAME_IDLE_TIME: Duration = MINUTE;
+
+/// Registers `ping` and `pong`. The two of one key pass a [`Count`] back and forth on the topic
+/// `game/KEY`, each emitting it and taking one off, until it is zero.
+pub(crate) async fn register_game(runtime: &Runtime) -> Result<()> {
+    for name in ["ping", "pong"] {
+        let play = async |Count(n): Count, ctx: &Context| {
+            ctx.emit((ctx.id().key().to_owned(), n)).await?;
+            match n {
+                0 => Ok(()),
+                n => ctx.publish(Count(n - 1), ("game", ctx.id().key())).await,
+            }
+        };
+        let player = runtime.register_closure(name, play).subscribe("game");
+        player.max_resident(64).release_after(GAME_IDLE_TIME).await?;
+    }
+    Ok(())
+}
+
+/// Registers [`Puppet`]s of the type `kept`, whose total is their saved state.
+pub(crate) fn register_kept<'a>(runtime: &'a Runtime, log: &Log) -> Registration<'a, Puppet> {
+    runtime.register("kept", Puppet::factory(log)).behavior(|behavior| {
+        behavior.state(|puppet| &mut puppet.total);
+    })
+}
+
+/// A store that yields in each call, and can be made to fail. Clones share their contents.
+#[derive(Clone, Default)]
+pub(crate) struct Shelf(Arc<Mutex<Contents>>);
+
+#[derive(Default)]
+struct Contents {
+    states: BTreeMap<AgentId, Value>,
+    is_broken: bool,
+}
+
+impl Shelf {
+    pub(crate) fn set_broken(&self, is_broken: bool) {
+        self.0.lock().unwrap().is_broken = is_broken;
+    }
+
+    /// As `{"type/key": state}`.
+    pub(crate) fn contents(&self) -> Value {
+        serde_json::to_value(&self.0.lock().unwrap().states).unwrap()
+    }
+
+    async fn with<T>(
+        &self,
+        act: impl FnOnce(&mut BTreeMap<AgentId, Value>) -> T,
+    ) -> Result<T, BoxError> {
+        tokio::task::yield_now().await;
+        let mut contents = self.0.lock().unwrap();
+        if contents.is_broken {
+            Err("the disk is gone".into())
+        } else {
+            Ok(act(&mut contents.states))
+        }
+    }
+}
+
+#[async_trait]
+impl StateStore for Shelf {
+    async fn load(&self, id: &AgentId) -> Result<Option<Value>, BoxError> {
+        self.with(|states| states.get(id).cloned()).await
+    }
+
+    async fn save(&self, id: &AgentId, state: Value) -> Result<(), BoxError> {
+        self.with(|states| drop(states.insert(id.clone(), state))).await
+    }
+
+    async fn remove(&self, id: &AgentId) -> Result<(), BoxError> {
+        self.with(|states| drop(states.remove(id))).await
+    }
+
+    async fn ids(&self) -> Result<Vec<AgentId>, BoxError> {
+        self.with(|states| states.keys().cloned().collect()).await
+    }
+}

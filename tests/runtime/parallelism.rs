@@ -95,12 +95,20 @@ fn joined_requests_from_a_handler_run_in_parallel() {
 }
 
 #[test]
-fn joined_requests_run_in_parallel_although_earlier_ones_were_quick() {
+fn joined_requests_run_in_parallel_again_once_a_quick_handler_has_turned_slow() {
     MULTI.run(async |setup| {
         let (runtime, log) = setup.running().await?;
-        for _ in 0..200 {
-            tokio::try_join!(runtime.send(script(), "a/1"), runtime.send(script(), "b/1"))?;
+        let slow = script().then(|_, _| {
+            std::thread::sleep(Duration::from_micros(100));
+            async { Ok(()) }.boxed()
+        });
+        // One request in 64 is timed, so these are enough to notice the change.
+        for work in [script(), slow] {
+            for _ in 0..1_000 {
+                runtime.send(work.clone(), "a/1").await?;
+            }
         }
+        runtime.activate("b/1").await?;
         runtime.idle().await?;
         let meet = meeting(2)(script()).sign();
         tokio::try_join!(runtime.send(meet.clone(), "a/1"), runtime.send(meet, "b/1"))?;

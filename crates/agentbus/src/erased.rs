@@ -1,11 +1,11 @@
 //! Type erasure without allocations or virtual calls. This is the crate's only unsafe code.
 //!
-//! Nothing here is shared between threads, and each of the three parts keeps its invariant behind
+//! Nothing here is shared between threads, and each of the two parts keeps its invariant behind
 //! private fields:
 //!
 //! - [`Inline`]: `info` is that of the one type `T` whose value it owns. `space` holds that `T` if
 //!   it fits, and otherwise a `Box<T>`. `T` is `Send`.
-//! - [`Tagged`]: `info` is that of the type of `value`.
+
 //! - The pool: a block in class `n` is from the global allocator, has the size of `n` words and the
 //!   alignment of one, holds no value, and has no other owner.
 
@@ -57,7 +57,8 @@ impl TypeInfo {
 
     #[inline(always)]
     pub(crate) fn is<T: Any>(&self) -> bool {
-        self.id == TypeId::of::<T>()
+        // One type may have several copies of its info, so the addresses can only confirm.
+        std::ptr::eq(self, Self::of::<T>()) || self.id == TypeId::of::<T>()
     }
 
     pub(crate) fn name(&self) -> &'static str {
@@ -70,7 +71,7 @@ impl TypeInfo {
 #[inline(always)]
 unsafe fn read<T>(space: &Space) -> T {
     let space = space.as_ptr();
-    // SAFETY: `Inline::new` wrote one of these two, by the same test.
+    // SAFETY: `Inline::put` wrote one of these two, by the same test.
     unsafe { if fits::<T>() { space.cast::<T>().read() } else { *space.cast::<Box<T>>().read() } }
 }
 
@@ -85,15 +86,24 @@ pub(crate) struct Inline {
 impl Inline {
     #[inline(always)]
     pub(crate) fn new<T: Any + Send>(value: T) -> Self {
-        let mut space = Space::uninit();
+        let space = Cell::new(Space::uninit());
+        let mut inline = Self { space, info: TypeInfo::of::<()>(), owns: PhantomData };
+        inline.put(value);
+        inline
+    }
+
+    /// Stores `value` in place of a `()`. Any other value that was here leaks.
+    #[inline(always)]
+    pub(crate) fn put<T: Any + Send>(&mut self, value: T) {
+        let space = self.space.as_ptr();
         // SAFETY: `fits` has checked the size and the alignment, and a `Box<T>` is one word.
         unsafe {
             match fits::<T>() {
-                true => space.as_mut_ptr().cast::<T>().write(value),
-                false => space.as_mut_ptr().cast::<Box<T>>().write(Box::new(value)),
+                true => space.cast::<T>().write(value),
+                false => space.cast::<Box<T>>().write(Box::new(value)),
             }
         }
-        Self { space: Cell::new(space), info: TypeInfo::of::<T>(), owns: PhantomData }
+        self.info = TypeInfo::of::<T>();
     }
 
     #[inline(always)]
@@ -110,6 +120,7 @@ impl Inline {
         })
     }
 
+    #[inline(always)]
     pub(crate) fn get_mut<T: Any>(&mut self) -> Option<&mut T> {
         let space = self.space.as_ptr();
         // SAFETY: the type is checked, and the reference borrows `self` exclusively.
@@ -137,37 +148,6 @@ impl Drop for Inline {
             // SAFETY: it is the function for the type that `space` holds.
             unsafe { drop(self.space.get_mut()) }
         }
-    }
-}
-
-/// A value that still knows its type after it has been unsized, behind a context that is not.
-#[repr(C)]
-pub(crate) struct Tagged<C, T: ?Sized> {
-    pub(crate) ctx: C,
-    info: &'static TypeInfo,
-    value: T,
-}
-
-impl<C, T: Any> Tagged<C, T> {
-    pub(crate) fn new(ctx: C, value: T) -> Self {
-        Self { ctx, info: TypeInfo::of::<T>(), value }
-    }
-}
-
-impl<C> Tagged<C, dyn Any + Send> {
-    pub(crate) fn as_any(&self) -> &(dyn Any + Send) {
-        &self.value
-    }
-
-    /// Both parts if the value is a `T`, or else the context.
-    #[inline(always)]
-    pub(crate) fn split<T: Any>(&mut self) -> Result<(&mut T, &mut C), &mut C> {
-        if !self.info.is::<T>() {
-            return Err(&mut self.ctx);
-        }
-        // SAFETY: this was unsized from a `Tagged<C, T>`, and the reference borrows `self`.
-        let Tagged { ctx, value, .. } = unsafe { &mut *(&raw mut *self).cast::<Tagged<C, T>>() };
-        Ok((value, ctx))
     }
 }
 

@@ -53,6 +53,12 @@ impl Payload {
         self.0.info()
     }
 
+    /// Stores `value` in a payload that holds a `()`.
+    #[inline(always)]
+    pub(crate) fn put<T: Any + Send>(&mut self, value: T) {
+        self.0.put(value);
+    }
+
     /// Takes the value, which should be a `T`, and leaves a `()`.
     #[inline(always)]
     pub(crate) fn take<T: Any>(&mut self) -> Result<T> {

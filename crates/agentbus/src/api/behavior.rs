@@ -144,7 +144,7 @@ impl<A: Agent> Behavior<A> {
                     ended.map_or_else(Outcome::Crashed, |ran| ran.unwrap_or_else(Outcome::Failed))
                 })
             }),
-            |agent| Some(agent.downcast_ref::<A>()?),
+            |agent| Some(agent.get::<A>()?),
         ))
     }
 

@@ -46,7 +46,8 @@ impl RuntimeBuilder {
         self
     }
 
-    /// How many timers and spawned tasks may exist at once. The default is ten million.
+    /// How many timers, spawned tasks and deferred replies may exist at once.
+    /// The default is ten million.
     pub fn task_limit(mut self, limit: usize) -> Self {
         self.0.task_limit = limit.max(1);
         self

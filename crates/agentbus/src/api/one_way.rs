@@ -94,7 +94,7 @@ impl<'a, M: Message + Clone> Publish<'a, M> {
         timeout: Duration,
         mut matches: impl FnMut(&R) -> bool,
     ) -> Result<R> {
-        let (mut listener, watch, accepted) = self.with_parcel(|caller, parcel| {
+        let (mut listener, watch, mut accepted) = self.with_parcel(|caller, parcel| {
             let header = &parcel.envelope.header;
             let sink = Arc::new(Sink {
                 topic: topic.into_topic()?.resolve(caller.parent.map(|ctx| &ctx.cell.id))?,
@@ -108,8 +108,14 @@ impl<'a, M: Message + Clone> Publish<'a, M> {
         })?;
         let context = format!("no `{}` came on `{}`", TypeInfo::of::<R>(), listener.topic());
         let answer = watch.over(async {
-            if let Some(accepted) = accepted {
-                accepted.await?;
+            // What comes before the question is accepted is no answer, and must not fill the
+            // listener, or the question would wait for that too.
+            while let Some(waiting) = &mut accepted {
+                tokio::select! {
+                    biased;
+                    result = waiting => accepted = result.map(|()| None)?,
+                    early = listener.next() => drop(early.ok_or_else(Error::closed)?),
+                }
             }
             loop {
                 match listener.next().await.ok_or_else(Error::closed)? {

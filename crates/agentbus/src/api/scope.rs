@@ -73,7 +73,8 @@ impl ScopeBuilder<'_> {
     }
 
     /// Ends the scope with [`LimitExceeded`](crate::ErrorKind::LimitExceeded) at the first send,
-    /// tell or publish beyond this many. By default there is no limit.
+    /// tell or publish beyond this many. One that a full mailbox refuses counts too, so this also
+    /// ends a loop of retries. By default there is no limit.
     pub fn message_limit(mut self, messages: u64) -> Self {
         self.settings.message_limit = messages;
         self

@@ -20,6 +20,8 @@ use crate::payload::{Copier, Payload};
 pub(crate) struct Parcel {
     pub(crate) envelope: Envelope,
     pub(crate) to: Destination,
+    /// `Limit::None` once its sender has waited for room, as it must then not be refused.
+    pub(super) limit: Limit,
 }
 
 #[derive(Clone)]
@@ -80,6 +82,10 @@ pub(super) enum Why {
 }
 
 impl Parcel {
+    pub(super) fn new(envelope: Envelope, to: Destination) -> Self {
+        Self { envelope, to, limit: Limit::Overload }
+    }
+
     pub(super) fn refused(self, why: Why) -> Box<Refusal> {
         Box::new(Refusal { parcel: self, why })
     }
@@ -137,7 +143,7 @@ impl Caller<'_> {
                 Err(refused) => envelope = *refused,
             }
         }
-        self.submit(Parcel { envelope, to: Destination::Agent(cell.clone()) })
+        self.submit(Parcel::new(envelope, Destination::Agent(cell.clone())))
     }
 
     #[inline(never)]
@@ -184,7 +190,9 @@ impl Core {
             || self.gate.congestion(&parcel.envelope.header, self.config.mailbox_capacity, wait);
         match congestion.or_else(|| rights.intercepted.then(gate)?) {
             Some(why) => Err(parcel.refused(why)),
-            None => self.forward(parcel, rights.intercepted, audience),
+            None => {
+                self.forward(Parcel { limit: Limit::None, ..parcel }, rights.intercepted, audience)
+            }
         }
     }
 
@@ -202,6 +210,7 @@ impl Core {
                 Why::Congested(room) => tokio::select! {
                     biased;
                     () = room => {}
+                    () = self.lifecycle.reaches(Mode::is_ending) => {}
                     error = &mut stalled => return Err(error),
                 },
             }
@@ -212,7 +221,7 @@ impl Core {
         }
     }
 
-    /// Passes a message on to the interventions or its recipients, up to the overload limit.
+    /// Passes a message on to the interventions or its recipients.
     fn forward(
         self: &Arc<Self>,
         parcel: Parcel,
@@ -222,16 +231,16 @@ impl Core {
         if intercepted {
             return self.intercept(parcel);
         }
-        let Parcel { envelope, to } = parcel;
+        let Parcel { envelope, to, limit } = parcel;
         match &to {
-            Destination::Agent(cell) => cell.post(envelope, Limit::Overload).map_err(|envelope| {
+            Destination::Agent(cell) => cell.post(envelope, limit).map_err(|envelope| {
                 let why = Why::mailbox_full(&cell.id, None);
-                Parcel { envelope: *envelope, to: to.clone() }.refused(why)
+                Parcel::new(*envelope, to.clone()).refused(why)
             }),
             Destination::Topic(topic, copy) => {
                 let sender = envelope.header.sender.as_ref();
                 let audience = audience.unwrap_or_else(|| self.audience(topic, sender));
-                self.broadcast(&audience, topic, envelope.payload, envelope.header, *copy);
+                self.broadcast(&audience, topic, envelope.payload, envelope.header, *copy, limit);
                 Ok(())
             }
         }

@@ -122,7 +122,7 @@ impl Core {
         let mut instance = Some(instance);
         self.register(id.agent_type(), &kind, |known, _| {
             let known = known.unwrap_or(&kind);
-            if self.cells.get(id).is_some_and(|cell| cell.is_resident()) {
+            if self.directory.get(id.clone()).is_ok_and(|cell| cell.is_resident()) {
                 let text = format!("an instance of `{id}` is already registered");
                 return Err(Error::new(ErrorKind::DuplicateInstance, text).at(id));
             }

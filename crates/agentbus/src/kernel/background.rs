@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 use super::cell::Cell;
 use super::context::{Context, Role};
 use super::envelope::Header;
+use super::task::Permit;
 use super::turn::{Outcome, guard};
 use super::watch::Watch;
 use crate::error::Result;
@@ -46,8 +47,13 @@ impl Context {
     pub(crate) fn spawn_work(&self, work: Work) -> Result<()> {
         self.header.scope().map_or(Ok(()), |scope| scope.check_live())?;
         self.cell.core().lifecycle.check_open()?;
-        self.cell.core().check_room_for_task()?;
-        self.cell.run_in_background(work, self.header.clone(), TypeInfo::of::<SpawnedWork>(), None)
+        let permit = self.cell.core().task_permit()?;
+        let mut header = self.header.clone();
+        // A periodic timer waits for its message to be handled, but not for what that spawns.
+        if let Some(extras) = header.extras.as_mut().filter(|extras| extras.tick.is_some()) {
+            Arc::make_mut(extras).tick = None;
+        }
+        self.cell.run_in_background(work, permit, header, TypeInfo::of::<SpawnedWork>(), None)
     }
 }
 
@@ -56,6 +62,7 @@ impl Cell {
     pub(super) fn run_in_background(
         self: &Arc<Self>,
         work: Work,
+        permit: Permit,
         header: Header,
         message: &'static TypeInfo,
         reply: Option<Responder>,
@@ -71,6 +78,7 @@ impl Cell {
             discard(body);
             drop(occupation);
             ctx.conclude(result.map_or_else(Outcome::Failed, Outcome::Replied), reply);
+            drop(permit);
         })
     }
 }

@@ -68,7 +68,7 @@ impl Caller<'_> {
     ) -> Result<Parcel> {
         let topic = topic.resolve(self.parent.map(|ctx| &ctx.cell.id))?;
         let envelope = Envelope { payload, header: self.header_on(&topic)?, reply: None };
-        Ok(Parcel { envelope, to: Destination::Topic(topic, copy) })
+        Ok(Parcel::new(envelope, Destination::Topic(topic, copy)))
     }
 
     fn header_on(&self, topic: &TopicId) -> Result<Header> {
@@ -99,7 +99,7 @@ impl Caller<'_> {
         } else {
             self.header_on(&cached.topic)?
         };
-        core.broadcast(&cached.audience, &cached.topic, payload, header, copy);
+        core.broadcast(&cached.audience, &cached.topic, payload, header, copy, Limit::Overload);
         if cached.audience.version.is_some() && cached.audience.cells.len() <= MOST_REMEMBERED {
             *ctx.audience.lock() = Some(cached);
         }
@@ -146,6 +146,7 @@ impl Core {
         payload: Payload,
         header: Header,
         copy: Copier,
+        limit: Limit,
     ) {
         if self.listeners.any() {
             self.tell_listeners(topic, &payload, &header, copy);
@@ -158,10 +159,10 @@ impl Core {
         let Some((last, others)) = audience.cells.split_last() else { return };
         for cell in others {
             if let Some(envelope) = self.copy_for(Some(&cell.id), &payload, &header, copy) {
-                cell.post_or_report(envelope);
+                cell.post_or_report(envelope, limit);
             }
         }
-        last.post_or_report(Envelope { payload, header, reply: None });
+        last.post_or_report(Envelope { payload, header, reply: None }, limit);
     }
 
     #[inline]
@@ -189,8 +190,8 @@ impl Core {
 
 impl Cell {
     #[inline(always)]
-    fn post_or_report(self: &Arc<Self>, envelope: Envelope) {
-        if let Err(envelope) = self.post(envelope, Limit::Overload) {
+    fn post_or_report(self: &Arc<Self>, envelope: Envelope, limit: Limit) {
+        if let Err(envelope) = self.post(envelope, limit) {
             self.core().undeliverable(
                 *envelope,
                 Some(&self.id),

@@ -12,13 +12,13 @@ use tokio::sync::futures::OwnedNotified;
 use super::agent_type::AgentType;
 use super::context::BoxedInstance;
 use super::core::{Core, Runnable};
-use super::envelope::{Envelope, Header};
+use super::envelope::Envelope;
 use super::lifecycle::Mode;
 use super::mailbox::Mailbox;
 use super::supervise::CrashRecord;
 use super::turn::Turn;
 use crate::id::AgentId;
-use crate::payload::{Payload, TypeInfo};
+use crate::payload::TypeInfo;
 use crate::reply::Responder;
 use crate::sync::{Mutex, MutexGuard};
 
@@ -178,14 +178,16 @@ impl Cell {
     #[inline(always)]
     pub(super) fn post_locked(
         self: &Arc<Self>,
-        state: Locked<'_>,
+        mut state: Locked<'_>,
         envelope: Envelope,
         limit: Limit,
     ) -> Result<(), Box<Envelope>> {
         if self.is_full(&state, limit) {
             return Err(Box::new(envelope));
         }
-        self.enqueue(state, envelope);
+        let is_request = envelope.reply.is_some();
+        state.mailbox.push(envelope);
+        self.notice_mail(state, is_request);
         Ok(())
     }
 
@@ -198,27 +200,9 @@ impl Cell {
         }
     }
 
-    /// Queues a message in a listed cell, and sees to it that the cell runs.
+    /// Sees to it that the cell runs, now that it has a new message.
     #[inline(always)]
-    pub(super) fn enqueue(self: &Arc<Self>, mut state: Locked<'_>, envelope: Envelope) {
-        let is_request = envelope.reply.is_some();
-        state.mailbox.push(envelope);
-        self.notice_mail(state, is_request);
-    }
-
-    /// As `enqueue`, for a one-way message that is made in its place.
-    #[inline(always)]
-    pub(super) fn enqueue_with(
-        self: &Arc<Self>,
-        mut state: Locked<'_>,
-        make: impl FnOnce() -> (Payload, Header),
-    ) {
-        state.mailbox.push_with(make);
-        self.notice_mail(state, false);
-    }
-
-    #[inline(always)]
-    fn notice_mail(self: &Arc<Self>, state: Locked<'_>, is_request: bool) {
+    pub(super) fn notice_mail(self: &Arc<Self>, state: Locked<'_>, is_request: bool) {
         if state.phase == Phase::Idle {
             self.activate(state);
         } else if state.phase == Phase::Held || state.listening {

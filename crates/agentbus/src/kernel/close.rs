@@ -10,6 +10,7 @@ use super::lifecycle::Mode;
 use crate::error::{Error, ErrorKind};
 use crate::host;
 use crate::scheduler::Weight;
+use crate::sync::Ordering::SeqCst;
 use crate::unwind::discard;
 
 /// The sole right to close a runtime. Dropping it ends the runtime at once.
@@ -45,7 +46,9 @@ impl Core {
         let closer = Closer(self);
         let limit = drain_within.unwrap_or(self.config.grace_period);
         if self.lifecycle.mode() == Mode::Draining {
-            let is_over = || activity.is_idle() || self.lifecycle.mode() == Mode::Gone;
+            // Idleness leaves out replies that wait for their `Replier`, but permits count those.
+            let is_drained = || self.permits.load(SeqCst) == 0 && activity.is_idle();
+            let is_over = || is_drained() || self.lifecycle.mode() == Mode::Gone;
             tokio::select! {
                 biased;
                 () = activity.until(|| is_over().then_some(())) => {}
@@ -73,7 +76,7 @@ impl Core {
         self.fail_pending();
         let cells = self.cells();
         cells.iter().for_each(|cell| cell.abandon());
-        self.cells.clear();
+        self.directory.clear();
         // A registration that saw the runtime open has finished once this lock is free.
         let subscriptions = std::mem::take(&mut *self.subscriptions.write());
         let types: Vec<_> = self.types.iter().map(|entry| entry.value().clone()).collect();

@@ -113,7 +113,7 @@ impl Cell {
             Command::Evict => {
                 let released = self.release(slot).await;
                 if slot.is_some() {
-                    self.enrol();
+                    self.stay();
                 }
                 released.map(Payload::new)
             }

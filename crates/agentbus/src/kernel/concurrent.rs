@@ -65,7 +65,7 @@ impl Cell {
     ) -> Option<BoxedInstance> {
         let mut ctx = Context::new(&self, Role::Concurrent);
         ctx.open(instance.ctx.close(), payload.info(), reply.is_some());
-        let Some(agent) = share(instance.as_any()) else { return Some(instance) };
+        let Some(agent) = share(&instance.agent) else { return Some(instance) };
         let crash = self.overlap(agent, Job { ctx, handler: &handler, payload, reply }).await;
         let Some(cause) = crash else { return Some(instance) };
         self.crashed(&cause);

@@ -7,7 +7,7 @@ use super::broadcast::CachedAudience;
 use super::cell::Cell;
 use super::envelope::Header;
 use super::ledger::Loss;
-use crate::erased::Tagged;
+use crate::erased::Inline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::payload::TypeInfo;
 use crate::sync::{AtomicU8, Mutex, scoped_thread_local};
@@ -44,12 +44,20 @@ scoped_thread_local! {
 }
 
 /// An agent, with a context that all of its exclusive handlers reuse.
-pub(crate) type BoxedInstance = Box<Tagged<Context, dyn Any + Send>>;
+pub(crate) struct Instance {
+    pub(super) ctx: Context,
+    pub(super) agent: Inline,
+}
 
-impl Tagged<Context, dyn Any + Send> {
+pub(crate) type BoxedInstance = Box<Instance>;
+
+impl Instance {
     #[inline(always)]
     pub(crate) fn parts<A: Any>(&mut self) -> Result<(&mut A, &mut Context)> {
-        self.split().map_err(|ctx| ctx.cell.is_not(TypeInfo::of::<A>()))
+        match self.agent.get_mut() {
+            Some(agent) => Ok((agent, &mut self.ctx)),
+            None => Err(self.ctx.cell.is_not(TypeInfo::of::<A>())),
+        }
     }
 }
 
@@ -77,7 +85,7 @@ impl Context {
     }
 
     pub(crate) fn into_instance(self, agent: impl Any + Send) -> BoxedInstance {
-        Box::new(Tagged::new(self, agent))
+        Box::new(Instance { ctx: self, agent: Inline::new(agent) })
     }
 
     /// Takes charge of a message.

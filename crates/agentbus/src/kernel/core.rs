@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::agent_type::AgentType;
 use super::cell::Cell;
+use super::directory::Directory;
 use super::gate::Gate;
 use super::ledger::Ledger;
 use super::lifecycle::Lifecycle;
@@ -16,7 +17,7 @@ use super::task::Task;
 use crate::config::Config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{self, Host, JoinHandle};
-use crate::id::AgentId;
+
 use crate::payload::TypeInfo;
 use crate::scheduler::{Job, Scheduler, Slice};
 use crate::store::{MemoryStore, StateStore};
@@ -38,7 +39,7 @@ pub(crate) struct Core {
     /// When a shutdown stops waiting for queued work.
     pub(super) drain_deadline: OnceLock<Instant>,
     pub(crate) types: DashMap<ArcStr, Arc<AgentType>>,
-    pub(super) cells: DashMap<AgentId, Arc<Cell>>,
+    pub(super) directory: Directory,
     /// The Rust type that has each wire name. Holding this lock makes a registration atomic.
     pub(super) wire_names: Mutex<HashMap<&'static str, &'static TypeInfo>>,
     pub(crate) subscriptions: RwLock<SubscriptionTable>,
@@ -48,7 +49,7 @@ pub(crate) struct Core {
     pub(super) gate: Gate,
     pub(crate) waits: WaitGraph,
     pub(super) tasks: DashMap<u64, Arc<Task>>,
-    pub(super) task_count: AtomicUsize,
+    pub(super) permits: AtomicUsize,
     pub(crate) scopes: AtomicUsize,
     pub(crate) ledger: Ledger,
     pub(crate) store: Arc<dyn StateStore>,
@@ -102,7 +103,7 @@ impl Core {
             lifecycle: Lifecycle::new(),
             drain_deadline: OnceLock::new(),
             types: DashMap::default(),
-            cells: DashMap::default(),
+            directory: Directory::default(),
             wire_names: Mutex::default(),
             subscriptions: RwLock::default(),
             subscriptions_version: AtomicU64::new(0),
@@ -110,7 +111,7 @@ impl Core {
             gate: Gate::default(),
             waits: WaitGraph::default(),
             tasks: DashMap::default(),
-            task_count: AtomicUsize::new(0),
+            permits: AtomicUsize::new(0),
             scopes: AtomicUsize::new(0),
             ledger: Ledger::new(config.dead_letter_capacity),
             store: config.store.clone().unwrap_or_else(|| Arc::new(MemoryStore::default())),

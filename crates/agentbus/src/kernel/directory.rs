@@ -3,30 +3,64 @@
 //! A cell is in the directory exactly while its phase is not `Unlisted`. Both change together,
 //! under the directory's lock, so two cells of one id never take mail at once.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::cell::{Cell, Locked, Phase};
 use super::core::Core;
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::AgentId;
+use crate::sync::DashMap;
 
 const TYPES_SHOWN: usize = 32;
+
+#[derive(Default)]
+pub(super) struct Directory {
+    cells: DashMap<Key, Arc<Cell>>,
+    hasher: ahash::RandomState,
+}
+
+/// An id with its hash, so that the map can grow without a cache miss for each id's text.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Key(AgentId, u64);
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write_u64(self.1);
+    }
+}
+
+impl Directory {
+    fn key(&self, id: AgentId) -> Key {
+        let hash = self.hasher.hash_one(&id);
+        Key(id, hash)
+    }
+
+    /// Gives the id back if no cell is listed under it.
+    pub(super) fn get(&self, id: AgentId) -> Result<Arc<Cell>, AgentId> {
+        let key = self.key(id);
+        self.cells.get(&key).map(|listed| listed.clone()).ok_or(key.0)
+    }
+
+    pub(super) fn clear(&self) {
+        self.cells.clear();
+    }
+}
 
 impl Core {
     /// The agent's cell. A new one stays unlisted, and so costs nothing, until it gets mail.
     pub(crate) fn cell(&self, id: AgentId) -> Result<Arc<Cell>> {
-        match self.cells.get(&id).map(|listed| listed.clone()) {
-            Some(listed) => Ok(listed),
-            None => match self.types.get(id.agent_type()).map(|kind| kind.clone()) {
+        self.directory.get(id).or_else(|id| {
+            match self.types.get(id.agent_type()).map(|kind| kind.clone()) {
                 Some(kind) => Ok(Cell::new(id, kind)),
                 None => Err(self.unknown_type(&id)),
-            },
-        }
+            }
+        })
     }
 
     /// The listed cells, in no order.
     pub(crate) fn cells(&self) -> Vec<Arc<Cell>> {
-        self.cells.iter().map(|entry| entry.value().clone()).collect()
+        self.directory.cells.iter().map(|entry| entry.value().clone()).collect()
     }
 
     /// The listed cells, in the order of their ids.
@@ -57,12 +91,14 @@ impl Core {
 impl Cell {
     /// Locks the cell that is listed under this one's id, listing this one if there is none.
     pub(super) fn with_listed<T>(self: &Arc<Self>, act: impl FnOnce(&Arc<Self>, Locked) -> T) -> T {
+        let directory = &self.core().directory;
         loop {
             let list = || {
                 self.lock().phase = Phase::Idle;
                 self.clone()
             };
-            let listed = self.core().cells.entry(self.id.clone()).or_insert_with(list).clone();
+            let listed =
+                directory.cells.entry(directory.key(self.id.clone())).or_insert_with(list).clone();
             let state = listed.lock();
             if state.phase != Phase::Unlisted {
                 return act(&listed, state);
@@ -72,7 +108,8 @@ impl Cell {
 
     #[cold]
     pub(super) fn unlist_if_vacant(&self) {
-        self.core().cells.remove_if(&self.id, |_, listed| {
+        let directory = &self.core().directory;
+        directory.cells.remove_if(&directory.key(self.id.clone()), |_, listed| {
             let mut state = listed.lock();
             let vacant = state.is_vacant();
             if vacant {

@@ -54,11 +54,12 @@ impl Express<'_> {
     #[inline(always)]
     pub(crate) fn tell<M: Send + 'static>(self, cell: &Arc<Cell>, message: M) -> Result<(), M> {
         let limit = if self.0.is_some() { Limit::Overload } else { Limit::Capacity };
-        let state = cell.lock();
+        let mut state = cell.lock();
         if state.phase == Phase::Unlisted || cell.is_full(&state, limit) {
             return Err(message);
         }
-        cell.enqueue_with(state, || (Payload::new(message), self.header()));
+        state.mailbox.push_one_way(message, || self.header());
+        cell.notice_mail(state, false);
         Ok(())
     }
 }

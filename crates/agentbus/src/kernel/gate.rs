@@ -166,7 +166,7 @@ impl Core {
     async fn examine(self: &Arc<Self>, transit: Transit) {
         match transit {
             Transit::Message(mut escrow) => {
-                let Some(Parcel { envelope, to }) = &mut escrow.parcel else { return };
+                let Some(Parcel { envelope, to, .. }) = &mut escrow.parcel else { return };
                 let hook = if let Destination::Agent(_) = to { Hook::Send } else { Hook::Publish };
                 let delivery = envelope.header.delivery(self, to.agent(), envelope.reply.is_some());
                 envelope.reply.iter().for_each(Responder::set_intercepted);

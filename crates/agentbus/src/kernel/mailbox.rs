@@ -1,10 +1,10 @@
 //! One agent's queued messages.
 
+use std::any::Any;
 use std::mem;
 
 use super::command::Command;
 use super::envelope::{Envelope, Header};
-use crate::payload::Payload;
 
 /// A ring that needs no allocation while it holds one message, as it mostly does.
 ///
@@ -59,13 +59,16 @@ impl Mailbox {
         mem::forget(mem::replace(self.push_blank(), envelope));
     }
 
-    /// Adds a one-way message, which `make` builds once its place is known.
+    /// Adds a one-way message, writing it straight to its slot.
     #[inline(always)]
-    pub(super) fn push_with(&mut self, make: impl FnOnce() -> (Payload, Header)) {
+    pub(super) fn push_one_way(
+        &mut self,
+        message: impl Any + Send,
+        header: impl FnOnce() -> Header,
+    ) {
         let place = self.push_blank();
-        let (payload, header) = make();
-        mem::forget(mem::replace(&mut place.payload, payload));
-        mem::forget(mem::replace(&mut place.header, header));
+        place.payload.put(message);
+        mem::forget(mem::replace(&mut place.header, header()));
     }
 
     pub(super) fn push_front(&mut self, envelope: Envelope) {

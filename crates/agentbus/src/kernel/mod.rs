@@ -35,6 +35,7 @@ mod run;
 mod scope;
 mod settle;
 mod supervise;
+mod take_up;
 mod task;
 mod timer;
 mod turn;

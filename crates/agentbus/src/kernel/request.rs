@@ -135,7 +135,7 @@ impl Caller<'_> {
                 Err(refused) => envelope = *refused,
             }
         }
-        let parcel = Parcel { envelope, to: Destination::Agent(cell.clone()) };
+        let parcel = Parcel::new(envelope, Destination::Agent(cell.clone()));
         let refusal = self.core.accept(parcel, rights).err();
         self.wait(cell, pending, &watched, refusal)
     }

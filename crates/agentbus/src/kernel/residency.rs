@@ -26,10 +26,15 @@ const EXAMINED_BY_NEWCOMER: usize = 8;
 /// How often the sweeper tries again while too many residents are busy.
 const RETRY: Duration = Duration::from_millis(20);
 
+/// How long the sweeper leaves a store alone after it has failed.
+const RETRY_STORE: Duration = Duration::from_secs(1);
+
 #[derive(Default)]
 pub(super) struct Residents {
     queue: Mutex<Queue>,
     crowded: Notify,
+    /// An agent could not be saved, and so has stayed.
+    stayed: Notify,
 }
 
 /// The residents that are not yet being released, in the order in which to examine them.
@@ -57,8 +62,14 @@ impl Cell {
         }
     }
 
+    /// Notes that a release which nobody asked for has failed.
+    pub(super) fn stay(self: &Arc<Self>) {
+        self.enrol();
+        self.kind.residents.stayed.notify_one();
+    }
+
     /// Makes a resident a candidate for release.
-    pub(super) fn enrol(self: &Arc<Self>) {
+    fn enrol(self: &Arc<Self>) {
         if self.kind.releases_itself() {
             let mut queue = self.kind.residents.queue.lock();
             queue.push(self, &mut self.lock());
@@ -127,7 +138,11 @@ impl AgentType {
 
     async fn enforce_cap(&self) {
         loop {
-            self.residents.crowded.notified().await;
+            tokio::select! {
+                biased;
+                () = self.residents.crowded.notified() => {}
+                () = self.residents.stayed.notified() => host::sleep(RETRY_STORE).await,
+            }
             // Twice round, as an agent that has run lately is spared once.
             while !self.evict(2 * self.count_residents()) {
                 host::sleep(RETRY).await;

@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::context::{BoxedInstance, Context};
 use super::turn::{Outcome, Polled};
+use crate::erased::Inline;
 use crate::error::{BoxError, Result};
 use crate::message::Message;
 use crate::payload::{Payload, TypeInfo};
@@ -68,7 +69,7 @@ pub(super) type Concurrent = Arc<
         + Sync,
 >;
 /// Shows that the agent is `Sync`.
-pub(super) type Share = fn(&(dyn Any + Send)) -> Option<&(dyn Any + Sync)>;
+pub(super) type Share = fn(&Inline) -> Option<&(dyn Any + Sync)>;
 type CloseHook = Box<dyn Fn(BoxedInstance) -> BoxFuture<'static, Result<()>> + Send + Sync>;
 
 type Save = Box<dyn Fn(&mut BoxedInstance) -> Result<Value, BoxError> + Send + Sync>;
@@ -83,7 +84,9 @@ impl Routes {
     #[inline(always)]
     pub(crate) fn group(&self, message: &TypeInfo) -> Option<&RouteGroup> {
         let likely = self.groups.get(usize::from(self.first_with_hint[hint(message.id())]));
-        likely.filter(|group| group.id == message.id()).or_else(|| self.search(message))
+        likely
+            .filter(|group| std::ptr::eq(group.message, message) || group.id == message.id())
+            .or_else(|| self.search(message))
     }
 
     #[inline(never)]

@@ -62,10 +62,16 @@ impl Context {
                 Some(reply) => return cell.reply(header, message, value, reply),
                 None => return discard(value),
             },
-            Outcome::Deferred(work) => {
+            Outcome::Deferred(work) => match cell.core().task_permit() {
                 // If the runtime has closed, dropping the work has accounted for the message.
-                return drop(cell.run_in_background(*work, header, message, reply));
-            }
+                Ok(permit) => {
+                    return drop(cell.run_in_background(*work, permit, header, message, reply));
+                }
+                Err(full) => {
+                    discard(work);
+                    (full.raised_by(&cell.id, format_args!("handling `{message}`")), None)
+                }
+            },
             Outcome::Unhandled(payload) if header.topic().is_some() => {
                 cell.kind.counters.add(Count::Skipped);
                 cell.core().ledger.count_skip();

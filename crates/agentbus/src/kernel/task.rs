@@ -7,10 +7,11 @@ use futures_util::future::BoxFuture;
 use futures_util::task::{ArcWake, waker_ref};
 
 use super::core::{Core, Runnable};
+use super::lifecycle::Mode;
 use crate::error::{Error, ErrorKind, Result};
 use crate::scheduler::{Slice, Weight, next_serial};
 use crate::sync::Mutex;
-use crate::sync::Ordering::Relaxed;
+use crate::sync::Ordering::SeqCst;
 use crate::unwind::{contain, discard};
 
 pub(crate) struct Task {
@@ -25,6 +26,17 @@ enum State {
     Running { woken: bool, aborted: bool },
     Parked(BoxFuture<'static, ()>),
     Over,
+}
+
+/// Counts one of the tasks that users ask for, which are bounded and which a shutdown waits for.
+pub(super) struct Permit(Arc<Core>);
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        if self.0.permits.fetch_sub(1, SeqCst) == 1 && self.0.lifecycle.is(Mode::Draining) {
+            self.0.scheduler.activity.notify();
+        }
+    }
 }
 
 impl Core {
@@ -42,7 +54,7 @@ impl Core {
         let state = Mutex::new(State::Scheduled(future));
         let task = Arc::new(Task { core: self.clone(), key: next_serial(), weight, state });
         self.scheduler.activity.begin_task(weight);
-        self.task_count.fetch_add(1, Relaxed);
+
         self.tasks.insert(task.key, task.clone());
         // Checked after listing it, so that either this or `abort_tasks` sees the other.
         self.lifecycle.check_open().inspect_err(|_| task.abort())?;
@@ -50,14 +62,16 @@ impl Core {
         Ok(())
     }
 
-    /// Bounds the timers and the spawned work that users can ask for.
-    pub(super) fn check_room_for_task(&self) -> Result<()> {
-        let limit = self.config.task_limit;
-        if self.task_count.load(Relaxed) < limit {
-            return Ok(());
+    pub(super) fn task_permit(self: &Arc<Self>) -> Result<Permit> {
+        let (taken, limit) = (self.permits.fetch_add(1, SeqCst), self.config.task_limit);
+        let permit = Permit(self.clone());
+        if taken >= limit {
+            let text = format!(
+                "the runtime already has {limit} timers, spawned tasks and deferred replies"
+            );
+            return Err(Error::new(ErrorKind::Overloaded, text));
         }
-        let text = format!("the runtime already has {limit} timers and spawned tasks");
-        Err(Error::new(ErrorKind::Overloaded, text))
+        Ok(permit)
     }
 
     pub(super) fn abort_tasks(&self) {
@@ -111,7 +125,7 @@ impl Task {
     fn finish(&self, future: BoxFuture<'static, ()>) {
         discard(future);
         self.core.tasks.remove(&self.key);
-        self.core.task_count.fetch_sub(1, Relaxed);
+
         self.core.scheduler.activity.end_task(self.weight);
     }
 }

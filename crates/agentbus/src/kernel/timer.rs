@@ -13,6 +13,7 @@ use super::core::Core;
 use super::envelope::{Envelope, Extras, Header};
 use super::lifecycle::Mode;
 use super::scope::Ticket;
+use super::task::Permit;
 use super::watch::Watch;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
@@ -23,18 +24,19 @@ use crate::unwind::discard;
 impl Caller<'_> {
     pub(crate) fn parcel_to(&self, cell: &Arc<Cell>, payload: Payload) -> Result<Parcel> {
         let envelope = Envelope { payload, header: self.header_to(&cell.id)?, reply: None };
-        Ok(Parcel { envelope, to: Destination::Agent(cell.clone()) })
+        Ok(Parcel::new(envelope, Destination::Agent(cell.clone())))
     }
 
     /// Sends `parcel` after `delay`. Cancelling the returned token prevents that.
     pub(crate) fn send_after(&self, parcel: Parcel, delay: Duration) -> Result<CancellationToken> {
-        self.check_timer()?;
+        let permit = self.timer_permit()?;
         let (core, intercepted) = (self.core.clone(), self.rights().intercepted);
         let (due, token) = (host::after(delay), CancellationToken::new());
         let cancelled = token.clone().cancelled_owned();
         let watch = Watch::scope_of(&parcel.envelope.header);
         let mut escrow = Escrow::new(&core, parcel);
         self.core.spawn(Weight::Timer, async move {
+            let _permit = permit;
             let fired = tokio::select! {
                 biased;
                 () = cancelled => return discard(escrow.parcel.take()),
@@ -56,23 +58,26 @@ impl Caller<'_> {
         period: Duration,
         copy: Copier,
     ) -> Result<CancellationToken> {
-        self.check_timer()?;
+        let permit = self.timer_permit()?;
         if period.is_zero() {
             return Err(Error::new(ErrorKind::InvalidOption, "a timer's period must not be zero"));
         }
         let (core, intercepted) = (self.core.clone(), self.rights().intercepted);
         let (first, token) = (host::after(period), CancellationToken::new());
         let cancelled = token.clone().cancelled_owned();
-        let Parcel { envelope: Envelope { payload, header, .. }, to } = parcel;
+        let Parcel { envelope: Envelope { payload, header, .. }, to, .. } = parcel;
         let watch = Watch::scope_of(&header);
         // Between ticks the timer holds no ticket, so its scope can be idle.
         let extras = header.extras.as_deref().cloned().unwrap_or_default();
         let (sender, extras) = (header.sender, Extras { ticket: None, ..extras });
         self.core.spawn(Weight::Nothing, async move {
+            let _permit = permit;
             let mut cancelled = std::pin::pin!(cancelled);
             let mut ticks = tokio::time::interval_at(first, period.min(host::LONGEST_DELAY));
             ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
             let mut last = Weak::new();
+            // Setting the timer has counted as its first message.
+            let mut counted = true;
             loop {
                 tokio::select! {
                     biased;
@@ -89,27 +94,24 @@ impl Caller<'_> {
                 let ticket = watch.scope.as_ref().map(Ticket::new);
                 let extras = Some(Arc::new(Extras { ticket, tick: Some(alive), ..extras.clone() }));
                 let header = Header { sender: sender.clone(), serial: next_serial(), extras };
-                if watch
-                    .scope
-                    .as_ref()
-                    .is_some_and(|scope| scope.admit(&header, to.agent()).is_err())
-                {
+                let scope = watch.scope.as_ref().filter(|_| !std::mem::take(&mut counted));
+                if scope.is_some_and(|scope| scope.admit(&header, to.agent()).is_err()) {
                     return;
                 }
                 if let Some(envelope) = core.copy_for(to.agent(), &payload, &header, copy) {
-                    core.dispatch(Parcel { envelope, to: to.clone() }, intercepted);
+                    core.dispatch(Parcel::new(envelope, to.clone()), intercepted);
                 }
             }
         })?;
         Ok(token)
     }
 
-    fn check_timer(&self) -> Result<()> {
+    fn timer_permit(&self) -> Result<Permit> {
         let mode = self.core.lifecycle.mode();
         if mode.is_closed() || (mode.is_ending() && !self.rights().inside) {
             return Err(Error::closed());
         }
-        self.core.check_room_for_task()
+        self.core.task_permit()
     }
 }
 

@@ -84,22 +84,27 @@ impl Polled {
     ) -> Self {
         // Handlers have their own guard. This one catches destructors, which take the instance.
         let polled = contain(|| {
-            let Poll::Ready(Finished { instance, outcome }) =
-                turn.as_mut().poll(&mut task::Context::from_waker(waker))
-            else {
-                return Self::Waiting(erase(turn));
-            };
-            let polled = match (instance, outcome) {
-                (Some(mut instance), done @ Outcome::Done) => {
-                    mem::forget(done);
-                    drop(instance.ctx.close());
-                    Self::Done(instance)
+            let mut polled = turn.as_mut().poll(&mut task::Context::from_waker(waker));
+            // Looked at in its place, as a copy would stall on the fields just written.
+            let polled = if let Poll::Ready(Finished { instance, outcome: Outcome::Done }) =
+                &mut polled
+                && let Some(mut instance) = instance.take()
+            {
+                mem::forget(polled);
+                drop(instance.ctx.close());
+                Self::Done(instance)
+            } else {
+                match polled {
+                    Poll::Pending => return Self::Waiting(erase(turn)),
+                    Poll::Ready(Finished {
+                        instance: Some(instance),
+                        outcome: Outcome::Replied(value),
+                    }) => {
+                        mem::forget(mem::replace(reply, value));
+                        Self::Replied(instance)
+                    }
+                    Poll::Ready(finished) => Self::Ended(Box::new(finished)),
                 }
-                (Some(instance), Outcome::Replied(value)) => {
-                    mem::forget(mem::replace(reply, value));
-                    Self::Replied(instance)
-                }
-                (instance, outcome) => Self::ended(instance, outcome),
             };
             recycle(turn);
             polled

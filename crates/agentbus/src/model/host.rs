@@ -1,4 +1,4 @@
-//! The host in a model: tasks belong to the model checker, and time stands still. So a model
+//! The host in a model: tasks belong to the model checker, and no timer fires. So a model
 //! cannot be rescued by a timeout, and a lost wake-up shows as a deadlock.
 
 use std::future::{Pending, pending};
@@ -51,7 +51,8 @@ impl Stopwatch {
         Self
     }
 
+    /// Now and then a handler is slow, so that slices end at every point.
     pub(crate) fn elapsed(&self) -> Duration {
-        Duration::ZERO
+        if random().is_multiple_of(3) { Duration::MAX } else { Duration::ZERO }
     }
 }

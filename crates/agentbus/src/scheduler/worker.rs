@@ -44,7 +44,9 @@ impl<J: Job> Scheduler<J> {
         let Position { job: in_hand, streak, slice } = position;
         let own = &self.queues[index];
         slice.renew();
-        let Some(mut job) = in_hand.take().or_else(|| self.find(index)) else { return true };
+        // The last slice may have left a job to run next, and the rest may have been stolen since.
+        let first = in_hand.take().or_else(|| own.take_next().map(J::from));
+        let Some(mut job) = first.or_else(|| self.find(index)) else { return true };
         self.pass_on_spare_work(index);
         loop {
             job = match job.run(slice) {

@@ -1,5 +1,7 @@
 //! Tracks all that one request causes.
 
+mod events;
+
 use std::any::Any;
 use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
@@ -24,8 +26,6 @@ use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex, until};
 
 /// The error at the message limit names the senders and recipients of this many last messages.
 const MESSAGES_NAMED: u64 = 16;
-/// How long a handler waits for the reader of a full event stream, before the scope gives up.
-const READER_PATIENCE: Duration = Duration::from_secs(30);
 
 pub(crate) struct ScopeSettings {
     pub(crate) timeout: Option<Duration>,
@@ -215,11 +215,10 @@ impl ScopeState {
         inner.sealed = true;
         let detached = inner.detached;
         drop(inner);
-        if self.pending.load(SeqCst) == 0 {
-            self.end(Ok(()));
-        } else if !detached {
+        if !detached && self.pending.load(SeqCst) > 0 {
             self.cancel();
         }
+        self.finish_if_sealed();
     }
 
     pub(crate) fn detach(&self) {
@@ -230,6 +229,32 @@ impl ScopeState {
         // The count is read again, as a handle may have sent more before it went.
         if self.inner.lock().sealed && self.pending.load(SeqCst) == 0 {
             self.end(Ok(()));
+            if self.events.get().is_none() {
+                self.hand_on_failures();
+            }
+        }
+    }
+
+    /// Gives the failures that nobody can collect here any more to the parent or the runtime.
+    fn hand_on_failures(&self) {
+        let mut inner = self.inner.lock();
+        let mut failures = std::mem::take(&mut inner.failures);
+        if !std::mem::replace(&mut inner.reported, true)
+            && let Some(Err(reason)) = &inner.ending
+        {
+            match reason.kind() {
+                ErrorKind::Cancelled | ErrorKind::Closed => {}
+                // Whoever held the scope has met these in their own calls.
+                ErrorKind::Timeout | ErrorKind::LimitExceeded if !inner.detached => {}
+                _ => failures.push(reason.clone()),
+            }
+        }
+        drop(inner);
+        if !failures.is_empty() {
+            match &self.parent {
+                Some(parent) => parent.inner.lock().failures.append(failures),
+                None => self.core.ledger.failures.lock().append(failures),
+            }
         }
     }
 
@@ -313,94 +338,12 @@ impl ScopeState {
         }
         self.take_result()
     }
-
-    /// Starts to keep events of type `E`. Returns false if the scope already has a stream.
-    pub(crate) fn open_events(&self, event: &'static TypeInfo) -> bool {
-        self.events.set((event, Feed::new(self.settings.event_capacity))).is_ok()
-    }
-
-    /// The next event, or `None` once the scope has ended. A cancel skips those that are waiting.
-    pub(crate) async fn next_event(&self) -> Option<Payload> {
-        let (_, feed) = self.events.get()?;
-        let is_cancelled =
-            || matches!(self.ending(), Some(Err(why)) if why.kind() == ErrorKind::Cancelled);
-        if is_cancelled() {
-            return None;
-        }
-        tokio::select! {
-            biased;
-            event = feed.next() => return event,
-            () = self.token.cancelled() => feed.close(),
-            reason = self.stranded() => self.end(Err(reason)),
-        }
-        feed.close();
-        if is_cancelled() { None } else { feed.next().await }
-    }
-
-    /// Returns if the scope's work cannot go on.
-    async fn stranded(&self) -> Error {
-        loop {
-            let reason = self.core.lifecycle.stalled().await;
-            if reason.kind() == ErrorKind::Closed || self.pending.load(SeqCst) > 0 {
-                return reason;
-            }
-        }
-    }
-
-    /// Adds an event to the nearest stream of its type, if there is one. Waits while that is full.
-    pub(crate) async fn emit(&self, mut event: Payload) -> Result<()> {
-        let kind = event.info().id();
-        let stream = self.lineage().find_map(|scope| {
-            scope
-                .events
-                .get()
-                .filter(|(wanted, _)| wanted.id() == kind)
-                .map(|(_, feed)| (scope, feed))
-        });
-        loop {
-            self.check_live()?;
-            let Some((owner, feed)) = stream else { return Ok(()) };
-            match feed.push_within(event, feed.capacity()) {
-                Ok(()) => return Ok(()),
-                Err(refused) => event = refused,
-            }
-            let Some(room) = feed.congestion() else { continue };
-            tokio::select! {
-                biased;
-                () = room => {}
-                () = self.token.cancelled() => {}
-                () = host::sleep(READER_PATIENCE) => {
-                    let text = format!("nobody has read the scope's events for {READER_PATIENCE:?}");
-                    owner.end(Err(Error::new(ErrorKind::Overloaded, text)));
-                }
-            }
-        }
-    }
 }
 
-/// Hands on the failures that nobody collected, so that none is swallowed.
 impl Drop for ScopeState {
     fn drop(&mut self) {
         self.core.scopes.fetch_sub(1, Relaxed);
-        let Inner { ending, reported, detached, mut failures, .. } =
-            std::mem::take(&mut *self.inner.lock());
-        let is_failure = |reason: &Error| match reason.kind() {
-            ErrorKind::Cancelled | ErrorKind::Closed => false,
-            // Whoever held the scope has met these in their own calls.
-            ErrorKind::Timeout | ErrorKind::LimitExceeded => detached,
-            _ => true,
-        };
-        if let Some(Err(reason)) = ending.filter(|_| !reported)
-            && is_failure(&reason)
-        {
-            failures.push(reason);
-        }
-        if !failures.is_empty() {
-            match self.parent.as_ref() {
-                Some(parent) => parent.inner.lock().failures.append(failures),
-                None => self.core.ledger.failures.lock().append(failures),
-            }
-        }
+        self.hand_on_failures();
     }
 }
 

@@ -2,200 +2,16 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
-use tokio::sync::Notify;
-
-use super::accept::{Parcel, Pressure, Refusal, Rights, Why};
-use super::cell::Cell;
-use super::core::Core;
-use crate::config::START_PATIENCE;
+use super::{Mode, Waiting, ending};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
+use crate::kernel::{Cell, Core, Parcel};
 use crate::reply::Responder;
 use crate::scheduler::Weight;
+use crate::sync::MutexGuard;
 use crate::sync::Ordering::SeqCst;
-use crate::sync::{AtomicU8, AtomicU64, Mutex, MutexGuard, until};
-
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
-#[repr(u8)]
-pub(crate) enum Mode {
-    Running,
-    /// The backlog is being routed, and outside messages still join it.
-    Starting,
-    /// Shutting down: work goes on, and outside messages are refused.
-    Draining,
-    /// No message begins unless work under way waits for it. Outside messages join the backlog.
-    Stopped,
-    /// As `Stopped`, by a failure that has yet to be collected.
-    Halted,
-    /// As `Stopped`, but outside messages are refused.
-    Closing,
-    /// Only close hooks run.
-    Closed,
-    /// The workers have been told to end.
-    Gone,
-}
-
-impl Mode {
-    /// Whether queued messages begin.
-    #[inline(always)]
-    pub(crate) fn delivers(self) -> bool {
-        self <= Self::Draining
-    }
-
-    #[inline(always)]
-    pub(super) fn is_closed(self) -> bool {
-        self >= Self::Closed
-    }
-
-    pub(super) fn is_ending(self) -> bool {
-        self == Self::Draining || self >= Self::Closing
-    }
-}
-
-pub(crate) struct Lifecycle {
-    /// Written only under `waiting`'s lock.
-    mode: AtomicU8,
-    /// The serial number of the message whose failure led to `Halted`.
-    halted_by: AtomicU64,
-    waiting: Mutex<Waiting>,
-    /// Held while messages move from the backlog to their mailboxes, to keep their order.
-    routing: Mutex<()>,
-    changed: Arc<Notify>,
-}
-
-/// What waits for the next start.
-#[derive(Default)]
-pub(super) struct Waiting {
-    /// Outside messages. They are routed when their time comes, by the subscriptions of then.
-    backlog: VecDeque<Parcel>,
-    held: VecDeque<Arc<Cell>>,
-    starts: u64,
-}
-
-impl Lifecycle {
-    pub(super) fn new() -> Self {
-        Self {
-            mode: AtomicU8::new(Mode::Stopped as u8),
-            halted_by: AtomicU64::new(0),
-            waiting: Mutex::default(),
-            routing: Mutex::default(),
-            changed: Arc::default(),
-        }
-    }
-
-    #[inline(always)]
-    pub(crate) fn mode(&self) -> Mode {
-        match self.mode.load(SeqCst) {
-            0 => Mode::Running,
-            1 => Mode::Starting,
-            2 => Mode::Draining,
-            3 => Mode::Stopped,
-            4 => Mode::Halted,
-            5 => Mode::Closing,
-            6 => Mode::Closed,
-            _ => Mode::Gone,
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn is(&self, mode: Mode) -> bool {
-        self.mode.load(SeqCst) == mode as u8
-    }
-
-    /// The mode, but never the passing one that `stop_if_idle` may set and take back.
-    pub(crate) fn settled_mode(&self) -> Mode {
-        let _waiting = self.waiting.lock();
-        self.mode()
-    }
-
-    pub(super) fn halted_by(&self) -> u64 {
-        self.halted_by.load(SeqCst)
-    }
-
-    pub(crate) fn backlog(&self) -> usize {
-        self.waiting.lock().backlog.len()
-    }
-
-    pub(crate) fn check_open(&self) -> Result<()> {
-        if self.mode().is_closed() { Err(Error::closed()) } else { Ok(()) }
-    }
-
-    /// Gives the parcel back if it may go on now, and `None` if it has joined the backlog.
-    pub(super) fn admit(
-        &self,
-        parcel: Parcel,
-        rights: Rights,
-        limit: usize,
-    ) -> Result<Option<Parcel>, Box<Refusal>> {
-        let mode = self.mode();
-        if mode == Mode::Running || (rights.inside && !mode.is_closed()) {
-            return Ok(Some(parcel));
-        }
-        let mut waiting = self.waiting.lock();
-        match self.mode() {
-            Mode::Running => return Ok(Some(parcel)),
-            mode if mode.is_ending() => return Err(parcel.refused(Why::Failed(ending(mode)))),
-            _ => {}
-        }
-        if waiting.backlog.len() >= limit {
-            let room =
-                (rights.pressure == Pressure::Wait).then(|| self.changed.clone().notified_owned());
-            let queue = "the queue of messages that wait for `start`";
-            return Err(parcel.refused(Why::full(queue, room)));
-        }
-        let request = parcel.envelope.reply.as_ref().and_then(Responder::slot).cloned();
-        waiting.backlog.push_back(parcel);
-        drop(waiting);
-        request.inspect(|request| request.hold());
-        Ok(None)
-    }
-
-    /// Lists a cell to be resumed at the next start. Returns false if it may go on at once.
-    pub(super) fn hold(&self, cell: &Arc<Cell>) -> bool {
-        let mut waiting = self.waiting.lock();
-        let is_stopped = !self.mode().delivers() && !self.mode().is_closed();
-        if is_stopped {
-            waiting.held.push_back(cell.clone());
-        }
-        is_stopped
-    }
-
-    /// Waits until the mode passes `test`.
-    pub(crate) async fn reaches(&self, test: impl Fn(Mode) -> bool) {
-        until(&self.changed, || test(self.settled_mode()).then_some(())).await;
-    }
-
-    /// Returns once the runtime has been stopped for five seconds on end, or is closed.
-    pub(crate) async fn stalled(&self) -> Error {
-        loop {
-            self.reaches(|mode| !mode.delivers()).await;
-            let starts = self.waiting.lock().starts;
-            let moved_on = until(&self.changed, || {
-                (self.waiting.lock().starts != starts || self.settled_mode().delivers())
-                    .then_some(())
-            });
-            tokio::select! {
-                biased;
-                () = self.reaches(Mode::is_closed) => return Error::closed(),
-                () = moved_on => {}
-                () = host::sleep(START_PATIENCE) => {
-                    let text = format!(
-                        "the runtime has not been running for {START_PATIENCE:?}; call `start`"
-                    );
-                    return Error::new(ErrorKind::NotStarted, text);
-                }
-            }
-        }
-    }
-}
-
-fn ending(mode: Mode) -> Error {
-    match mode {
-        Mode::Draining => Error::new(ErrorKind::Closed, "the runtime is shutting down"),
-        _ => Error::closed(),
-    }
-}
 
 fn not_started(call: &str) -> Error {
     Error::new(ErrorKind::NotStarted, format!("`{call}` needs a running runtime; call `start`"))
@@ -203,7 +19,7 @@ fn not_started(call: &str) -> Error {
 
 impl Core {
     /// Sets the mode that `choose` gives for the current one, and returns the latter.
-    pub(super) fn change_mode(&self, choose: impl FnOnce(Mode) -> Option<Mode>) -> Mode {
+    pub(in crate::kernel) fn change_mode(&self, choose: impl FnOnce(Mode) -> Option<Mode>) -> Mode {
         let waiting = self.lifecycle.waiting.lock();
         let before = self.lifecycle.mode();
         if let Some(mode) = choose(before) {
@@ -221,7 +37,7 @@ impl Core {
     }
 
     /// Takes all that waits for the next start.
-    pub(super) fn take_waiting(&self) -> (VecDeque<Arc<Cell>>, VecDeque<Parcel>) {
+    pub(in crate::kernel) fn take_waiting(&self) -> (VecDeque<Arc<Cell>>, VecDeque<Parcel>) {
         let waiting = &mut *self.lifecycle.waiting.lock();
         (std::mem::take(&mut waiting.held), std::mem::take(&mut waiting.backlog))
     }
@@ -261,7 +77,7 @@ impl Core {
     }
 
     /// Lets go of all that waits, until there is none and the runtime can run.
-    pub(super) fn release_waiting(self: &Arc<Self>) {
+    pub(in crate::kernel) fn release_waiting(self: &Arc<Self>) {
         let _routing = self.lifecycle.routing.lock();
         loop {
             let mut waiting = self.lifecycle.waiting.lock();
@@ -290,7 +106,7 @@ impl Core {
     }
 
     /// Stops the runtime for the failure of the message with this serial number.
-    pub(super) fn halt(&self, serial: u64) {
+    pub(in crate::kernel) fn halt(&self, serial: u64) {
         self.change_mode(|mode| {
             matches!(mode, Mode::Running | Mode::Starting).then(|| {
                 self.lifecycle.halted_by.store(serial, SeqCst);
@@ -324,7 +140,7 @@ impl Core {
     }
 
     /// Waits for the work under way. Returns false if the time ran out.
-    pub(super) async fn quiet_within(&self, limit: std::time::Duration) -> bool {
+    pub(in crate::kernel) async fn quiet_within(&self, limit: Duration) -> bool {
         tokio::select! {
             biased;
             () = self.quiet() => true,
@@ -340,7 +156,7 @@ impl Core {
     }
 
     /// Names a few agents whose work is under way.
-    pub(super) fn working_agents(&self) -> String {
+    pub(in crate::kernel) fn working_agents(&self) -> String {
         let is_working = |cell: &&Arc<Cell>| cell.glimpse().is_some_and(|it| it.is_working());
         let cells = self.sorted_cells();
         let ids: Vec<_> =

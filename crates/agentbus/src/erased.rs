@@ -9,8 +9,6 @@
 //! - The pool: a block in class `n` is from the global allocator, has the size of `n` words and the
 //!   alignment of one, holds no value, and has no other owner.
 
-#![expect(unsafe_code, reason = "docs/performance.md gives what it buys")]
-
 use std::alloc::{Layout, dealloc};
 use std::any::{Any, TypeId, type_name};
 use std::cell::Cell;

@@ -53,6 +53,7 @@ mod config;
 mod counters;
 mod dead_letter;
 mod delivery;
+#[allow(unsafe_code, reason = "docs/performance.md gives what it buys")]
 mod erased;
 mod error;
 mod failures;

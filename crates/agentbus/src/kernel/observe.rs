@@ -38,6 +38,11 @@ impl Trace {
         Self { root: inherited.map_or(&span, |trace| &trace.root).clone(), span }
     }
 
+    /// For a message that begins a trace of its own.
+    pub(super) fn fresh() -> Self {
+        Self { span: Span::none(), root: Span::none() }
+    }
+
     fn enter_delivery(&mut self, message: &TypeInfo, delivery: &Delivery) {
         // A span keeps its parent open. A caller stays open anyway, but a chain of one-way
         // messages has no end, so those hang from the root and only point to their cause.

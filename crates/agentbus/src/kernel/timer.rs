@@ -12,6 +12,7 @@ use super::cell::Cell;
 use super::core::Core;
 use super::envelope::{Envelope, Extras, Header};
 use super::lifecycle::Mode;
+use super::observe::Trace;
 use super::scope::Ticket;
 use super::task::Permit;
 use super::watch::Watch;
@@ -67,9 +68,9 @@ impl Caller<'_> {
         let cancelled = token.clone().cancelled_owned();
         let Parcel { envelope: Envelope { payload, header, .. }, to, .. } = parcel;
         let watch = Watch::scope_of(&header);
-        // Between ticks the timer holds no ticket, so its scope can be idle.
+        // The timer holds no ticket and no span, so that its scope can be idle and its cause end.
         let extras = header.extras.as_deref().cloned().unwrap_or_default();
-        let (sender, extras) = (header.sender, Extras { ticket: None, ..extras });
+        let (sender, extras) = (header.sender, Extras { ticket: None, trace: None, ..extras });
         self.core.spawn(Weight::Nothing, async move {
             let _permit = permit;
             let mut cancelled = std::pin::pin!(cancelled);
@@ -92,7 +93,12 @@ impl Caller<'_> {
                 let alive = Arc::new(());
                 last = Arc::downgrade(&alive);
                 let ticket = watch.scope.as_ref().map(Ticket::new);
-                let extras = Some(Arc::new(Extras { ticket, tick: Some(alive), ..extras.clone() }));
+                let extras = Some(Arc::new(Extras {
+                    ticket,
+                    trace: Trace::is_wanted().then(Trace::fresh),
+                    tick: Some(alive),
+                    ..extras.clone()
+                }));
                 let header = Header { sender: sender.clone(), serial: next_serial(), extras };
                 let scope = watch.scope.as_ref().filter(|_| !std::mem::take(&mut counted));
                 if scope.is_some_and(|scope| scope.admit(&header, to.agent()).is_err()) {

@@ -16,7 +16,7 @@ struct Fetch(Gate, fn() -> Result<u32>);
 pub(crate) struct Hold;
 
 #[derive(Message)]
-pub(crate) struct Settle(pub(crate) fn(Replier<u32>));
+struct Settle(fn(Replier<u32>));
 
 #[derive(Default)]
 pub(crate) struct Clerk(Vec<Replier<u32>>);
@@ -171,6 +171,22 @@ fn reply_that_was_given_is_not_lost_to_a_shutdown() {
             assert_eq!(held.await?, 7);
             assert!(report.is_clean(), "{report:?}");
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn shutdown_waits_for_a_reply_that_the_host_has_yet_to_give() {
+    paused(async |setup| {
+        let runtime = with_clerk(setup, Runtime::builder()).await?;
+        let held = begin(runtime.send(Hold, CLERK)).await;
+        let replier = runtime.with_agent(CLERK, |clerk: &mut Clerk| clerk.0.remove(0)).await?;
+        let mut shutdown = begin(runtime.shutdown(MINUTE)).await;
+        assert!(outlasts(30 * SECOND, &mut shutdown).await);
+        replier.reply(7);
+        let report = tokio::time::timeout(SECOND, shutdown).await.expect("it waits on")?;
+        assert!(report.is_clean(), "{report:?}");
+        assert_eq!(held.await?, 7);
         Ok(())
     });
 }

@@ -163,6 +163,21 @@ fn detached_scope_runs_to_its_end_and_fails_to_the_runtime() {
 }
 
 #[test]
+fn periodic_timer_does_not_hold_back_a_detached_scopes_failure() {
+    everywhere(async |setup| {
+        let (runtime, _) = setup.running().await?;
+        for _ in 0..200 {
+            let scope = runtime.scope().open();
+            scope.tell(Add(1), "b/x").every(MINUTE).await?;
+            scope.tell(script().fail("no"), "a/x").await?;
+            scope.detach();
+            assert_fails(runtime.idle().await, ErrorKind::HandlerFailed, &["no"]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn detached_scopes_timeout_is_reported_by_the_runtime() {
     paused(async |setup| {
         let (runtime, _) = setup.running().await?;
@@ -266,17 +281,15 @@ fn publish_counts_once_however_many_subscribe() {
 }
 
 #[test]
-fn refused_message_does_not_use_up_the_limit() {
+fn refused_messages_count_so_the_limit_ends_a_loop_of_retries() {
     everywhere(async |setup| {
         let (runtime, _) = setup.running_with(Runtime::builder().mailbox_capacity(1)).await?;
-        let gate = occupy(&runtime, "a/x", script()).await?;
-        let scope = runtime.scope().message_limit(2).open();
+        occupy(&runtime, "a/x", script()).await?;
+        let scope = runtime.scope().message_limit(3).open();
         scope.tell(Add(1), "a/x").await?;
-        for _ in 0..3 {
-            assert_fails(scope.try_tell(Add(1), "a/x").await, ErrorKind::Overloaded, &[]);
+        for kind in [ErrorKind::Overloaded, ErrorKind::Overloaded, ErrorKind::LimitExceeded] {
+            assert_fails(scope.try_tell(Add(1), "a/x").await, kind, &["a/x"]);
         }
-        gate.open();
-        assert_eq!(scope.send(Add(1), "a/x").await?, 2);
         Ok(())
     });
 }

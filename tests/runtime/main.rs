@@ -6,6 +6,7 @@ mod closing;
 mod concurrent;
 mod dead_letters;
 mod deadlock;
+mod erasure;
 mod errors;
 mod failures;
 mod ids;

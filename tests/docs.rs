@@ -1,0 +1,12 @@
+//! Runs the examples in the README and the manual as doctests.
+
+#![cfg(doctest)]
+
+#[doc = include_str!("../README.md")]
+struct Readme;
+
+#[doc = include_str!("../docs/guide.md")]
+struct Guide;
+
+#[doc = include_str!("../docs/embedding.md")]
+struct Embedding;

@@ -298,3 +298,17 @@ fn wait_for_capacity_ends_when_the_runtime_stays_stopped() {
         Ok(())
     });
 }
+
+#[test]
+fn address_from_before_the_agent_existed_meets_the_same_capacity() {
+    everywhere(async |setup| {
+        let (runtime, _) = setup.running_with(small(Runtime::builder())).await?;
+        let early = runtime.address::<Puppet>("a/1")?;
+        let _busy = occupy(&runtime, "a/1", script()).await?;
+        for _ in 0..CAPACITY {
+            runtime.try_tell(Add(1), &early).await?;
+        }
+        assert_fails(runtime.try_tell(Add(1), &early).await, ErrorKind::Overloaded, &["a/1"]);
+        Ok(())
+    });
+}

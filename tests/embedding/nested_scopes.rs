@@ -140,3 +140,35 @@ fn inner_events_reach_the_outer_stream() {
         Ok(())
     });
 }
+
+#[test]
+fn handlers_token_passes_through_a_scope_that_it_opens() {
+    everywhere(async |setup| {
+        let (runtime, log) = setup.running().await?;
+        let (token, entered) = (CancellationToken::new(), Gate::default());
+        let outer = detaching(|it| it, script().open(&entered).await_cancel());
+        runtime.tell(outer, "a/x").cancellation_token(token.clone()).await?;
+        entered.wait().await;
+        token.cancel();
+        runtime.stop_when_idle().await?;
+        assert_eq!(log.take(), ["Cancelled"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn scopes_lie_at_most_64_deep_unless_they_stand_alone() {
+    everywhere(async |setup| {
+        let (runtime, log) = setup.running().await?;
+        let chain = |settings: fn(ScopeBuilder<'_>) -> ScopeBuilder<'_>, depth| {
+            (0..depth).fold(script().sign(), |it, _| detaching(settings, it))
+        };
+        runtime.tell(chain(|it| it, 64), "a/x").await?;
+        runtime.tell(chain(|it| it.unscoped(), 100), "a/x").await?;
+        runtime.idle().await?;
+        assert_eq!(log.take().len(), 2);
+        runtime.tell(chain(|it| it, 65), "a/x").await?;
+        assert_fails(runtime.idle().await, ErrorKind::LimitExceeded, &["64 deep"]);
+        Ok(())
+    });
+}

@@ -174,3 +174,23 @@ fn dead_letter_stream_wakes_its_reader_and_is_bounded_by_default() {
         Ok(())
     });
 }
+
+#[test]
+fn forgetting_an_agent_forgets_its_crashes() {
+    paused(async |setup| {
+        let (runtime, log) = setup.running().await?;
+        runtime
+            .register("once", Puppet::factory(&log))
+            .restart(RestartPolicy::new(0, MINUTE))
+            .await?;
+        runtime.register_instance("made/1", Puppet::new(&log)).await?;
+        for agent in ["once/1", "made/1"] {
+            crash(&runtime, agent).await;
+            runtime.forget(agent).await?;
+        }
+        runtime.idle().await?;
+        assert_eq!(runtime.inspect().mailboxes, 0);
+        assert_eq!(runtime.send(Add(1), "once/1").await?, 1);
+        Ok(())
+    });
+}

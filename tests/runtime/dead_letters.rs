@@ -9,8 +9,9 @@ use crate::support::*;
 fn dead_letter_has_the_delivery_the_reason_and_the_untouched_message() {
     everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
+        let mut letters = runtime.dead_letters();
         runtime.tell(Stray(7), "a/1").sender("b/1").message_id("mine").await?;
-        let letter = runtime.dead_letters().next().await.unwrap();
+        let letter = letters.next().await.unwrap();
         let delivery = letter.delivery();
         assert_eq!((delivery.sender(), delivery.recipient()), (Some(&id("b/1")), Some(&id("a/1"))));
         assert_eq!((delivery.message_id().as_str(), delivery.is_request()), ("mine", false));
@@ -57,11 +58,12 @@ fn failure_of_an_abandoned_request_is_a_dead_letter() {
 fn newest_dead_letters_are_kept_and_the_rest_counted() {
     everywhere(async |setup| {
         let (runtime, _) = setup.running_with(Runtime::builder().dead_letter_capacity(3)).await?;
+        let letters = runtime.dead_letters();
         for n in 0..10 {
             runtime.tell(Stray(n), "a/1").await?;
         }
         runtime.stop_when_idle().await.unwrap_err();
-        assert_eq!(runtime.dead_letters().lost(), 7);
+        assert_eq!(letters.lost(), 7);
         let kept = dead_letters(&runtime).into_iter().map(|letter| letter.into_payload().unwrap());
         let kept = Vec::from_iter(kept.map(|payload| payload.downcast::<Stray>().unwrap().0));
         assert_eq!(kept, [7, 8, 9]);
@@ -78,6 +80,26 @@ fn stream_ends_after_close_once_all_are_read() {
         runtime.tell(Add(1), "b/1").await?;
         runtime.close().await?;
         assert_eq!(counting.await, 2);
+        Ok(())
+    });
+}
+
+#[test]
+fn message_that_no_stream_could_read_is_dropped_so_that_nobody_waits_on_it() {
+    #[derive(Message)]
+    struct Holding(#[expect(dead_code)] tokio::sync::oneshot::Sender<()>);
+
+    everywhere(async |setup| {
+        let (runtime, _) = setup.running().await?;
+        for has_stream in [false, true] {
+            let letters = has_stream.then(|| runtime.dead_letters());
+            let (sender, receiver) = tokio::sync::oneshot::channel();
+            runtime.tell(Holding(sender), "a/1").await?;
+            runtime.idle().await.unwrap_err();
+            drop(letters);
+            assert!(receiver.await.is_err());
+            assert_eq!(dead_letter_kinds(&runtime), [ErrorKind::Unhandled]);
+        }
         Ok(())
     });
 }

@@ -275,3 +275,25 @@ fn same_id_in_another_runtime_is_no_cycle() {
         Ok(())
     });
 }
+
+#[test]
+fn cycle_through_a_close_hook_is_found() {
+    everywhere(async |setup| {
+        let (runtime, log) = setup.running().await?;
+        let registration = runtime.register("k", Puppet::factory(&log)).releasable();
+        registration
+            .behavior(|behavior| {
+                behavior.on_close(async |_, ctx| ctx.send(Add(1), "a/1").await.map(drop));
+            })
+            .await?;
+        runtime.activate("k/1").await?;
+        let release =
+            script().then(|ctx, _| async { ctx.runtime().release("k/1").await.map(drop) }.boxed());
+        assert_fails(
+            runtime.send(release, "a/1").await,
+            ErrorKind::Deadlock,
+            &["k/1 -> a/1 -> k/1"],
+        );
+        Ok(())
+    });
+}

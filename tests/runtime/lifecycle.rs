@@ -306,3 +306,17 @@ fn step_answers_a_waiting_request_and_reports_a_failure() {
         Ok(())
     });
 }
+
+#[test]
+fn send_behind_a_stuck_handler_is_withdrawn_five_seconds_after_stop() {
+    paused(async |setup| {
+        let (runtime, _) = setup.running().await?;
+        let _stuck = occupy(&runtime, "a/1", script()).await?;
+        let queued = begin(runtime.send(Add(1), "a/1")).await;
+        let start = Instant::now();
+        let (_, outcome) = tokio::join!(runtime.stop(), queued);
+        assert!(!assert_fails(outcome, ErrorKind::NotStarted, &["`start`"]).may_have_run());
+        assert_eq!(start.elapsed(), 5 * SECOND);
+        Ok(())
+    });
+}

@@ -192,3 +192,16 @@ fn probe_answers_and_keeps_what_it_is_sent() {
         Ok(())
     });
 }
+
+#[test]
+fn owned_strings_and_addresses_name_recipients_and_topics() {
+    everywhere(async |setup| {
+        let (runtime, _) = setup.running().await?;
+        let name = String::from("a/1");
+        runtime.publish(Add(1), String::from("a:/1")).await?;
+        runtime.tell(Add(1), &name).await?;
+        runtime.tell(Add(1), runtime.address::<Puppet>(&name)?).await?;
+        assert_eq!(runtime.send(Add(1), name).await?, 4);
+        Ok(())
+    });
+}

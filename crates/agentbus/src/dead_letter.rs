@@ -28,7 +28,8 @@ impl DeadLetter {
         self.message_type.name()
     }
 
-    /// The message itself, unless a handler or hook took it.
+    /// The message itself, unless a handler or hook took it, or no
+    /// [`DeadLetters`](crate::DeadLetters) stream existed to keep it for.
     pub fn into_payload(self) -> Option<Payload> {
         self.payload
     }

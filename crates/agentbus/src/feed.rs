@@ -85,6 +85,11 @@ impl<T> Feed<T> {
         Some(item)
     }
 
+    /// Takes something out of each item.
+    pub(crate) fn strip<P>(&self, take: impl FnMut(&mut T) -> Option<P>) -> Vec<P> {
+        self.state.lock().items.iter_mut().filter_map(take).collect()
+    }
+
     pub(crate) fn close(&self) {
         self.state.lock().closed = true;
         self.readable.notify_waiters();

@@ -16,9 +16,18 @@ pub(crate) enum Stage {
     Over,
 }
 
+/// Who waits for a reply. Only an outside caller's request is held while the runtime is stopped.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Asker {
+    Outside,
+    /// Work that is under way.
+    Inside,
+    /// Whoever gave the runtime a command.
+    Command,
+}
+
 pub(crate) struct ReplySlot {
-    /// Work under way waits for this reply, so the request is served even while stopped.
-    urgent: bool,
+    asker: Asker,
     state: Mutex<State>,
 }
 
@@ -33,7 +42,7 @@ struct State {
     caller: Option<Waker>,
 }
 
-pub(crate) fn channel(stage: Stage, urgent: bool) -> (Responder, PendingReply) {
+pub(crate) fn channel(stage: Stage, asker: Asker) -> (Responder, PendingReply) {
     let state = State {
         stage,
         held: false,
@@ -42,7 +51,7 @@ pub(crate) fn channel(stage: Stage, urgent: bool) -> (Responder, PendingReply) {
         result: None,
         caller: None,
     };
-    let slot = Arc::new(ReplySlot { urgent, state: Mutex::new(state) });
+    let slot = Arc::new(ReplySlot { asker, state: Mutex::new(state) });
     (Responder(Some(slot.clone())), PendingReply(slot))
 }
 
@@ -51,6 +60,10 @@ impl ReplySlot {
     pub(crate) fn stage(&self) -> Stage {
         let state = self.state.lock();
         if state.caller_left { Stage::Over } else { state.stage }
+    }
+
+    pub(crate) fn is_command(&self) -> bool {
+        self.asker == Asker::Command
     }
 
     /// Fails the request if it has not begun, so that it never will.
@@ -121,7 +134,7 @@ impl Responder {
     }
 
     pub(crate) fn is_urgent(&self) -> bool {
-        self.0.as_ref().is_some_and(|slot| slot.urgent)
+        self.0.as_ref().is_some_and(|slot| slot.asker != Asker::Outside)
     }
 
     pub(crate) fn set_intercepted(&self) {

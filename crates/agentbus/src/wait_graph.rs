@@ -23,6 +23,8 @@ pub(crate) struct Wait {
     pub(crate) exclusive: bool,
     /// The serial number of the request.
     pub(crate) request: u64,
+    /// A command has no handler. It waits for whichever hook or factory it is running.
+    pub(crate) is_command: bool,
     pub(crate) callee: AgentId,
     pub(crate) slot: Arc<ReplySlot>,
 }
@@ -79,6 +81,7 @@ impl WaitGraph {
     fn blockers(&self, wait: &Wait, stage: Stage) -> Vec<Wait> {
         self.waits_of(&wait.callee, |callee, other| match stage {
             Stage::Queued => other.exclusive || callee.draining,
+            Stage::Begun if wait.is_command => other.exclusive,
             Stage::Begun => other.handling == wait.request,
             Stage::Over => false,
         })

@@ -265,6 +265,7 @@ fn number_in(letter: DeadLetter) -> Option<Number> {
 pub(super) async fn run(setup: Setup, seed: u64, with_interventions: bool) -> Result<()> {
     let rng = &mut Rng::with_seed(seed);
     let (runtime, world) = build(setup, rng, with_interventions).await?;
+    let _keeps_payloads = runtime.dead_letters();
     for _ in 0..2 {
         world.record().set_stopped(false);
         let callers = Vec::from_iter((world.agents..).take(OUTSIDE_CALLERS).map(|me| {

@@ -13,6 +13,13 @@ struct Forever {
     works: bool,
 }
 
+/// Asks the other agent for 20 µs of work, again and again, for as long as its scope lasts.
+#[derive(Clone, Message)]
+struct Pester;
+
+#[derive(Message)]
+struct Work;
+
 #[derive(Clone, Message)]
 struct CountDown(u32);
 
@@ -26,6 +33,19 @@ impl Player {
             black_box(burn(black_box(1)));
         }
         ctx.publish(ball, DefaultTopic).await
+    }
+
+    #[handler]
+    async fn pester(&mut self, _: Pester, ctx: &Context) -> Result<()> {
+        let other = ctx.runtime().address::<Self>(("pong", ctx.id().key()))?;
+        loop {
+            ctx.send(Work, &other).await?;
+        }
+    }
+
+    #[handler]
+    async fn work(&mut self, _: Work, _: &Context) {
+        black_box(burn(black_box(1)));
     }
 
     #[handler]
@@ -46,9 +66,11 @@ fn main() -> Result<(), BoxError> {
             }
             runtime.start().await?;
             scopes(&runtime).await?;
-            for (conversations, works) in [(1, false), (1, true), (500, false), (500, true)] {
-                under_load(&runtime, conversations, works).await?;
+            for count in [1, 500] {
+                under_load(&runtime, count, "empty handlers", Forever { works: false }).await?;
+                under_load(&runtime, count, "20 µs handlers", Forever { works: true }).await?;
             }
+            under_load(&runtime, 2, "a loop of 20 µs requests", Pester).await?;
             turnover(&runtime).await?;
             unrelated_subscriptions(&runtime).await?;
             Ok(runtime.close().await?)
@@ -93,11 +115,16 @@ async fn scopes(runtime: &Runtime) -> Result<()> {
 }
 
 /// How late the host's timers are, and how long a short conversation takes, beside endless ones.
-async fn under_load(runtime: &Runtime, conversations: u32, works: bool) -> Result<()> {
+async fn under_load(
+    runtime: &Runtime,
+    conversations: u32,
+    name: &str,
+    first: impl Message + Clone,
+) -> Result<()> {
     const SAMPLES: usize = 1_000;
     let load = runtime.scope().open();
     for key in 0..conversations {
-        load.tell(Forever { works }, ("ping", format!("busy-{key}"))).await?;
+        load.tell(first.clone(), ("ping", format!("busy-{key}"))).await?;
     }
     let mut waits = Vec::new();
     for _ in 0..SAMPLES {
@@ -105,8 +132,8 @@ async fn under_load(runtime: &Runtime, conversations: u32, works: bool) -> Resul
         tokio::time::sleep(Duration::from_millis(1)).await;
         waits.push(start.elapsed());
     }
-    let handlers = if works { "20 µs" } else { "empty" };
-    println!("  beside {conversations} endless conversation(s) with {handlers} handlers:");
+
+    println!("  beside {conversations} endless conversation(s) with {name}:");
     println!("    a 1 ms timer fires after {:.2?} (p99)", percentile(waits, 99));
 
     let mut times = Vec::new();

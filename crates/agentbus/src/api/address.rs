@@ -13,9 +13,11 @@ use crate::payload::TypeInfo;
 
 /// An agent's id together with its Rust type, from [`Runtime::address`](crate::Runtime::address).
 ///
-/// Sending it a message that `A` has no handler for does not compile. It also skips the lookup by
-/// name, so it is the fastest way to reach an agent. It does not keep the instance alive, and
-/// stays valid when the agent is released or restarted.
+/// Sending it a message that `A` has no handler for does not compile. It does not keep the
+/// instance alive, and stays valid when the agent is released or restarted.
+///
+/// It is the fastest way to reach an agent, as it skips the lookup by name. It falls back to that
+/// lookup if the agent, while it had no instance, was first reached some other way.
 pub struct Address<A> {
     cell: Arc<Cell>,
     agent: PhantomData<fn() -> A>,
@@ -64,8 +66,8 @@ impl<A> std::fmt::Debug for Address<A> {
     }
 }
 
-/// Whom an `M` can be sent to: anything that is [`IntoAgentId`], or a reference to the
-/// [`Address`] of an agent that handles it. This trait is sealed.
+/// Whom an `M` can be sent to: anything that is [`IntoAgentId`], or the [`Address`] of an
+/// agent that handles it. This trait is sealed.
 #[diagnostic::on_unimplemented(
     message = "a `{M}` cannot be sent to `{Self}`",
     note = "use an `AgentId`, `(\"type\", \"key\")`, `\"type/key\"`, or `&address` for an agent \
@@ -91,11 +93,19 @@ impl<'a, M: Message, A: Handles<M>> Recipient<'a, M> for &'a Address<A> {
     }
 }
 
+#[diagnostic::do_not_recommend]
+impl<M: Message, A: Handles<M>> Recipient<'_, M> for Address<A> {
+    fn into_target(self) -> Target<'static> {
+        Target(Aim::Owned(self.cell))
+    }
+}
+
 #[expect(missing_debug_implementations, reason = "only seals `Recipient`")]
 pub struct Target<'a>(Aim<'a>);
 
 enum Aim<'a> {
     Cell(&'a Arc<Cell>),
+    Owned(Arc<Cell>),
     Id(AgentId),
     Invalid(Error),
 }
@@ -116,6 +126,8 @@ impl Aim<'_> {
     fn look_up(self, core: &Core) -> Result<Arc<Cell>> {
         match self {
             Self::Cell(foreign) => core.cell(foreign.id.clone()),
+            Self::Owned(cell) if std::ptr::eq(&**cell.core(), core) => Ok(cell),
+            Self::Owned(foreign) => core.cell(foreign.id.clone()),
             Self::Id(id) => core.cell(id),
             Self::Invalid(error) => Err(error),
         }

@@ -15,6 +15,7 @@ use crate::kernel::{Call, Context, Only, Outcome, Polled, Route, Routes, StateAc
 use crate::message::Message;
 use crate::payload::{Payload, TypeInfo};
 use crate::subscription::Subscription;
+use crate::unwind::contain;
 
 /// A type whose instances handle messages. [`#[agent]`](crate::agent) implements it.
 #[diagnostic::on_unimplemented(
@@ -112,9 +113,12 @@ impl<A: Agent> Behavior<A> {
         F: for<'a> SendFn<(&'a mut A, M, &'a Context), O> + Clone + Send + Sync + 'static,
     {
         self.route(Call::Exclusive(Box::new(move |instance, payload, waker| {
-            match payload.take::<M>() {
-                Ok(message) => {
-                    exclusive(instance, message, handler.clone(), O::into_outcome, payload, waker)
+            match payload
+                .take::<M>()
+                .and_then(|message| Ok((message, contain(|| handler.clone())?)))
+            {
+                Ok((message, handler)) => {
+                    exclusive(instance, message, handler, O::into_outcome, payload, waker)
                 }
                 Err(error) => Polled::ended(Some(instance), Outcome::Failed(error)),
             }
@@ -170,7 +174,10 @@ impl<A: Agent> Behavior<A> {
                 Ok(None) => Outcome::Unhandled(None),
                 Err(error) => Outcome::Failed(Error::other(error)),
             };
-            exclusive(instance, payload.take_out(), hook.clone(), conclude, payload, waker)
+            match contain(|| hook.clone()) {
+                Ok(hook) => exclusive(instance, payload.take_out(), hook, conclude, payload, waker),
+                Err(panic) => Polled::ended(Some(instance), Outcome::Failed(panic.into())),
+            }
         }));
         self
     }

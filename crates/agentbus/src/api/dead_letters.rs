@@ -4,45 +4,49 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures_util::stream::{self, BoxStream, Stream, StreamExt};
+use futures_util::stream::{self, Stream, StreamExt};
 
+use super::outlet::Outlet;
 use super::runtime::Runtime;
 use crate::dead_letter::DeadLetter;
-use crate::feed::Feed;
+use crate::kernel::Core;
+use crate::sync::Ordering::Relaxed;
+use crate::unwind::discard;
 
 /// A stream of a runtime's dead letters, oldest first. It ends once the runtime has closed and all
 /// have been read.
 ///
-/// The runtime keeps the latest ones whether or not anybody reads them. Each is read once, so
-/// several streams share them out.
+/// The runtime keeps the latest ones whether or not anybody reads them. It keeps the messages
+/// in them only while a stream exists. Each is read once, so several streams share them out.
 pub struct DeadLetters {
-    feed: Arc<Feed<DeadLetter>>,
-    letters: BoxStream<'static, DeadLetter>,
+    core: Arc<Core>,
+    letters: Outlet<DeadLetter>,
 }
 
 impl Runtime {
     /// The messages that were not handled, or that failed with no caller to tell.
     pub fn dead_letters(&self) -> DeadLetters {
-        let feed = self.core.ledger.dead_letters.clone();
-        let letters = stream::unfold(feed.clone(), async |feed| Some((feed.next().await?, feed)));
-        DeadLetters { feed, letters: letters.fuse().boxed() }
+        self.core.ledger.dead_letter_readers.fetch_add(1, Relaxed);
+        let next = async |core: Arc<Core>| Some((core.ledger.dead_letters.next().await?, core));
+        let letters = Outlet::new(stream::unfold(self.core.clone(), next));
+        DeadLetters { core: self.core.clone(), letters }
     }
 }
 
 impl DeadLetters {
     /// Waits for the next one. Dropping the future loses none.
     pub async fn next(&mut self) -> Option<DeadLetter> {
-        self.letters.next().await
+        self.letters.stream().next().await
     }
 
     /// The next one, if there is one now.
     pub fn try_next(&mut self) -> Option<DeadLetter> {
-        self.feed.try_next()
+        self.core.ledger.dead_letters.try_next()
     }
 
     /// How many were pushed out by newer ones before they were read.
     pub fn lost(&self) -> u64 {
-        self.feed.lost()
+        self.core.ledger.dead_letters.lost()
     }
 }
 
@@ -50,7 +54,16 @@ impl Stream for DeadLetters {
     type Item = DeadLetter;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<DeadLetter>> {
-        self.letters.poll_next_unpin(cx)
+        self.letters.stream().poll_next_unpin(cx)
+    }
+}
+
+impl Drop for DeadLetters {
+    fn drop(&mut self) {
+        let ledger = &self.core.ledger;
+        if ledger.dead_letter_readers.fetch_sub(1, Relaxed) == 1 {
+            discard(ledger.dead_letters.strip(|letter| letter.payload.take()));
+        }
     }
 }
 

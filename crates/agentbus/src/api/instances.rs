@@ -1,8 +1,4 @@
 //! Looks at, saves, loads and releases agents from outside their handlers.
-//!
-//! Each of these waits for the agent's turn, behind the messages already in its mailbox, and works
-//! whether or not the runtime is running. Once queued, it takes effect even if its future is
-//! dropped.
 
 use std::any::Any;
 use std::collections::BTreeMap;
@@ -31,6 +27,8 @@ pub struct AgentMetadata {
     pub description: String,
 }
 
+/// Each of these waits for the agent's turn: behind its queued messages while the runtime runs, and
+/// ahead of them while it is stopped. Once queued, it takes effect even if its future is dropped.
 impl Runtime {
     /// Builds the agent unless it exists.
     pub async fn activate(&self, id: impl IntoAgentId) -> Result<()> {
@@ -117,7 +115,8 @@ impl Runtime {
     }
 
     /// As [`release`](Self::release), for any agent, but its saved state is removed. Its next
-    /// message finds it new or, if it was ready-made, gone.
+    /// message finds it new or, if it was ready-made, gone. Subscriptions stay, also the one to a
+    /// ready-made agent's key.
     pub async fn forget(&self, id: impl IntoAgentId) -> Result<bool> {
         self.command(&self.cell(id)?, Command::Forget).await
     }

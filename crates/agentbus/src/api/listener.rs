@@ -6,8 +6,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures_util::stream::{self, BoxStream, Stream, StreamExt};
+use futures_util::stream::{self, Stream, StreamExt};
 
+use super::outlet::Outlet;
 use crate::error::Result;
 use crate::feed::Feed;
 use crate::id::{Topic, TopicId};
@@ -64,7 +65,7 @@ impl<M: Message> IntoFuture for Listen<'_, M> {
 pub struct Listener<M> {
     core: Arc<Core>,
     sink: Arc<Sink>,
-    messages: BoxStream<'static, M>,
+    messages: Outlet<M>,
 }
 
 impl<M: Message> Listener<M> {
@@ -73,14 +74,14 @@ impl<M: Message> Listener<M> {
         let messages = stream::unfold(sink.clone(), async |sink| {
             Some((sink.feed.next().await?.downcast().ok()?, sink))
         });
-        Ok(Self { core: core.clone(), sink, messages: messages.fuse().boxed() })
+        Ok(Self { core: core.clone(), sink, messages: Outlet::new(messages) })
     }
 }
 
 impl<M> Listener<M> {
     /// The next message. Dropping the future loses none.
     pub async fn next(&mut self) -> Option<M> {
-        self.messages.next().await
+        self.messages.stream().next().await
     }
 
     /// The topic that it listens on.
@@ -98,7 +99,7 @@ impl<M> Stream for Listener<M> {
     type Item = M;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<M>> {
-        self.messages.poll_next_unpin(cx)
+        self.messages.stream().poll_next_unpin(cx)
     }
 }
 

@@ -11,6 +11,7 @@ mod handler;
 mod instances;
 mod listener;
 mod one_way;
+mod outlet;
 mod registration;
 mod request;
 mod runtime;

@@ -48,10 +48,11 @@ impl Drop for Handle {
 pub struct ScopeBuilder<'a> {
     runtime: &'a Runtime,
     settings: ScopeSettings,
+    unscoped: bool,
 }
 
 impl Runtime {
-    /// Begins a [`Scope`]. One that a handler opens lies within that handler's own.
+    /// Begins a [`Scope`]. One that a handler opens lies within that handler's own, up to 64 deep.
     pub fn scope(&self) -> ScopeBuilder<'_> {
         let settings = ScopeSettings {
             timeout: None,
@@ -60,7 +61,7 @@ impl Runtime {
             values: Vec::new(),
             recorder: None,
         };
-        ScopeBuilder { runtime: self, settings }
+        ScopeBuilder { runtime: self, settings, unscoped: false }
     }
 }
 
@@ -99,11 +100,20 @@ impl ScopeBuilder<'_> {
         self
     }
 
+    /// Makes the scope stand alone, even if a handler opens it.
+    pub fn unscoped(self) -> Self {
+        Self { unscoped: true, ..self }
+    }
+
     /// Opens the scope.
     pub fn open(self) -> Scope {
-        let Self { runtime, settings } = self;
+        let Self { runtime, settings, unscoped } = self;
         let parent = runtime.origin().call(None, |caller| caller.parent?.header.scope().cloned());
-        Scope(Arc::new(Handle(ScopeState::open(&runtime.core, parent, settings))))
+        Scope(Arc::new(Handle(ScopeState::open(
+            &runtime.core,
+            parent.filter(|_| !unscoped),
+            settings,
+        ))))
     }
 }
 

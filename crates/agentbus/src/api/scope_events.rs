@@ -4,8 +4,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures_util::stream::{self, BoxStream, Stream, StreamExt};
+use futures_util::stream::{self, Stream, StreamExt};
 
+use super::outlet::Outlet;
 use crate::error::{Error, ErrorKind, Result};
 use crate::kernel::ScopeState;
 use crate::payload::TypeInfo;
@@ -46,7 +47,7 @@ pub enum Event<E> {
 /// # }
 /// ```
 #[must_use = "dropping the stream cancels the scope"]
-pub struct Events<E>(BoxStream<'static, Event<E>>);
+pub struct Events<E>(Outlet<Event<E>>);
 
 struct CancelOnDrop(Arc<ScopeState>);
 
@@ -71,14 +72,14 @@ impl<E: Send + 'static> Events<E> {
                 None => (Event::End(scope.0.take_result()), None),
             })
         });
-        Ok(Self(events.fuse().boxed()))
+        Ok(Self(Outlet::new(events)))
     }
 }
 
 impl<E> Events<E> {
     /// The next entry, or `None` after the end. Dropping the future loses none.
     pub async fn next(&mut self) -> Option<Event<E>> {
-        self.0.next().await
+        self.0.stream().next().await
     }
 }
 
@@ -86,7 +87,7 @@ impl<E> Stream for Events<E> {
     type Item = Event<E>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event<E>>> {
-        self.0.poll_next_unpin(cx)
+        self.0.stream().poll_next_unpin(cx)
     }
 }
 

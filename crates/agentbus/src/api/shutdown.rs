@@ -31,8 +31,8 @@ impl Runtime {
     /// Ends the runtime for good, and returns the failures not yet collected.
     ///
     /// Handlers under way get the [grace period](crate::RuntimeBuilder::grace_period), and are then
-    /// dropped. Queued messages fail to their callers or become dead letters. Each live agent's
-    /// close hook runs. Later calls fail with [`Closed`](crate::ErrorKind::Closed), except that
+    /// dropped. Queued messages fail to their callers or become dead letters. The close hooks
+    /// run, except for an agent whose handler was dropped, which is not saved either. Later calls fail with [`Closed`](crate::ErrorKind::Closed), except that
     /// closing again does nothing.
     ///
     /// Dropping the future ends the runtime at once, without the remaining close hooks.

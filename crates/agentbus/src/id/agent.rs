@@ -71,6 +71,18 @@ impl IntoAgentId for &str {
     }
 }
 
+impl IntoAgentId for String {
+    fn into_agent_id(self) -> Result<AgentId> {
+        self.as_str().into_agent_id()
+    }
+}
+
+impl IntoAgentId for &String {
+    fn into_agent_id(self) -> Result<AgentId> {
+        self.as_str().into_agent_id()
+    }
+}
+
 impl<T: AsRef<str>, K: AsRef<str>> IntoAgentId for (T, K) {
     fn into_agent_id(self) -> Result<AgentId> {
         AgentId::new(self.0, self.1)

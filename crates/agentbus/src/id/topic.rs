@@ -120,6 +120,18 @@ impl IntoTopic for &str {
     }
 }
 
+impl IntoTopic for String {
+    fn into_topic(self) -> Result<Topic> {
+        self.as_str().into_topic()
+    }
+}
+
+impl IntoTopic for &String {
+    fn into_topic(self) -> Result<Topic> {
+        self.as_str().into_topic()
+    }
+}
+
 impl<T: AsRef<str>, S: AsRef<str>> IntoTopic for (T, S) {
     fn into_topic(self) -> Result<Topic> {
         TopicId::new(self.0, self.1).map(Topic::Exact)

@@ -162,10 +162,8 @@ impl Caller<'_> {
         if let Some(invalid) = &options.invalid {
             return Err(invalid.clone());
         }
-        let (token, scope) = match (self.scope, parent) {
-            (None, Some(parent)) => (parent.token(), parent.scope()),
-            (scope, _) => (None, scope),
-        };
+        let token = parent.and_then(Header::token);
+        let scope = self.scope.or_else(|| parent?.scope());
         let extras = Extras {
             topic: topic.cloned(),
             id: options.id.clone(),

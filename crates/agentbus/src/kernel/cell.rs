@@ -223,6 +223,11 @@ impl Cell {
     /// Whether an outside caller must wait. With `wait`, it also gives something to wait for.
     pub(super) fn congestion(&self, wait: bool) -> Option<Option<OwnedNotified>> {
         let mut state = self.lock();
+        if state.phase == Phase::Unlisted {
+            // Another cell may be listed under this id.
+            drop(state);
+            return self.core().directory.get(self.id.clone()).ok()?.congestion(wait);
+        }
         let room = |state: &mut CellState| state.rare().room.get_or_insert_default().clone();
         (state.is_congested(self.kind.mailbox_capacity))
             .then(|| wait.then(|| room(&mut state).notified_owned()))

@@ -74,11 +74,11 @@ impl Core {
         }
         self.scheduler.shut();
         self.fail_pending();
+        // A registration that saw the runtime open has finished once this lock is free.
+        let subscriptions = std::mem::take(&mut *self.subscriptions.write());
         let cells = self.cells();
         cells.iter().for_each(|cell| cell.abandon());
         self.directory.clear();
-        // A registration that saw the runtime open has finished once this lock is free.
-        let subscriptions = std::mem::take(&mut *self.subscriptions.write());
         let types: Vec<_> = self.types.iter().map(|entry| entry.value().clone()).collect();
         self.types.clear();
         types.iter().for_each(|kind| kind.forget_residents());

@@ -15,7 +15,7 @@ use super::turn::guard;
 use crate::counters::Count;
 use crate::error::{BoxError, Error, ErrorKind, Result};
 use crate::payload::Payload;
-use crate::reply::{self, Stage};
+use crate::reply::{self, Asker, Stage};
 use crate::unwind::{contain, discard};
 
 type Visitor = Box<dyn FnOnce(&mut BoxedInstance) -> Result<Payload> + Send>;
@@ -48,7 +48,7 @@ impl Command {
     }
 
     pub(super) fn unattended(self) -> Envelope {
-        let (reply, _) = reply::channel(Stage::Queued, true);
+        let (reply, _) = reply::channel(Stage::Queued, Asker::Command);
         Envelope { payload: Payload::new(self), header: Header::default(), reply: Some(reply) }
     }
 }
@@ -111,7 +111,8 @@ impl Cell {
                 self.release(slot).await.map(Payload::new)
             }
             Command::Evict => {
-                let released = self.release(slot).await;
+                let is_occupied = self.check_unoccupied().is_err();
+                let released = if is_occupied { Ok(false) } else { self.release(slot).await };
                 if slot.is_some() {
                     self.stay();
                 }
@@ -120,6 +121,7 @@ impl Cell {
             Command::Forget => {
                 self.check_unoccupied()?;
                 self.use_store("remove", self.core().store.remove(&self.id)).await?;
+                self.lock().rare().crashes = None;
                 self.dismiss(slot).await.map(Payload::new)
             }
             Command::Close => {

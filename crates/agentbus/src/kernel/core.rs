@@ -146,8 +146,8 @@ impl Core {
         &self,
         edit: impl FnOnce(&mut SubscriptionTable) -> Result<T>,
     ) -> Result<T> {
-        self.lifecycle.check_open()?;
         let mut table = self.subscriptions.write();
+        self.lifecycle.check_open()?;
         let result = edit(&mut table);
         self.subscriptions_version.fetch_add(1, Ordering::SeqCst);
         result

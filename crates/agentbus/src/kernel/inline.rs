@@ -17,7 +17,7 @@ use super::turn::Polled;
 use crate::counters::Count;
 use crate::host::Stopwatch;
 use crate::payload::{Payload, TypeInfo};
-use crate::reply::{self, PendingReply, Stage};
+use crate::reply::{self, Asker, PendingReply, Stage};
 use crate::scheduler::Nesting;
 use crate::sync::Ordering::Relaxed;
 
@@ -94,7 +94,7 @@ impl Cell {
     /// Goes on as if the request had been queued.
     #[inline(never)]
     fn hand_over(self: &Arc<Self>, polled: Polled, payload: &mut Payload) -> PendingReply {
-        let (reply, pending) = reply::channel(Stage::Begun, false);
+        let (reply, pending) = reply::channel(Stage::Begun, Asker::Inside);
         let mut state = self.lock();
         state.reply = Some(reply);
         match polled {

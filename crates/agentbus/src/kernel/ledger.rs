@@ -1,7 +1,5 @@
 //! Accounts for every message that is not handled successfully.
 
-use std::sync::Arc;
-
 use super::command::Command;
 use super::core::Core;
 use super::envelope::{Envelope, Header};
@@ -14,12 +12,15 @@ use crate::id::AgentId;
 use crate::payload::{Payload, TypeInfo};
 use crate::reply::Responder;
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicU64, Mutex};
+use crate::sync::{AtomicU64, AtomicUsize, Mutex};
 use crate::unwind::discard;
 
 pub(crate) struct Ledger {
     pub(crate) failures: Mutex<Failures>,
-    pub(crate) dead_letters: Arc<Feed<DeadLetter>>,
+    pub(crate) dead_letters: Feed<DeadLetter>,
+    /// Dead letters keep their messages only while there is a stream to read them. A message may hold
+    /// something that another task waits for, such as a reply channel.
+    pub(crate) dead_letter_readers: AtomicUsize,
     pub(crate) dead_letter_count: AtomicU64,
     /// Messages that closing kept from their handlers, requests included.
     pub(crate) undelivered: AtomicU64,
@@ -38,7 +39,8 @@ impl Ledger {
     pub(super) fn new(dead_letter_capacity: usize) -> Self {
         Self {
             failures: Mutex::default(),
-            dead_letters: Arc::new(Feed::new(dead_letter_capacity)),
+            dead_letters: Feed::new(dead_letter_capacity),
+            dead_letter_readers: AtomicUsize::new(0),
             dead_letter_count: AtomicU64::new(0),
             undelivered: AtomicU64::new(0),
             skipped: AtomicU64::new(0),
@@ -72,7 +74,7 @@ impl Core {
     /// Fails the caller if one is waiting, and otherwise reports a dead letter.
     #[cold]
     pub(super) fn fail(&self, loss: Loss, recipient: Option<&AgentId>, reason: Error) {
-        let Loss { header, message, payload, reply } = loss;
+        let Loss { header, message, mut payload, reply } = loss;
         let delivery = header.delivery(self, recipient, reply.is_some());
         self.observe_failure(&header, message, &delivery, &reason);
         // Whoever waits for a one-way message's scope must find the dead letter there, and a
@@ -92,6 +94,7 @@ impl Core {
             kind.counters.add(Count::DeadLetters);
         }
         self.ledger.dead_letter_count.fetch_add(1, Relaxed);
+        discard(payload.take_if(|_| self.ledger.dead_letter_readers.load(Relaxed) == 0));
         let letter =
             DeadLetter { delivery, message_type: message, reason: reason.clone(), payload };
         self.ledger.dead_letters.push_evicting(letter);

@@ -21,7 +21,7 @@ use super::watch::Watch;
 use crate::error::{ErrorKind, Result};
 use crate::id::AgentId;
 use crate::payload::Payload;
-use crate::reply::{self, PendingReply, Stage};
+use crate::reply::{self, Asker, PendingReply, Stage};
 use crate::scheduler::next_serial;
 use crate::sync::Ordering::Relaxed;
 use crate::wait_graph::Wait;
@@ -126,7 +126,8 @@ impl Caller<'_> {
 
     fn enqueue(&self, cell: &Arc<Cell>, payload: Payload, header: Header) -> Waiting {
         let rights = self.rights();
-        let (reply, pending) = reply::channel(Stage::Queued, rights.inside);
+        let asker = if rights.inside { Asker::Inside } else { Asker::Outside };
+        let (reply, pending) = reply::channel(Stage::Queued, asker);
         let watched = header.clone();
         let mut envelope = Envelope { payload, header, reply: Some(reply) };
         if rights.go_straight(self.core) {
@@ -144,7 +145,7 @@ impl Caller<'_> {
     pub(crate) fn command(&self, cell: &Arc<Cell>, command: Command) -> Result<Waiting> {
         self.core.lifecycle.check_open()?;
         self.core.ensure_workers()?;
-        let (reply, pending) = reply::channel(Stage::Queued, true);
+        let (reply, pending) = reply::channel(Stage::Queued, Asker::Command);
         let header = Header { serial: next_serial(), ..Header::default() };
         let mail =
             Envelope { payload: Payload::new(command), header: header.clone(), reply: Some(reply) };
@@ -168,6 +169,7 @@ impl Caller<'_> {
                 handling: ctx.header.serial,
                 exclusive: ctx.role == Role::Exclusive,
                 request: header.serial,
+                is_command: pending.slot().is_command(),
                 callee: callee.clone(),
                 slot: pending.slot().clone(),
             };

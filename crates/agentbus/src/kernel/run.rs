@@ -133,14 +133,20 @@ impl Cell {
         self.core().scheduler.activity.end();
     }
 
+    /// Tells the outside callers of queued requests that the runtime is not running.
+    pub(super) fn hold_requests(state: Locked<'_>) {
+        let replies = state.mailbox.iter().filter_map(|mail| mail.reply.as_ref());
+        let outside = replies.filter(|reply| !reply.is_urgent());
+        let requests: Vec<_> = outside.filter_map(|reply| reply.slot().cloned()).collect();
+        drop(state);
+        requests.iter().for_each(|request| request.hold());
+    }
+
     /// Notes that the cell has mail which must wait for the next start.
     #[cold]
     pub(super) fn hold(self: &Arc<Self>, mut state: Locked<'_>) {
-        let requests = state.mailbox.iter().filter_map(|mail| mail.reply.as_ref()?.slot().cloned());
-        let requests: Vec<_> = requests.collect();
         let is_listed = std::mem::replace(&mut state.on_hold, true);
-        drop(state);
-        requests.iter().for_each(|request| request.hold());
+        Self::hold_requests(state);
         if !is_listed && !self.core().lifecycle.hold(self) {
             self.resume(false);
         }

@@ -128,6 +128,10 @@ impl Core {
         self.change_mode(|mode| {
             matches!(mode, Mode::Running | Mode::Starting).then_some(Mode::Stopped)
         });
+        if !self.scheduler.activity.is_quiet() {
+            // A cell finds that it is held only when its handler ends, which may be never.
+            self.cells().iter().for_each(|cell| Cell::hold_requests(cell.lock()));
+        }
         let finished = self.quiet_within(self.config.grace_period).await;
         self.change_mode(|mode| (mode == Mode::Halted).then_some(Mode::Stopped));
         if !finished {

@@ -27,6 +27,9 @@ use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex, until};
 /// The error at the message limit names the senders and recipients of this many last messages.
 const MESSAGES_NAMED: u64 = 16;
 
+/// Each message is counted in all the scopes around it, so they may lie only this deep.
+const DEEPEST: usize = 64;
+
 pub(crate) struct ScopeSettings {
     pub(crate) timeout: Option<Duration>,
     pub(crate) message_limit: u64,
@@ -111,6 +114,7 @@ impl ScopeState {
         settings: ScopeSettings,
     ) -> Arc<Self> {
         core.scopes.fetch_add(1, Relaxed);
+        let too_deep = parent.as_ref().is_some_and(|it| it.lineage().count() >= DEEPEST);
         let scope = Arc::new(Self {
             core: core.clone(),
             token: parent.as_ref().map_or_else(CancellationToken::new, |it| it.token.child_token()),
@@ -124,7 +128,10 @@ impl ScopeState {
             events: OnceLock::new(),
             inner: Mutex::default(),
         });
-        if let Some(timeout) = scope.settings.timeout
+        if too_deep {
+            let text = format!("scopes lie more than {DEEPEST} deep; open this one `unscoped`");
+            scope.end(Err(Error::new(ErrorKind::LimitExceeded, text)));
+        } else if let Some(timeout) = scope.settings.timeout
             && let Err(error) = scope.start_deadline(timeout)
         {
             scope.end(Err(error));

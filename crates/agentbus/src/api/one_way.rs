@@ -163,9 +163,14 @@ impl<M: Message + Clone> Offer for Publish<'_, M> {
     #[inline(always)]
     fn offer(self) -> Accepted {
         let Draft { origin, message, to, options } = self.0;
-        let (topic, payload) = (to?, Payload::new(message));
-        origin
-            .call(options.as_deref(), |caller| caller.publish(&topic, payload, Payload::copy::<M>))
+        let (topic, copy) = (to?, Payload::copy::<M>);
+        match (options, origin.express()) {
+            (None, Some(express)) => match express.publish(origin.core(), &topic, message) {
+                Ok(()) => Ok(None),
+                Err(message) => origin.publish(None, &topic, Payload::new(message), copy),
+            },
+            (options, _) => origin.publish(options, &topic, Payload::new(message), copy),
+        }
     }
 }
 

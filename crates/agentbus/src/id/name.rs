@@ -16,7 +16,16 @@ pub(crate) enum Part {
 }
 
 impl Part {
+    #[inline]
     pub(crate) fn check(self, text: &str) -> Result<()> {
+        let is_plain = || text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        if (1..=64).contains(&text.len()) && (matches!(self, Self::Text(_)) || is_plain()) {
+            return Ok(());
+        }
+        self.check_fully(text)
+    }
+
+    fn check_fully(self, text: &str) -> Result<()> {
         let (what, most, marks) = match self {
             Self::AgentType => ("agent type", 256, Some("_-.")),
             Self::TopicType => ("topic type", 512, Some("_-.:=")),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use tokio::sync::futures::OwnedNotified;
 
-use super::broadcast::Audience;
+use super::audience::Audience;
 use super::caller::{Caller, Options, Origin};
 use super::cell::{Cell, Limit};
 use super::core::Core;
@@ -178,10 +178,10 @@ impl Core {
                 (None, cell.congestion(wait).map(|room| Why::mailbox_full(&cell.id, room)))
             }
             Destination::Topic(topic, _) => {
-                let audience = self.audience(topic, sender);
+                let audience = self.audience(topic);
                 let message = parcel.envelope.payload.info();
                 let congestion = audience
-                    .congestion(wait)
+                    .congestion(sender, wait)
                     .or_else(|| self.listeners.congestion(topic, message, wait));
                 (Some(audience), congestion)
             }
@@ -226,7 +226,7 @@ impl Core {
         self: &Arc<Self>,
         parcel: Parcel,
         intercepted: bool,
-        audience: Option<Audience>,
+        audience: Option<Arc<Audience>>,
     ) -> Result<(), Box<Refusal>> {
         if intercepted {
             return self.intercept(parcel);
@@ -238,9 +238,8 @@ impl Core {
                 Parcel::new(*envelope, to.clone()).refused(why)
             }),
             Destination::Topic(topic, copy) => {
-                let sender = envelope.header.sender.as_ref();
-                let audience = audience.unwrap_or_else(|| self.audience(topic, sender));
-                self.broadcast(&audience, topic, envelope.payload, envelope.header, *copy, limit);
+                let audience = audience.unwrap_or_else(|| self.audience(topic));
+                self.broadcast(&audience, envelope.payload, envelope.header, *copy, limit);
                 Ok(())
             }
         }

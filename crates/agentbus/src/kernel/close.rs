@@ -79,6 +79,7 @@ impl Core {
         let cells = self.cells();
         cells.iter().for_each(|cell| cell.abandon());
         self.directory.clear();
+        self.recent_audiences.clear();
         let types: Vec<_> = self.types.iter().map(|entry| entry.value().clone()).collect();
         self.types.clear();
         types.iter().for_each(|kind| kind.forget_residents());

@@ -3,14 +3,14 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::broadcast::CachedAudience;
+use super::audience::OwnAudience;
 use super::cell::Cell;
 use super::envelope::Header;
 use super::ledger::Loss;
 use crate::erased::Inline;
 use crate::error::{Error, ErrorKind, Result};
 use crate::payload::TypeInfo;
-use crate::sync::{AtomicU8, Mutex, scoped_thread_local};
+use crate::sync::{AtomicCell, AtomicU8, scoped_thread_local};
 
 /// A handler's view of its agent and its message, and its way to send more.
 ///
@@ -27,7 +27,7 @@ pub struct Context {
     pub(super) in_streak: bool,
     /// Counts its requests, modulo 256.
     pub(super) requests: AtomicU8,
-    pub(super) audience: Mutex<Option<Box<CachedAudience>>>,
+    pub(super) audience: AtomicCell<Option<Box<OwnAudience>>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -80,7 +80,7 @@ impl Context {
             role,
             in_streak: false,
             requests: AtomicU8::new(0),
-            audience: Mutex::default(),
+            audience: AtomicCell::new(None),
         }
     }
 

@@ -7,6 +7,7 @@ use arcstr::ArcStr;
 use tokio::time::Instant;
 
 use super::agent_type::AgentType;
+use super::audience::RecentAudiences;
 use super::cell::Cell;
 use super::directory::Directory;
 use super::gate::Gate;
@@ -45,6 +46,7 @@ pub(crate) struct Core {
     pub(crate) subscriptions: RwLock<SubscriptionTable>,
     /// Goes up after each change to the subscriptions.
     pub(super) subscriptions_version: AtomicU64,
+    pub(super) recent_audiences: RecentAudiences,
     pub(crate) listeners: Listeners,
     pub(super) gate: Gate,
     pub(crate) waits: WaitGraph,
@@ -107,6 +109,7 @@ impl Core {
             wire_names: Mutex::default(),
             subscriptions: RwLock::default(),
             subscriptions_version: AtomicU64::new(0),
+            recent_audiences: RecentAudiences::new(),
             listeners: Listeners::default(),
             gate: Gate::default(),
             waits: WaitGraph::default(),

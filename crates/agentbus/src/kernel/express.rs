@@ -7,6 +7,8 @@
 use std::mem;
 use std::sync::Arc;
 
+use super::audience::Audience;
+use super::broadcast::not_cloned;
 use super::caller::Origin;
 use super::cell::{Cell, CellState, Limit, Phase, Rare};
 use super::context::{BoxedInstance, CURRENT, Context};
@@ -17,8 +19,10 @@ use super::mailbox::Mailbox;
 use super::observe::Trace;
 use super::route::{Exclusive, Only};
 use crate::counters::Count;
-use crate::payload::Payload;
+use crate::id::Topic;
+use crate::payload::{Payload, TypeInfo};
 use crate::scheduler::next_serial;
+use crate::unwind::contain;
 
 /// A sender whose messages may go the short way.
 #[derive(Clone, Copy)]
@@ -54,17 +58,90 @@ impl Express<'_> {
     #[inline(always)]
     pub(crate) fn tell<M: Send + 'static>(self, cell: &Arc<Cell>, message: M) -> Result<(), M> {
         let limit = if self.0.is_some() { Limit::Overload } else { Limit::Capacity };
-        let mut state = cell.lock();
-        if state.phase == Phase::Unlisted || cell.is_full(&state, limit) {
+        cell.post_express(message, || self.header(), limit)
+    }
+
+    /// Gives the message back if it has to wait, or anything is unusual about its subscribers.
+    #[inline]
+    pub(crate) fn publish<M: Clone + Send + 'static>(
+        self,
+        core: &Core,
+        topic: &Topic,
+        message: M,
+    ) -> Result<(), M> {
+        if core.listeners.any() {
             return Err(message);
         }
-        state.mailbox.push_one_way(message, || self.header());
-        cell.notice_mail(state, false);
+        let Some(ctx) = self.0 else {
+            let Ok(topic) = topic.resolve(None) else { return Err(message) };
+            let audience = core.audience(&topic);
+            if audience.congestion(None, false).is_some() {
+                return Err(message);
+            }
+            return self.fan_out(&audience, message, Limit::None);
+        };
+        let Ok(own) = ctx.take_audience(topic) else { return Err(message) };
+        let outcome = self.fan_out(&own.audience, message, Limit::Overload);
+        ctx.remember_audience(own);
+        outcome
+    }
+
+    #[inline(always)]
+    fn fan_out<M: Clone + Send + 'static>(
+        self,
+        audience: &Audience,
+        message: M,
+        limit: Limit,
+    ) -> Result<(), M> {
+        if !audience.missing.is_empty() {
+            return Err(message);
+        }
+        let (sender, serial) = (self.0.map(|ctx| &ctx.cell.id), next_serial());
+        let header =
+            || Header { sender: sender.cloned(), serial, extras: Some(audience.extras.clone()) };
+        let post = |cell: &Arc<Cell>, message: M| {
+            if let Err(message) = cell.post_express(message, header, limit) {
+                let envelope =
+                    Envelope { payload: Payload::new(message), header: header(), reply: None };
+                cell.post_or_report(envelope, limit);
+            }
+        };
+        let last = audience.recipients(sender).reduce(|cell, next| {
+            match contain(|| message.clone()) {
+                Ok(copy) => post(cell, copy),
+                Err(panic) => cell.core().lose_copy(
+                    Some(&cell.id),
+                    TypeInfo::of::<M>(),
+                    header(),
+                    not_cloned(panic),
+                ),
+            }
+            next
+        });
+        if let Some(last) = last {
+            post(last, message);
+        }
         Ok(())
     }
 }
 
 impl Cell {
+    #[inline(always)]
+    fn post_express<M: Send + 'static>(
+        self: &Arc<Self>,
+        message: M,
+        header: impl FnOnce() -> Header,
+        limit: Limit,
+    ) -> Result<(), M> {
+        let mut state = self.lock();
+        if state.phase == Phase::Unlisted || self.is_full(&state, limit) {
+            return Err(message);
+        }
+        state.mailbox.push_one_way(message, header);
+        self.notice_mail(state, false);
+        Ok(())
+    }
+
     /// Moves the oldest message into `slot`, which holds a `()`, and gives what handles it.
     #[inline(always)]
     pub(super) fn next_express(

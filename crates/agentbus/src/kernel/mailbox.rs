@@ -22,7 +22,7 @@ pub(super) struct Mailbox {
 
 enum Slots {
     One(Envelope),
-    /// A power of two of them, and the most that have been used since the last trim.
+    /// A power of two of them, and the most that have been used, which fades with each trim.
     Many(Box<[Envelope]>, u32),
 }
 
@@ -124,15 +124,17 @@ impl Mailbox {
         first.iter().chain(wrapped).take(self.len())
     }
 
-    /// Frees the ring of an empty mailbox, if the last burst needed little of it.
+    /// Frees the ring of an empty mailbox, if recent bursts have needed little of it.
     #[inline(always)]
     pub(super) fn trim(&mut self) {
         // Starting over keeps short bursts in the same cache lines.
         self.head = 0;
-        if let Slots::Many(slots, peak) = &mut self.slots
-            && mem::take(peak) as usize * 8 + ALWAYS_KEPT < slots.len()
-        {
-            self.shrink();
+        if let Slots::Many(slots, peak) = &mut self.slots {
+            // Slowly, as a reader that keeps catching up with its writer would regrow it each time.
+            *peak = peak.saturating_sub(*peak / 256 + 1);
+            if *peak as usize * 8 + ALWAYS_KEPT < slots.len() {
+                self.shrink();
+            }
         }
     }
 

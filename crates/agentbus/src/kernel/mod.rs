@@ -9,6 +9,7 @@
 
 mod accept;
 mod agent_type;
+mod audience;
 mod background;
 mod broadcast;
 mod caller;

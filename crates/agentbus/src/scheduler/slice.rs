@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use crate::host::Stopwatch;
 
-const MOST_TURNS: u32 = 2048;
+/// This ends a slice when tokio's clock is paused.
+const MOST_TURNS: u32 = 16_384;
 const LONGEST: Duration = Duration::from_micros(500);
 /// Reading the clock costs about as much as a turn, so it is read at most this many turns apart.
 const CLOCK_STRIDE: u32 = 32;

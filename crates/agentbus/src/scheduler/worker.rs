@@ -77,6 +77,8 @@ impl<J: Job> Scheduler<J> {
             shared.jobs.push_front(job);
             drop(shared);
             self.ensure_watched(index);
+            // A streak of slow handlers has kept the others waiting long enough.
+            *streak = LONGEST_STREAK;
         }
         false
     }

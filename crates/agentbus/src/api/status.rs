@@ -17,7 +17,7 @@ pub struct Status {
     pub agents: usize,
     /// Agents that the runtime keeps anything in memory for: an instance, mail or a recent crash.
     pub mailboxes: usize,
-    /// Subscriptions. Nothing is kept for a topic apart from these and listeners.
+    /// Subscriptions. Apart from these, listeners and a cache of 64, nothing is kept for topics.
     pub subscriptions: usize,
     /// Outside listeners on topics.
     pub listeners: usize,

@@ -29,9 +29,14 @@ impl<J: Job> Scheduler<J> {
         let mut position = Position { job: None, streak: 0, slice: Slice::new() };
         while !self.queues[index].shared.lock().shut {
             let ran_dry = self.run_slice(index, &mut position);
-            if !(ran_dry && self.sleep(index).await) {
+            if !ran_dry {
                 host::yield_now().await;
+            } else if !self.sleep(index).await {
+                // No yield: tokio hides a task that yields from other threads, so this worker would
+                // be stuck if its thread went on to a slow handler.
+                continue;
             }
+            position.slice.renew();
         }
         let next = self.queues[index].steal_next().map(J::from);
         position.job.into_iter().chain(next).for_each(J::abandon);
@@ -43,12 +48,11 @@ impl<J: Job> Scheduler<J> {
         self.roused_by.store(0, SeqCst);
         let Position { job: in_hand, streak, slice } = position;
         let own = &self.queues[index];
-        slice.renew();
         // The last slice may have left a job to run next, and the rest may have been stolen since.
         let first = in_hand.take().or_else(|| own.take_next().map(J::from));
         let Some(mut job) = first.or_else(|| self.find(index)) else { return true };
         self.pass_on_spare_work(index);
-        loop {
+        while !slice.is_spent() {
             job = match job.run(slice) {
                 Some(unfinished) => unfinished,
                 None => {
@@ -65,9 +69,6 @@ impl<J: Job> Scheduler<J> {
                     }
                 }
             };
-            if slice.is_spent() {
-                break;
-            }
         }
         let mut shared = own.shared.lock();
         if self.workers() == 1 || shared.shut {

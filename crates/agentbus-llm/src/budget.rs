@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::chat::{ChatMessage, ChatRequest, ChatResponse, Usage};
-use crate::error::{LlmError, LlmErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// Counts the tokens of every model call in a scope, whichever agent makes it, and refuses further
 /// calls once the limit is reached. Calls under way finish, so the total can pass the limit.
@@ -70,7 +70,7 @@ impl TokenBudget {
         };
         let (limit, spent) = (budget.0.limit, budget.spent());
         let text = format!("the scope's budget of {limit} tokens is spent ({spent} counted)");
-        Err(LlmError::new(LlmErrorKind::BudgetExceeded, text))
+        Err(Error::new(ErrorKind::BudgetExceeded, text))
     }
 
     /// Charges for a failed attempt that is about to be repeated.
@@ -102,8 +102,8 @@ impl TokenBudget {
     }
 }
 
-pub(crate) fn never_ran(error: &LlmError) -> bool {
-    use LlmErrorKind::{BudgetExceeded, Config, Connection, Unexpected};
+pub(crate) fn never_ran(error: &Error) -> bool {
+    use ErrorKind::{BudgetExceeded, Config, Connection, Unexpected};
     matches!(error.kind(), BudgetExceeded | Config | Connection | Unexpected)
         || error.status().is_some()
 }

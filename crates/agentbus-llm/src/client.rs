@@ -17,7 +17,7 @@ const UNREAD_DELTAS: usize = 64;
 /// A provider, or a layer around one. Callers use it through a [`Model`](crate::Model).
 ///
 /// ```
-/// use agentbus_llm::{Call, ChatResponse, Delta, LlmError, ModelClient};
+/// use agentbus_llm::{Call, ChatResponse, Delta, Error, ModelClient};
 ///
 /// struct Parrot;
 ///
@@ -27,7 +27,7 @@ const UNREAD_DELTAS: usize = 64;
 ///         "parrot"
 ///     }
 ///
-///     async fn complete(&self, call: Call<'_>) -> Result<ChatResponse, LlmError> {
+///     async fn complete(&self, call: Call<'_>) -> Result<ChatResponse, Error> {
 ///         let text = call.request().messages.last().map(|it| it.text()).unwrap_or_default();
 ///         call.send(Delta::Text(text.to_string())).await;
 ///         Ok(text.as_ref().into())

@@ -5,16 +5,17 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentbus::{BoxError, ErrorKind};
+use agentbus::BoxError;
 use serde::{Deserialize, Serialize};
 
-pub(crate) type Result<T, E = LlmError> = std::result::Result<T, E>;
+/// A result whose error is, by default, this crate's [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What went wrong, for matching on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-pub enum LlmErrorKind {
+pub enum ErrorKind {
     /// A URL, key, schema, file or other setting is unusable.
     Config,
     /// The server could not be reached.
@@ -43,8 +44,8 @@ pub enum LlmErrorKind {
 
 /// An error from a model, a tool or a layer. It converts into [`agentbus::Error`] with `?`.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct LlmError {
-    kind: LlmErrorKind,
+pub struct Error {
+    kind: ErrorKind,
     text: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     status: Option<u16>,
@@ -54,16 +55,16 @@ pub struct LlmError {
     source: Option<Arc<dyn StdError + Send + Sync>>,
 }
 
-impl LlmError {
+impl Error {
     /// An error with this text.
-    pub fn new(kind: LlmErrorKind, text: impl Into<String>) -> Self {
+    pub fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
         Self { kind, text: text.into(), status: None, retry_after: None, source: None }
     }
 
     /// A provider's refusal, with its HTTP status and its own words.
     pub fn provider(status: u16, text: impl fmt::Display) -> Self {
         let text = format!("the model server answered with status {status}: {text}");
-        Self { status: Some(status), ..Self::new(LlmErrorKind::Provider, text) }
+        Self { status: Some(status), ..Self::new(ErrorKind::Provider, text) }
     }
 
     /// Notes how long the provider asked callers to wait.
@@ -72,14 +73,14 @@ impl LlmError {
         Self { retry_after: Some(wait), ..self }
     }
 
-    /// The `LlmError` that made a handler fail, if one did in this process.
+    /// The error of this type that made a handler fail, if one did in this process.
     pub fn find(error: &agentbus::Error) -> Option<&Self> {
         std::iter::successors(error.source(), |&link| link.source())
             .find_map(|it| it.downcast_ref())
     }
 
     /// What went wrong.
-    pub fn kind(&self) -> LlmErrorKind {
+    pub fn kind(&self) -> ErrorKind {
         self.kind
     }
 
@@ -96,17 +97,17 @@ impl LlmError {
     /// Whether the same request may succeed later: after a lost connection, a cut reply, a timeout,
     /// or status 408, 409, 429 or 5xx other than 501.
     pub fn is_transient(&self) -> bool {
-        use LlmErrorKind::{Connection, Incomplete, Timeout};
+        use ErrorKind::{Connection, Incomplete, Timeout};
         matches!(self.kind, Connection | Incomplete | Timeout)
             || matches!(self.status, Some(408 | 409 | 429 | 500 | 502..=599))
     }
 
     pub(crate) fn config(text: impl Into<String>) -> Self {
-        Self::new(LlmErrorKind::Config, text)
+        Self::new(ErrorKind::Config, text)
     }
 
     pub(crate) fn malformed(text: impl Into<String>) -> Self {
-        Self::new(LlmErrorKind::Malformed, text)
+        Self::new(ErrorKind::Malformed, text)
     }
 
     pub(crate) fn with_source(self, source: BoxError) -> Self {
@@ -132,40 +133,40 @@ pub(crate) fn with_causes(error: &dyn StdError) -> String {
     })
 }
 
-impl fmt::Display for LlmError {
+impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.text)
     }
 }
 
 /// Readable, as this is what `main` prints when it returns the error.
-impl fmt::Debug for LlmError {
+impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}: {self}", self.kind)
     }
 }
 
-impl StdError for LlmError {
+impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         self.source.as_deref().map(|source| source as _)
     }
 }
 
-impl From<LlmError> for agentbus::Error {
-    fn from(error: LlmError) -> Self {
+impl From<Error> for agentbus::Error {
+    fn from(error: Error) -> Self {
         Self::other(error)
     }
 }
 
-impl From<agentbus::Error> for LlmError {
+impl From<agentbus::Error> for Error {
     fn from(error: agentbus::Error) -> Self {
         if let Some(ours) = Self::find(&error) {
             return ours.clone();
         }
         let kind = match error.kind() {
-            ErrorKind::Cancelled => LlmErrorKind::Cancelled,
-            ErrorKind::Timeout => LlmErrorKind::Timeout,
-            _ => LlmErrorKind::Runtime,
+            agentbus::ErrorKind::Cancelled => ErrorKind::Cancelled,
+            agentbus::ErrorKind::Timeout => ErrorKind::Timeout,
+            _ => ErrorKind::Runtime,
         };
         Self::new(kind, error.to_string()).with_source(error.into())
     }

@@ -9,7 +9,7 @@ use reqwest::{ClientBuilder, Response, Url};
 use rustls_platform_verifier::BuilderVerifierExt;
 use serde_json::Value;
 
-use crate::error::{LlmError, LlmErrorKind, Result, excerpt, with_causes};
+use crate::error::{Error, ErrorKind, Result, excerpt, with_causes};
 
 /// The most bytes that a reply, or all of a stream, may have.
 pub(crate) const LARGEST_REPLY: usize = 64 << 20;
@@ -34,7 +34,7 @@ impl Secrets {
         excerpt(&self.0.iter().fold(text, |text, secret| text.replace(secret, "[key]")), 2000)
     }
 
-    pub(crate) fn clean(&self, error: LlmError) -> LlmError {
+    pub(crate) fn clean(&self, error: Error) -> Error {
         error.map_text(|text| self.hide(text))
     }
 }
@@ -57,13 +57,13 @@ pub(crate) fn parse_url(url: &str) -> Result<Url> {
         Ok(_) => "it must start with http:// or https://".to_owned(),
         Err(error) => format!("{error}; it should look like http://localhost:8080/v1"),
     };
-    Err(LlmError::config(format!("the base URL is not valid: {cause}")))
+    Err(Error::config(format!("the base URL is not valid: {cause}")))
 }
 
 /// A client that follows no redirect, as that could take a key elsewhere. For plain HTTP it does
 /// not read the system's certificates, which a machine need not have.
 pub(crate) fn client(server: &Url) -> Result<ClientBuilder> {
-    let unusable = |error| LlmError::config(format!("cannot set up TLS: {error}"));
+    let unusable = |error| Error::config(format!("cannot set up TLS: {error}"));
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds much faster")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let config = rustls::ClientConfig::builder_with_provider(provider);
@@ -85,26 +85,26 @@ pub(crate) fn client(server: &Url) -> Result<ClientBuilder> {
 }
 
 /// An error from before any reply.
-pub(crate) fn unsent(error: reqwest::Error) -> LlmError {
+pub(crate) fn unsent(error: reqwest::Error) -> Error {
     let origin = error.url().map(|url| url.origin().ascii_serialization()).unwrap_or_default();
     let kind = match &error {
-        error if error.is_builder() => LlmErrorKind::Config,
-        error if error.is_timeout() && !error.is_connect() => LlmErrorKind::Timeout,
-        _ => LlmErrorKind::Connection,
+        error if error.is_builder() => ErrorKind::Config,
+        error if error.is_timeout() && !error.is_connect() => ErrorKind::Timeout,
+        _ => ErrorKind::Connection,
     };
-    LlmError::new(kind, format!("no reply from {origin}: {}", with_causes(&error.without_url())))
+    Error::new(kind, format!("no reply from {origin}: {}", with_causes(&error.without_url())))
 }
 
-pub(crate) fn cut_short(cause: impl fmt::Display) -> LlmError {
-    LlmError::new(LlmErrorKind::Incomplete, format!("the model's reply was cut short: {cause}"))
+pub(crate) fn cut_short(cause: impl fmt::Display) -> Error {
+    Error::new(ErrorKind::Incomplete, format!("the model's reply was cut short: {cause}"))
 }
 
-pub(crate) fn broken(error: reqwest::Error) -> LlmError {
+pub(crate) fn broken(error: reqwest::Error) -> Error {
     cut_short(with_causes(&error.without_url()))
 }
 
-pub(crate) fn too_large(most: usize) -> LlmError {
-    LlmError::malformed(format!("the reply is larger than the limit of {most} bytes"))
+pub(crate) fn too_large(most: usize) -> Error {
+    Error::malformed(format!("the reply is larger than the limit of {most} bytes"))
 }
 
 /// Appends the rest of a body. What came before an error stays in `body`.
@@ -134,13 +134,13 @@ pub(crate) fn refusal(
     status: reqwest::StatusCode,
     headers: Option<&HeaderMap>,
     body: &str,
-) -> LlmError {
+) -> Error {
     let text = match serde_json::from_str(body) {
         Ok(json) => provider_text(&json),
         Err(_) if body.trim().is_empty() => status.canonical_reason().unwrap_or("no text").into(),
         Err(_) => body.trim().to_owned(),
     };
-    let error = LlmError::provider(status.as_u16(), text);
+    let error = Error::provider(status.as_u16(), text);
     match headers.and_then(retry_after) {
         Some(wait) => error.with_retry_after(wait),
         None => error,

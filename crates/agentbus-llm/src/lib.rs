@@ -1,6 +1,7 @@
 //! Model-driven agents for [`agentbus`]: model clients, tools, chat history, embeddings and teams.
 //!
-//! They are ordinary agents, so scopes, cancellation, release and durability work for them.
+//! They are ordinary agents, so scopes, cancellation, release and durability work for them. Models
+//! and tools fail with this crate's [`Error`], which `?` turns into [`agentbus::Error`] in a handler.
 //!
 //! | To | See |
 //! |---|---|
@@ -9,7 +10,7 @@
 //! | Give a model tools | [`Tool`], [`ToolLoop`] |
 //! | Make an agent | [`Conversational`], or your own [`Logic`] with a [`Persona`] |
 //! | Talk to it | [`AgentMessage`], [`Human`], [`ChatEvent`] |
-//! | Make it remember | [`ChatHistory`], [`Memory`], [`Embedder`] |
+//! | Make it remember | [`ChatHistory`], [`Recall`], [`Embedder`] |
 //! | Make agents work together | [`Team`], [`GroupChat`], [`Tool::agent`] |
 //! | Put them in a game | [`GameBridge`], [`GameSink`], [`Vigor`] |
 //!
@@ -60,13 +61,13 @@ pub use chat::{
 };
 pub use client::{Call, Delta, ModelClient};
 pub use embed::{Embedder, cosine_similarity};
-pub use error::{LlmError, LlmErrorKind};
+pub use error::{Error, ErrorKind, Result};
 pub use game::{FrameError, GameBridge, GameSink};
 pub use history::{ChatHistory, Window};
 pub use layer::{Limiter, RetryPolicy};
 #[cfg(feature = "mcp")]
 pub use mcp::McpServer;
-pub use memory::{Memory, VectorMemory};
+pub use memory::{Recall, VectorMemory};
 #[cfg(feature = "minilm")]
 pub use minilm::MiniLm;
 pub use model::Model;
@@ -75,9 +76,9 @@ pub use models::{ModelConfig, Models};
 pub use native::GenAi;
 pub use openai::{OpenAi, OpenAiEmbedder};
 pub use scripted::Scripted;
-pub use team::{Desk, GroupChat, Room, Team, Utterance};
+pub use team::{GroupChat, GroupChatActor, Team, TeamActor, Utterance};
 pub use tool::{
-    Approver, ChatEvent, Ending, Observation, Outcome, Tool, ToolContext, ToolError, ToolLoop,
+    Approver, ChatEvent, Ending, LoopOutcome, Observation, Tool, ToolContext, ToolError, ToolLoop,
     Toolset,
 };
 

@@ -11,7 +11,7 @@ use rmcp::{RoleClient, ServiceError, ServiceExt};
 use serde_json::Value;
 use tokio::time::timeout;
 
-use crate::error::{LlmError, Result, with_causes};
+use crate::error::{Error, Result, with_causes};
 use crate::tool::{Tool, ToolError, Toolset};
 
 const START_PATIENCE: Duration = Duration::from_secs(60);
@@ -42,7 +42,7 @@ const INHERITED: [&str; 16] = [
 ///
 /// ```no_run
 /// # use agentbus_llm::{McpServer, Toolset};
-/// # async fn tools() -> Result<Toolset, agentbus_llm::LlmError> {
+/// # async fn tools() -> Result<Toolset, agentbus_llm::Error> {
 /// let server = McpServer::spawn(std::process::Command::new("mcp-server-time")).await?;
 /// server.tools().await
 /// # }
@@ -73,7 +73,7 @@ impl McpServer {
             };
         }
         let failed = |cause: &dyn std::error::Error| {
-            LlmError::config(format!(
+            Error::config(format!(
                 "cannot start the MCP server `{program}`: {}",
                 with_causes(cause)
             ))
@@ -98,7 +98,7 @@ impl McpServer {
     /// are recoverable, and a server that has gone is fatal.
     pub async fn tools<S>(&self) -> Result<Toolset<S>> {
         let failed = |cause: &dyn std::error::Error| {
-            LlmError::config(format!("cannot list the tools of `{}`: {cause}", self.program))
+            Error::config(format!("cannot list the tools of `{}`: {cause}", self.program))
         };
         let listed =
             timeout(START_PATIENCE, self.service.list_all_tools_with_max_pages(MOST_PAGES));
@@ -108,7 +108,7 @@ impl McpServer {
             let mut name = tool.name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
             name.truncate(64);
             if tools.get(&name).is_some() {
-                return Err(failed(&LlmError::config(format!("two would be named {name:?}"))));
+                return Err(failed(&Error::config(format!("two would be named {name:?}"))));
             }
             let (server, own_name) = (self.clone(), tool.name);
             let run = move |arguments: JsonObject| {

@@ -13,7 +13,8 @@ use crate::error::Result;
 /// A source of text that bears on a message. What it gives is added to the system message for
 /// that answer, and not to the history.
 #[async_trait]
-pub trait Memory: Send + Sync + 'static {
+#[doc(alias = "Memory")]
+pub trait Recall: Send + Sync + 'static {
     /// The texts to have in mind when answering `query`, best first. `ctx` says which agent is asked,
     /// and by whom. The future is dropped on a cancel.
     async fn recall(&self, query: &str, ctx: Option<&Context>) -> Result<Vec<String>>;
@@ -65,7 +66,7 @@ impl VectorMemory {
 }
 
 #[async_trait]
-impl Memory for VectorMemory {
+impl Recall for VectorMemory {
     async fn recall(&self, query: &str, _: Option<&Context>) -> Result<Vec<String>> {
         if query.trim().is_empty() || self.entries.read().is_empty() {
             return Ok(Vec::new());

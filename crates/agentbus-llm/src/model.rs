@@ -12,7 +12,7 @@ use crate::budget::TokenBudget;
 use crate::chat::{ChatRequest, ChatResponse};
 use crate::client::{Call, Delta, Deltas, ModelClient};
 use crate::effect;
-use crate::error::{LlmError, LlmErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 
 /// A client with its layers. This is a cheap handle: clone it into your agents.
 ///
@@ -22,7 +22,7 @@ use crate::error::{LlmError, LlmErrorKind, Result};
 ///
 /// ```
 /// # use agentbus_llm::{Model, Scripted};
-/// # #[tokio::main] async fn main() -> Result<(), agentbus_llm::LlmError> {
+/// # #[tokio::main] async fn main() -> Result<(), agentbus_llm::Error> {
 /// let model = Model::new(Scripted::new().say("Rayleigh scattering."));
 /// let answer = model.complete(&"Why is the sky blue?".into(), None).await?;
 /// assert_eq!(answer.text(), "Rayleigh scattering.");
@@ -56,7 +56,7 @@ impl Model {
     ///
     /// ```
     /// # use agentbus_llm::{Delta, Model, Scripted};
-    /// # #[tokio::main] async fn main() -> Result<(), agentbus_llm::LlmError> {
+    /// # #[tokio::main] async fn main() -> Result<(), agentbus_llm::Error> {
     /// # let model = Model::new(Scripted::new().say("Once upon a time"));
     /// let print = async |delta| {
     ///     if let Delta::Text(text) = delta {
@@ -79,7 +79,7 @@ impl Model {
             // A durable handler that runs again gets the stored answer, which was not streamed.
             let call =
                 Call { request, caller: None, label: None, deltas: Some(&deltas), budget: None };
-            Ok::<_, LlmError>(match result {
+            Ok::<_, Error>(match result {
                 Ok(response) if !call.has_sent() => call.answer(response).await,
                 result => result,
             })
@@ -129,7 +129,7 @@ pub(crate) async fn within<T>(
     let Some(limit) = limit else { return call.await };
     tokio::time::timeout(limit, call).await.unwrap_or_else(|_| {
         let text = format!("the model did not answer within {limit:?}");
-        Err(LlmError::new(LlmErrorKind::Timeout, text))
+        Err(Error::new(ErrorKind::Timeout, text))
     })
 }
 

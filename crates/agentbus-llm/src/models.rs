@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use crate::error::{LlmError, Result};
+use crate::error::{Error, Result};
 use crate::layer::RetryPolicy;
 use crate::model::Model;
 use crate::openai::OpenAi;
@@ -11,7 +11,7 @@ use crate::openai::OpenAi;
 ///
 /// ```
 /// # use agentbus_llm::{Model, Models, Scripted};
-/// let model = |name| Model::new(Scripted::new().named(name));
+/// let model = |name| Model::new(Scripted::new().with_name(name));
 /// let models = Models::from(model("large")).tagged("quick", model("small"));
 /// assert_eq!(models.select(Some("quick")).name(), "small");
 /// assert_eq!(models.select(Some("unknown")).name(), "large");
@@ -42,7 +42,7 @@ impl Models {
         for ModelConfig { model, tag, base_url, api_key } in entries {
             let name = tag.as_ref().unwrap_or(model);
             if named.iter().any(|(other, _)| other == name) {
-                return Err(LlmError::config(format!(
+                return Err(Error::config(format!(
                     "two models are named {name:?}; give one a tag"
                 )));
             }
@@ -55,7 +55,7 @@ impl Models {
             };
             named.push((name.clone(), Model::new(client).retry(RetryPolicy::default())));
         }
-        let first = named.first().ok_or_else(|| LlmError::config("the list of models is empty"))?;
+        let first = named.first().ok_or_else(|| Error::config("the list of models is empty"))?;
         Ok(Self { default: first.1.clone(), named })
     }
 

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
-use crate::error::{LlmError, Result, excerpt};
+use crate::error::{Error, Result, excerpt};
 
 const MOST_FAULTS: usize = 20;
 const SCHEMAS_KEPT: NonZeroUsize = NonZeroUsize::new(128).unwrap();
@@ -36,7 +36,7 @@ impl Checker {
     pub(crate) fn new(schema: &Value) -> Result<Self> {
         jsonschema::validator_for(schema)
             .map(Self)
-            .map_err(|error| LlmError::config(format!("the JSON Schema is not valid: {error}")))
+            .map_err(|error| Error::config(format!("the JSON Schema is not valid: {error}")))
     }
 
     /// As [`new`](Self::new), but a schema that was used lately is not compiled again.

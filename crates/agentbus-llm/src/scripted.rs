@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::chat::{ChatRequest, ChatResponse};
 use crate::client::{Call, Delta, ModelClient};
-use crate::error::{LlmError, LlmErrorKind, Result, excerpt};
+use crate::error::{Error, ErrorKind, Result, excerpt};
 
 const KEPT_REQUESTS: usize = 1024;
 
@@ -57,7 +57,7 @@ impl Scripted {
     }
 
     /// Sets the model's name.
-    pub fn named(self, name: impl Into<String>) -> Self {
+    pub fn with_name(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
     }
 
@@ -78,7 +78,7 @@ impl Scripted {
     }
 
     /// Adds a failure.
-    pub fn fail(self, error: LlmError) -> Self {
+    pub fn fail(self, error: Error) -> Self {
         self.script.lock().replies.push_back(Err(error));
         self
     }
@@ -101,7 +101,7 @@ impl Scripted {
         reply.or_else(|| self.rule.as_ref().map(|rule| rule(request))).unwrap_or_else(|| {
             let last = request.messages.last().map(|it| excerpt(&it.text(), 200));
             let text = format!("the script has no reply left for {:?}", last.unwrap_or_default());
-            Err(LlmError::new(LlmErrorKind::Unexpected, text))
+            Err(Error::new(ErrorKind::Unexpected, text))
         })
     }
 }

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::chat::{ChatMessage, ChatRequest, FinishReason, OutputFormat};
-use crate::error::{LlmError, LlmErrorKind, Result, excerpt};
+use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::model::Model;
 use crate::schema::{self, Checker};
 
@@ -16,7 +16,7 @@ impl Model {
     ///
     /// An enclosing code fence is stripped. Invalid output goes back to the model with its faults,
     /// [twice by default](ChatRequest::output_retries), and then the call fails with
-    /// [`InvalidOutput`](LlmErrorKind::InvalidOutput). Dropping the future abandons the call.
+    /// [`InvalidOutput`](ErrorKind::InvalidOutput). Dropping the future abandons the call.
     ///
     /// The process keeps the 128 schemas that were used last compiled, if each is at most 64 KiB.
     ///
@@ -27,7 +27,7 @@ impl Model {
     ///     name: String,
     /// }
     ///
-    /// # #[tokio::main] async fn main() -> Result<(), agentbus_llm::LlmError> {
+    /// # #[tokio::main] async fn main() -> Result<(), agentbus_llm::Error> {
     /// let model = Model::new(Scripted::new().say("Paris!").say(r#"{"name": "Paris"}"#));
     /// let city: City = model.structured(&"The capital of France?".into(), None).await?;
     /// assert_eq!(city.name, "Paris");
@@ -42,7 +42,7 @@ impl Model {
     }
 
     /// As [`structured`](Self::structured), with a check of your own. The text of its error goes
-    /// back to the model.
+    /// back to the model. Dropping the future abandons the call.
     pub async fn structured_with<T: DeserializeOwned + JsonSchema, U>(
         &self,
         request: &ChatRequest,
@@ -73,7 +73,7 @@ impl Model {
                 let (tries, text) = (u64::from(retries) + 1, excerpt(&text, 200));
                 let text =
                     format!("no valid output in {tries} tries: {fault}; the last was {text:?}");
-                return Err(LlmError::new(LlmErrorKind::InvalidOutput, text));
+                return Err(Error::new(ErrorKind::InvalidOutput, text));
             }
             retries += 1;
             // Tool calls are left out, as they would need results.

@@ -124,7 +124,7 @@ async fn age(workload: Workload, citizens: u64, runtime: Runtime) -> Result<()> 
 async fn model(runtime: Runtime) -> Result<()> {
     let reply = Scripted::from_fn(|_| Ok(r#"{"work": 0.8, "consumption": 0.1}"#.into()));
     let model = Model::new(reply.latency(Duration::from_secs(1)));
-    let model = model.limit(Limiter::new().concurrency(3000));
+    let model = model.limit(Limiter::new().max_concurrent(3000));
     let mut simulation =
         Simulation::builder(runtime, World::new().tick(Economy::PERIOD).model(model))
             .agents("citizen", Citizen::by_model(), (0..30_000).map(Profile::new))
@@ -157,9 +157,11 @@ async fn start(workload: Workload, citizens: u64, runtime: Runtime) -> Result<Si
     let people = (0..citizens).map(profile).collect::<Result<Vec<_>>>()?;
     let builder = match workload {
         Workload::Economy => {
-            let rule = Citizen::by_rule(|situation, random| Propensities {
-                work: random.between(0.6, 1.0),
-                consumption: (0.1 - situation.interest_rate / 2.0).max(0.0),
+            let rule = Citizen::by_rule(|situation, random| {
+                Propensities::new(
+                    random.between(0.6, 1.0),
+                    (0.1 - situation.interest_rate / 2.0).max(0.0),
+                )
             });
             Simulation::builder(runtime, World::new().tick(Economy::PERIOD))
                 .agents("citizen", rule, people)

@@ -154,7 +154,7 @@ pub(crate) async fn step<A: SimAgent>(
     }
     agent.after_forward(state, turn).await?;
     match agent.status_summary(state, turn).await? {
-        Some(summary) => turn.status_mut().update(SUMMARY, summary),
+        Some(summary) => turn.status_mut().set(SUMMARY, summary),
         None => Ok(()),
     }
 }

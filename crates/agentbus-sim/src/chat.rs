@@ -14,7 +14,7 @@ pub struct Chat {
     from: Option<u64>,
     to: u64,
     #[serde(rename = "type")]
-    kind: Arc<str>,
+    message_type: Arc<str>,
     content: Arc<str>,
 }
 
@@ -29,9 +29,12 @@ impl Chat {
         let fits = kind.len() + content.len() <= LONGEST;
         let (kind, content) = (Arc::<str>::from(kind), Arc::<str>::from(content));
         recipients.into_iter().map(move |to| match fits {
-            true => {
-                exists(to).map(|()| Self { from, to, kind: kind.clone(), content: content.clone() })
-            }
+            true => exists(to).map(|()| Self {
+                from,
+                to,
+                message_type: kind.clone(),
+                content: content.clone(),
+            }),
             false => Err(Error::limit("a chat message may have 1 MiB of text")),
         })
     }
@@ -47,8 +50,8 @@ impl Chat {
     }
 
     /// The type that the sender gave it, such as `news`.
-    pub fn kind(&self) -> &str {
-        &self.kind
+    pub fn message_type(&self) -> &str {
+        &self.message_type
     }
 
     /// Its text.

@@ -33,7 +33,8 @@ impl<O> Dispatched<O> {
         &self.name
     }
 
-    /// Runs the block, as [`Block::call`] does.
+    /// Runs the block, as [`Block::call`] does. If the future is dropped, the block's context stays
+    /// as it was.
     pub async fn call(&self, agent_context: &Values, turn: &mut Turn<'_>) -> Result<O> {
         (self.forward)(agent_context, turn).await
     }
@@ -41,6 +42,37 @@ impl<O> Dispatched<O> {
 
 /// Asks the default model which block suits the agent's intention. `O` is the output that all of
 /// its blocks' outputs convert into.
+///
+/// ```
+/// # use agentbus_sim::*;
+/// # use agentbus_llm::{Model, Scripted};
+/// struct Sleep;
+///
+/// impl Block for Sleep {
+///     type Context = ();
+///     type Output = u32; // hours
+///
+///     fn name(&self) -> &str { "sleep" }
+///     fn description(&self) -> &str { "Rests for the night" }
+///
+///     async fn forward(&self, (): &mut (), _: &Values, _: &mut Turn<'_>) -> Result<u32> {
+///         Ok(8)
+///     }
+/// }
+///
+/// # #[tokio::main] async fn main() -> Result<()> {
+/// # let script = Scripted::new().call("select_block", json!({"block_name": "sleep", "reason": ""}));
+/// # let toolbox = Toolbox::new(World::new().model(Model::new(script)), 1)?;
+/// # let mut memory = Memory::new(Profile::new(1), [])?;
+/// # let mut turn = Turn::new(&toolbox, &mut memory);
+/// let mut dispatcher = Dispatcher::<u32>::new();
+/// dispatcher.add(Blocks::new().add(Sleep)?)?;
+///
+/// let context = Values::of(json!({"current_intention": "Go to bed"}))?;
+/// let block = dispatcher.dispatch(&context, &turn).await.unwrap();
+/// assert_eq!(block.call(&context, &mut turn).await?, 8);
+/// # Ok(()) }
+/// ```
 pub struct Dispatcher<O> {
     template: String,
     blocks: Vec<Dispatched<O>>,
@@ -66,7 +98,7 @@ impl<O> Dispatcher<O> {
 
     /// Adds a block, as [`Blocks::add`](crate::Blocks::add) gives it. A name that is taken, or
     /// `no_suitable_block`, is an error.
-    pub fn register<B: Block<Output: Into<O>>>(&mut self, block: Arc<B>) -> Result<()> {
+    pub fn add<B: Block<Output: Into<O>>>(&mut self, block: Arc<B>) -> Result<()> {
         let (name, description) = (block.name().to_owned(), block.description().to_owned());
         if name == NONE || self.blocks.iter().any(|other| other.name == name) {
             return Err(Error::invalid(format!("the dispatcher already has a choice `{name}`")));

@@ -3,6 +3,7 @@
 use std::error::Error as StdError;
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
 use agentbus::BoxError;
 
@@ -26,7 +27,7 @@ pub enum ErrorKind {
     /// A model or an embedder failed.
     Model,
     /// A turn ran past its deadline.
-    TimedOut,
+    Timeout,
     /// An agent's code panicked.
     Panicked,
     /// An earlier step was dropped or failed midway, so the simulation cannot go on.
@@ -37,13 +38,16 @@ pub enum ErrorKind {
     Other,
 }
 
-/// An error from a simulation or from an agent. Its text names the cause.
+/// An error from a simulation or from an agent. Its text names the cause. It converts into
+/// [`agentbus::Error`] with `?`.
+#[derive(Clone)]
 pub struct Error(Box<Details>);
 
+#[derive(Clone)]
 struct Details {
     kind: ErrorKind,
     text: String,
-    source: Option<BoxError>,
+    source: Option<Arc<dyn StdError + Send + Sync>>,
 }
 
 impl Error {
@@ -80,7 +84,7 @@ impl Error {
 
     pub(crate) fn from_source(kind: ErrorKind, source: impl Into<BoxError>) -> Self {
         let source = source.into();
-        Self(Box::new(Details { kind, text: source.to_string(), source: Some(source) }))
+        Self(Box::new(Details { kind, text: source.to_string(), source: Some(source.into()) }))
     }
 
     /// Puts `place` in front of the text.
@@ -133,14 +137,20 @@ impl From<serde_json::Error> for Error {
     }
 }
 
+impl From<Error> for agentbus::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}
+
 impl From<agentbus::Error> for Error {
     fn from(error: agentbus::Error) -> Self {
         Self::from_source(ErrorKind::Runtime, error)
     }
 }
 
-impl From<agentbus_llm::LlmError> for Error {
-    fn from(error: agentbus_llm::LlmError) -> Self {
+impl From<agentbus_llm::Error> for Error {
+    fn from(error: agentbus_llm::Error) -> Self {
         Self::from_source(ErrorKind::Model, error)
     }
 }

@@ -87,8 +87,8 @@ pub use dispatch::{Dispatched, Dispatcher};
 pub use environment::{EnvRequest, Environment, Module, ModuleTools, Reading, Writing};
 pub use error::{Error, ErrorKind, Result};
 pub use memory::{
-    Attribute, Bm25, Cosine, Document, Entry, Memory, SavedMemory, Search, Similarity, Status,
-    StatusMatch, Stream, ValueType,
+    Attribute, Bm25, Cosine, Document, Entry, Memory, SavedMemory, Search, Similarity, StatusMatch,
+    StatusMemory, StreamMemory, ValueType,
 };
 pub use output::OutputDir;
 pub use population::load_population;

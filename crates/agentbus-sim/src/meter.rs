@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentbus_llm::{Embedder, LlmError};
+use agentbus_llm::Embedder;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -53,7 +53,7 @@ pub(crate) struct MeteredEmbedder(pub(crate) Arc<dyn Embedder>, pub(crate) Arc<M
 
 #[async_trait]
 impl Embedder for MeteredEmbedder {
-    async fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, LlmError> {
+    async fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, agentbus_llm::Error> {
         let _running = self.1.start();
         self.0.embed(texts).await
     }

@@ -14,7 +14,7 @@ use crate::values::{brief, plain, storable};
 ///
 /// A few fields have a meaning: `name`, `background_story`, the position `x` and `y` in metres,
 /// and with an economy `balance`, `wage` and `employer`. Each field is also the starting value of
-/// the [status](crate::Status) of the same name.
+/// the [status](crate::StatusMemory) of the same name.
 ///
 /// ```
 /// # use agentbus_sim::{Profile, json};

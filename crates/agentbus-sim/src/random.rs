@@ -4,6 +4,7 @@
 ///
 /// Each [turn](crate::Turn::random) gets its own, made from the simulation's seed, the agent and
 /// the turn. So what an agent draws does not depend on what others do, or on the order they run in.
+/// A seed gives the same numbers for as long as `Cargo.lock` stays the same.
 #[derive(Clone, Debug)]
 pub struct Random(fastrand::Rng);
 

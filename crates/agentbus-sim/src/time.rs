@@ -1,5 +1,6 @@
 //! Simulated time.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
@@ -26,6 +27,7 @@ const LATEST: i64 = 253_402_300_799;
 /// assert_eq!((time.day(), time.second_of_day()), (1, 1800));
 /// assert_eq!(time.clock(), "00:30:00");
 /// assert_eq!(time.to_string(), "2030-05-02T00:30:00");
+/// assert!(time < "2030-05-02T01:00:00".parse()?);
 /// # Ok::<(), agentbus_sim::Error>(())
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -74,6 +76,20 @@ pub(crate) fn clock(second_of_day: u32) -> String {
 impl Default for SimTime {
     fn default() -> Self {
         Self { midnight: DEFAULT_MIDNIGHT, seconds: 8 * 3600 }
+    }
+}
+
+/// By date and time. Of two that differ only in their day 0, the earlier start comes first.
+impl Ord for SimTime {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let key = |time: &Self| (time.timestamp(), time.midnight, time.seconds);
+        key(self).cmp(&key(other))
+    }
+}
+
+impl PartialOrd for SimTime {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 

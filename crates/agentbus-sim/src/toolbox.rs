@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agentbus::Context;
-use agentbus_llm::{Call, ChatResponse, Embedder, LlmError, Model, ModelClient};
+use agentbus_llm::{Call, ChatResponse, Embedder, Model, ModelClient};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -57,7 +57,7 @@ impl Toolbox {
     }
 
     /// The id of the agent whose toolbox this is.
-    pub fn agent(&self) -> u64 {
+    pub fn id(&self) -> u64 {
         self.0.agent
     }
 
@@ -93,12 +93,12 @@ impl Toolbox {
 
     /// Where this agent is, if it has a position.
     pub fn location(&self) -> Option<Position> {
-        self.environment().location(self.agent())
+        self.environment().location(self.id())
     }
 
     /// The other agents at most `radius` metres away, by id.
     pub fn nearby_agents(&self, radius: f64) -> Vec<u64> {
-        self.environment().nearby_agents(self.agent(), radius)
+        self.environment().nearby_agents(self.id(), radius)
     }
 
     /// Moves this agent.
@@ -111,11 +111,11 @@ impl Toolbox {
     pub fn send_chat(
         &self,
         recipients: impl IntoIterator<Item = u64>,
-        kind: &str,
+        message_type: &str,
         content: &str,
     ) -> Result<()> {
         let exists = |agent| self.0.services.check_exists(agent);
-        let chats = Chat::to_each(Some(self.agent()), recipients, (kind, content), exists);
+        let chats = Chat::to_each(Some(self.id()), recipients, (message_type, content), exists);
         let chats = chats.take(MOST_EFFECTS + 1).map(|chat| Ok(Effect::Chat(Box::new(chat?))));
         self.add(chats.collect::<Result<Vec<_>>>()?)
     }
@@ -124,16 +124,16 @@ impl Toolbox {
     /// and the step reports a failure.
     pub fn pay(&self, to: u64, amount: Money) -> Result<()> {
         self.ledger()?.balance(to)?;
-        self.order(Order::Transfer { from: self.agent(), to, amount })
+        self.order(Order::Transfer { from: self.id(), to, amount })
     }
 
     /// As [`pay`](Self::pay), but the other agent pays. Only an institution may do this.
     pub fn charge(&self, from: u64, amount: Money) -> Result<()> {
         let ledger = self.ledger()?;
         ledger.balance(from)?;
-        match ledger.books().roster.place(self.agent()) {
+        match ledger.books().roster.place(self.id()) {
             Some(_) => Err(Error::invalid("only an institution may charge another agent")),
-            None => self.order(Order::Transfer { from, to: self.agent(), amount }),
+            None => self.order(Order::Transfer { from, to: self.id(), amount }),
         }
     }
 
@@ -145,20 +145,21 @@ impl Toolbox {
 
     /// A `tracing` span at `DEBUG` level, with the fields `otel.name` and `agent.id`.
     pub fn trace_span(&self, name: &str) -> tracing::Span {
-        tracing::debug_span!("agent.span", otel.name = name, agent.id = self.agent())
+        tracing::debug_span!("agent.span", otel.name = name, agent.id = self.id())
     }
 
     /// As [`Turn::ask_env`](crate::Turn::ask_env), for a tool that has no turn at hand. Give it the
     /// handler's context, so that a recording tells this agent's model calls from others'.
+    ///
+    /// Dropping the future abandons the request, and none of its mutating calls is carried out.
     pub async fn ask_env(
         &self,
         request: EnvRequest,
         handler: Option<&Context>,
     ) -> Result<(Values, String)> {
         let (trace_id, parent_span_id) = request.trace.clone().unzip();
-        let span =
-            tracing::debug_span!("env.ask", agent.id = self.agent(), trace_id, parent_span_id);
-        let mut asking = request.open(self.agent())?;
+        let span = tracing::debug_span!("env.ask", agent.id = self.id(), trace_id, parent_span_id);
+        let mut asking = request.open(self.id())?;
         let answer = async {
             match asking.is_observation() {
                 true => self.environment().observe(&asking, handler).await,
@@ -183,9 +184,9 @@ impl Toolbox {
         for effect in self.take_pending().effects {
             match effect {
                 Effect::Chat(chat) => chats.push(*chat),
-                Effect::Move(position) => environment.space().write().place(self.agent(), position),
+                Effect::Move(position) => environment.space().write().place(self.id(), position),
                 Effect::Action(action) => {
-                    drop(environment.carry_out(self.agent(), *action, Duration::MAX).await?)
+                    drop(environment.carry_out(self.id(), *action, Duration::MAX).await?)
                 }
                 Effect::Order(_) | Effect::Record(_) => {}
             }
@@ -237,7 +238,7 @@ impl Toolbox {
 
 impl std::fmt::Debug for Toolbox {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Toolbox").field("agent", &self.agent()).finish_non_exhaustive()
+        f.debug_struct("Toolbox").field("agent", &self.id()).finish_non_exhaustive()
     }
 }
 
@@ -252,7 +253,7 @@ impl ModelClient for Metered {
         self.model.name()
     }
 
-    async fn complete(&self, call: Call<'_>) -> Result<ChatResponse, LlmError> {
+    async fn complete(&self, call: Call<'_>) -> Result<ChatResponse, agentbus_llm::Error> {
         let (may_begin, turn) = {
             let mut pending = self.desk.pending.lock();
             let may_begin = pending.call_limit != Some(pending.calls_begun);

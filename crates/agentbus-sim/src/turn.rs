@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use crate::environment::EnvRequest;
 use crate::error::Result;
-use crate::memory::{Entry, Memory, Search, Status, StatusMatch};
+use crate::memory::{Entry, Memory, Search, StatusMatch, StatusMemory};
 use crate::random::Random;
 use crate::time::SimTime;
 use crate::toolbox::Toolbox;
@@ -27,7 +27,7 @@ impl<'a> Turn<'a> {
     /// A turn outside a simulation, such as for testing a [`Block`](crate::Block). Its random
     /// numbers depend on the agent's id and the step.
     pub fn new(toolbox: &'a Toolbox, memory: &'a mut Memory) -> Self {
-        let seed = crate::random::mix(&[toolbox.agent(), toolbox.environment().step()]);
+        let seed = crate::random::mix(&[toolbox.id(), toolbox.environment().step()]);
         Self::within(toolbox, memory, None, seed)
     }
 
@@ -42,7 +42,7 @@ impl<'a> Turn<'a> {
 
     /// The agent's id.
     pub fn id(&self) -> u64 {
-        self.toolbox.agent()
+        self.toolbox.id()
     }
 
     /// The agent's name.
@@ -87,12 +87,12 @@ impl<'a> Turn<'a> {
     }
 
     /// The agent's status.
-    pub fn status(&self) -> &Status {
+    pub fn status(&self) -> &StatusMemory {
         self.memory.status()
     }
 
     /// The agent's status, to change.
-    pub fn status_mut(&mut self) -> &mut Status {
+    pub fn status_mut(&mut self) -> &mut StatusMemory {
         self.memory.status_mut()
     }
 
@@ -112,12 +112,12 @@ impl<'a> Turn<'a> {
         self.memory.stream_mut().add(time, location, topic, description, metadata)
     }
 
-    /// [Searches](crate::Stream::search) the stream, with the world's similarity.
+    /// [Searches](crate::StreamMemory::search) the stream, with the world's similarity.
     pub async fn recall(&self, search: impl Into<Search>) -> Result<Vec<Entry>> {
         self.memory.stream().search(&search.into(), self.toolbox.similarity()).await
     }
 
-    /// [Searches](Status::search) the status for the three attributes most like the query.
+    /// [Searches](StatusMemory::search) the status for the three attributes most like the query.
     pub async fn recall_status(&mut self, query: &str) -> Result<Vec<StatusMatch>> {
         self.memory.status_mut().search(query, 3, self.toolbox.similarity()).await
     }

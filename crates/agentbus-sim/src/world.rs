@@ -50,7 +50,7 @@ impl World {
     }
 
     /// When the first step begins.
-    pub fn start(mut self, time: SimTime) -> Self {
+    pub fn start_time(mut self, time: SimTime) -> Self {
         self.beginning.time = time;
         self
     }

@@ -15,7 +15,7 @@ use crate::{react, time};
 /// A question, which is also the message that asks it. The reply is the answer.
 ///
 /// It runs no hooks, adds no episode and counts as no step.
-#[derive(Clone, Debug, Message, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Message, Serialize, Deserialize)]
 #[message(reply = String, wire = "agentbus.workspace.Ask")]
 #[must_use]
 pub struct Ask {
@@ -47,7 +47,7 @@ impl Ask {
         home: &Home,
         ctx: Option<&Context>,
     ) -> Result<(String, Option<Mind>)> {
-        let span = tracing::debug_span!("agent.ask", agent.id = home.toolbox.agent());
+        let span = tracing::debug_span!("agent.ask", agent.id = home.toolbox.id());
         let asking = async {
             let (answer, mut work) = unless_cancelled(ctx, Box::pin(self.think(home, ctx))).await?;
             if work.readonly {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-pub(crate) use agentbus_sim::{Error, ErrorKind, Result};
+pub use agentbus_sim::{Error, ErrorKind, Result};
 
 pub(crate) fn invalid(text: impl Into<String>) -> Error {
     Error::new(ErrorKind::Invalid, text)

@@ -10,7 +10,7 @@
 //! | Put many on a runtime, or in a simulation | [`Persons`] |
 //! | Write their spans as JSON lines | [`TraceLayer`] |
 //!
-//! Errors are those of [`agentbus_sim`]. Skill scripts are trusted code: they run with the rights
+//! [`Error`] is that of [`agentbus_sim`]. Skill scripts are trusted code: they run with the rights
 //! of this process.
 
 #![warn(missing_debug_implementations, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
@@ -41,6 +41,7 @@ mod trace;
 mod work;
 
 pub use ask::Ask;
+pub use error::{Error, ErrorKind, Result};
 pub use extras::Extras;
 pub use overview::{Overview, SkillOverview};
 pub use person::Person;

@@ -25,6 +25,25 @@ use crate::work::Home;
 /// Each call reads the folder afresh, and stores its changes before it returns. So there is nothing
 /// to save. If a call fails or its future is dropped, its changes to `AGENT.json`, memory and TODOs
 /// are stored whole or not at all. What scripts and the tools `write` and `append` did stays.
+/// After a drop, [`overview`](Self::overview) and [`extras`](Self::extras) can be behind the folder
+/// until the next call that stores something.
+///
+/// ```
+/// # use agentbus_llm::{Model, Scripted};
+/// # use agentbus_sim::{SimTime, Toolbox, World, json};
+/// # use agentbus_workspace::{Person, Result, Setup, Step};
+/// # #[tokio::main] async fn main() -> Result<()> {
+/// # let folder = tempfile::tempdir()?;
+/// # let memory = json!({"text": "I baked rye.", "type": "routine", "importance": 0.2});
+/// # let model = Model::new(Scripted::new().call("finish", json!({"memories": [memory]})));
+/// Person::create(folder.path(), json!({"id": 7, "name": "Ada"}), "{}").await?;
+///
+/// let toolbox = Toolbox::new(World::new().model(model), 7)?;
+/// let mut person = Person::open(folder.path(), &Setup::new(), toolbox).await?;
+/// let report = person.step(Step::new(3600, SimTime::default()), None).await?;
+/// assert_eq!((report.summary.as_str(), person.overview().step_count), ("I baked rye.", 1));
+/// # Ok(()) }
+/// ```
 #[derive(Debug)]
 pub struct Person {
     home: Home,
@@ -50,14 +69,16 @@ impl Person {
     /// Takes hold of a workspace, finishes any save that was interrupted, and checks its files.
     ///
     /// The toolbox must be that of the workspace's agent. Outside a simulation, the person's
-    /// mutating requests wait for [`Toolbox::finish_step`].
+    /// mutating requests wait for [`Toolbox::finish_step`]. If the future is dropped, the workspace is
+    /// let go once the work on its files that has begun is done.
     pub async fn open(path: impl Into<PathBuf>, setup: &Setup, toolbox: Toolbox) -> Result<Self> {
         let home = Home { folder: Folder::hold(path.into()).await?, setup: setup.clone(), toolbox };
         let Mind { character, extras, .. } = home.read().await?;
         Ok(Self { home, overview: Overview::of(&character), extras })
     }
 
-    /// Looks at a workspace, also one that is held. It changes nothing and runs no script.
+    /// Looks at a workspace, also one that is held. It changes nothing and runs no script, so the
+    /// future can be dropped at any point.
     pub async fn inspect(path: impl Into<PathBuf>, setup: &Setup) -> Result<Overview> {
         let (path, setup) = (path.into(), setup.clone());
         disk::run(move || {
@@ -125,11 +146,11 @@ impl Person {
 impl Person {
     #[handler]
     async fn on_step(&mut self, step: Step, ctx: &Context) -> agentbus::Result<StepReport> {
-        self.step(step, ctx).await.map_err(agentbus::Error::other)
+        Ok(self.step(step, ctx).await?)
     }
 
     #[handler]
     async fn on_ask(&mut self, ask: Ask, ctx: &Context) -> agentbus::Result<String> {
-        self.ask(ask, ctx).await.map_err(agentbus::Error::other)
+        Ok(self.ask(ask, ctx).await?)
     }
 }

@@ -51,8 +51,8 @@ impl Persons {
 
     /// How many take their turns in a simulation at once, each with an open file. The default is
     /// 256. Waiting counts against the turn's deadline, so with a slow model set
-    /// [`concurrent_turns`](agentbus_sim::SimulationBuilder::concurrent_turns) to the same.
-    pub fn max_open(self, persons: usize) -> Self {
+    /// [the simulation's limit](agentbus_sim::SimulationBuilder::max_concurrent) to the same.
+    pub fn max_concurrent(self, persons: usize) -> Self {
         Self { places: Semaphore::new(persons.clamp(1, Semaphore::MAX_PERMITS)).into(), ..self }
     }
 
@@ -126,7 +126,7 @@ impl SimAgent for Persons {
         let step = Step::new(turn.tick(), turn.time());
         let (report, _) = step.take(&home, mind, turn.handler()).await?;
         // Surveys and the host look here.
-        turn.status_mut().update("status_summary", &report.summary)?;
+        turn.status_mut().set("status_summary", &report.summary)?;
         turn.remember("step", report.summary).map(drop)
     }
 
@@ -141,7 +141,8 @@ impl SimAgent for Persons {
 
     async fn do_chat(&self, (): &mut (), chat: &Chat, turn: &mut Turn<'_>) -> Result<String> {
         let sender = chat.sender().map_or_else(|| "The host".into(), |id| format!("Agent {id}"));
-        self.tell("chat", &format!("{sender} ({}): {}", chat.kind(), chat.content()), turn).await?;
+        self.tell("chat", &format!("{sender} ({}): {}", chat.message_type(), chat.content()), turn)
+            .await?;
         Ok(format!("{} will read it in the next step", turn.name()))
     }
 

@@ -1,7 +1,7 @@
 //! The loop in which the model reasons and acts.
 
 use agentbus::Context;
-use agentbus_llm::{Ending, Observation, Outcome, ToolLoop};
+use agentbus_llm::{Ending, LoopOutcome, Observation, ToolLoop};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
@@ -18,12 +18,12 @@ pub(crate) async fn run(
     purpose: Purpose,
     occasion: Occasion,
     ctx: Option<&Context>,
-) -> Result<Outcome> {
+) -> Result<LoopOutcome> {
     let (model, tools) = (work.home.toolbox.model()?, offered(work, purpose));
     let mut request = prompt::open(work, occasion).await?;
     let settings = ToolLoop::new()
         .max_turns(work.mind.character.config.turns())
-        .parallel(1)
+        .max_concurrent(1)
         .require_tool(CORRECTION)
         .render(|Observation { turn, call, result, .. }| {
             observation(*turn, call.name(), result).to_string()
@@ -33,7 +33,7 @@ pub(crate) async fn run(
 }
 
 /// What the model gave to `finish`, unless it ran out of turns.
-pub(crate) fn finished<T: DeserializeOwned>(outcome: &Outcome) -> Result<Option<T>> {
+pub(crate) fn finished<T: DeserializeOwned>(outcome: &LoopOutcome) -> Result<Option<T>> {
     match &outcome.ending {
         Ending::Tool(Observation { result: Ok(value), .. }) => Ok(Some(T::deserialize(value)?)),
         _ => Ok(None),

@@ -14,6 +14,15 @@ use crate::folder::{SKILLS, run_of};
 use crate::skill::{Runner, ScriptCall, Source};
 
 /// Skills, tools and prompts that come from the program. Cloning is cheap.
+///
+/// ```
+/// # use agentbus_llm::Tool;
+/// # use agentbus_workspace::Setup;
+/// let setup = Setup::new()
+///     .built_in_skills("skills")
+///     .function("built-in@almanac", "forecast", async |_| Ok("Rain by noon".to_owned()))
+///     .tool(Tool::new("ring", "Rings the shop's bell", async |()| Ok("ding")));
+/// ```
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Setup(pub(crate) Arc<Settings>);

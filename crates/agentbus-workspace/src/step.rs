@@ -1,7 +1,7 @@
 //! One step of a person's life.
 
 use agentbus::{Context, Message};
-use agentbus_llm::Outcome;
+use agentbus_llm::LoopOutcome;
 use agentbus_sim::{EnvRequest, SimTime};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -23,7 +23,7 @@ const MOST_NEWS: usize = 100;
 const LONGEST_OBSERVATION: usize = 64_000;
 
 /// A step, which is also the message that has a person take it.
-#[derive(Clone, Copy, Debug, Message, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Message, Serialize, Deserialize)]
 #[message(reply = StepReport, wire = "agentbus.workspace.Step")]
 pub struct Step {
     tick: u64,
@@ -48,6 +48,16 @@ impl Step {
         Self { tick, time }
     }
 
+    /// How long it lasts, in simulated seconds.
+    pub fn tick(&self) -> u64 {
+        self.tick
+    }
+
+    /// When it begins.
+    pub fn time(&self) -> SimTime {
+        self.time
+    }
+
     /// Takes the step from `mind`, which has just been read, and gives the person as it is after.
     pub(crate) async fn take(
         self,
@@ -58,7 +68,7 @@ impl Step {
         // A simulation has opened the span already.
         let span = Some(tracing::Span::current())
             .filter(|current| current.metadata().is_some_and(|it| it.name() == SPAN))
-            .unwrap_or_else(|| tracing::debug_span!(SPAN, agent.id = home.toolbox.agent()));
+            .unwrap_or_else(|| tracing::debug_span!(SPAN, agent.id = home.toolbox.id()));
         let stepping = async {
             let living = Box::pin(self.live(home, mind, ctx));
             let (report, mut mind) = unless_cancelled(ctx, living).await?;
@@ -107,7 +117,7 @@ impl Step {
         let summary = cut(first, LONGEST_SUMMARY).to_owned();
         let mut warnings = mind.character.catalog.warnings.clone();
         if let Some(memories) = &mut mind.memories {
-            memories.add(episodes, home.toolbox.agent(), now);
+            memories.add(episodes, home.toolbox.id(), now);
             let (config, model) = (&mind.character.config, home.toolbox.model()?);
             if let Err(error) = memories.consolidate(config, now, &model, ctx).await {
                 warnings.push(format!("MEMORY.md was left as it is: {error}"));
@@ -119,7 +129,7 @@ impl Step {
 
 async fn run_hooks(hook: Hook, home: &Home, mind: &Mind, now: Moment) -> Vec<HookResult> {
     let (skills, runner) = (mind.character.activated(), &home.setup.0.runner);
-    hook.run(skills, runner, home.folder.root(), home.toolbox.agent(), now).await
+    hook.run(skills, runner, home.folder.root(), home.toolbox.id(), now).await
 }
 
 fn advance(work: &mut Work, now: Moment) {
@@ -149,7 +159,7 @@ async fn observe(work: &mut Work, ctx: Option<&Context>) -> Vec<Value> {
 }
 
 /// What is remembered when the model never said.
-fn fallback(seen: &[Value], outcome: &Outcome, now: Moment) -> NewEpisode {
+fn fallback(seen: &[Value], outcome: &LoopOutcome, now: Moment) -> NewEpisode {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let seen = seen.iter().map(|it| (text(&it["action"]), text(&it["observation"])));
     let done = outcome.observations.iter().map(|it| (it.call.name().to_owned(), it.text()));

@@ -25,7 +25,7 @@ impl Home {
         let sources = dirs.map(|(module, dir)| Source { namespace: format!("env:{module}"), dir });
         let (setup, sources) = (self.setup.clone(), sources.collect());
         let mind = self.folder.run_recovered(move |root| Mind::read(root, &setup, sources)).await?;
-        match (mind.character.identity.id(), self.toolbox.agent()) {
+        match (mind.character.identity.id(), self.toolbox.id()) {
             (found, expected) if found == expected => Ok(mind),
             (found, expected) => {
                 let fault = format!("this is the workspace of agent {found}, not {expected}");

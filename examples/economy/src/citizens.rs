@@ -55,5 +55,5 @@ pub(crate) fn decide(situation: &Situation, random: &mut Random) -> Propensities
     let expected = work * full_pay + household.benefits.units();
     let budget = 0.8 * expected + (0.06 - interest_rate / 2.0).max(0.01) * savings;
     let share = budget * random.between(0.9, 1.1) / (savings + work * full_income.units()).max(1.0);
-    Propensities { work, consumption: share.clamp(0.0, 1.0) }
+    Propensities::new(work, share.clamp(0.0, 1.0))
 }

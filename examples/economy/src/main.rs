@@ -194,8 +194,8 @@ impl Options {
                 let model = Model::new(OpenAi::from_env(self.base_url.as_deref(), name)?);
                 Simulation::builder(runtime, world.model(model.retry(RetryPolicy::default())))
                     .agents("citizen", Citizen::by_model(), people)
-                    .concurrent_turns(self.concurrency)
-                    .turn_deadline(Duration::from_secs(self.deadline))
+                    .max_concurrent(self.concurrency)
+                    .turn_timeout(Duration::from_secs(self.deadline))
             }
             None => Simulation::builder(runtime, world).agents(
                 "citizen",

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use agentbus_llm::{ChatRequest, LlmErrorKind};
+use agentbus_llm::ChatRequest;
 use agentbus_sim::{Block, Result, Turn, Values, json};
 
 use crate::source::Item;
@@ -62,7 +62,7 @@ impl Block for Analyzer {
                 ChatRequest::new().system(&instruction).user(format!("{title}\n{content}"));
             let Judgement { importance, summary } =
                 match model.structured(&request, turn.handler()).await {
-                    Err(error) if error.kind() == LlmErrorKind::InvalidOutput => {
+                    Err(error) if error.kind() == agentbus_llm::ErrorKind::InvalidOutput => {
                         unscored.push(title);
                         continue;
                     }

@@ -92,12 +92,11 @@ impl SimAgent for NewsCitizen {
         let attempts: u32 = context.get_as("attempts")?.unwrap_or(0);
         let audience: u32 = context.get_as("audience_reached")?.unwrap_or(0);
         let status = turn.status_mut();
-        let count = status.get::<usize>("news_collection_count")? + collected;
-        status.update("news_collection_count", count)?;
-        status.update("last_news_collection", time.to_string())?;
+        let count = status.require::<usize>("news_collection_count")? + collected;
+        status.set("news_collection_count", count)?;
+        status.set("last_news_collection", time.to_string())?;
         if attempts > 0 {
-            status
-                .update("distribution_success_rate", f64::from(audience) / f64::from(attempts))?;
+            status.set("distribution_success_rate", f64::from(audience) / f64::from(attempts))?;
         }
         let cycle =
             format!("Collected {collected} items; {attempts} attempts reached {audience} people");

@@ -130,7 +130,7 @@ impl SimAgent for Neighbour {
     }
 
     async fn do_chat(&self, (): &mut (), chat: &Chat, turn: &mut Turn<'_>) -> Result<String> {
-        turn.remember(chat.kind(), chat.content()).map(|_| "Noted".to_owned())
+        turn.remember(chat.message_type(), chat.content()).map(|_| "Noted".to_owned())
     }
 
     async fn react_to_intervention(

@@ -65,10 +65,10 @@ async fn figures(mut simulation: Simulation) -> (u64, u64, u64, f64) {
         ["attempts", "audience_reached"].map(|key| context.get_as(key).unwrap().unwrap());
     let status = memory.status();
     (
-        status.get("news_collection_count").unwrap(),
+        status.require("news_collection_count").unwrap(),
         attempts,
         audience,
-        status.get("distribution_success_rate").unwrap(),
+        status.require("distribution_success_rate").unwrap(),
     )
 }
 
@@ -97,9 +97,9 @@ async fn a_cycle_runs_once_an_interval_and_is_counted_and_remembered() {
     let mut simulation = street(Parameters::default(), two_channels()).await;
     simulation.run(7).await.unwrap();
     let memory = simulation.memory(0).await.unwrap();
-    assert_eq!(memory.status().get::<u64>("news_collection_count").unwrap(), 3);
+    assert_eq!(memory.status().require::<u64>("news_collection_count").unwrap(), 3);
     assert_eq!(
-        memory.status().get::<String>("last_news_collection").unwrap(),
+        memory.status().require::<String>("last_news_collection").unwrap(),
         "2000-01-01T08:10:00"
     );
     assert_eq!(

@@ -97,8 +97,8 @@ async fn run(options: Options) -> Result<()> {
         Simulation::builder(Runtime::multi_threaded(), World::new().model(model.clone()))
             .agents("citizen", Townsperson, people.clone())
             .seed(seed)
-            .concurrent_turns(options.concurrency)
-            .turn_deadline(Duration::from_secs(options.deadline))
+            .max_concurrent(options.concurrency)
+            .turn_timeout(Duration::from_secs(options.deadline))
             .output(output.clone())
             .progress_bar()
     };

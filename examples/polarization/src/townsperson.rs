@@ -74,8 +74,8 @@ impl SimAgent for Townsperson {
     /// Tells one friend what it thinks.
     async fn forward(&self, _: &mut Exposure, turn: &mut Turn<'_>) -> Result<()> {
         let status = turn.status();
-        let view = View { attitude: status.get("attitude")?, says: status.get("opinion")? };
-        let friends: Vec<u64> = status.get("friends")?;
+        let view = View { attitude: status.require("attitude")?, says: status.require("opinion")? };
+        let friends: Vec<u64> = status.require("friends")?;
         let friend = turn.random().pick(&friends).copied();
         turn.toolbox().record("attitude", json!({"attitude": view.attitude}))?;
         turn.toolbox().send_chat(friend, "view", &serde_json::to_string(&view)?)
@@ -89,7 +89,7 @@ impl SimAgent for Townsperson {
     ) -> Result<String> {
         let view: View = serde_json::from_str(chat.content())?;
         let agrees =
-            (view.attitude >= NEUTRAL) == (turn.status().get::<f64>("attitude")? >= NEUTRAL);
+            (view.attitude >= NEUTRAL) == (turn.status().require::<f64>("attitude")? >= NEUTRAL);
         if matches!((*exposure, agrees), (Exposure::OwnSide, false) | (Exposure::OtherSide, true)) {
             return Ok("(not shown)".to_owned());
         }
@@ -104,8 +104,8 @@ impl SimAgent for Townsperson {
             )
             .user(turn.memory().render(prompt, &Values::of(&view)?));
         let Reaction { attitude, opinion } = turn.structured(&request).await?;
-        turn.status_mut().update("attitude", attitude)?;
-        turn.status_mut().update("opinion", &opinion)?;
+        turn.status_mut().set("attitude", attitude)?;
+        turn.status_mut().set("opinion", &opinion)?;
         turn.remember("chat", format!("A friend said of the plan: {}", view.says))?;
         Ok(opinion)
     }

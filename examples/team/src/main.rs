@@ -80,7 +80,7 @@ async fn plan(options: Options) -> Result<()> {
     runtime.start().await?;
 
     let human = Human::join(&runtime, "outing").await?;
-    let plan = human.ask(options.task, "team:planners").await?.unwrap_or_else(|| "".into());
+    let plan = human.send(options.task, "team:planners").await?.unwrap_or_else(|| "".into());
     let Some(votes) = plan.meta.get("votes") else {
         return Err(Error::other(plan.text().to_owned()));
     };

@@ -105,11 +105,11 @@ pub trait Logic: Send + Sync + 'static {
 
 /// Makes an active agent iterate, until [`Stop`] or until the runtime closes. Sending it again
 /// changes nothing. The iterations belong to no scope.
-#[derive(Clone, Copy, Debug, Message)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Message)]
 pub struct Start;
 
 /// Ends an active agent's iterations.
-#[derive(Clone, Copy, Debug, Message)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Message)]
 pub struct Stop;
 
 #[derive(Clone, Message)]
@@ -170,7 +170,12 @@ impl<L: Logic> Handles<AgentMessage> for Actor<L> {}
 
 impl<L: Logic> Actor<L> {
     /// The agent's state.
-    pub fn state(&mut self) -> &mut L::State {
+    pub fn state(&self) -> &L::State {
+        &self.state
+    }
+
+    /// The agent's state, to change.
+    pub fn state_mut(&mut self) -> &mut L::State {
         &mut self.state
     }
 

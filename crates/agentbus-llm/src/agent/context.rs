@@ -50,7 +50,7 @@ impl<'a> AgentContext<'a> {
     }
 
     /// Sends a message to an agent or a team, and waits for its answer.
-    pub async fn ask(
+    pub async fn send(
         self,
         message: impl Into<AgentMessage>,
         to: &str,
@@ -65,11 +65,11 @@ impl<'a> AgentContext<'a> {
     }
 
     /// Queues a message for every other member of a channel who has this agent's key.
-    pub async fn post(self, message: impl Into<AgentMessage>, channel: &str) -> Result<()> {
-        self.post_as_it_is(message.into().passed_on(), channel).await
+    pub async fn publish(self, message: impl Into<AgentMessage>, channel: &str) -> Result<()> {
+        self.publish_as_it_is(message.into().passed_on(), channel).await
     }
 
-    async fn post_as_it_is(self, message: AgentMessage, channel: &str) -> Result<()> {
+    async fn publish_as_it_is(self, message: AgentMessage, channel: &str) -> Result<()> {
         let message = self.outgoing(message, None, Some(channel.to_owned()));
         let topic = channel_topic(message.channel.as_deref().unwrap_or(channel));
         self.ctx.publish(message, (topic, self.id().key())).await
@@ -77,7 +77,8 @@ impl<'a> AgentContext<'a> {
 
     /// Queues one copy for each distinct address, tagged with a
     /// [message type](AgentMessage::message_type). If any address is malformed, none is sent.
-    pub async fn send_message_to_multiple(
+    #[doc(alias = "send_message_to_multiple")]
+    pub async fn tell_each(
         self,
         message: impl Into<AgentMessage>,
         to: &[impl AsRef<str> + Sync],
@@ -108,7 +109,7 @@ impl<'a> AgentContext<'a> {
     ) -> Result<Option<AgentMessage>> {
         let answer = answer.answering(question);
         match (&question.channel, question.source.clone()) {
-            (Some(channel), _) => self.post_as_it_is(answer, channel).await.map(|()| None),
+            (Some(channel), _) => self.publish_as_it_is(answer, channel).await.map(|()| None),
             (None, Some(to)) if !self.ctx.is_request() => {
                 self.tell_id(answer, to).await.map(|()| None)
             }

@@ -9,7 +9,7 @@ use crate::history::ChatHistory;
 const MOST_REQUESTERS: usize = 1024;
 
 /// The state of one [`Conversational`](crate::Conversational) agent.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Conversation<S = ()> {
     /// The name of the model that answers. None, or an unknown one, means the first.
@@ -71,11 +71,11 @@ impl Vigor {
 }
 
 /// Replaces a conversational agent's instruction from its next answer on, and keeps its history.
-#[derive(Clone, Debug, Message, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Message, Serialize, Deserialize)]
 #[message(wire = "agentbus.llm.UpdateSystemMessage")]
 pub struct UpdateSystemMessage(pub String);
 
 /// Sets the name of the model that a conversational agent answers with.
-#[derive(Clone, Debug, Message, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Message, Serialize, Deserialize)]
 #[message(wire = "agentbus.llm.SelectClient")]
 pub struct SelectClient(pub Option<String>);

@@ -18,11 +18,11 @@ use super::persona::Persona;
 use crate::chat::{ChatMessage, ChatRequest, FinishReason};
 use crate::effect;
 use crate::error::excerpt;
-use crate::error::{LlmError, LlmErrorKind};
+use crate::error::{Error, ErrorKind};
 use crate::history::Window;
-use crate::memory::Memory;
+use crate::memory::Recall;
 use crate::models::Models;
-use crate::tool::{Ending, Outcome, Tool, ToolLoop, Toolset};
+use crate::tool::{Ending, LoopOutcome, Tool, ToolLoop, Toolset};
 
 /// How many bytes of a tool's result stay in the history if the server refuses it.
 const KEPT_OF_REFUSED: usize = 1000;
@@ -67,7 +67,7 @@ pub struct Conversational<S = ()> {
     tool_loop: ToolLoop,
     request: ChatRequest,
     window: Window,
-    memory: Option<Arc<dyn Memory>>,
+    memory: Option<Arc<dyn Recall>>,
     vigor: Option<Vigor>,
     replies: Vec<(String, Reply<S>)>,
 }
@@ -168,7 +168,7 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
     }
 
     /// Adds what this memory recalls for each message to the instruction.
-    pub fn memory(self, memory: impl Memory) -> Self {
+    pub fn memory(self, memory: impl Recall) -> Self {
         Self { memory: Some(Arc::new(memory)), ..self }
     }
 
@@ -179,14 +179,14 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
 
     /// Adds a reply function just before `model`, or else last. It declines with `None`. The name
     /// must be new.
-    pub fn add_reply<F>(mut self, name: &str, reply: F) -> Result<Self, LlmError>
+    pub fn add_reply<F>(mut self, name: &str, reply: F) -> Result<Self, Error>
     where
         F: AsyncFn(&mut Conversation<S>, &AgentMessage, AgentContext<'_>) -> Answer,
         F: for<'a> SendFn<(&'a mut Conversation<S>, &'a AgentMessage, AgentContext<'a>), Answer>,
         F: Clone + Send + Sync + 'static,
     {
         if self.position(name).is_ok() {
-            return Err(LlmError::config(format!("there is already a reply function {name:?}")));
+            return Err(Error::config(format!("there is already a reply function {name:?}")));
         }
         let place = self.position("model").unwrap_or(self.replies.len());
         self.replies.insert(place, (name.to_owned(), Reply::Model));
@@ -194,7 +194,7 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
     }
 
     /// Replaces the reply function with this name, in its place.
-    pub fn substitute_reply<F>(mut self, name: &str, reply: F) -> Result<Self, LlmError>
+    pub fn substitute_reply<F>(mut self, name: &str, reply: F) -> Result<Self, Error>
     where
         F: AsyncFn(&mut Conversation<S>, &AgentMessage, AgentContext<'_>) -> Answer,
         F: for<'a> SendFn<(&'a mut Conversation<S>, &'a AgentMessage, AgentContext<'a>), Answer>,
@@ -208,15 +208,15 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
     }
 
     /// Removes the reply function with this name.
-    pub fn remove_reply(mut self, name: &str) -> Result<Self, LlmError> {
+    pub fn remove_reply(mut self, name: &str) -> Result<Self, Error> {
         self.replies.remove(self.position(name)?);
         Ok(self)
     }
 
-    fn position(&self, name: &str) -> Result<usize, LlmError> {
+    fn position(&self, name: &str) -> Result<usize, Error> {
         self.replies.iter().position(|(other, _)| other == name).ok_or_else(|| {
             let names: Vec<_> = self.replies.iter().map(|(name, _)| name).collect();
-            LlmError::config(format!("there is no reply function {name:?}; there are {names:?}"))
+            Error::config(format!("there is no reply function {name:?}; there are {names:?}"))
         })
     }
 
@@ -226,11 +226,11 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
         self.persona.clone().passive(runtime, self).behavior(|behavior| {
             behavior.handle(
                 async |actor: &mut Actor<Self>, UpdateSystemMessage(text), _: &Context| {
-                    actor.state().system_message = Some(text);
+                    actor.state_mut().system_message = Some(text);
                 },
             );
             behavior.handle(async |actor: &mut Actor<Self>, SelectClient(name), _: &Context| {
-                actor.state().default_client = name;
+                actor.state_mut().default_client = name;
             });
         })
     }
@@ -240,9 +240,7 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
         let tools = self.tools.read().clone();
         Ok(Some(match self.tool_loop.call(&tools, &call, Some(own), "direct", Some(ctx)).await {
             Ok(ran) => ran.map_or_else(AgentMessage::error, AgentMessage::structured),
-            Err(error) if error.kind() == LlmErrorKind::Tool => {
-                AgentMessage::error(error.to_string())
-            }
+            Err(error) if error.kind() == ErrorKind::Tool => AgentMessage::error(error.to_string()),
             Err(error) => return Err(error.into()),
         }))
     }
@@ -299,7 +297,7 @@ fn cut_short(message: ChatMessage) -> ChatMessage {
     }
 }
 
-fn answer(Outcome { ending, text, .. }: Outcome) -> AgentMessage {
+fn answer(LoopOutcome { ending, text, .. }: LoopOutcome) -> AgentMessage {
     match ending {
         Ending::Answer(finish) if text.is_empty() => AgentMessage::error(format!(
             "the model gave an empty answer (finish reason: {finish:?})"

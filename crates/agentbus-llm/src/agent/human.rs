@@ -8,8 +8,9 @@ use super::message::AgentMessage;
 /// Sends as `human/KEY`, and reads what is told to that address or posted on its channels.
 ///
 /// Only what comes while it exists can be read, and unread messages fill it as they fill a
-/// [`Listener`]. Of a channel, only the last 1,024 unread posts are kept. Addresses are as for an [`AgentContext`](crate::AgentContext). Dropping one of its
-/// futures loses no incoming message, and does not take back one that is queued.
+/// [`Listener`]. Of a channel, only the last 1,024 unread posts are kept. Addresses are as for an
+/// [`AgentContext`](crate::AgentContext). Dropping one of its futures loses no incoming message, and
+/// does not take back one that is queued.
 ///
 /// ```
 /// # use agentbus::prelude::*;
@@ -57,7 +58,7 @@ impl Human {
     }
 
     /// Sends a message, and waits for its answer.
-    pub async fn ask(
+    pub async fn send(
         &self,
         message: impl Into<AgentMessage>,
         to: &str,
@@ -68,7 +69,7 @@ impl Human {
     }
 
     /// Queues a message for every other member of a channel.
-    pub async fn post(&self, message: impl Into<AgentMessage>, channel: &str) -> Result<()> {
+    pub async fn publish(&self, message: impl Into<AgentMessage>, channel: &str) -> Result<()> {
         let message = AgentMessage { channel: Some(channel.to_owned()), ..self.signed(message) };
         self.runtime
             .publish(message, (channel_topic(channel), self.id.key()))

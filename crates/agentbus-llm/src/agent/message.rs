@@ -79,13 +79,13 @@ impl AgentMessage {
         if let Value::String(text) = data {
             return Self::new(text);
         }
-        Self::new(text_of(data.get("content").unwrap_or(&data))).with_data(data)
+        Self::new(text_of(data.get("content").unwrap_or(&data))).with_structured_content(data)
     }
 
     /// An answer that says why there is no better one.
     pub fn error(text: impl Into<String>) -> Self {
         let text = text.into();
-        Self::new(&text).with_data(json!({ "error": text })).with_meta("error", true)
+        Self::new(&text).with_structured_content(json!({ "error": text })).with_meta("error", true)
     }
 
     /// Sets its kind.
@@ -96,7 +96,7 @@ impl AgentMessage {
 
     /// Sets its data.
     #[must_use]
-    pub fn with_data(self, data: Value) -> Self {
+    pub fn with_structured_content(self, data: Value) -> Self {
         Self { structured_content: Some(data), ..self }
     }
 

@@ -32,7 +32,7 @@ type Handler<'a> = Box<dyn Fn(&str) -> serde_json::Result<Handling<'a>> + Send +
 pub struct GameBridge<'a>(BTreeMap<u32, Handler<'a>>);
 
 /// Why a frame was not handled.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum FrameError {
     /// It is too large, is not `CODE@JSON`, or is not what its handler takes.
@@ -84,7 +84,14 @@ impl fmt::Display for FrameError {
     }
 }
 
-impl std::error::Error for FrameError {}
+impl std::error::Error for FrameError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Failed(error) => Some(error),
+            Self::Malformed(_) | Self::UnknownCode(_) => None,
+        }
+    }
+}
 
 impl fmt::Debug for GameBridge<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -22,7 +22,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// ```
 /// # use agentbus_llm::{Limiter, Model, RetryPolicy, Scripted};
 /// # use std::time::Duration;
-/// let limiter = Limiter::new().concurrency(16).rate(500, Duration::from_secs(60));
+/// let limiter = Limiter::new().max_concurrent(16).rate(500, Duration::from_secs(60));
 /// let model = Model::new(Scripted::new()).limit(limiter).retry(RetryPolicy::default());
 /// ```
 #[derive(Clone, Debug, Default)]
@@ -49,7 +49,7 @@ impl Limiter {
     }
 
     /// At most this many calls, but at least one, are under way at once.
-    pub fn concurrency(self, calls: usize) -> Self {
+    pub fn max_concurrent(self, calls: usize) -> Self {
         let places = Semaphore::new(calls.clamp(1, Semaphore::MAX_PERMITS));
         Self { places: Some(Arc::new(places)), ..self }
     }

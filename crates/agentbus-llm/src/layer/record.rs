@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::chat::ChatResponse;
 use crate::client::{Call, ModelClient};
-use crate::error::{LlmError, LlmErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::Model;
 
 pub(super) const VERSION: u32 = 1;
@@ -36,7 +36,7 @@ pub(super) struct Entry {
 #[serde(rename_all = "snake_case")]
 pub(super) enum Outcome {
     Response(ChatResponse),
-    Error(LlmError),
+    Error(Error),
 }
 
 struct Recorded {
@@ -49,7 +49,7 @@ struct Recorded {
 impl Model {
     /// Appends each request, with its answer or failure, to a file for [`replay`](Self::replay).
     /// Put it last. A call that is dropped, as at a deadline, is recorded as a
-    /// [`Timeout`](LlmErrorKind::Timeout). The file holds prompts, but no keys.
+    /// [`Timeout`](ErrorKind::Timeout). The file holds prompts, but no keys.
     ///
     /// A caller's calls with a [label](Call::with_label) supersede those with the same label that
     /// an earlier `record` left in the file, so work that is done again replays as it last went.
@@ -62,8 +62,8 @@ impl Model {
     }
 }
 
-fn unwritable(path: &Path, error: &dyn std::error::Error) -> LlmError {
-    LlmError::config(format!("cannot write the recording {}: {error}", path.display()))
+fn unwritable(path: &Path, error: &dyn std::error::Error) -> Error {
+    Error::config(format!("cannot write the recording {}: {error}", path.display()))
 }
 
 impl Recorded {
@@ -90,8 +90,7 @@ struct Unfinished<'a>(&'a Recorded, Option<Call<'a>>);
 impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
         let Some(call) = self.1 else { return };
-        let error =
-            LlmError::new(LlmErrorKind::Timeout, "the caller gave up on the model's answer");
+        let error = Error::new(ErrorKind::Timeout, "the caller gave up on the model's answer");
         if let Err(error) = self.0.write(call, Outcome::Error(error)) {
             tracing::warn!(%error);
         }

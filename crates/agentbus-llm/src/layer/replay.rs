@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::record::{Entry, Outcome, VERSION};
 use crate::chat::ChatResponse;
 use crate::client::{Call, ModelClient};
-use crate::error::{LlmError, LlmErrorKind, Result, excerpt};
+use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::model::Model;
 
 const LONGEST_LINE: u64 = 256 << 20;
@@ -46,11 +46,11 @@ impl Model {
     ///
     /// A call gets the next unused answer to an equal request from the same agent with the same
     /// [label](Call::with_label), so agents may overlap differently than they did. Others fail with
-    /// [`Unexpected`](LlmErrorKind::Unexpected), which says where the first such request differed.
+    /// [`Unexpected`](ErrorKind::Unexpected), which says where the first such request differed.
     pub fn replay(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref().to_owned();
         let (name, tape) = read(&path).map_err(|cause| {
-            LlmError::config(format!("cannot read the recording {}: {cause}", path.display()))
+            Error::config(format!("cannot read the recording {}: {cause}", path.display()))
         })?;
         Ok(Self::new(Replayed { name, path, tape: Mutex::new(tape) }))
     }
@@ -113,7 +113,7 @@ impl Replayed {
         });
         let earlier = if is_first { "" } else { "it has no such request; earlier, " };
         let text = format!("cannot replay {}: {earlier}{first}", self.path.display());
-        Err(LlmError::new(LlmErrorKind::Unexpected, text))
+        Err(Error::new(ErrorKind::Unexpected, text))
     }
 }
 

@@ -9,12 +9,12 @@ use backon::{ExponentialBuilder, Retryable};
 use crate::budget::never_ran;
 use crate::chat::ChatResponse;
 use crate::client::{Call, ModelClient};
-use crate::error::{LlmError, Result};
+use crate::error::{Error, Result};
 use crate::model::Model;
 
-/// How a [transient](LlmError::is_transient) failure is retried. By default that is 3 times, after
+/// How a [transient](Error::is_transient) failure is retried. By default that is 3 times, after
 /// 0.5 s, 1 s and 2 s, each up to doubled at random, and never sooner than `Retry-After` says.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct RetryPolicy {
     retries: usize,
@@ -56,7 +56,7 @@ impl RetryPolicy {
         let mut left = self.total_wait;
         attempt
             .retry(backoff)
-            .when(|error: &LlmError| error.is_transient() && may_repeat())
+            .when(|error: &Error| error.is_transient() && may_repeat())
             .adjust(move |error, wait| {
                 let wait = wait?.max(error.retry_after().unwrap_or_default());
                 left = left.checked_sub(wait)?;

@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 use super::bert::{Bert, Config};
 use super::hub;
 use crate::embed::Embedder;
-use crate::error::{LlmError, Result};
+use crate::error::{Error, Result};
 
 const FILES: [&str; 3] = ["config.json", "tokenizer.json", "model.safetensors"];
 /// What the model was published to read.
@@ -24,7 +24,7 @@ const MOST_BYTES: usize = 64 << 10;
 ///
 /// ```no_run
 /// # use agentbus_llm::{Embedder, MiniLm, cosine_similarity};
-/// # async fn compare() -> Result<(), agentbus_llm::LlmError> {
+/// # async fn compare() -> Result<(), agentbus_llm::Error> {
 /// let vectors = MiniLm::from_hub().await?.embed(&["A puppy", "A young dog"]).await?;
 /// println!("{}", cosine_similarity(&vectors[0], &vectors[1]));
 /// # Ok(()) }
@@ -84,7 +84,7 @@ async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, BoxError> + Send + 'static,
 ) -> Result<T> {
     let done = tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(error.into()));
-    done.map_err(|error| LlmError::config(format!("{what}: {error}")))
+    done.map_err(|error| Error::config(format!("{what}: {error}")))
 }
 
 #[async_trait]

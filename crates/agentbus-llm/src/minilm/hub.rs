@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use crate::error::{LlmError, Result};
+use crate::error::{Error, Result};
 use crate::http::{self, variable};
 
 const MODEL: &str = "sentence-transformers/all-MiniLM-L6-v2";
@@ -13,7 +13,7 @@ pub(super) fn cache() -> Result<PathBuf> {
     let caches = variable("XDG_CACHE_HOME").map(PathBuf::from);
     let caches = caches.or_else(|| Some(std::env::home_dir()?.join(".cache")));
     let caches =
-        caches.ok_or_else(|| LlmError::config("set XDG_CACHE_HOME to a folder for models"))?;
+        caches.ok_or_else(|| Error::config("set XDG_CACHE_HOME to a folder for models"))?;
     Ok(caches.join("agentbus").join(MODEL))
 }
 
@@ -41,5 +41,5 @@ pub(super) async fn fetch(folder: &Path, file: &str) -> Result<()> {
     };
     let written =
         tokio::task::spawn_blocking(write).await.unwrap_or_else(|error| Err(error.into()));
-    written.map_err(|error| LlmError::config(error.to_string()))
+    written.map_err(|error| Error::config(error.to_string()))
 }

@@ -10,7 +10,7 @@ use genai::{Client, ModelIden, ServiceTarget, webc};
 use super::convert;
 use crate::chat::ChatResponse;
 use crate::client::{Call, Delta, ModelClient};
-use crate::error::{LlmError, LlmErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::http::{self, LARGEST_REPLY, Secrets};
 
 /// A client for Anthropic's, Gemini's or Bedrock's own protocol.
@@ -23,7 +23,7 @@ use crate::http::{self, LARGEST_REPLY, Secrets};
 /// # use agentbus_llm::{GenAi, Model, RetryPolicy};
 /// let client = GenAi::anthropic("claude-haiku-4-5", "the key")?;
 /// let model = Model::new(client).retry(RetryPolicy::default());
-/// # Ok::<(), agentbus_llm::LlmError>(())
+/// # Ok::<(), agentbus_llm::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct GenAi {
@@ -54,7 +54,7 @@ impl GenAi {
     /// A client for Bedrock's Converse API, with a Bedrock API key.
     pub fn bedrock(region: &str, model: &str, key: &str) -> Result<Self> {
         if region.is_empty() || !region.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
-            return Err(LlmError::config(format!("{region:?} is not a region such as us-east-1")));
+            return Err(Error::config(format!("{region:?} is not a region such as us-east-1")));
         }
         let url = format!("https://bedrock-runtime.{region}.amazonaws.com");
         Self::new(AdapterKind::BedrockApi, &url, model, key)
@@ -70,7 +70,7 @@ impl GenAi {
         secrets.add(key);
         let client =
             Client::builder().with_reqwest(http::client(&url)?.build().map_err(http::unsent)?);
-        let client = client.build().map_err(|error| LlmError::config(error.to_string()))?;
+        let client = client.build().map_err(|error| Error::config(error.to_string()))?;
         let base_url = format!("{}/", url.as_str().trim_end_matches('/'));
         Ok(Self { client, kind, model: model.into(), base_url, key: key.into(), secrets })
     }
@@ -138,7 +138,7 @@ fn is_broken(arguments: &str) -> bool {
 }
 
 /// Keeps the status and the provider's text, and leaves out the request, which genai would quote.
-fn translate(error: genai::Error) -> LlmError {
+fn translate(error: genai::Error) -> Error {
     use genai::Error::{
         ChatResponse, ChatResponseGeneration, HttpError, StreamParse, WebModelCall, WebStream,
     };
@@ -155,19 +155,17 @@ fn translate(error: genai::Error) -> LlmError {
         },
         ChatResponse { body, .. } => {
             let text = format!("the model server reported: {}", http::provider_text(&body));
-            LlmError::new(LlmErrorKind::Provider, text)
+            Error::new(ErrorKind::Provider, text)
         }
         ChatResponseGeneration { cause, .. } => {
-            LlmError::malformed(format!("cannot read the reply: {cause}"))
+            Error::malformed(format!("cannot read the reply: {cause}"))
         }
-        error @ (StreamParse { .. } | WebModelCall { .. }) => {
-            LlmError::malformed(error.to_string())
-        }
-        error => LlmError::config(error.to_string()),
+        error @ (StreamParse { .. } | WebModelCall { .. }) => Error::malformed(error.to_string()),
+        error => Error::config(error.to_string()),
     }
 }
 
-fn transport(error: reqwest::Error) -> LlmError {
+fn transport(error: reqwest::Error) -> Error {
     if error.is_body() || error.is_decode() { http::broken(error) } else { http::unsent(error) }
 }
 

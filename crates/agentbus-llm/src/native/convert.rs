@@ -9,10 +9,10 @@ use crate::chat::{
     ChatMessage, ChatRequest, ChatResponse, FinishReason, GENAI_FIELD, Opaque, OutputFormat, Part,
     Role, ToolCall, ToolChoice, Usage,
 };
-use crate::error::{LlmError, Result};
+use crate::error::{Error, Result};
 
-fn unsupported(kind: AdapterKind, what: &str) -> LlmError {
-    LlmError::config(format!("the client for {kind} cannot send {what}"))
+fn unsupported(kind: AdapterKind, what: &str) -> Error {
+    Error::config(format!("the client for {kind} cannot send {what}"))
 }
 
 pub(super) fn request(
@@ -139,7 +139,7 @@ pub(super) fn response(
     usage: &theirs::Usage,
 ) -> Result<ChatResponse> {
     if parts.is_empty() && stop.is_none() {
-        return Err(LlmError::malformed("the reply holds no answer"));
+        return Err(Error::malformed("the reply holds no answer"));
     }
     let mut message =
         ChatMessage::assistant(String::from_iter(parts.iter().filter_map(ContentPart::as_text)));

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::merge::{merge, take_text};
 use crate::chat::{ChatMessage, ChatRequest, Opaque, ToolCall};
-use crate::error::{LlmError, Result};
+use crate::error::{Error, Result};
 
 const MOST_CALLS: usize = 1024;
 
@@ -122,7 +122,7 @@ impl Calls {
         match earlier.filter(|&n| is_piece && !self.0[n].is_followed_by(&piece)) {
             Some(n) => self.0[n].absorb(piece),
             None if self.0.len() == MOST_CALLS => {
-                return Err(LlmError::malformed(format!(
+                return Err(Error::malformed(format!(
                     "the reply has over {MOST_CALLS} tool calls"
                 )));
             }

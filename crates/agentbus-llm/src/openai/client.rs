@@ -15,7 +15,7 @@ use super::endpoint::Endpoint;
 use super::sse::Splitter;
 use crate::chat::ChatResponse;
 use crate::client::{Call, ModelClient};
-use crate::error::{LlmError, Result};
+use crate::error::{Error, Result};
 use crate::http::{self, LARGEST_REPLY, variable};
 
 /// How long usage may take to follow the finish reason.
@@ -35,7 +35,7 @@ const STALL_PATIENCE: Duration = Duration::from_secs(15);
 /// # use agentbus_llm::{Model, OpenAi, RetryPolicy};
 /// let client = OpenAi::new("http://localhost:11434/v1", "llama3.2")?;
 /// let model = Model::new(client).retry(RetryPolicy::default());
-/// # Ok::<(), agentbus_llm::LlmError>(())
+/// # Ok::<(), agentbus_llm::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct OpenAi {
@@ -68,7 +68,7 @@ impl OpenAi {
         let client = Self::new(base_url, model)?;
         match variable("OPENAI_API_KEY") {
             Some(key) => client.api_key(&key),
-            None if base_url == Self::BASE_URL => Err(LlmError::config(
+            None if base_url == Self::BASE_URL => Err(Error::config(
                 "OpenAI needs a key: set OPENAI_API_KEY, or give the base URL of another server",
             )),
             None => Ok(client),
@@ -147,7 +147,7 @@ impl OpenAi {
                         let text = format!(
                             "the model server's reply stopped half-way for {STALL_PATIENCE:?}"
                         );
-                        failure = Some(LlmError::malformed(text));
+                        failure = Some(Error::malformed(text));
                         Ok(None)
                     })
                 }

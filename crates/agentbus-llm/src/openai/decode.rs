@@ -7,7 +7,7 @@ use super::merge::{merge, take_text};
 use super::sse::Item;
 use crate::chat::{ChatMessage, ChatRequest, ChatResponse, FinishReason, Opaque, Usage};
 use crate::client::Delta;
-use crate::error::{LlmError, LlmErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::http::{cut_short, provider_text};
 
 const MOST_WARNINGS: usize = 16;
@@ -24,7 +24,7 @@ pub(super) struct Reply {
     finish: Option<String>,
     usage: Option<Usage>,
     warnings: Vec<String>,
-    error: Option<LlmError>,
+    error: Option<Error>,
     has_events: bool,
     has_choice: bool,
     has_pieces: bool,
@@ -221,12 +221,12 @@ impl Reply {
     pub(super) fn finish(
         mut self,
         request: &ChatRequest,
-        failure: Option<LlmError>,
+        failure: Option<Error>,
     ) -> Result<ChatResponse> {
         if !self.has_finished {
             return Err(failure.unwrap_or_else(|| match self.warnings.first() {
                 _ if self.has_events => cut_short("the server never said that it had finished"),
-                Some(text) => LlmError::malformed(format!("the model server's reply is {text}")),
+                Some(text) => Error::malformed(format!("the model server's reply is {text}")),
                 None => cut_short("its body is empty"),
             }));
         }
@@ -240,7 +240,7 @@ impl Reply {
             }
             if !self.has_choice || !self.warnings.is_empty() {
                 let why = self.warnings.first().map_or("it has no choices", String::as_str);
-                return Err(LlmError::malformed(format!("the reply holds no answer: {why}")));
+                return Err(Error::malformed(format!("the reply holds no answer: {why}")));
             }
         }
         self.warnings.extend(self.error.map(|error| error.to_string()));
@@ -265,7 +265,7 @@ fn is_bookkeeping(chunk: &Value) -> bool {
 }
 
 /// An error that came with a good status, as it must once a stream has begun.
-pub(super) fn error_in(body: &Value) -> Option<LlmError> {
+pub(super) fn error_in(body: &Value) -> Option<Error> {
     let says_something = |error: &&Value| match error {
         Value::String(text) => !text.is_empty(),
         Value::Object(fields) => !fields.is_empty(),
@@ -277,8 +277,8 @@ pub(super) fn error_in(body: &Value) -> Option<LlmError> {
     let status = count(&error["code"]).and_then(|code| u16::try_from(code).ok());
     let text = provider_text(error);
     Some(match status.filter(|status| (400..600).contains(status)) {
-        Some(status) => LlmError::provider(status, text),
-        None => LlmError::new(LlmErrorKind::Provider, format!("the model server reported: {text}")),
+        Some(status) => Error::provider(status, text),
+        None => Error::new(ErrorKind::Provider, format!("the model server reported: {text}")),
     })
 }
 

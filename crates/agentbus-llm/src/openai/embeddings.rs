@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::decode::error_in;
 use super::endpoint::Endpoint;
 use crate::embed::Embedder;
-use crate::error::{LlmError, Result};
+use crate::error::{Error, Result};
 use crate::http::{self, LARGEST_REPLY};
 use crate::layer::{Limiter, RetryPolicy};
 
@@ -51,8 +51,7 @@ impl OpenAiEmbedder {
         let (mut response, mut body) =
             (self.endpoint.post("embeddings", &request, false).await?, Vec::new());
         http::read(&mut response, &mut body, LARGEST_REPLY).await?;
-        let unreadable =
-            |error| LlmError::malformed(format!("cannot read the embeddings: {error}"));
+        let unreadable = |error| Error::malformed(format!("cannot read the embeddings: {error}"));
         let body: Value = serde_json::from_slice(&body).map_err(unreadable)?;
         let mut rows = Vec::<Row>::deserialize(&body["data"])
             .map_err(|error| error_in(&body).unwrap_or_else(|| unreadable(error)))?;
@@ -60,7 +59,7 @@ impl OpenAiEmbedder {
         rows.sort_by_key(|row| row.index);
         if rows.len() != texts.len() {
             let (rows, texts) = (rows.len(), texts.len());
-            return Err(LlmError::malformed(format!("{rows} embeddings came for {texts} texts")));
+            return Err(Error::malformed(format!("{rows} embeddings came for {texts} texts")));
         }
         Ok(rows.into_iter().map(|row| row.embedding).collect())
     }
@@ -80,7 +79,7 @@ impl Embedder for OpenAiEmbedder {
         }
         match vectors.iter().all(|it: &Vec<f32>| !it.is_empty() && it.len() == vectors[0].len()) {
             true => Ok(vectors),
-            false => Err(LlmError::malformed("the embeddings are empty or differ in length")),
+            false => Err(Error::malformed("the embeddings are empty or differ in length")),
         }
     }
 }

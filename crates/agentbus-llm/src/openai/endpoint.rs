@@ -6,7 +6,7 @@ use reqwest::header::{
 use reqwest::{Client, Response, Url};
 use serde::Serialize;
 
-use crate::error::{LlmError, Result};
+use crate::error::{Error, Result};
 use crate::http::{self, Secrets};
 
 #[derive(Clone)]
@@ -41,7 +41,7 @@ impl Endpoint {
 
     pub(super) fn set_header(&mut self, name: &str, value: &str) -> Result<()> {
         let invalid =
-            |part| LlmError::config(format!("the {part} of the header {name:?} is not valid"));
+            |part| Error::config(format!("the {part} of the header {name:?} is not valid"));
         let header = HeaderName::try_from(name).map_err(|_| invalid("name"))?;
         let mut hidden = HeaderValue::try_from(value).map_err(|_| invalid("value"))?;
         hidden.set_sensitive(true);
@@ -60,7 +60,7 @@ impl Endpoint {
         is_streaming: bool,
     ) -> Result<Response> {
         let body = serde_json::to_vec(body)
-            .map_err(|error| LlmError::config(format!("cannot encode the request: {error}")))?;
+            .map_err(|error| Error::config(format!("cannot encode the request: {error}")))?;
         let mut url = self.base.clone();
         let base = self.base.path().trim_end_matches('/').trim_end_matches("/chat/completions");
         url.set_path(&format!("{base}/{path}"));

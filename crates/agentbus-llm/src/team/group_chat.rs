@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::relay::{addressed, relay};
 use crate::agent::{AgentMessage, EventType, resolve, team_type};
 use crate::chat::{ChatRequest, OutputFormat};
-use crate::error::LlmErrorKind;
+use crate::error::ErrorKind;
 use crate::model::Model;
 use crate::tool::ChatEvent;
 
@@ -114,11 +114,11 @@ impl GroupChat {
     }
 
     /// Registers the chat. Its participants are registered on their own.
-    pub fn register(self, runtime: &Runtime) -> Registration<'_, Room> {
+    pub fn register(self, runtime: &Runtime) -> Registration<'_, GroupChatActor> {
         let (name, chat) = (team_type(&self.name), Arc::new(self));
         runtime.register_fallible(name, move |_| match chat.participants.is_empty() {
             true => Err("a group chat needs a participant"),
-            false => Ok(Room { chat: chat.clone(), minutes: Minutes::default() }),
+            false => Ok(GroupChatActor { chat: chat.clone(), minutes: Minutes::default() }),
         })
     }
 
@@ -128,7 +128,7 @@ impl GroupChat {
 }
 
 /// The runtime's agent for a [`GroupChat`].
-pub struct Room {
+pub struct GroupChatActor {
     chat: Arc<GroupChat>,
     minutes: Minutes,
 }
@@ -166,15 +166,15 @@ impl Minutes {
     }
 }
 
-impl Agent for Room {
+impl Agent for GroupChatActor {
     fn define(behavior: &mut Behavior<Self>) {
-        behavior.state(|room| &mut room.minutes).handle(Self::receive);
+        behavior.state(|actor| &mut actor.minutes).handle(Self::receive);
     }
 }
 
-impl Handles<AgentMessage> for Room {}
+impl Handles<AgentMessage> for GroupChatActor {}
 
-impl Room {
+impl GroupChatActor {
     async fn receive(
         &mut self,
         request: AgentMessage,
@@ -233,7 +233,7 @@ impl Room {
         }
         let text = said.last().map_or("", |last| &last.content);
         Ok(AgentMessage::new(text)
-            .with_data(json!({ "messages": said, "stop_reason": stop_reason })))
+            .with_structured_content(json!({ "messages": said, "stop_reason": stop_reason })))
     }
 
     async fn next_speaker(&self, ctx: &Context) -> Result<String> {
@@ -269,7 +269,7 @@ impl Room {
             .format(OutputFormat::JsonSchema(schema));
         match model.structured::<Value>(&request, ctx).await {
             Ok(choice) => Ok(choice["speaker"].as_str().and_then(|name| self.chat.position(name))),
-            Err(error) if error.kind() == LlmErrorKind::InvalidOutput => {
+            Err(error) if error.kind() == ErrorKind::InvalidOutput => {
                 tracing::warn!(chat = %ctx.id(), %error, "the next in order speaks");
                 Ok(None)
             }
@@ -284,8 +284,8 @@ impl std::fmt::Debug for GroupChat {
     }
 }
 
-impl std::fmt::Debug for Room {
+impl std::fmt::Debug for GroupChatActor {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Room").field(&self.chat).finish()
+        f.debug_tuple("GroupChatActor").field(&self.chat).finish()
     }
 }

@@ -1,10 +1,10 @@
 //! Several agents behind one address.
 
-mod desk;
 mod group_chat;
 mod line;
 mod relay;
+mod service;
 mod vote;
 
-pub use desk::{Desk, Team};
-pub use group_chat::{GroupChat, Room, Utterance};
+pub use group_chat::{GroupChat, GroupChatActor, Utterance};
+pub use service::{Team, TeamActor};

@@ -112,7 +112,7 @@ fn ballot(request: &AgentMessage, proposals: &[&str], last_tally: &[usize]) -> A
         text += &format!("{}. {proposal}{}\n", n + 1, votes.unwrap_or_default());
     }
     AgentMessage::new(text + "\nVote for the best one. Answer with only its number.")
-        .with_data(json!({ "proposals": proposals, "last_tally": last_tally }))
+        .with_structured_content(json!({ "proposals": proposals, "last_tally": last_tally }))
         .with_meta("message_type", "ballot")
 }
 

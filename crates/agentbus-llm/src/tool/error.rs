@@ -4,10 +4,10 @@ use std::fmt;
 
 use agentbus::BoxError;
 
-use crate::error::{LlmError, LlmErrorKind};
+use crate::error::{Error, ErrorKind};
 
 /// A tool's failure. Any error or text converts into a recoverable one, which goes back to the
-/// model, so `?` works in a tool.
+/// model, so `?` works in a tool. That conversion is why it cannot be a [`std::error::Error`] itself.
 pub struct ToolError {
     cause: BoxError,
     is_fatal: bool,
@@ -25,12 +25,12 @@ impl ToolError {
     }
 
     /// The text of a recoverable failure, or else the error that ends the loop.
-    pub(super) fn recover(self, tool: &str) -> Result<String, LlmError> {
+    pub(super) fn recover(self, tool: &str) -> Result<String, Error> {
         if !self.is_fatal {
             return Ok(self.to_string());
         }
         let text = format!("the tool `{tool}` failed: {self}");
-        Err(LlmError::new(LlmErrorKind::Tool, text).with_source(self.cause))
+        Err(Error::new(ErrorKind::Tool, text).with_source(self.cause))
     }
 }
 

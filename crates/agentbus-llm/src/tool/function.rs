@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::error::ToolError;
 use crate::chat::ToolSpec;
-use crate::error::LlmError;
+use crate::error::Error;
 use crate::schema::Checker;
 
 type Running<'a> = BoxFuture<'a, Result<Value, ToolError>>;
@@ -41,7 +41,7 @@ type Stateful<S> = dyn for<'a> Fn(&'a mut S, Value, ToolContext<'a>) -> Running<
 /// ```
 pub struct Tool<S = ()> {
     spec: ToolSpec,
-    checker: Arc<OnceLock<Result<Checker, LlmError>>>,
+    checker: Arc<OnceLock<Result<Checker, Error>>>,
     body: Body<S>,
     ends_loop: bool,
 }

@@ -9,5 +9,5 @@ mod set;
 pub use error::ToolError;
 pub use function::{Tool, ToolContext};
 pub use observation::{ChatEvent, Observation};
-pub use run::{Approver, Ending, Outcome, ToolLoop};
+pub use run::{Approver, Ending, LoopOutcome, ToolLoop};
 pub use set::Toolset;

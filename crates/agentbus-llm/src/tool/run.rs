@@ -50,7 +50,7 @@ pub enum Ending {
 /// The result of a tool loop.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
-pub struct Outcome {
+pub struct LoopOutcome {
     /// How it ended.
     pub ending: Ending,
     /// The answer, or with another ending the last text that the model wrote. It may be empty.
@@ -69,7 +69,7 @@ pub struct Outcome {
 ///
 /// ```
 /// # use agentbus_llm::{ChatRequest, Model, Scripted, Tool, ToolLoop, Toolset};
-/// # #[tokio::main] async fn main() -> Result<(), agentbus_llm::LlmError> {
+/// # #[tokio::main] async fn main() -> Result<(), agentbus_llm::Error> {
 /// let model = Model::new(Scripted::new().call("ring", serde_json::json!({})).say("I rang."));
 /// let ring = Tool::with_state("ring", "Rings the bell", async |rings: &mut u32, (), _| {
 ///     *rings += 1;
@@ -85,11 +85,11 @@ pub struct Outcome {
 #[must_use]
 pub struct ToolLoop {
     max_turns: usize,
-    parallel: usize,
+    max_concurrent: usize,
     stream: bool,
-    longest_result: usize,
+    max_result_bytes: usize,
     correction: Option<Arc<str>>,
-    render: fn(&Observation) -> String,
+    render: Arc<dyn Fn(&Observation) -> String + Send + Sync>,
     approver: Option<Arc<dyn Approver>>,
 }
 
@@ -98,11 +98,11 @@ impl ToolLoop {
     pub fn new() -> Self {
         Self {
             max_turns: 10,
-            parallel: 8,
+            max_concurrent: 8,
             stream: false,
-            longest_result: 256 << 10,
+            max_result_bytes: 256 << 10,
             correction: None,
-            render: Observation::text,
+            render: Arc::new(Observation::text),
             approver: None,
         }
     }
@@ -114,8 +114,8 @@ impl ToolLoop {
 
     /// How many of one turn's calls may overlap. With 1 they run in order. A tool with state always
     /// runs after the calls before it, and before those after it.
-    pub fn parallel(self, calls: usize) -> Self {
-        Self { parallel: calls.max(1), ..self }
+    pub fn max_concurrent(self, calls: usize) -> Self {
+        Self { max_concurrent: calls.max(1), ..self }
     }
 
     /// Whether to stream the model's answers, and emit the pieces to the scope.
@@ -124,8 +124,8 @@ impl ToolLoop {
     }
 
     /// How many bytes of a result the model is shown, with a note of the cut. The default is 256 KiB.
-    pub fn longest_result(self, bytes: usize) -> Self {
-        Self { longest_result: bytes, ..self }
+    pub fn max_result_bytes(self, bytes: usize) -> Self {
+        Self { max_result_bytes: bytes, ..self }
     }
 
     /// Makes an answer with no tool call a mistake, so that only a [final tool](Tool::ends_loop) or
@@ -136,8 +136,8 @@ impl ToolLoop {
     }
 
     /// Sets what the model is shown of each call, in place of [`Observation::text`].
-    pub fn render(self, render: fn(&Observation) -> String) -> Self {
-        Self { render, ..self }
+    pub fn render(self, render: impl Fn(&Observation) -> String + Send + Sync + 'static) -> Self {
+        Self { render: Arc::new(render), ..self }
     }
 
     /// Has each call approved before it runs.
@@ -148,7 +148,8 @@ impl ToolLoop {
     /// Runs the loop. It sets the request's tools, and appends what is said to its messages.
     ///
     /// Those stay a valid conversation whatever happens: after an error or a cancel, or if the
-    /// future is dropped, each unfinished call has a result that says so.
+    /// future is dropped, each unfinished call has a result that says so. Dropping it also drops the
+    /// tools under way, so one with state may leave that half changed.
     pub async fn run<S: Send>(
         &self,
         model: &Model,
@@ -156,9 +157,9 @@ impl ToolLoop {
         request: &mut ChatRequest,
         state: &mut S,
         ctx: impl Into<Option<&Context>>,
-    ) -> Result<Outcome> {
+    ) -> Result<LoopOutcome> {
         let run = Run { settings: self, model, tools, ctx: ctx.into() };
-        let mut outcome = Outcome {
+        let mut outcome = LoopOutcome {
             ending: Ending::TurnLimit,
             text: String::new(),
             observations: Vec::new(),
@@ -170,7 +171,7 @@ impl ToolLoop {
             if let Some(ending) =
                 run.turn(turn, request, state, &mut outcome).instrument(span).await?
             {
-                return Ok(Outcome { ending, ..outcome });
+                return Ok(LoopOutcome { ending, ..outcome });
             }
         }
         Ok(outcome)
@@ -222,7 +223,7 @@ impl<S: Send> Run<'_, S> {
         turn: usize,
         request: &mut ChatRequest,
         state: &mut S,
-        outcome: &mut Outcome,
+        outcome: &mut LoopOutcome,
     ) -> Result<Option<Ending>> {
         let mut retries = 1;
         let message = loop {
@@ -288,7 +289,7 @@ impl<S: Send> Run<'_, S> {
             }
             let running: Vec<_> =
                 batch.iter().map(|&(n, call)| self.observe(turn, n, call, None)).collect();
-            let mut running = stream::iter(running).buffer_unordered(self.settings.parallel);
+            let mut running = stream::iter(running).buffer_unordered(self.settings.max_concurrent);
             while let Some((n, observation)) = running.try_next().await? {
                 note(n, observation.clone());
                 self.emit(|agent| ChatEvent::ToolResult { agent, observation }).await?;
@@ -327,7 +328,8 @@ impl<S: Send> Run<'_, S> {
     }
 
     fn show(&self, observation: &Observation) -> ChatMessage {
-        let (mut text, most) = ((self.settings.render)(observation), self.settings.longest_result);
+        let (mut text, most) =
+            ((self.settings.render)(observation), self.settings.max_result_bytes);
         if text.len() > most {
             text = format!("{} [cut from {} bytes]", excerpt(&text, most), text.len());
         }

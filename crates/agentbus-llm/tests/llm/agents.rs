@@ -3,7 +3,8 @@
 use std::time::SystemTime;
 
 use agentbus::prelude::*;
-use agentbus_llm::*;
+use agentbus::{Error, ErrorKind, Result};
+use agentbus_llm::{self as llm, *};
 use futures_util::future::join_all;
 use serde_json::json;
 use tokio::time::sleep;
@@ -27,7 +28,7 @@ impl Logic for Clerk {
         cx: AgentContext<'_>,
     ) -> Result<Option<AgentMessage>> {
         match message.text() {
-            "fail" => return Err(LlmError::provider(418, "no").into()),
+            "fail" => return Err(llm::Error::provider(418, "no").into()),
             "who" => {
                 tracing::info!("asked who");
                 let persona = cx.persona();
@@ -42,10 +43,8 @@ impl Logic for Clerk {
                     .into(),
                 ));
             }
-            "post" => cx.post("news", "desk").await?,
-            "copy" => {
-                cx.send_message_to_multiple("memo", &["b", "b/2", "human", "b/1"], "memo").await?
-            }
+            "post" => cx.publish("news", "desk").await?,
+            "copy" => cx.tell_each("memo", &["b", "b/2", "human", "b/1"], "memo").await?,
             "count" => {
                 let before = *count;
                 sleep(SECOND).await;
@@ -84,7 +83,7 @@ async fn untouched_state_stays_and_errors_are_typed() {
     ask(&runtime, "clerk/a", "count").await;
     assert_eq!(runtime.send(AgentMessage::new("nothing"), "clerk/a").await.unwrap(), None);
     let error = runtime.send(AgentMessage::new("fail"), "clerk/a").await.unwrap_err();
-    assert_eq!(LlmError::find(&error).unwrap().status(), Some(418));
+    assert_eq!(llm::Error::find(&error).unwrap().status(), Some(418));
     assert_eq!(
         runtime.with_agent("clerk/a", |it: &mut Actor<Clerk>| *it.state()).await.unwrap(),
         1
@@ -192,7 +191,7 @@ async fn a_message_has_its_fields_and_its_source_cannot_be_forged() {
     let mirror = Rule::new(|message| Some(AgentMessage::structured(json!(message))));
     Persona::new("a").passive(&runtime, mirror).await.unwrap();
     let mut question = AgentMessage::new("Hi")
-        .with_data(json!([1]))
+        .with_structured_content(json!([1]))
         .with_meta("k", 2)
         .with_event_type(EventType::Event);
     question.source = Some(AgentId::new("boss", "1").unwrap());
@@ -223,13 +222,13 @@ async fn a_channel_reaches_every_member_but_the_sender_and_all_are_in_general() 
     }
     let mut human = Human::join(&runtime, "1").await.unwrap();
     human.join_channel("desk").await.unwrap();
-    human.ask("post", "clerk").await.unwrap();
+    human.send("post", "clerk").await.unwrap();
     let news = human.next().await.unwrap();
     assert_eq!((news.text(), news.channel.as_deref()), ("news", Some("desk")));
     runtime.idle().await.unwrap();
     assert_eq!(heard.all(), ["b/1: news"]);
 
-    human.post("count", "general").await.unwrap();
+    human.publish("count", "general").await.unwrap();
     assert_eq!(human.next().await.unwrap().text(), "1");
     runtime.idle().await.unwrap();
     assert_eq!(heard.all()[1..], ["b/1: count", "c/1: count", "b/1: 1", "c/1: 1"]);
@@ -241,7 +240,7 @@ async fn a_message_to_several_gives_each_one_tagged_copy() {
     let heard = rule.heard.clone();
     Persona::new("b").passive(&runtime, rule).await.unwrap();
     let mut human = Human::join(&runtime, "1").await.unwrap();
-    human.ask("copy", "clerk").await.unwrap();
+    human.send("copy", "clerk").await.unwrap();
     assert_eq!(human.next().await.unwrap().message_type(), Some("memo"));
     runtime.idle().await.unwrap();
     assert_eq!(heard.all(), ["b/1: memo", "b/2: memo"]);

@@ -1,7 +1,8 @@
 //! The conversational agent.
 
+use agentbus::Result;
 use agentbus::prelude::*;
-use agentbus_llm::*;
+use agentbus_llm::{self as llm, *};
 use serde_json::json;
 
 use crate::mock::{Mock, said};
@@ -35,8 +36,9 @@ async fn clients_are_named_by_tag_or_model_and_the_first_is_the_default() {
 
 #[tokio::test]
 async fn each_reply_uses_the_client_that_the_state_names() {
-    let named =
-        |name: &'static str| Model::new(Scripted::from_fn(move |_| Ok(name.into())).named(name));
+    let named = |name: &'static str| {
+        Model::new(Scripted::from_fn(move |_| Ok(name.into())).with_name(name))
+    };
     let runtime =
         running(Conversational::new("a", "", Models::from(named("first")).with(named("second"))))
             .await;
@@ -106,7 +108,7 @@ async fn it_runs_tools_until_the_model_answers_and_only_the_answer_goes_to_the_r
     let prompt = ["Advise.", "Where?", "", r#"{"error":"no such city"}"#, "", "Sunny in Oslo"];
     assert_eq!(texts(&script.requests()[2].messages), prompt);
 
-    Human::join(&runtime, "2").await.unwrap().ask("And me?", "a/1").await.unwrap();
+    Human::join(&runtime, "2").await.unwrap().send("And me?", "a/1").await.unwrap();
     assert_eq!(texts(&script.requests()[3].messages), ["Advise.", "And me?"]);
 }
 
@@ -123,7 +125,7 @@ async fn after_ten_rounds_it_sends_an_error_reply() {
 
 #[tokio::test]
 async fn a_failed_question_is_forgotten_and_the_window_holds() {
-    let script = Scripted::new().fail(LlmError::provider(500, "")).say("a1").say("a2").say("a3");
+    let script = Scripted::new().fail(llm::Error::provider(500, "")).say("a1").say("a2").say("a3");
     let runtime =
         running(Conversational::new("a", "", model(&script)).window(Window::Last(3))).await;
     runtime.send(AgentMessage::new("q1"), "a/1").await.unwrap_err();
@@ -141,7 +143,7 @@ async fn agents_on_a_channel_do_not_answer_each_others_answers() {
     for name in ["a", "b"] {
         Conversational::new(name, "", model(&script)).register(&runtime).await.unwrap();
     }
-    Human::join(&runtime, "1").await.unwrap().post("Hello all", "general").await.unwrap();
+    Human::join(&runtime, "1").await.unwrap().publish("Hello all", "general").await.unwrap();
     runtime.idle().await.unwrap();
     assert_eq!(script.requests().len(), 2);
 }
@@ -151,7 +153,7 @@ struct Vowels;
 
 #[agentbus::async_trait]
 impl Embedder for Vowels {
-    async fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, LlmError> {
+    async fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, llm::Error> {
         Ok(texts
             .iter()
             .map(|text| ['a', 'e', 'o'].map(|it| text.matches(it).count() as f32).to_vec())
@@ -178,7 +180,12 @@ async fn an_answer_can_be_passed_on_with_its_data() {
     let script = saying(&["Draft", "Asked", "Told"]);
     let runtime = running(Conversational::new("a", "", model(&script))).await;
     let mut human = Human::join(&runtime, "1").await.unwrap();
-    let draft = human.ask("Write", "a").await.unwrap().unwrap().with_data(json!({"words": 1}));
+    let draft = human
+        .send("Write", "a")
+        .await
+        .unwrap()
+        .unwrap()
+        .with_structured_content(json!({"words": 1}));
     assert_eq!(runtime.send(draft.clone(), "a/2").await.unwrap().unwrap().text(), "Asked");
     assert_eq!(texts(&script.requests()[1].messages), ["Draft\n\n{\"words\":1}"]);
     human.tell(draft, "a").await.unwrap();
@@ -209,7 +216,7 @@ async fn a_tool_that_panics_fails_its_call_and_leaves_the_history() {
 async fn a_result_that_the_server_refuses_is_kept_short() {
     let script = Scripted::from_fn(|request| match request.messages.last().unwrap().text() {
         _ if request.messages.iter().any(|it| it.text().len() > 5000) => {
-            Err(LlmError::provider(400, "too long"))
+            Err(llm::Error::provider(400, "too long"))
         }
         text if text == "Go" => Ok(ChatResponse::calling([("dump", json!({}))])),
         _ => Ok("Fine".into()),
@@ -243,7 +250,7 @@ async fn a_human_can_post_without_reading() -> Result<()> {
     let runtime = started().await;
     let (mut human, other) = (Human::join(&runtime, "1").await?, AgentMessage::new("Sun"));
     for _ in 0..2000 {
-        human.post("Rain", "general").await?;
+        human.publish("Rain", "general").await?;
     }
     runtime.publish(other, "channel.general/1").await?;
     assert_eq!(human.next().await.unwrap().text(), "Sun");

@@ -1,5 +1,6 @@
 //! Direct tool calls, hooks, vigor and the game bridge.
 
+use agentbus::Error;
 use agentbus::prelude::*;
 use agentbus_llm::*;
 use serde_json::{Value, json};
@@ -40,7 +41,7 @@ async fn meet(smith: Conversational<Till>) -> impl AsyncFn(Value) -> AgentMessag
     smith.register(&runtime).await.unwrap();
     let player = Human::join(&runtime, "42").await.unwrap();
     async move |input| {
-        player.ask(AgentMessage::structured(input), "smith/7").await.unwrap().unwrap()
+        player.send(AgentMessage::structured(input), "smith/7").await.unwrap().unwrap()
     }
 }
 

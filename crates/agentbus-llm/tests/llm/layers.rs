@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use agentbus::prelude::*;
-use agentbus_llm::*;
+use agentbus_llm::{self as llm, *};
 use futures_util::future::join_all;
 use serde_json::json;
 use tokio::time::Instant;
@@ -12,8 +12,8 @@ use tokio::time::Instant;
 use crate::mock::{Mock, Reply, Request, events, said};
 use crate::support::*;
 
-fn busy(seconds: u32) -> LlmError {
-    LlmError::provider(429, "busy").with_retry_after(SECOND * seconds)
+fn busy(seconds: u32) -> llm::Error {
+    llm::Error::provider(429, "busy").with_retry_after(SECOND * seconds)
 }
 
 /// A model that notes the second in which each call starts.
@@ -30,7 +30,10 @@ async fn a_slow_call_times_out_by_the_layer_or_by_its_request() {
     let slow = model(&saying(&["1", "2"]).latency(SECOND * 9));
     let by_request = slow.complete(&ChatRequest::from("Hi").timeout(SECOND), None).await;
     let by_layer = slow.timeout(SECOND).complete(&"Hi".into(), None).await;
-    assert_eq!([by_request, by_layer].map(|it| it.unwrap_err().kind()), [LlmErrorKind::Timeout; 2]);
+    assert_eq!(
+        [by_request, by_layer].map(|it| it.unwrap_err().kind()),
+        [llm::ErrorKind::Timeout; 2]
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -44,8 +47,8 @@ async fn a_retry_waits_as_long_as_it_is_asked_to() {
 #[tokio::test(start_paused = true)]
 async fn retries_are_bounded_and_only_for_what_may_pass() {
     for (error, calls) in [
-        (LlmError::provider(503, ""), 4),
-        (LlmError::provider(400, ""), 1),
+        (llm::Error::provider(503, ""), 4),
+        (llm::Error::provider(400, ""), 1),
         (busy(3600), 1),
         (busy(50), 3),
     ] {
@@ -65,7 +68,7 @@ async fn a_stream_is_retried_only_until_its_first_piece() {
     let (result, deltas) = stream(&model, &"Hi".into()).await;
     assert_eq!(
         (result.unwrap_err().kind(), deltas),
-        (LlmErrorKind::Incomplete, vec![Delta::Text("Half".into())])
+        (llm::ErrorKind::Incomplete, vec![Delta::Text("Half".into())])
     );
     assert_eq!(server.requests().len(), 2);
 }
@@ -73,7 +76,7 @@ async fn a_stream_is_retried_only_until_its_first_piece() {
 #[tokio::test(start_paused = true)]
 async fn a_limiter_is_shared_and_bounds_both_rate_and_overlap() {
     let (starts, request) = (Notes::default(), ChatRequest::from("Hi"));
-    let limiter = Limiter::new().concurrency(2).rate(3, SECOND * 10);
+    let limiter = Limiter::new().max_concurrent(2).rate(3, SECOND * 10);
     let models = [(); 2].map(|()| model(&clocked(&starts).latency(SECOND)).limit(limiter.clone()));
     join_all((0..7).map(|n| models[n % 2].complete(&request, None))).await;
     assert_eq!(starts.all(), ["0", "0", "1", "10", "10", "11", "20"]);
@@ -112,7 +115,7 @@ async fn five_hundred_agents_stay_within_a_shared_limit_and_all_finish_despite_4
         }
     })
     .await;
-    let limiter = Limiter::new().concurrency(AT_ONCE).rate(RATE, period);
+    let limiter = Limiter::new().max_concurrent(AT_ONCE).rate(RATE, period);
     let model =
         client(&server).limit(limiter).retry(RetryPolicy::new(20).first_wait(SECOND / 1000));
     let runtime = Runtime::multi_threaded();
@@ -161,7 +164,7 @@ async fn a_replay_gives_each_agent_its_own_answers_failures_and_timeouts_in_any_
             let answer = runtime
                 .send(AgentMessage::new("Hi"), (if key == "4" { "hasty" } else { "a" }, key))
                 .await;
-            let kind = |error| LlmError::find(&error).unwrap().kind();
+            let kind = |error| llm::Error::find(&error).unwrap().kind();
             answers.insert(key, answer.map(|it| it.unwrap().text().to_owned()).map_err(kind));
         }
         runs.push(Vec::from_iter(answers.into_values()));
@@ -169,8 +172,8 @@ async fn a_replay_gives_each_agent_its_own_answers_failures_and_timeouts_in_any_
     let expected = vec![
         Ok("one".to_owned()),
         Ok("two".to_owned()),
-        Err(LlmErrorKind::Provider),
-        Err(LlmErrorKind::Timeout),
+        Err(llm::ErrorKind::Provider),
+        Err(llm::ErrorKind::Timeout),
     ];
     assert_eq!(runs, [expected.clone(), expected]);
 }
@@ -189,7 +192,7 @@ async fn a_replay_reports_the_first_request_that_differs() {
         let error = replay.complete(&question.into(), None).await.unwrap_err();
         let place = r#"differs from line 2 at /messages/0/parts/0/text: recorded "Rome?", but asked "Bern?""#;
         assert!(
-            error.kind() == LlmErrorKind::Unexpected && error.to_string().contains(place),
+            error.kind() == llm::ErrorKind::Unexpected && error.to_string().contains(place),
             "{error}"
         );
     }

@@ -111,7 +111,7 @@ async fn a_cut_stream_is_an_error_and_a_whole_one_is_not() {
     for model in clients(&server) {
         assert_eq!(
             stream(&model, &"Hi".into()).await.0.unwrap_err().kind(),
-            LlmErrorKind::Incomplete,
+            ErrorKind::Incomplete,
             "{model:?}"
         );
         let (whole, deltas) = stream(&model, &"Hi".into()).await;
@@ -179,7 +179,7 @@ async fn an_unreadable_reply_does_not_quote_the_request_and_nothing_is_left_out_
     for model in clients(&server) {
         let error = model.complete(&"my private question".into(), None).await.unwrap_err();
         assert!(
-            error.kind() == LlmErrorKind::Malformed && !error.to_string().contains("private"),
+            error.kind() == ErrorKind::Malformed && !error.to_string().contains("private"),
             "{error:?}"
         );
     }
@@ -188,6 +188,6 @@ async fn an_unreadable_reply_does_not_quote_the_request_and_nothing_is_left_out_
     for (model, request) in
         [(anthropic, image), (bedrock, ChatRequest::from("?").tool_choice(ToolChoice::Required))]
     {
-        assert_eq!(model.complete(&request, None).await.unwrap_err().kind(), LlmErrorKind::Config);
+        assert_eq!(model.complete(&request, None).await.unwrap_err().kind(), ErrorKind::Config);
     }
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::mock::{End, Mock, Reply, events, said};
 use crate::support::*;
 
-async fn read(reply: Reply) -> Result<ChatResponse, LlmError> {
+async fn read(reply: Reply) -> Result<ChatResponse, Error> {
     client(&Mock::replying([reply]).await).complete(&"Hi".into(), None).await
 }
 
@@ -176,7 +176,7 @@ async fn errors_keep_the_status_and_the_providers_text() {
         (Reply::json(json!({"error": {"code": 429, "message": "Busy"}})), 429, "Busy"),
     ] {
         let error = read(reply).await.unwrap_err();
-        assert_eq!((error.kind(), error.status()), (LlmErrorKind::Provider, Some(status)));
+        assert_eq!((error.kind(), error.status()), (ErrorKind::Provider, Some(status)));
         assert!(error.to_string().contains(text), "{error}");
     }
 }
@@ -191,7 +191,7 @@ async fn a_reply_with_no_answer_is_an_error_that_shows_it() {
         (&nested, "[[["),
     ] {
         let error = read(Reply::status(200, body)).await.unwrap_err();
-        assert_eq!(error.kind(), LlmErrorKind::Malformed, "{error}");
+        assert_eq!(error.kind(), ErrorKind::Malformed, "{error}");
         assert!(error.to_string().contains(text) && error.to_string().len() < 2100, "{error}");
     }
 }
@@ -248,7 +248,7 @@ async fn keys_never_appear_in_logs_errors_debug_output_or_stored_state() {
     agent.register(&runtime).await.unwrap();
 
     let error = runtime.send(AgentMessage::new("Hi"), "a/1").await.unwrap_err();
-    assert_eq!(LlmError::find(&error).unwrap().status(), Some(401));
+    assert_eq!(Error::find(&error).unwrap().status(), Some(401));
     ask(&runtime, "a/1", "Hi").await;
     let invalid = openai.api_key(&format!("{KEY}\n{KEY}")).unwrap_err();
     let (state, tape) =
@@ -271,7 +271,7 @@ async fn a_bad_url_and_an_absent_server_are_named() {
             .await
             .unwrap_err();
         assert!(
-            error.kind() == LlmErrorKind::Connection && error.to_string().contains(&url),
+            error.kind() == ErrorKind::Connection && error.to_string().contains(&url),
             "{error:?}"
         );
     }

@@ -2,7 +2,8 @@
 
 use agentbus::Event;
 use agentbus::prelude::*;
-use agentbus_llm::*;
+use agentbus::{ErrorKind, Result};
+use agentbus_llm::{self as llm, *};
 use futures_util::StreamExt;
 use serde_json::json;
 
@@ -54,7 +55,8 @@ async fn cancelling_a_scope_in_mid_stream_closes_the_connection() {
         .ending(End::Never);
     let (server, runtime, budget) =
         (Mock::replying([endless]).await, started().await, TokenBudget::new(99));
-    let model = client(&server).limit(Limiter::new().concurrency(1)).retry(RetryPolicy::default());
+    let model =
+        client(&server).limit(Limiter::new().max_concurrent(1)).retry(RetryPolicy::default());
     Conversational::new("a", "", model)
         .tool_loop(ToolLoop::new().stream(true))
         .register(&runtime)
@@ -118,7 +120,7 @@ async fn a_budget_includes_nested_agents_and_stops_further_calls() {
 
     let inner = budget.child(1000);
     let error = consult(&inner, because).await.unwrap_err();
-    assert_eq!(LlmError::find(&error).unwrap().kind(), LlmErrorKind::BudgetExceeded);
+    assert_eq!(llm::Error::find(&error).unwrap().kind(), llm::ErrorKind::BudgetExceeded);
     assert_eq!((inner.spent(), budget.spent()), (20, 50));
 }
 

@@ -14,7 +14,7 @@ fn finish() -> Value {
     json!({"choices": [{"delta": {}, "finish_reason": "stop"}]})
 }
 
-async fn read(reply: Reply) -> Result<ChatResponse, LlmError> {
+async fn read(reply: Reply) -> Result<ChatResponse, Error> {
     stream(&client(&Mock::replying([reply]).await), &"Hi".into()).await.0
 }
 
@@ -78,7 +78,7 @@ async fn a_stream_cut_at_any_byte_before_it_has_finished_is_an_error() {
         if let Err(error) = result
             && at > body.find("Grüße").unwrap()
         {
-            assert_eq!(error.kind(), LlmErrorKind::Incomplete, "cut at {at}");
+            assert_eq!(error.kind(), ErrorKind::Incomplete, "cut at {at}");
         }
     }
 }
@@ -146,7 +146,7 @@ async fn an_error_in_a_stream_keeps_the_providers_text() {
         ]);
         let error = read(reply).await.unwrap_err();
         assert!(
-            error.kind() == LlmErrorKind::Provider && error.to_string().contains("It broke"),
+            error.kind() == ErrorKind::Provider && error.to_string().contains("It broke"),
             "{error:?}"
         );
     }
@@ -246,7 +246,7 @@ async fn an_event_that_is_not_understood_is_a_warning_and_an_abort_is_an_error()
     let warnings = read(Reply::stream([odd])).await.unwrap().warnings;
     assert!(warnings.len() == 1 && warnings[0].contains("upstream failed"));
     let aborted = events(&[text(), json!({"choices": [{"delta": {}, "finish_reason": "abort"}]})]);
-    assert_eq!(read(Reply::stream([aborted])).await.unwrap_err().kind(), LlmErrorKind::Incomplete);
+    assert_eq!(read(Reply::stream([aborted])).await.unwrap_err().kind(), ErrorKind::Incomplete);
 }
 
 #[tokio::test]

@@ -28,7 +28,7 @@ async fn the_type_gives_the_schema_and_a_code_fence_is_stripped() {
 async fn invalid_output_is_retried_twice_with_its_fault_and_then_fails() {
     let script = saying(&["Oslo!", r#"{"city": 1}"#, "{}", "unused"]);
     let error = model(&script).structured::<Place>(&"Where?".into(), None).await.err().unwrap();
-    assert_eq!((error.kind(), script.requests().len()), (LlmErrorKind::InvalidOutput, 3));
+    assert_eq!((error.kind(), script.requests().len()), (ErrorKind::InvalidOutput, 3));
     assert!(error.to_string().contains(r#""city" is a required property"#), "{error}");
     let told = texts(&script.requests()[2].messages);
     assert!(told[2].contains("not JSON") && told[4].contains("`city`: 1 is not"), "{told:?}");

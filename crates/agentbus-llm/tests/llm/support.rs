@@ -3,8 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use agentbus::Result;
 use agentbus::prelude::*;
-use agentbus_llm::*;
+use agentbus_llm::{self as llm, *};
 
 use crate::mock::Mock;
 
@@ -57,7 +58,7 @@ pub(crate) fn texts(messages: &[ChatMessage]) -> Vec<String> {
 pub(crate) async fn stream(
     model: &Model,
     request: &ChatRequest,
-) -> (Result<ChatResponse, LlmError>, Vec<Delta>) {
+) -> (Result<ChatResponse, llm::Error>, Vec<Delta>) {
     let mut deltas = Vec::new();
     let keep = |delta| {
         deltas.push(delta);

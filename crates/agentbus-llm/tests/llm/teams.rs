@@ -69,7 +69,7 @@ async fn decide(
     }
     team.register(&runtime).await.unwrap();
     let answer =
-        Human::join(&runtime, "1").await.unwrap().ask("Who?", "team:t").await.unwrap().unwrap();
+        Human::join(&runtime, "1").await.unwrap().send("Who?", "team:t").await.unwrap().unwrap();
     runtime.stop_when_idle().await.unwrap();
     (answer, began.elapsed().as_secs())
 }

@@ -11,7 +11,7 @@ async fn run<S: Send>(
     script: &Scripted,
     tools: Toolset<S>,
     state: &mut S,
-) -> (Result<Outcome, LlmError>, Vec<String>) {
+) -> (Result<LoopOutcome, Error>, Vec<String>) {
     let mut request = ChatRequest::from("Go");
     let outcome = settings.run(&model(script), &tools, &mut request, state, None).await;
     assert_valid(&request.messages);
@@ -48,9 +48,13 @@ fn naps(seconds: u32) -> (&'static str, Value) {
 async fn calls_overlap_up_to_the_limit_and_their_results_keep_their_order() {
     for (parallel, ends) in [(8, ["3", "2", "1"]), (2, ["3", "2", "3"]), (1, ["3", "5", "6"])] {
         let script = Scripted::new().say(ChatResponse::calling([3, 2, 1].map(naps))).say("Done");
-        let (outcome, results) =
-            run(ToolLoop::new().parallel(parallel), &script, Toolset::new().with(nap()), &mut ())
-                .await;
+        let (outcome, results) = run(
+            ToolLoop::new().max_concurrent(parallel),
+            &script,
+            Toolset::new().with(nap()),
+            &mut (),
+        )
+        .await;
         assert_eq!(results, ends);
         assert_eq!(
             Vec::from_iter(outcome.unwrap().observations.iter().map(Observation::text)),
@@ -192,7 +196,7 @@ async fn a_required_tool_gets_one_correction_in_each_turn() {
 async fn a_long_result_is_cut_with_a_note() {
     let script = Scripted::new().call("get_weather", json!({"city": "Århus"})).say("Ok");
     let (_, results) =
-        run(ToolLoop::new().longest_result(10), &script, Toolset::new().with(weather()), &mut ())
+        run(ToolLoop::new().max_result_bytes(10), &script, Toolset::new().with(weather()), &mut ())
             .await;
     assert_eq!(results, ["Sunny in ... [cut from 15 bytes]"]);
 }

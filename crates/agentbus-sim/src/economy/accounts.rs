@@ -17,6 +17,7 @@ pub const FIRST_FIRM: u64 = GOVERNMENT + 101;
 
 /// How much a citizen wants to work and to spend in a period.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Propensities {
     /// The share of 168 hours, from 0 to 1.
     pub work: f64,
@@ -25,6 +26,11 @@ pub struct Propensities {
 }
 
 impl Propensities {
+    /// These shares of the hours and of the balance.
+    pub fn new(work: f64, consumption: f64) -> Self {
+        Self { work, consumption }
+    }
+
     pub(crate) fn is_valid(self) -> bool {
         [self.work, self.consumption].iter().all(|share| (0.0..=1.0).contains(share))
     }

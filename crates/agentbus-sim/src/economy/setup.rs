@@ -23,7 +23,7 @@ const MOST_FIRMS: usize = 100_000;
 /// | `balance` | Savings | 30,000 |
 /// | `wage` | The pay for an hour | 20 |
 /// | `employer` | A firm's number from 1, or 0 for none | Each firm in turn |
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Economy {
     firms: usize,

@@ -16,7 +16,7 @@ const MILLION: u128 = 1_000_000;
 /// let policy = TaxPolicy::default().basic_income(Money::from_units(500));
 /// assert_eq!(policy.tax_on(Money::from_units(1000)).to_string(), "103.54");
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct TaxPolicy {
     /// The yearly income at which each starts, and its rate in millionths.

@@ -111,7 +111,7 @@ impl Environment {
         modules.flat_map(|it| it.skill_dirs().into_iter().map(|dir| (it.name(), dir))).collect()
     }
 
-    /// A copy of a module's state.
+    /// A copy of a module's state. Dropping the future changes nothing.
     pub async fn module_state<T: serde::de::DeserializeOwned>(&self, name: &str) -> Result<T> {
         Ok(serde_json::from_value(self.module(name)?.save().await?)?)
     }

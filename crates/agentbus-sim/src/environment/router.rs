@@ -17,7 +17,7 @@ const ACCEPTED: &str = "Accepted. It is carried out when this step ends, and may
                         The result will be in the next observation.";
 
 /// A request to the environment, for [`Turn::ask_env`](crate::Turn::ask_env).
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct EnvRequest {
     message: String,
@@ -115,7 +115,7 @@ impl Action {
             tokio::time::timeout(deadline, module.write(&tool, arguments.clone(), caller));
         let late = |_| {
             let text = format!("the tool `{tool}`, called by agent {agent}, ran past its deadline");
-            Error::new(ErrorKind::TimedOut, text)
+            Error::new(ErrorKind::Timeout, text)
         };
         Ok(match written.await.map_err(late)? {
             Ok(result) => json!({"tool": tool, "arguments": arguments, "result": result}),

@@ -42,15 +42,15 @@ impl fmt::Display for ValueType {
     }
 }
 
-/// A declared key of [`Status`](crate::Status), with its type and its default.
+/// A declared key of [`StatusMemory`](crate::StatusMemory), with its type and its default.
 ///
 /// ```
 /// # use agentbus_sim::{Attribute, ValueType};
 /// let mood = Attribute::new("mood", ValueType::Text, "calm")
-///     .describe("How the agent feels")
+///     .with_description("How the agent feels")
 ///     .embedded_as("I feel {value}");
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Attribute {
     name: String,
@@ -69,7 +69,7 @@ impl Attribute {
     }
 
     /// Says what it means.
-    pub fn describe(self, description: impl Into<String>) -> Self {
+    pub fn with_description(self, description: impl Into<String>) -> Self {
         Self { description: description.into(), ..self }
     }
 

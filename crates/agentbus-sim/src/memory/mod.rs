@@ -13,9 +13,9 @@ use serde_json::Value;
 
 pub use self::attribute::{Attribute, ValueType};
 pub use self::similarity::{Bm25, Cosine, Document, Similarity};
-pub use self::status::{Status, StatusMatch};
+pub use self::status::{StatusMatch, StatusMemory};
 pub(crate) use self::stream::DEFAULT_CAPACITY;
-pub use self::stream::{Entry, Search, Stream};
+pub use self::stream::{Entry, Search, StreamMemory};
 use crate::error::{Error, Result};
 use crate::profile::Profile;
 use crate::template::{Filling, fill};
@@ -32,8 +32,8 @@ pub(crate) const SURVEY_RESPONSES: &str = "survey_responses";
 /// # use agentbus_sim::*;
 /// let profile = Profile::with_fields(1, json!({"name": "Ada"}))?;
 /// let mut memory = Memory::new(profile, [Attribute::new("mood", ValueType::Text, "calm")])?;
-/// memory.status_mut().update("mood", "curious")?;
-/// assert!(memory.status_mut().update("mood", 3).is_err());
+/// memory.status_mut().set("mood", "curious")?;
+/// assert!(memory.status_mut().set("mood", 3).is_err());
 ///
 /// let template = "${profile.name} is ${status.mood}. Plan: ${context.plan}";
 /// assert_eq!(memory.render(template, &Values::new()), "Ada is curious. Plan: Don't know");
@@ -41,8 +41,8 @@ pub(crate) const SURVEY_RESPONSES: &str = "survey_responses";
 /// ```
 #[derive(Clone, Debug)]
 pub struct Memory {
-    status: Status,
-    stream: Stream,
+    status: StatusMemory,
+    stream: StreamMemory,
     /// By the blocks' names.
     pub(crate) blocks: BTreeMap<String, Value>,
 }
@@ -68,8 +68,8 @@ impl Memory {
 
     /// For many agents that share what [`declare`] gave.
     pub(crate) fn declared(profile: Profile, attributes: Arc<[Attribute]>) -> Result<Self> {
-        let status = Status::new(attributes, profile)?;
-        Ok(Self { status, stream: Stream::new(), blocks: BTreeMap::new() })
+        let status = StatusMemory::new(attributes, profile)?;
+        Ok(Self { status, stream: StreamMemory::new(), blocks: BTreeMap::new() })
     }
 
     /// Keeps this many stream entries, and at least one. The default is 1,000.
@@ -80,22 +80,22 @@ impl Memory {
     }
 
     /// What is true of the agent now.
-    pub fn status(&self) -> &Status {
+    pub fn status(&self) -> &StatusMemory {
         &self.status
     }
 
     /// The status, to change or to search.
-    pub fn status_mut(&mut self) -> &mut Status {
+    pub fn status_mut(&mut self) -> &mut StatusMemory {
         &mut self.status
     }
 
     /// What has happened to the agent.
-    pub fn stream(&self) -> &Stream {
+    pub fn stream(&self) -> &StreamMemory {
         &self.stream
     }
 
     /// The stream, to add to.
-    pub fn stream_mut(&mut self) -> &mut Stream {
+    pub fn stream_mut(&mut self) -> &mut StreamMemory {
         &mut self.stream
     }
 
@@ -106,7 +106,7 @@ impl Memory {
             ("context", Some(path)) => context.get(path).into(),
             ("status" | "profile", Some(path)) => {
                 let (key, rest) = split(path);
-                self.status.value(key).and_then(|value| descend(value, rest)).into()
+                self.status.get(key).and_then(|value| descend(value, rest)).into()
             }
             _ => Filling::Literal,
         })
@@ -160,9 +160,10 @@ pub(crate) fn declare(attributes: impl IntoIterator<Item = Attribute>) -> Result
         all.push(attribute);
     }
     for built_in in [
-        Attribute::new(SUMMARY, ValueType::Text, "Nothing").describe("The agent's state in brief"),
+        Attribute::new(SUMMARY, ValueType::Text, "Nothing")
+            .with_description("The agent's state in brief"),
         Attribute::new(SURVEY_RESPONSES, ValueType::List, Value::Array(Vec::new()))
-            .describe("The agent's answers to each survey"),
+            .with_description("The agent's answers to each survey"),
     ] {
         if !has(&all, built_in.name()) {
             all.push(built_in);

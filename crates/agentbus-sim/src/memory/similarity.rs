@@ -90,7 +90,15 @@ pub(super) async fn rank(
 /// Okapi BM25, with k1 = 1.5 and b = 0.75. It needs no model, and matches whole words in any
 /// letter case. Chinese and Japanese are matched by single characters.
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct Bm25;
+
+impl Bm25 {
+    /// The similarity with those parameters.
+    pub fn new() -> Self {
+        Self
+    }
+}
 
 #[async_trait]
 impl Similarity for Bm25 {
@@ -139,8 +147,8 @@ pub struct Cosine(Arc<dyn Embedder>);
 
 impl Cosine {
     /// Compares texts as this embedder sees them.
-    pub fn new(embedder: Arc<dyn Embedder>) -> Self {
-        Self(embedder)
+    pub fn new(embedder: impl Embedder) -> Self {
+        Self(Arc::new(embedder))
     }
 
     fn known<'a>(&self, document: &'a Document) -> Option<&'a [f32]> {

@@ -18,7 +18,7 @@ const MOST_KEYS: usize = 10_000;
 /// An agent's current values, by key. Each is the last one set, or else the profile's, or else
 /// its [attribute's](Attribute) default. An attribute's or a profile's key may be in any case.
 #[derive(Clone, Debug)]
-pub struct Status {
+pub struct StatusMemory {
     attributes: Arc<[Attribute]>,
     profile: Profile,
     pub(super) changed: BTreeMap<String, Value>,
@@ -35,7 +35,7 @@ enum Undo {
     Truncate(usize),
 }
 
-/// An attribute that a [search](Status::search) found.
+/// An attribute that a [search](StatusMemory::search) found.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct StatusMatch {
@@ -45,7 +45,7 @@ pub struct StatusMatch {
     pub text: String,
 }
 
-impl Status {
+impl StatusMemory {
     pub(super) fn new(attributes: Arc<[Attribute]>, profile: Profile) -> Result<Self> {
         let mut changed = BTreeMap::new();
         for attribute in &*attributes {
@@ -70,22 +70,21 @@ impl Status {
         &self.attributes
     }
 
-    /// A copy of a value, as a `T`. An unknown key is an error.
-    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
-        let unknown = || Error::not_found(format!("the status has no `{key}`"));
-        typed(self.value(key).ok_or_else(unknown)?, key)
-    }
-
-    /// As [`get`](Self::get), but an unknown key gives `fallback`.
-    pub fn get_or<T: DeserializeOwned>(&self, key: &str, fallback: T) -> Result<T> {
-        self.value(key).map_or(Ok(fallback), |value| typed(value, key))
-    }
-
-    /// A value as it is stored.
-    pub fn value(&self, key: &str) -> Option<&Value> {
+    /// The value with this key, if there is one.
+    pub fn get(&self, key: &str) -> Option<&Value> {
         let key = self.spelling(key);
         let default = || self.attribute(key)?.default();
         self.changed.get(key).or_else(|| self.profile.get(key)).or_else(default)
+    }
+
+    /// A copy of a value as a `T`. It fails if there is a value and it is no `T`.
+    pub fn get_as<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        self.get(key).map(|value| typed(value, key)).transpose()
+    }
+
+    /// As [`get_as`](Self::get_as), but an unknown key is an error.
+    pub fn require<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
+        self.get_as(key)?.ok_or_else(|| Error::not_found(format!("the status has no `{key}`")))
     }
 
     /// Every key that has a value.
@@ -98,7 +97,8 @@ impl Status {
 
     /// Replaces a value, or creates the key. A value of another type than the declared one is
     /// refused. There may be 10,000 keys.
-    pub fn update(&mut self, key: &str, value: impl Serialize) -> Result<()> {
+    #[doc(alias = "update")]
+    pub fn set(&mut self, key: &str, value: impl Serialize) -> Result<()> {
         let (key, value) = (self.spelling(key).to_owned(), storable(value, 0)?);
         self.attribute(&key).map_or(Ok(()), |attribute| attribute.check(&value))?;
         let old = match self.changed.len() < MOST_KEYS || self.changed.contains_key(&key) {
@@ -110,7 +110,7 @@ impl Status {
     }
 
     /// Extends a list with a list, or overlays a map with a map's entries. Anything else is
-    /// replaced, as by [`update`](Self::update).
+    /// replaced, as by [`set`](Self::set).
     pub fn merge(&mut self, key: &str, value: impl Serialize) -> Result<()> {
         let (key, mut value) = (self.spelling(key).to_owned(), storable(value, 0)?);
         if let (Some(Value::Array(list)), Value::Array(more)) =
@@ -121,14 +121,14 @@ impl Status {
             self.note(key, Undo::Truncate(length));
             return Ok(());
         }
-        let merged = match (self.value(&key), value) {
+        let merged = match (self.get(&key), value) {
             (Some(Value::Array(list)), Value::Array(more)) => [list.clone(), more].concat().into(),
             (Some(Value::Object(map)), Value::Object(more)) => {
                 Value::Object(map.clone().into_iter().chain(more).collect())
             }
             (_, value) => value,
         };
-        self.update(&key, merged)
+        self.set(&key, merged)
     }
 
     /// The `top_k` embedded attributes that are most like the query, the best first. Dropping the
@@ -142,7 +142,7 @@ impl Status {
         // Wording them anew is cheap. What is costly stays with each text that has not changed.
         let mut old: BTreeMap<_, _> = std::mem::take(&mut self.index).into_iter().collect();
         let worded = self.attributes.iter().enumerate().filter_map(|(at, attribute)| {
-            let text = attribute.wording(self.value(attribute.name())?)?;
+            let text = attribute.wording(self.get(attribute.name())?)?;
             let same = old.remove(&at).filter(|document| document.text() == text);
             Some((at, same.unwrap_or_else(|| Document::new(text))))
         });

@@ -81,8 +81,8 @@ impl fmt::Display for Entry {
     }
 }
 
-/// What to look for in a [`Stream`]. A text converts into a search for it.
-#[derive(Clone, Debug)]
+/// What to look for in a [`StreamMemory`]. A text converts into a search for it.
+#[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Search {
     query: String,
@@ -141,14 +141,14 @@ impl From<&str> for Search {
 /// In a turn, use [`Turn::remember`](crate::Turn::remember) and
 /// [`Turn::recall`](crate::Turn::recall), which supply the time, the place and the similarity.
 #[derive(Clone, Debug)]
-pub struct Stream {
+pub struct StreamMemory {
     pub(super) entries: VecDeque<Entry>,
     pub(super) capacity: usize,
     /// The id of the first entry of the turn under way, and the earlier ones that it pushed out.
     undo: Option<(u64, Vec<Entry>)>,
 }
 
-impl Stream {
+impl StreamMemory {
     pub(super) fn new() -> Self {
         Self { entries: VecDeque::new(), capacity: DEFAULT_CAPACITY, undo: None }
     }

@@ -19,7 +19,7 @@ const COLOURS: [RGBColor; 7] = [
 const LARGEST: f64 = 1e100;
 
 /// A line chart for a [`Report`](crate::Report).
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Chart {
     pub(super) title: String,

@@ -126,7 +126,11 @@ impl SimAgent for Citizen {
 
     fn attributes(&self) -> Vec<Attribute> {
         let awareness = Attribute::new(AWARENESS, ValueType::Text, Value::Null);
-        vec![awareness.describe("The latest change of policy that the citizen heard of").embedded()]
+        vec![
+            awareness
+                .with_description("The latest change of policy that the citizen heard of")
+                .embedded(),
+        ]
     }
 
     async fn forward(&self, (): &mut (), turn: &mut Turn<'_>) -> Result<()> {
@@ -144,7 +148,7 @@ impl SimAgent for Citizen {
         let json: Value = serde_json::from_str(text).unwrap_or_default();
         let content = json.get("content").map_or(text.into(), plain);
         if json["type"] == "policy_change" {
-            turn.status_mut().update(AWARENESS, &content)?;
+            turn.status_mut().set(AWARENESS, &content)?;
         }
         turn.remember("intervention", content).map(drop)
     }

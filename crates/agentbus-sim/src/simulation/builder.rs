@@ -31,7 +31,7 @@ pub struct SimulationBuilder {
     economy: Option<Economy>,
     seed: Option<u64>,
     deadline: Duration,
-    concurrent_turns: usize,
+    max_concurrent: usize,
     recorded: Option<Replay>,
     settings: Settings,
 }
@@ -48,7 +48,7 @@ impl Simulation {
             economy: None,
             seed: None,
             deadline: Duration::from_secs(600),
-            concurrent_turns: 4096,
+            max_concurrent: 4096,
             recorded: None,
             settings: Settings::default(),
         }
@@ -92,15 +92,15 @@ impl SimulationBuilder {
 
     /// How long a turn may wait in real time, ten minutes by default. A turn past it is recorded as
     /// timed out and taken back. A turn that blocks its thread cannot be stopped.
-    pub fn turn_deadline(self, deadline: Duration) -> Self {
+    pub fn turn_timeout(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
     }
 
     /// How many turns may be under way at once, 4,096 by default. Waiting for a model's
     /// [limiter](agentbus_llm::Limiter) counts against a turn's deadline, and waiting for this does
     /// not, so set it to that limit or a little more.
-    pub fn concurrent_turns(self, turns: usize) -> Self {
-        Self { concurrent_turns: turns.max(1), ..self }
+    pub fn max_concurrent(self, turns: usize) -> Self {
+        Self { max_concurrent: turns.max(1), ..self }
     }
 
     /// Keeps about this many agents of a kind in memory. The others are
@@ -186,9 +186,9 @@ impl SimulationBuilder {
         }
 
         let seed = self.seed.or(checkpoint.map(|it| it.head.seed)).unwrap_or(0);
-        let (deadline, concurrent_turns) = (self.deadline, self.concurrent_turns);
+        let (deadline, max_concurrent) = (self.deadline, self.max_concurrent);
         let mut simulation = Simulation {
-            stage: Stage { cast, services, bookkeeper, seed, deadline, concurrent_turns, timeouts },
+            stage: Stage { cast, services, bookkeeper, seed, deadline, max_concurrent, timeouts },
             journal,
             outbox: checkpoint.map(|checkpoint| checkpoint.chats.clone()).unwrap_or_default(),
             count: checkpoint.map(|checkpoint| checkpoint.head.count).unwrap_or_default(),

@@ -88,7 +88,7 @@ impl Journal {
         match task {
             Task::Step => Ok(()),
             Task::Chat(chat) => self.row("core_chat", agent, || {
-                let (from, kind, content) = (chat.sender(), chat.kind(), chat.content());
+                let (from, kind, content) = (chat.sender(), chat.message_type(), chat.content());
                 json!({"from": from, "type": kind, "content": content, "response": text})
             }),
             Task::Intervention(text) => {
@@ -114,7 +114,7 @@ impl Journal {
     ) -> Result<()> {
         self.row(FAILURES, Some(failure.agent), || {
             let status = match failure.error.kind() {
-                ErrorKind::TimedOut => "timed_out",
+                ErrorKind::Timeout => "timed_out",
                 ErrorKind::Panicked => "panicked",
                 _ => "failed",
             };

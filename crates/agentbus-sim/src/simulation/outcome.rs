@@ -30,7 +30,7 @@ pub enum Activity {
 }
 
 /// Something that went wrong for one agent, while the others went on.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Failure {
     /// The step.
@@ -39,7 +39,7 @@ pub struct Failure {
     pub agent: u64,
     /// What it was doing.
     pub activity: Activity,
-    /// The cause. That of a turn past its deadline is [`TimedOut`](ErrorKind::TimedOut).
+    /// The cause. That of a turn past its deadline is [`Timeout`](ErrorKind::Timeout).
     pub error: Error,
 }
 
@@ -50,7 +50,7 @@ impl fmt::Display for Failure {
 }
 
 /// How some steps went. It is shown as a line for people to read.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Outcome {
     /// The turns that agents took, of any kind.
@@ -93,7 +93,7 @@ impl Outcome {
 
     pub(super) fn count_failure(&mut self, failure: Failure) {
         self.failure_count += 1;
-        self.timed_out += u64::from(failure.error.kind() == ErrorKind::TimedOut);
+        self.timed_out += u64::from(failure.error.kind() == ErrorKind::Timeout);
         if self.failures.len() < FAILURES_KEPT {
             self.failures.push(failure);
         }
@@ -113,7 +113,7 @@ impl fmt::Display for Outcome {
 }
 
 /// What agents said in an interview or a survey.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Responses<T> {
     /// By the agents' ids. An agent whose turn failed is missing.

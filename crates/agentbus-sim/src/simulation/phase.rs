@@ -30,7 +30,7 @@ pub(super) struct Stage {
     pub(super) bookkeeper: Option<Address<Bookkeeper>>,
     pub(super) seed: u64,
     pub(super) deadline: Duration,
-    pub(super) concurrent_turns: usize,
+    pub(super) max_concurrent: usize,
     pub(super) timeouts: Timeouts,
 }
 
@@ -97,7 +97,7 @@ impl Phase<'_> {
         // Turns end in any order, and are taken in in the plan's: `ended[0]` is turn `taken`.
         let (mut begun, mut taken, mut ended) = (0, 0, VecDeque::<Option<Done>>::new());
         loop {
-            let may_begin = begun < plan.len() && running.len() < stage.concurrent_turns;
+            let may_begin = begun < plan.len() && running.len() < stage.max_concurrent;
             // Another turn begins only when none has ended. Those that never wait then go one by
             // one, while their agent is in the cache.
             let next = match may_begin {
@@ -117,8 +117,7 @@ impl Phase<'_> {
             };
             let done = done?;
             if plan.follows(n + 1) {
-                let is_hung =
-                    done.result.as_ref().is_err_and(|it| it.kind() == ErrorKind::TimedOut);
+                let is_hung = done.result.as_ref().is_err_and(|it| it.kind() == ErrorKind::Timeout);
                 running.push(take_turn(stage, &plan, step, n + 1, is_hung));
             }
             if ended.len() <= n - taken {
@@ -210,7 +209,7 @@ async fn take_turn(
 ) -> (usize, Result<Done>) {
     if is_hung {
         let result =
-            Err(Error::new(ErrorKind::TimedOut, "an earlier message ran past its deadline"));
+            Err(Error::new(ErrorKind::Timeout, "an earlier message ran past its deadline"));
         return (
             n,
             Ok(Done { result, effects: Vec::new(), model_calls: 0, elapsed: Duration::ZERO }),

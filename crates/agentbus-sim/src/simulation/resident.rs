@@ -227,7 +227,7 @@ impl<A: SimAgent> Living<A> {
         };
         match ended.filter(|_| take.cut_after.is_none()) {
             Some(ended) => ended.map_err(|panic| panicked(&*panic)),
-            None => Err(Error::new(ErrorKind::TimedOut, "the turn ran past its deadline")),
+            None => Err(Error::new(ErrorKind::Timeout, "the turn ran past its deadline")),
         }
     }
 }

@@ -31,10 +31,11 @@ use crate::values::storable;
 /// the order of their ids, lets the institutions act if a period ends, steps the environment, and
 /// moves the clock on.
 ///
-/// One agent's failure is reported in the [`Outcome`], and the others go on. If a method that takes
-/// `&mut self` fails midway or its future is dropped, some agents have had their turns and some have
-/// not. Later calls then fail with [`Interrupted`](ErrorKind::Interrupted): resume from a
-/// checkpoint. Dropping the other futures changes nothing. Writing to the output folder blocks.
+/// One agent's failure is reported in the [`Outcome`], and the others go on. If a step, an
+/// intervention, an interview or a survey fails midway or its future is dropped, some agents have had
+/// their turns and some have not, and turns under way run on. Any further one, and any checkpoint,
+/// then fails with [`Interrupted`](ErrorKind::Interrupted): resume from an earlier checkpoint.
+/// Dropping a future that only reads changes nothing. Writing to the output folder blocks.
 pub struct Simulation {
     pub(super) stage: Stage,
     pub(super) journal: Journal,
@@ -106,11 +107,11 @@ impl Simulation {
     pub fn send_chat(
         &mut self,
         agents: impl IntoIterator<Item = u64>,
-        kind: &str,
+        message_type: &str,
         content: &str,
     ) -> Result<()> {
         let exists = |agent| self.stage.services.check_exists(agent);
-        let chats = Chat::to_each(None, agents, (kind, content), exists);
+        let chats = Chat::to_each(None, agents, (message_type, content), exists);
         self.outbox.append(&mut chats.collect::<Result<_>>()?);
         Ok(())
     }
@@ -152,14 +153,14 @@ impl Simulation {
         state.ok_or_else(other)
     }
 
-    /// A copy of one value of an agent's [status](crate::Status::get), as a `T`.
+    /// A copy of one value of an agent's [status](crate::StatusMemory::require), as a `T`.
     pub async fn status<T: DeserializeOwned + Send + 'static>(
         &self,
         agent: u64,
         key: &str,
     ) -> Result<T> {
         let key = key.to_owned();
-        self.visit(agent, move |resident| resident.0.memory().status().get(&key)).await?
+        self.visit(agent, move |resident| resident.0.memory().status().require(&key)).await?
     }
 
     /// A copy of an agent's whole memory.
@@ -201,7 +202,8 @@ impl Simulation {
     }
 
     /// Runs each agent's [`close`](crate::SimAgent::close), and closes the runtime. Without this,
-    /// dropping the simulation ends it all the same.
+    /// dropping the simulation ends it all the same. So does dropping this future, but then some
+    /// agents' `close` may not run.
     pub async fn close(self) -> Result<()> {
         Ok(self.stage.cast.runtime.close().await?)
     }

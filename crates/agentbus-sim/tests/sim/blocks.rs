@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use agentbus_llm::{ChatResponse, LlmError, Scripted, ToolChoice};
+use agentbus_llm::{ChatResponse, Scripted, ToolChoice};
 use agentbus_sim::{Block, Blocks, Dispatcher, ErrorKind, Result, Turn, Values, World, json};
 
 use crate::support::{alone, assert_fails, scripted, values};
@@ -31,8 +31,8 @@ impl Block for Counter {
 
 fn dispatcher() -> Dispatcher<f64> {
     let mut dispatcher = Dispatcher::new();
-    dispatcher.register(Arc::new(Counter("shop"))).unwrap();
-    dispatcher.register(Arc::new(Counter("sleep"))).unwrap();
+    dispatcher.add(Arc::new(Counter("shop"))).unwrap();
+    dispatcher.add(Arc::new(Counter("sleep"))).unwrap();
     dispatcher
 }
 
@@ -80,7 +80,7 @@ async fn the_dispatchers_template_can_be_replaced() {
 #[test]
 fn two_blocks_cannot_share_a_name() {
     for name in ["shop", "no_suitable_block"] {
-        assert_fails(dispatcher().register(Arc::new(Counter(name))), ErrorKind::Invalid, name);
+        assert_fails(dispatcher().add(Arc::new(Counter(name))), ErrorKind::Invalid, name);
     }
     let mut blocks = Blocks::new();
     blocks.add(Counter("shop")).unwrap();
@@ -93,7 +93,7 @@ async fn no_suitable_block_a_bad_answer_or_a_failure_gives_no_block_and_a_logged
         .say(choice("no_suitable_block"))
         .say(choice("fly"))
         .say("Shop, I think")
-        .fail(LlmError::provider(500, "overloaded"));
+        .fail(agentbus_llm::Error::provider(500, "overloaded"));
     let log = tempfile::NamedTempFile::new().unwrap();
     let subscriber = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
     let _logging = tracing::subscriber::set_default(subscriber);

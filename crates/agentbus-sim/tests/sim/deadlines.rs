@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use agentbus::async_trait;
-use agentbus_llm::{Call, ChatResponse, Limiter, LlmError, Model, ModelClient, Scripted};
+use agentbus_llm::{Call, ChatResponse, Limiter, Model, ModelClient, Scripted};
 use agentbus_sim::{
     Chat, ErrorKind, OutputDir, Replay, Result, SimAgent, SimulationBuilder, Turn, World, json,
 };
@@ -59,7 +59,7 @@ impl ModelClient for Moody {
         "moody"
     }
 
-    async fn complete(&self, call: Call<'_>) -> Result<ChatResponse, LlmError> {
+    async fn complete(&self, call: Call<'_>) -> Result<ChatResponse, agentbus_llm::Error> {
         let now = self.0.elapsed().as_secs();
         if now == 3 && call.request().messages[0].text() == "Agent_2" {
             std::future::pending::<()>().await;
@@ -71,13 +71,13 @@ impl ModelClient for Moody {
 
 fn thinkers(model: Model, folder: &tempfile::TempDir) -> SimulationBuilder {
     let output = OutputDir::create(folder.path()).unwrap();
-    society(World::new().model(model), Thinker, 2).turn_deadline(30 * SECOND).output(output)
+    society(World::new().model(model), Thinker, 2).turn_timeout(30 * SECOND).output(output)
 }
 
 #[tokio::test(start_paused = true)]
 async fn model_calls_overlap_up_to_the_clients_limit_and_count_as_model_time() {
     let model = Model::new(Scripted::from_fn(|_| Ok("Yes".into())).latency(SECOND));
-    let world = World::new().model(model.limit(Limiter::new().concurrency(20)));
+    let world = World::new().model(model.limit(Limiter::new().max_concurrent(20)));
     let outcome = run(&mut society(world, Thinker, 100).start().await.unwrap(), 1).await;
     assert_eq!((outcome.model_calls, outcome.model_time), (200, 10 * SECOND));
     assert_eq!(outcome.runtime_time(), Duration::ZERO);
@@ -90,12 +90,12 @@ async fn a_turn_past_its_deadline_is_recorded_and_taken_back_and_the_step_comple
         thinkers(Model::new(Moody(Instant::now())), &folder).start().await.unwrap();
     let outcome = simulation.run(2).await.unwrap();
     assert_eq!((outcome.timed_out, outcome.elapsed), (1, 32 * SECOND));
-    assert_eq!(outcome.failures[0].error.kind(), ErrorKind::TimedOut);
+    assert_eq!(outcome.failures[0].error.kind(), ErrorKind::Timeout);
 
     assert_eq!(simulation.state::<Vec<String>>(1).await.unwrap(), ["0", "1", "2", "3"]);
     assert_eq!(simulation.state::<Vec<String>>(2).await.unwrap(), ["0", "1"]);
     let memory = simulation.memory(2).await.unwrap();
-    assert_eq!(memory.status().value("steps"), Some(&json!([0])));
+    assert_eq!(memory.status().get("steps"), Some(&json!([0])));
     assert_eq!(memory.stream().entries().map(|it| it.description()).collect::<Vec<_>>(), ["0"]);
     assert_eq!(
         rows(folder.path(), "began", &["step", "agent_id"]),

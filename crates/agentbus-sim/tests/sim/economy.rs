@@ -54,9 +54,8 @@ async fn hours_are_rounded_down_over_all_employees() {
 #[tokio::test]
 async fn a_budget_is_split_among_firms_by_the_softmax_of_their_prices() {
     let people = [json!({"wage": 10, "balance": 8320}), json!({"wage": 110, "balance": 0})];
-    let rule = Citizen::by_rule(|situation, _| Propensities {
-        work: 1.0,
-        consumption: if situation.household.wage.cents() == 1000 { 0.1 } else { 0.0 },
+    let rule = Citizen::by_rule(|situation, _| {
+        Propensities::new(1.0, if situation.household.wage.cents() == 1000 { 0.1 } else { 0.0 })
     });
     let simulation = after_a_period(rule, Economy::new().firms(2), &people).await;
     // Of 1,000, 731.06 go to the price of 10, and 268.94 to that of 110.
@@ -110,7 +109,7 @@ async fn the_model_sees_the_situation_and_an_invalid_choice_is_reported_and_keep
         let it = simulation.step().await.unwrap();
         assert_eq!((it.model_turns, it.failed_model_turns, it.failure_count), (1, failed, failed));
         let household = simulation.ledger().unwrap().household(1).unwrap();
-        assert_eq!(household.propensities, Propensities { work, consumption });
+        assert_eq!(household.propensities, Propensities::new(work, consumption));
     }
     let prompt = script.requests()[0].messages[1].text().into_owned();
     for part in ["wage is 20.00", "388.37 is tax", "costs 20.00", "saved 30000.00", "3.00%"] {
@@ -182,10 +181,7 @@ async fn the_bureau_records_each_period_and_sets_the_rate_from_two_complete_year
 #[tokio::test]
 async fn money_is_conserved_in_every_period() {
     for seed in 0..8 {
-        let whim = Citizen::by_rule(|_, random| Propensities {
-            work: random.unit(),
-            consumption: random.unit(),
-        });
+        let whim = Citizen::by_rule(|_, random| Propensities::new(random.unit(), random.unit()));
         let policy = TaxPolicy::default()
             .redistribute(seed % 2 == 0)
             .basic_income(Money::from_cents(seed * 3333));

@@ -57,7 +57,7 @@ async fn ask(toolbox: &Toolbox, request: EnvRequest) -> String {
 
 #[tokio::test]
 async fn a_clone_of_the_toolbox_reaches_the_same_models_and_sends_for_the_same_agent() {
-    let model = |name| Model::new(Scripted::new().named(name));
+    let model = |name| Model::new(Scripted::new().with_name(name));
     let (toolbox, _) =
         alone(World::new().model(Models::from(model("large")).tagged("quick", model("small"))));
     let clone = toolbox.clone();

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use agentbus::async_trait;
-use agentbus_llm::{Embedder, LlmError};
+use agentbus_llm::Embedder;
 use agentbus_sim::{
     Attribute, Bm25, Entry, ErrorKind, Memory, Profile, Search, SimTime, Turn, ValueType, Values,
     World, json,
@@ -13,7 +13,7 @@ use crate::support::{alone, assert_fails, builder, doing, profile, run, values};
 
 fn memory(profile: Profile) -> agentbus_sim::Result<Memory> {
     let attributes = [
-        Attribute::new("age", ValueType::Integer, 30).describe("In years"),
+        Attribute::new("age", ValueType::Integer, 30).with_description("In years"),
         Attribute::new("job", ValueType::Text, "baker").embedded(),
         Attribute::new("home", ValueType::Text, "Oslo").embedded_as("I live in {value}"),
         Attribute::new("secret", ValueType::Text, "Oslo"),
@@ -25,7 +25,7 @@ fn memory(profile: Profile) -> agentbus_sim::Result<Memory> {
 #[test]
 fn a_profile_overrides_the_defaults_of_its_own_agent_only() {
     let [ada, bo] = [profile(1, json!({"age": 36})), Profile::new(2)].map(|it| memory(it).unwrap());
-    assert_eq!([&ada, &bo].map(|it| it.status().get::<u8>("age").unwrap()), [36, 30]);
+    assert_eq!([&ada, &bo].map(|it| it.status().require::<u8>("age").unwrap()), [36, 30]);
     assert_eq!(ada.status().attributes()[0].description(), "In years");
     let old = memory(profile(3, json!({"age": "old"})));
     assert_fails(old, ErrorKind::Invalid, "agent 3, field `age`: `age` must be a whole number");
@@ -35,17 +35,17 @@ fn a_profile_overrides_the_defaults_of_its_own_agent_only() {
 fn get_gives_a_copy_and_an_unknown_key_needs_a_fallback() {
     let memory = memory(Profile::new(1)).unwrap();
     let status = memory.status();
-    status.get::<Vec<String>>("tools").unwrap().clear();
-    assert_eq!(status.get::<Vec<String>>("tools").unwrap(), ["pan"]);
-    assert_fails(status.get::<u8>("height"), ErrorKind::NotFound, "`height`");
-    assert_eq!(status.get_or("height", 170).unwrap(), 170);
+    status.require::<Vec<String>>("tools").unwrap().clear();
+    assert_eq!(status.require::<Vec<String>>("tools").unwrap(), ["pan"]);
+    assert_fails(status.require::<u8>("height"), ErrorKind::NotFound, "`height`");
+    assert_eq!(status.get_as("height").unwrap().unwrap_or(170), 170);
 }
 
 #[test]
 fn merging_extends_lists_overlays_maps_and_replaces_the_rest() {
     let mut memory = memory(Profile::new(1)).unwrap();
     let status = memory.status_mut();
-    status.update("pets", json!({"cat": 1, "dog": 1})).unwrap();
+    status.set("pets", json!({"cat": 1, "dog": 1})).unwrap();
     for (key, more, merged) in [
         ("tools", json!(["pot"]), json!(["pan", "pot"])),
         ("tools", json!(["lid"]), json!(["pan", "pot", "lid"])),
@@ -53,33 +53,33 @@ fn merging_extends_lists_overlays_maps_and_replaces_the_rest() {
         ("age", json!(31), json!(31)),
     ] {
         status.merge(key, more).unwrap();
-        assert_eq!(status.value(key), Some(&merged));
+        assert_eq!(status.get(key), Some(&merged));
     }
-    status.update("tools", ["cup"]).unwrap();
-    assert_eq!(status.value("tools"), Some(&json!(["cup"])));
+    status.set("tools", ["cup"]).unwrap();
+    assert_eq!(status.get("tools"), Some(&json!(["cup"])));
 }
 
 #[test]
 fn a_value_of_the_wrong_type_is_refused() {
     let mut memory = memory(Profile::new(1)).unwrap();
     assert_fails(
-        memory.status_mut().update("age", 1.5),
+        memory.status_mut().set("age", 1.5),
         ErrorKind::Invalid,
         "a whole number, not 1.5",
     );
     assert_fails(memory.status_mut().merge("tools", "pot"), ErrorKind::Invalid, "must be a list");
-    assert_eq!(memory.status().get::<u8>("age").unwrap(), 30);
+    assert_eq!(memory.status().require::<u8>("age").unwrap(), 30);
 }
 
 #[tokio::test]
 async fn a_status_search_covers_the_present_values_of_embedded_attributes() {
     let mut memory = memory(Profile::new(1)).unwrap();
     let search = async |memory: &mut Memory, query| -> Vec<_> {
-        let found = memory.status_mut().search(query, 3, &Bm25).await.unwrap();
+        let found = memory.status_mut().search(query, 3, &Bm25::new()).await.unwrap();
         found.into_iter().map(|it| it.text).collect()
     };
     assert_eq!(search(&mut memory, "oslo").await, ["I live in Oslo", "My job is baker"]);
-    memory.status_mut().update("job", "pilot").unwrap();
+    memory.status_mut().set("job", "pilot").unwrap();
     assert_eq!(search(&mut memory, "baker or pilot").await, ["My job is pilot", "I live in Oslo"]);
 }
 
@@ -111,7 +111,7 @@ fn diary<'a>(entries: impl IntoIterator<Item = (u64, &'a str, &'a str)>) -> Memo
 }
 
 async fn found(memory: &Memory, search: Search) -> Vec<u64> {
-    memory.stream().search(&search, &Bm25).await.unwrap().iter().map(Entry::id).collect()
+    memory.stream().search(&search, &Bm25::new()).await.unwrap().iter().map(Entry::id).collect()
 }
 
 #[tokio::test]
@@ -171,7 +171,7 @@ struct DogLover(Arc<Mutex<Vec<usize>>>);
 
 #[async_trait]
 impl Embedder for DogLover {
-    async fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, LlmError> {
+    async fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>, agentbus_llm::Error> {
         self.0.lock().unwrap().push(texts.len());
         let about_dogs = |text: &str| text.contains("dog") || text.contains("puppy");
         Ok(texts.iter().map(|text| vec![f32::from(about_dogs(text)), 0.1]).collect())
@@ -200,9 +200,9 @@ async fn real_model_finds_a_paraphrase_that_shares_no_word() {
 fn a_status_key_in_another_case_is_the_same_key() {
     let mut memory = memory(profile(1, json!({"Age": 36, "pets": ["cat"]}))).unwrap();
     let status = memory.status_mut();
-    status.update("age", 37).unwrap();
+    status.set("age", 37).unwrap();
     status.merge("Pets", ["dog"]).unwrap();
-    assert_fails(status.update("AGE", "old"), ErrorKind::Invalid, "whole number");
+    assert_fails(status.set("AGE", "old"), ErrorKind::Invalid, "whole number");
     assert_eq!(
         Vec::from_iter(status.all().into_keys()),
         ["age", "home", "job", "pets", "secret", "status_summary", "survey_responses", "tools"]

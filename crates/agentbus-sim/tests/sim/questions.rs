@@ -33,7 +33,7 @@ async fn a_policy_change_reaches_a_citizens_status_and_stream_and_an_institution
     assert_eq!((outcome.turns, outcome.failure_count), (2, 0));
 
     let memory = simulation.memory(1).await.unwrap();
-    assert_eq!(memory.status().get::<String>("policy_awareness").unwrap(), "Buses are free");
+    assert_eq!(memory.status().require::<String>("policy_awareness").unwrap(), "Buses are free");
     let entry = memory.stream().get(0).unwrap();
     assert_eq!((entry.topic(), entry.description()), ("intervention", "Buses are free"));
     for other in [2, BANK] {
@@ -123,10 +123,7 @@ async fn each_type_of_question_is_asked_alone_and_again_after_an_invalid_answer(
     assert_eq!(json!(answers[&1]), expected.collect::<Value>());
     assert_eq!(script.requests().len(), 12);
     let memory = simulation.memory(1).await.unwrap();
-    assert_eq!(
-        memory.status().value("survey_responses").unwrap()[0]["answers"],
-        json!(answers[&1])
-    );
+    assert_eq!(memory.status().get("survey_responses").unwrap()[0]["answers"], json!(answers[&1]));
 }
 
 #[tokio::test]
@@ -144,7 +141,7 @@ async fn a_question_with_no_valid_answer_gets_null_and_an_error_and_the_survey_g
         assert_eq!(answers[1].error, None);
     }
     let memory = simulation.memory(1).await.unwrap();
-    assert_eq!(memory.status().get::<Vec<Value>>("survey_responses").unwrap().len(), 2);
+    assert_eq!(memory.status().require::<Vec<Value>>("survey_responses").unwrap().len(), 2);
 }
 
 #[test]

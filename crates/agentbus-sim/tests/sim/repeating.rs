@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use agentbus::{Runtime, async_trait};
-use agentbus_llm::{Call, ChatResponse, LlmError, Model, ModelClient};
+use agentbus_llm::{Call, ChatResponse, Model, ModelClient};
 
 use crate::town::{model, plain_town, results, steady_model, town};
 
@@ -34,7 +34,7 @@ impl ModelClient for Quickening {
         "quickening"
     }
 
-    async fn complete(&self, call: Call<'_>) -> Result<ChatResponse, LlmError> {
+    async fn complete(&self, call: Call<'_>) -> Result<ChatResponse, agentbus_llm::Error> {
         tokio::time::sleep(Duration::from_millis(self.1.fetch_sub(7, Relaxed))).await;
         ModelClient::complete(&self.0, call).await
     }
@@ -45,7 +45,7 @@ async fn results_do_not_depend_on_the_order_in_which_turns_end() {
     let expected = results(plain_town()).await;
     for at_once in [1, 5, 100] {
         let model = Model::new(Quickening(steady_model(), AtomicU64::new(5000)));
-        let town = town(Runtime::multi_threaded(), model).concurrent_turns(at_once);
+        let town = town(Runtime::multi_threaded(), model).max_concurrent(at_once);
         assert_eq!(results(town).await, expected);
     }
 }

@@ -104,11 +104,11 @@ const STAGES: [&str; 9] = [
 async fn stages_run_in_a_fixed_order_and_calling_a_block_runs_no_hooks() {
     let mut simulation = society(World::new(), staged(), 1).start().await.unwrap();
     let before = simulation.memory(1).await.unwrap();
-    assert_eq!(before.status().get::<String>("status_summary").unwrap(), "Nothing");
+    assert_eq!(before.status().require::<String>("status_summary").unwrap(), "Nothing");
     run(&mut simulation, 1).await;
     let after = simulation.memory(1).await.unwrap();
-    assert_eq!(after.status().get::<Vec<String>>("log").unwrap(), STAGES);
-    assert_eq!(after.status().get::<String>("status_summary").unwrap(), "All done");
+    assert_eq!(after.status().require::<Vec<String>>("log").unwrap(), STAGES);
+    assert_eq!(after.status().require::<String>("status_summary").unwrap(), "All done");
 }
 
 #[tokio::test]
@@ -121,7 +121,7 @@ async fn an_error_skips_the_remaining_stages_of_that_agent_alone() {
     assert_eq!(failure.to_string(), "agent 1 in step 0: the block `a`: as planned");
     for (agent, stages) in [(1, &STAGES[..3]), (2, &STAGES)] {
         let memory = simulation.memory(agent).await.unwrap();
-        assert_eq!(memory.status().get::<Vec<String>>("log").unwrap(), stages);
+        assert_eq!(memory.status().require::<Vec<String>>("log").unwrap(), stages);
     }
 }
 
@@ -224,7 +224,7 @@ async fn a_summarizer_asks_the_model_about_the_status_and_the_latest_memories() 
     let script = Scripted::new().say(" Tired. ");
     let (toolbox, mut memory) = crate::support::alone(scripted(&script));
     let mut turn = Turn::new(&toolbox, &mut memory);
-    turn.status_mut().update("energy", "low").unwrap();
+    turn.status_mut().set("energy", "low").unwrap();
     turn.remember("work", "A double shift").unwrap();
     assert_eq!(turn.summarize_status().await.unwrap(), "Tired.");
     let prompt = script.requests()[0].messages[1].text().into_owned();

@@ -44,7 +44,7 @@ impl SimAgent for Villager {
 
     async fn do_chat(&self, luck: &mut f64, chat: &Chat, turn: &mut Turn<'_>) -> Result<String> {
         *luck /= 3.0;
-        turn.status_mut().update("last_heard", chat.sender())?;
+        turn.status_mut().set("last_heard", chat.sender())?;
         turn.remember("chat", chat.content()).map(|id| id.to_string())
     }
 
@@ -75,10 +75,7 @@ pub(crate) fn steady_model() -> Model {
 
 /// A period lasts a step and a half.
 pub(crate) fn town(runtime: Runtime, model: Model) -> SimulationBuilder {
-    let whim = Citizen::by_rule(|_, random| Propensities {
-        work: random.unit(),
-        consumption: random.unit(),
-    });
+    let whim = Citizen::by_rule(|_, random| Propensities::new(random.unit(), random.unit()));
     let people = (1..=12).map(|id| profile(id, json!({"x": id, "y": 0})));
     Simulation::builder(runtime, World::new().model(model).module(Well, 20))
         .agents("villager", Villager(whim), people)

@@ -26,6 +26,21 @@ use crate::error::Result;
 ///
 /// A span keeps 32 events, and 1,000 characters of each value. Up to 65,536 spans wait for the
 /// disk. More are dropped, and [`flush`](Self::flush) says how many.
+///
+/// ```
+/// # use agentbus_workspace::{Result, TraceLayer};
+/// use tracing_subscriber::layer::SubscriberExt;
+///
+/// # #[tokio::main] async fn main() -> Result<()> {
+/// # let run = tempfile::tempdir()?;
+/// let layer = TraceLayer::new(run.path())?;
+/// let _guard = tracing::subscriber::set_default(tracing_subscriber::registry().with(layer.clone()));
+/// drop(tracing::debug_span!("errand", agent.id = 7));
+///
+/// layer.flush().await?;
+/// assert_eq!(std::fs::read_dir(run.path().join("trace"))?.count(), 1);
+/// # Ok(()) }
+/// ```
 #[derive(Clone, Debug)]
 pub struct TraceLayer(Writer);
 

@@ -88,7 +88,7 @@ async fn a_person_steps_beside_citizens_and_hears_chat_and_interventions() {
     let responses = town.interview([7], "How was it?").await.unwrap();
     assert!(format!("{responses:?}").contains("Quiet."), "{responses:?}");
     assert_eq!(home.json("AGENT.json")["current_time"], "2000-01-01T09:00:00");
-    let summary = town.memory(7).await.unwrap().status().get::<String>("status_summary");
+    let summary = town.memory(7).await.unwrap().status().require::<String>("status_summary");
     assert_eq!(summary.unwrap(), "Nothing happened.");
 }
 

@@ -1,6 +1,6 @@
 use std::io::{Seek, SeekFrom, Write};
 
-use agentbus_llm::LlmError;
+use agentbus_llm::Error;
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -139,7 +139,7 @@ async fn a_failed_or_empty_consolidation_leaves_the_summary_and_keeps_the_step()
     let home = Home::new(json!({})).await;
     home.write("MEMORY.md", "By hand.\r\n");
     let liking = || finish("preference", 0.5, "I like rye.");
-    drop(home.model.clone().say(liking()).fail(LlmError::provider(500, "down")));
+    drop(home.model.clone().say(liking()).fail(agentbus_llm::Error::provider(500, "down")));
     assert!(home.step([]).await.warnings[0].contains("down"));
     assert!(home.step([liking(), " ".into()]).await.warnings[0].contains("nothing"));
     assert_eq!(home.read("MEMORY.md"), "By hand.\r\n");

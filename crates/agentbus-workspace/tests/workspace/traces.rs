@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use agentbus::Runtime;
-use agentbus_llm::{LlmError, Model};
+use agentbus_llm::Model;
 use agentbus_sim::{EnvRequest, Profile, Simulation, World};
 use agentbus_workspace::{Persons, Setup, TraceLayer};
 use serde_json::{Value, json};
@@ -60,7 +60,9 @@ async fn a_steps_spans_nest_and_reach_into_the_environment() {
 #[tokio::test]
 async fn spans_close_on_failure_with_its_message() {
     let home = Home::new(json!({})).await;
-    drop(home.model.clone().call("fly", json!({})).fail(LlmError::provider(500, "down")));
+    drop(
+        home.model.clone().call("fly", json!({})).fail(agentbus_llm::Error::provider(500, "down")),
+    );
     let asking = async { assert!(home.open().await.ask("Well?", None).await.is_err()) };
     let spans = spans_of(home.run.path(), asking).await;
     let failed: Value = spans.into_iter().filter(|it| it["status"]["code"] == "error").collect();

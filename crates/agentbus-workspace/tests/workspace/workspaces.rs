@@ -1,7 +1,7 @@
 use std::fs;
 use std::time::Duration;
 
-use agentbus_llm::{ChatResponse, LlmError, Model, Scripted, Tool, ToolContext};
+use agentbus_llm::{ChatResponse, Model, Scripted, Tool, ToolContext};
 use agentbus_sim::{ErrorKind, SimTime, Toolbox, Values, World};
 use agentbus_workspace::{Person, Persons, Setup};
 use serde_json::json;
@@ -206,7 +206,7 @@ async fn a_custom_agents_fields_status_stream_and_context_persist() {
     let mut person = home.open().await;
     let updated = person.update(|extras| {
         extras.fields.insert("guild".into(), json!("bakers"));
-        extras.memory.status_mut().update("mood", "calm")?;
+        extras.memory.status_mut().set("mood", "calm")?;
         extras.memory.stream_mut().add(SimTime::default(), None, "news", "Rain", Values::new())?;
         extras.context.set("loaves", 5)
     });
@@ -220,7 +220,7 @@ async fn a_custom_agents_fields_status_stream_and_context_persist() {
     let extras = home.open().await.extras().clone();
     assert_eq!(home.json("AGENT.json")["guild"], "bakers");
     assert_eq!(extras.fields["guild"], "bakers");
-    assert_eq!(extras.memory.status().get::<String>("mood").unwrap(), "calm");
+    assert_eq!(extras.memory.status().require::<String>("mood").unwrap(), "calm");
     assert_eq!(extras.memory.stream().get(0).unwrap().description(), "Rain");
     assert_eq!(home.json("state/runtime/values.json")["context"], json!({"loaves": 6}));
 }
@@ -230,7 +230,7 @@ async fn a_step_that_fails_or_is_dropped_stores_nothing() {
     let home = Home::new(json!({})).await;
     let before = files_in(&home.root);
     let add = || call("todo_add", json!({"title": "Bake"}));
-    let model = routine().say(add()).fail(LlmError::provider(500, "down")).say(add());
+    let model = routine().say(add()).fail(agentbus_llm::Error::provider(500, "down")).say(add());
     let model = Model::new(model.latency(Duration::from_secs(10)));
     let toolbox = Toolbox::new(World::new().model(model), 7).unwrap();
     let mut person = Person::open(&home.root, &home.setup, toolbox).await.unwrap();

@@ -32,7 +32,7 @@ const MOST_WAITING: usize = 1024;
 /// runtime.start().await?;
 ///
 /// let human = Human::join(&runtime, "ticket-1").await?;
-/// assert_eq!(human.ask("Help!", "team:support").await?.unwrap().text(), "Done.");
+/// assert_eq!(human.send("Help!", "team:support").await?.unwrap().text(), "Done.");
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
@@ -42,7 +42,7 @@ pub struct Team {
     coordinator: Option<String>,
     members: Vec<String>,
     starters: Option<Vec<String>>,
-    time_limit: Option<Duration>,
+    timeout: Option<Duration>,
 }
 
 impl Team {
@@ -64,7 +64,7 @@ impl Team {
         members: impl IntoIterator<Item: Into<String>>,
     ) -> Self {
         let members = distinct(members);
-        Self { name: name.into(), coordinator: None, members, starters: None, time_limit: None }
+        Self { name: name.into(), coordinator: None, members, starters: None, timeout: None }
     }
 
     /// Sets who makes a decentralized team's proposals. By default all members do.
@@ -74,15 +74,15 @@ impl Team {
 
     /// Limits the time for one request, not counting its wait. By default a decentralized team has
     /// 60 seconds, and a centralized one ten minutes.
-    pub fn time_limit(self, limit: Duration) -> Self {
-        Self { time_limit: Some(limit), ..self }
+    pub fn timeout(self, limit: Duration) -> Self {
+        Self { timeout: Some(limit), ..self }
     }
 
     /// Registers the team. Its members are registered on their own.
-    pub fn register(self, runtime: &Runtime) -> Registration<'_, Desk> {
+    pub fn register(self, runtime: &Runtime) -> Registration<'_, TeamActor> {
         let (name, team) = (team_type(&self.name), Arc::new(self));
         runtime
-            .register(name, move |_| Desk { team: team.clone(), line: Line::default() })
+            .register(name, move |_| TeamActor { team: team.clone(), line: Line::default() })
             .releasable()
     }
 
@@ -92,13 +92,13 @@ impl Team {
         let cancel = token.clone().drop_guard();
         let Some(coordinator) = &self.coordinator else {
             let starters = self.starters.as_ref().unwrap_or(&self.members);
-            let limit = self.time_limit.unwrap_or(Duration::from_secs(60));
+            let limit = self.timeout.unwrap_or(Duration::from_secs(60));
             return Vote { members: &self.members, starters, limit, token, ctx }
                 .decide(request)
                 .await;
         };
         let (request, to) = addressed(request, coordinator, ctx).await?;
-        let limit = self.time_limit.unwrap_or(Duration::from_secs(600));
+        let limit = self.timeout.unwrap_or(Duration::from_secs(600));
         let answer = ctx.send(request, to).cancellation_token(token).timeout(limit).await?;
         // What the coordinator has set going goes on.
         cancel.disarm();
@@ -116,20 +116,20 @@ fn distinct(names: impl IntoIterator<Item: Into<String>>) -> Vec<String> {
 }
 
 /// The runtime's agent for a [`Team`].
-pub struct Desk {
+pub struct TeamActor {
     team: Arc<Team>,
     line: Line,
 }
 
-impl Agent for Desk {
+impl Agent for TeamActor {
     fn define(behavior: &mut Behavior<Self>) {
         behavior.handle(Self::receive);
     }
 }
 
-impl Handles<AgentMessage> for Desk {}
+impl Handles<AgentMessage> for TeamActor {}
 
-impl Desk {
+impl TeamActor {
     /// Each request waits and is served as deferred work, and so within its own scope.
     async fn receive(
         &mut self,
@@ -155,7 +155,7 @@ impl Desk {
             let notice =
                 AgentMessage::new(format!("The team is busy. You are number {position} in line."))
                     .with_event_type(EventType::Notification)
-                    .with_data(json!({ "position": position }))
+                    .with_structured_content(json!({ "position": position }))
                     .answering(&request);
             match is_human(requester) {
                 true => deliver(ctx, notice, requester).await?,
@@ -179,8 +179,8 @@ impl Desk {
     }
 }
 
-impl std::fmt::Debug for Desk {
+impl std::fmt::Debug for TeamActor {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Desk").field(&self.team).finish()
+        f.debug_tuple("TeamActor").field(&self.team).finish()
     }
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::chat::{ChatMessage, Role};
+use crate::version::Version;
 
 /// How much of a conversation a [`ChatHistory`] keeps.
 ///
@@ -43,6 +44,7 @@ pub enum Window {
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ChatHistory {
+    version: Version<1>,
     window: Window,
     messages: Vec<ChatMessage>,
     /// Where messages were last dropped. A head that ended early, before a call, must not grow past
@@ -54,7 +56,7 @@ pub struct ChatHistory {
 impl ChatHistory {
     /// An empty history.
     pub fn new(window: Window) -> Self {
-        Self { window, messages: Vec::new(), gap: None }
+        Self { version: Version, window, messages: Vec::new(), gap: None }
     }
 
     /// Changes how much is kept.

@@ -33,6 +33,7 @@ mod game;
 mod history;
 mod http;
 mod layer;
+mod line_file;
 #[cfg(feature = "mcp")]
 mod mcp;
 mod memory;
@@ -48,6 +49,7 @@ mod scripted;
 mod structured;
 mod team;
 mod tool;
+mod version;
 
 pub use agent::{
     Actor, AgentContext, AgentMessage, Availability, Conversation, Conversational, EventType,
@@ -81,6 +83,14 @@ pub use tool::{
     Approver, ChatEvent, Ending, LoopOutcome, Observation, Tool, ToolContext, ToolError, ToolLoop,
     Toolset,
 };
+
+/// For the other agentbus crates, which depend on this exact version. It is outside the
+/// compatibility promise, and may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::line_file::LineFile;
+    pub use crate::version::Version;
+}
 
 /// Runs the examples in the manual.
 #[cfg(doctest)]

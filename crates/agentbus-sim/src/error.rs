@@ -64,7 +64,9 @@ impl Error {
         self.0.kind
     }
 
-    /// An error of this kind, with this text.
+    /// An error of this kind, with this text. Like `__private`, it is outside the compatibility
+    /// promise.
+    #[doc(hidden)]
     #[cold]
     pub fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
         Self(Box::new(Details { kind, text: text.into(), source: None }))
@@ -87,7 +89,9 @@ impl Error {
         Self(Box::new(Details { kind, text: source.to_string(), source: Some(source.into()) }))
     }
 
-    /// Puts `place` in front of the text.
+    /// Puts `place` in front of the text. Like `__private`, it is outside the compatibility
+    /// promise.
+    #[doc(hidden)]
     #[must_use]
     pub fn at(mut self, place: impl fmt::Display) -> Self {
         self.0.text = format!("{place}: {}", self.0.text);
@@ -96,13 +100,14 @@ impl Error {
 }
 
 /// Names the file that an error is about.
-pub(crate) trait InFile<T> {
-    fn in_file(self, path: &Path) -> Result<T>;
+pub trait InFile<T> {
+    /// Puts the path in front of the error's text.
+    fn in_file(self, path: impl AsRef<Path>) -> Result<T>;
 }
 
 impl<T, E: Into<Error>> InFile<T> for Result<T, E> {
-    fn in_file(self, path: &Path) -> Result<T> {
-        self.map_err(|error| error.into().at(path.display()))
+    fn in_file(self, path: impl AsRef<Path>) -> Result<T> {
+        self.map_err(|error| error.into().at(path.as_ref().display()))
     }
 }
 

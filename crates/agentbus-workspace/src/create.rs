@@ -8,7 +8,7 @@ use agentbus_sim::files::write_atomically;
 
 use crate::config::Config;
 use crate::disk;
-use crate::error::{About, Result, occupied};
+use crate::error::{InFile, Result, occupied};
 use crate::folder::{Folder, Own, parse_json};
 use crate::identity::Identity;
 
@@ -29,10 +29,10 @@ impl Blueprint {
         // The same configuration with no `AGENT.json` is what an interrupted attempt leaves.
         let other_config = Own::Config.read(root)?.is_some_and(|text| text != self.config_text);
         if other_config || is_workspace(root)? {
-            return Err(occupied("there is a workspace here already")).about(root);
+            return Err(occupied("there is a workspace here already")).in_file(root);
         }
         for folder in ["state", "memory"].map(|name| root.join(name)) {
-            fs::create_dir_all(&folder).about(folder)?;
+            fs::create_dir_all(&folder).in_file(folder)?;
         }
         self.identity.complete(root, &self.config)?;
         let identity = serde_json::to_string_pretty(&self.identity)? + "\n";
@@ -42,11 +42,11 @@ impl Blueprint {
 }
 
 pub(crate) fn is_workspace(root: &Path) -> Result<bool> {
-    Own::Agent.path(root).try_exists().about(root)
+    Own::Agent.path(root).try_exists().in_file(root)
 }
 
 /// Holds a folder, which is made if need be.
 pub(crate) async fn make_folder(path: PathBuf) -> Result<Folder> {
-    Folder::hold(disk::run(move || fs::create_dir_all(&path).about(&path).map(|()| path)).await?)
+    Folder::hold(disk::run(move || fs::create_dir_all(&path).in_file(&path).map(|()| path)).await?)
         .await
 }

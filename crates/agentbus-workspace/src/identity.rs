@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use agentbus_llm::__private::Version;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -11,12 +12,10 @@ use crate::error::{Result, invalid};
 use crate::folder::{Own, nullable};
 use crate::time::Stamp;
 
-const SCHEMA_VERSION: u64 = 1;
-
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Identity {
-    schema_version: Option<u64>,
+    schema_version: Version<1>,
     agent_class: Option<String>,
     agent_id: Option<u64>,
     name: Option<String>,
@@ -68,10 +67,6 @@ impl Identity {
 
     /// Fills in what the file left out, and what follows from the folder and its configuration.
     pub(crate) fn complete(&mut self, root: &Path, config: &Config) -> Result<()> {
-        let version = *self.schema_version.get_or_insert(SCHEMA_VERSION);
-        if version > SCHEMA_VERSION {
-            return Err(invalid(format!("`schema_version` {version} is newer than this program")));
-        }
         let id = self.agent_id.or_else(|| read_id(self.unknown.get("id")));
         let id = *self.agent_id.insert(id.ok_or_else(|| invalid("it has no `agent_id`"))?);
         let names = [self.name.as_deref(), self.profile.get("name").and_then(Value::as_str)];

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use agentbus_llm::__private::Version;
 use agentbus_sim::{Memory, Profile, SavedMemory, Values};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::config::Config;
-use crate::error::{About, Result};
+use crate::error::{InFile, Result};
 use crate::extras::Extras;
 use crate::folder::{Commit, Own, Stored};
 use crate::identity::Identity;
@@ -21,6 +22,7 @@ use crate::todo::Todos;
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Kept {
+    schema_version: Version<1>,
     memory: SavedMemory,
     context: Values,
     /// The id of the first entry of the stream that no step has seen.
@@ -45,7 +47,7 @@ impl Character {
     pub(crate) fn read(root: &Path, setup: &Setup, of_environment: Vec<Source>) -> Result<Self> {
         let mut identity = Stored::<Identity>::read(root, Own::Agent)?;
         let config = Stored::read(root, Own::Config)?;
-        identity.complete(root, &config).about(Own::Agent.path(root))?;
+        identity.complete(root, &config).in_file(Own::Agent.path(root))?;
         let kept = Stored::read_or_default(root, Own::Values)?;
         let sources = [setup.sources(root, &config), of_environment].concat();
         let catalog = Catalog::discover(sources, &setup.0.runner);
@@ -121,7 +123,8 @@ impl Mind {
             true => Profile::with_fields(identity.id(), &identity.profile),
             false => Ok(Profile::new(identity.id())),
         };
-        let mut memory = profile.and_then(|it| Memory::new(it, [])).about(Own::Agent.path(root))?;
+        let mut memory =
+            profile.and_then(|it| Memory::new(it, [])).in_file(Own::Agent.path(root))?;
         memory.load(kept.memory.clone());
         let (fields, context) = (identity.unknown.clone(), kept.context.clone());
         let extras = Extras { fields, memory, context };

@@ -10,7 +10,7 @@ use serde::Serialize;
 use crate::ask::Ask;
 use crate::create::{Blueprint, make_folder};
 use crate::disk;
-use crate::error::{About, Result};
+use crate::error::{InFile, Result};
 use crate::extras::Extras;
 use crate::folder::Folder;
 use crate::mind::{Character, Mind};
@@ -82,7 +82,7 @@ impl Person {
     pub async fn inspect(path: impl Into<PathBuf>, setup: &Setup) -> Result<Overview> {
         let (path, setup) = (path.into(), setup.clone());
         disk::run(move || {
-            let root = path.canonicalize().about(path)?;
+            let root = path.canonicalize().in_file(path)?;
             Ok(Overview::of(&Character::read(&root, &setup, Vec::new())?))
         })
         .await

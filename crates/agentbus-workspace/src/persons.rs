@@ -12,7 +12,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::ask::Ask;
 use crate::create::{Blueprint, is_workspace, make_folder};
-use crate::error::{About, Error, Result, invalid};
+use crate::error::{Error, InFile, Result, invalid};
 use crate::folder::workspace_in;
 use crate::person::Person;
 use crate::setup::Setup;
@@ -121,7 +121,7 @@ impl SimAgent for Persons {
         {
             let (last, now) = (time::format(last.time), time::format(now));
             let fault = format!("its last step was at {last}, so it cannot take one at {now}");
-            return Err(invalid(fault)).about(home.folder.root());
+            return Err(invalid(fault)).in_file(home.folder.root());
         }
         let step = Step::new(turn.tick(), turn.time());
         let (report, _) = step.take(&home, mind, turn.handler()).await?;

@@ -4,7 +4,7 @@ use agentbus::Context;
 use agentbus_sim::Toolbox;
 use chrono::NaiveDateTime;
 
-use crate::error::{About, Result, invalid};
+use crate::error::{InFile, Result, invalid};
 use crate::folder::Folder;
 use crate::mind::Mind;
 use crate::setup::Setup;
@@ -29,7 +29,7 @@ impl Home {
             (found, expected) if found == expected => Ok(mind),
             (found, expected) => {
                 let fault = format!("this is the workspace of agent {found}, not {expected}");
-                Err(invalid(fault)).about(self.folder.root())
+                Err(invalid(fault)).in_file(self.folder.root())
             }
         }
     }

@@ -98,7 +98,7 @@ async fn run(command: Command) -> Result<()> {
 
 async fn create(dir: &Path, profile: &Path, config: Option<PathBuf>) -> Result<()> {
     let profile: Value = serde_json::from_str(&read_text(profile, LARGEST_INPUT)?)
-        .map_err(|fault| Error::from(fault).at(profile.display()))?;
+        .map_err(|fault| Error::other(format!("{}: {fault}", profile.display())))?;
     let config = match config {
         Some(file) => read_text(file, LARGEST_INPUT)?,
         None => format!("{:#}\n", json!({"default_activated_skill_ids": ["custom@diary"]})),

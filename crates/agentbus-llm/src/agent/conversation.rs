@@ -4,6 +4,7 @@ use agentbus::{AgentId, Message};
 use serde::{Deserialize, Serialize};
 
 use crate::history::ChatHistory;
+use crate::version::Version;
 
 /// How many requesters' histories one agent keeps.
 const MOST_REQUESTERS: usize = 1024;
@@ -12,6 +13,8 @@ const MOST_REQUESTERS: usize = 1024;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Conversation<S = ()> {
+    /// That of these fields. The registration's `state_version` is left to the owner of `own`.
+    version: Version<1>,
     /// The name of the model that answers. None, or an unknown one, means the first.
     pub default_client: Option<String>,
     /// What replaces the agent's instruction.
@@ -26,7 +29,14 @@ pub struct Conversation<S = ()> {
 
 impl<S> Conversation<S> {
     pub(super) fn new(own: S, vigor: Option<Vigor>) -> Self {
-        Self { default_client: None, system_message: None, vigor, own, histories: Vec::new() }
+        Self {
+            version: Version,
+            default_client: None,
+            system_message: None,
+            vigor,
+            own,
+            histories: Vec::new(),
+        }
     }
 
     /// What has been said with one requester. Those of the 1,024 most recent are kept.

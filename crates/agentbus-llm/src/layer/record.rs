@@ -1,25 +1,22 @@
 //! Writes each call to a file of JSON lines.
 
-use std::fs::File;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::chat::ChatResponse;
 use crate::client::{Call, ModelClient};
 use crate::error::{Error, ErrorKind, Result};
+use crate::line_file::LineFile;
 use crate::model::Model;
-
-pub(super) const VERSION: u32 = 1;
+use crate::version::Version;
 
 /// One line of a recording.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Entry {
-    pub(super) version: u32,
+    version: Version<1>,
     pub(super) model: String,
     pub(super) caller: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -42,7 +39,7 @@ pub(super) enum Outcome {
 struct Recorded {
     inner: Model,
     path: PathBuf,
-    file: Mutex<File>,
+    file: LineFile,
     attempt: String,
 }
 
@@ -55,8 +52,7 @@ impl Model {
     /// an earlier `record` left in the file, so work that is done again replays as it last went.
     pub fn record(self, path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref().to_owned();
-        let file = File::options().create(true).append(true).open(&path);
-        let file = Mutex::new(file.map_err(|error| unwritable(&path, &error))?);
+        let file = LineFile::open(&path).map_err(|error| unwritable(&path, &error))?;
         let attempt = uuid::Uuid::new_v4().to_string();
         Ok(Self::new(Recorded { inner: self, path, file, attempt }))
     }
@@ -69,7 +65,7 @@ fn unwritable(path: &Path, error: &dyn std::error::Error) -> Error {
 impl Recorded {
     fn write(&self, call: Call<'_>, outcome: Outcome) -> Result<()> {
         let entry = Entry {
-            version: VERSION,
+            version: Version,
             model: self.inner.name().to_owned(),
             caller: call.caller().map(ToString::to_string),
             label: call.label.map(str::to_owned),
@@ -80,7 +76,7 @@ impl Recorded {
         let mut line =
             serde_json::to_vec(&entry).map_err(|error| unwritable(&self.path, &error))?;
         line.push(b'\n');
-        self.file.lock().write_all(&line).map_err(|error| unwritable(&self.path, &error))
+        self.file.append(&line).map_err(|error| unwritable(&self.path, &error))
     }
 }
 

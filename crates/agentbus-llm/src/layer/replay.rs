@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::record::{Entry, Outcome, VERSION};
+use super::record::{Entry, Outcome};
 use crate::chat::ChatResponse;
 use crate::client::{Call, ModelClient};
 use crate::error::{Error, ErrorKind, Result, excerpt};
@@ -71,11 +71,8 @@ fn read(path: &Path) -> Result<(String, Tape), String> {
         if json.is_empty() {
             continue;
         }
-        let Entry { version, model, caller, label, attempt, mut request, outcome } =
+        let Entry { model, caller, label, attempt, mut request, outcome, .. } =
             serde_json::from_str(json).map_err(|error| at(&error))?;
-        if version != VERSION {
-            return Err(at(&format_args!("its version is {version}, and ours is {VERSION}")));
-        }
         name.get_or_insert(model);
         request.sort_all_objects();
         let track = tape.unused.entry((caller, label)).or_default();

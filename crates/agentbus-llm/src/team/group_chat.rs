@@ -13,6 +13,7 @@ use crate::chat::{ChatRequest, OutputFormat};
 use crate::error::ErrorKind;
 use crate::model::Model;
 use crate::tool::ChatEvent;
+use crate::version::Version;
 
 /// How many utterances a chat keeps for those who have yet to hear them.
 const KEPT: usize = 1024;
@@ -135,6 +136,7 @@ pub struct GroupChatActor {
 
 #[derive(Default, Serialize, Deserialize)]
 struct Minutes {
+    version: Version<1>,
     recent: VecDeque<Utterance>,
     /// How many utterances there have been, and how many each participant has heard.
     count: usize,

@@ -1,11 +1,11 @@
 //! Files with one JSON value on each line.
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::io::{BufRead, BufReader, Read};
 use std::marker::PhantomData;
 use std::path::PathBuf;
 
-use parking_lot::Mutex;
+use agentbus_llm::__private::LineFile;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -19,7 +19,7 @@ const LONGEST_LINE: usize = 256 << 20;
 /// write to the end of the file. It holds the file open until it is dropped.
 ///
 /// ```
-/// # use agentbus_sim::files::JsonLines;
+/// # use agentbus_sim::__private::JsonLines;
 /// # let folder = tempfile::tempdir()?;
 /// let path = folder.path().join("log.jsonl");
 /// JsonLines::open(&path)?.append_all([1, 2, 3])?;
@@ -30,14 +30,7 @@ const LONGEST_LINE: usize = 256 << 20;
 #[derive(Debug)]
 pub struct JsonLines {
     path: PathBuf,
-    end: Mutex<End>,
-}
-
-#[derive(Debug)]
-struct End {
-    file: File,
-    /// A kill or a full disk cut the last line short.
-    torn: bool,
+    file: LineFile,
 }
 
 impl JsonLines {
@@ -45,16 +38,7 @@ impl JsonLines {
     /// next value starts a new one.
     pub fn open(path: impl Into<PathBuf>) -> Result<Self> {
         let path = path.into();
-        let open = || {
-            let mut file = File::options().read(true).append(true).create(true).open(&path)?;
-            let mut last = [b'\n'];
-            if file.metadata()?.len() > 0 {
-                file.seek(SeekFrom::End(-1))?;
-                file.read_exact(&mut last)?;
-            }
-            std::io::Result::Ok(End { file, torn: last != [b'\n'] })
-        };
-        Ok(Self { end: Mutex::new(open().in_file(&path)?), path })
+        Ok(Self { file: LineFile::open(&path).in_file(&path)?, path })
     }
 
     /// Adds one line.
@@ -74,7 +58,7 @@ impl JsonLines {
 
     /// Waits until what has been written is on disk.
     pub fn sync(&self) -> Result<()> {
-        self.end.lock().file.sync_data().in_file(&self.path)
+        self.file.sync().in_file(&self.path)
     }
 
     /// Reads a file's values one by one, and skips blank lines and a byte-order mark. A line that
@@ -94,13 +78,7 @@ impl JsonLines {
     }
 
     pub(crate) fn append_encoded(&self, lines: &[u8]) -> Result<()> {
-        let mut end = self.end.lock();
-        if std::mem::replace(&mut end.torn, true) {
-            end.file.write_all(b"\n").in_file(&self.path)?;
-        }
-        end.file.write_all(lines).in_file(&self.path)?;
-        end.torn = false;
-        Ok(())
+        self.file.append(lines).in_file(&self.path)
     }
 }
 

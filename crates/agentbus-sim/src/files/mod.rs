@@ -1,11 +1,11 @@
-//! Ways to read and write files that survive a kill and a text editor.
+//! Ways to read and write files that survive a kill and a text editor, for a run's own inputs and
+//! results.
 //!
 //! These calls block, as those of [`std::fs`] do.
 
-mod atomic;
-mod json_lines;
-mod text;
+pub(crate) mod atomic;
+pub(crate) mod json_lines;
+pub(crate) mod text;
 
-pub use atomic::{write_atomically, write_atomically_with};
-pub use json_lines::{JsonLines, JsonLinesReader};
-pub use text::{read_text, read_text_from};
+pub use atomic::write_atomically;
+pub use text::read_text;

@@ -8,6 +8,7 @@ mod stream;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use agentbus_llm::__private::Version;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -51,6 +52,9 @@ pub struct Memory {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SavedMemory {
+    /// The first version is not written, as a checkpoint would hold it once for each agent.
+    #[serde(skip_serializing)]
+    version: Version<1>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     status: BTreeMap<String, Value>,
     #[serde(skip_serializing_if = "VecDeque::is_empty")]
@@ -115,6 +119,7 @@ impl Memory {
     /// A copy of all but the profile and the attributes.
     pub fn save(&self) -> SavedMemory {
         SavedMemory {
+            version: Version,
             status: self.status.changed.clone(),
             stream: self.stream.entries.clone(),
             blocks: self.blocks.clone(),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::schema::{Schema, part_path};
 use super::spreadsheet;
 use crate::error::{Error, Result};
-use crate::files::JsonLines;
+use crate::files::json_lines::JsonLines;
 use crate::values::Values;
 
 pub(crate) const FOLDER: &str = "replay";

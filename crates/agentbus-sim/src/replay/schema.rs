@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use agentbus_llm::__private::Version;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::error::{Error, InFile, Result};
 use crate::files::{read_text, write_atomically};
 
-const VERSION: u32 = 1;
 const FILE: &str = "_schema.json";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Schema {
-    version: u32,
+    version: Version<1>,
     pub(super) tables: BTreeMap<String, Vec<Column>>,
 }
 
@@ -51,17 +51,12 @@ impl Column {
 
 impl Schema {
     pub(super) fn new() -> Self {
-        Self { version: VERSION, tables: BTreeMap::new() }
+        Self { version: Version, tables: BTreeMap::new() }
     }
 
     pub(super) fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(FILE);
-        let json: Value = serde_json::from_str(&read_text(&path, 256 << 20)?).in_file(&path)?;
-        if json["version"] != VERSION {
-            let text = format!("its version is {}, and ours is {VERSION}", json["version"]);
-            return Err(Error::invalid(text)).in_file(&path);
-        }
-        let schema: Self = serde_json::from_value(json).in_file(&path)?;
+        let schema: Self = serde_json::from_str(&read_text(&path, 256 << 20)?).in_file(&path)?;
         schema.tables.keys().try_for_each(|name| check_name(name)).in_file(&path)?;
         Ok(schema)
     }

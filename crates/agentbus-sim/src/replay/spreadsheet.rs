@@ -7,7 +7,7 @@ use csv::{QuoteStyle, WriterBuilder};
 use serde_json::Value;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::files::write_atomically_with;
+use crate::files::atomic::write_atomically_with;
 use crate::values::{Values, plain};
 
 pub(super) fn write(

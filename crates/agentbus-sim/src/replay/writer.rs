@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::schema::{Column, Schema, check_name, parse_part, part_path};
 use crate::error::{Error, InFile, Result};
-use crate::files::JsonLines;
+use crate::files::json_lines::JsonLines;
 use crate::values::{brief, storable};
 
 const PART_SIZE: u64 = 64 << 20;

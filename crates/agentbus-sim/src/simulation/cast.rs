@@ -1,9 +1,11 @@
 //! Everyone in a simulation, and their places on the runtime.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use agentbus::{Address, AgentId, Runtime};
 use futures_util::future::join_all;
+use serde_json::Value;
 
 use super::resident::{Breed, Resident, Stowed};
 use crate::error::{Error, Result};
@@ -65,12 +67,21 @@ impl Census {
         let (mut hasher, mut json) = (crc32fast::Hasher::new(), Vec::new());
         for (kind, profile) in self.people() {
             json.clear();
-            let fields: Vec<_> = profile.fields().collect();
+            let fields: Vec<_> = profile.fields().map(|(key, it)| (key, sorted(it))).collect();
             serde_json::to_writer(&mut json, &(profile.id(), &kind.name, fields))?;
             hasher.update(&json);
         }
         Ok(hasher.finalize())
     }
+}
+
+/// Whether serde_json keeps an object's keys in order depends on the features of other crates.
+fn sorted(value: &Value) -> Cow<'_, Value> {
+    let mut value = Cow::Borrowed(value);
+    if value.is_object() || value.is_array() {
+        value.to_mut().sort_all_objects();
+    }
+    value
 }
 
 pub(super) struct Cast {

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use agentbus_llm::__private::Version;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -10,12 +11,12 @@ use crate::chat::Chat;
 use crate::economy::{Books, Household};
 use crate::environment::SavedEnvironment;
 use crate::error::{Error, InFile, Result};
-use crate::files::{JsonLines, JsonLinesReader, write_atomically_with};
+use crate::files::atomic::write_atomically_with;
+use crate::files::json_lines::{JsonLines, JsonLinesReader};
 use crate::replay::Extent;
 use crate::space::Position;
 
 const FORMAT: &str = "agentbus-sim checkpoint";
-const VERSION: u32 = 1;
 
 /// All that has changed in a simulation since it began: the clock, facts, positions, modules,
 /// accounts, chat on its way, and each agent's state and memory.
@@ -56,7 +57,7 @@ pub(super) struct Count {
 #[serde(default)]
 struct Label {
     format: String,
-    version: u32,
+    version: Version<1>,
     positions: usize,
     households: usize,
     chats: usize,
@@ -81,7 +82,7 @@ impl Checkpoint {
         }
         let label = Label {
             format: FORMAT.to_owned(),
-            version: VERSION,
+            version: Version,
             positions: self.positions.len(),
             households: self.households.len(),
             chats: self.chats.len(),
@@ -104,10 +105,6 @@ impl Checkpoint {
         let label = file.next().transpose()?.unwrap_or_default();
         if label.format != FORMAT {
             return Err(Error::invalid("it is not a checkpoint")).in_file(path);
-        }
-        if label.version != VERSION {
-            let text = format!("its version is {}, and ours is {VERSION}", label.version);
-            return Err(Error::invalid(text)).in_file(path);
         }
         let (mut head, file) = read(file, 1, path)?;
         let (positions, file) = read(file, label.positions, path)?;

@@ -1,6 +1,7 @@
 //! JSON lines, atomic writes and text.
 
-use agentbus_sim::files::{JsonLines, read_text, write_atomically, write_atomically_with};
+use agentbus_sim::__private::{JsonLines, write_atomically_with};
+use agentbus_sim::files::{read_text, write_atomically};
 use agentbus_sim::{Error, ErrorKind};
 use tempfile::NamedTempFile;
 

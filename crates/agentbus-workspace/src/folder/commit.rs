@@ -7,16 +7,19 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::Path;
 
-use agentbus_sim::files::{JsonLines, write_atomically};
+use agentbus_llm::__private::Version;
+use agentbus_sim::__private::JsonLines;
+use agentbus_sim::files::write_atomically;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::layout::{LARGEST_FILE, Own};
 use crate::disk::if_exists;
-use crate::error::{About, Result, occupied, too_much};
+use crate::error::{InFile, Result, occupied, too_much};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Commit {
+    schema_version: Version<1>,
     appends: Vec<Append>,
     replacements: Vec<Replacement>,
 }
@@ -49,7 +52,7 @@ impl Commit {
     /// Replaces a file that held `before` when it was read.
     pub(crate) fn replace(&mut self, file: Own, before: Option<&str>, text: String) -> Result<()> {
         if text.len() as u64 > LARGEST_FILE {
-            return Err(too_much("it would be larger than 64 MiB")).about(file.name());
+            return Err(too_much("it would be larger than 64 MiB")).in_file(file.name());
         }
         self.replacements.push(Replacement { file, checksum: checksum(before), text });
         Ok(())
@@ -63,12 +66,12 @@ impl Commit {
         for Replacement { file, checksum: expected, .. } in &self.replacements {
             if checksum(file.read(root)?.as_deref()) != *expected {
                 let fault = "it was edited while the person was at work, by hand or by a script, so nothing was stored";
-                return Err(occupied(fault)).about(file.path(root));
+                return Err(occupied(fault)).in_file(file.path(root));
             }
         }
         for Append { file, from, .. } in &mut self.appends {
             let path = file.path(root);
-            *from = if_exists(path.metadata()).about(path)?.map_or(0, |found| found.len());
+            *from = if_exists(path.metadata()).in_file(path)?.map_or(0, |found| found.len());
         }
         write(&Own::Journal.path(root), &serde_json::to_string(&self)?)?;
         self.apply(root)
@@ -77,14 +80,14 @@ impl Commit {
     /// Finishes a commit that was interrupted, and says whether there was one.
     pub(super) fn recover(root: &Path) -> Result<bool> {
         let Some(text) = Own::Journal.read(root)? else { return Ok(false) };
-        serde_json::from_str::<Self>(&text).about(Own::Journal.path(root))?.apply(root)?;
+        serde_json::from_str::<Self>(&text).in_file(Own::Journal.path(root))?.apply(root)?;
         Ok(true)
     }
 
     fn apply(&self, root: &Path) -> Result<()> {
         for append in &self.appends {
             let path = append.file.path(root);
-            let missing = append.missing(&path).about(&path)?;
+            let missing = append.missing(&path).in_file(&path)?;
             make_parent(&path)?;
             let log = JsonLines::open(path)?;
             log.append_all(missing)?;
@@ -98,7 +101,7 @@ impl Commit {
             }
         }
         let journal = Own::Journal.path(root);
-        fs::remove_file(&journal).about(journal)
+        fs::remove_file(&journal).in_file(journal)
     }
 }
 
@@ -123,5 +126,5 @@ fn write(path: &Path, text: &str) -> Result<()> {
 }
 
 fn make_parent(path: &Path) -> Result<()> {
-    path.parent().map_or(Ok(()), |parent| fs::create_dir_all(parent).about(parent))
+    path.parent().map_or(Ok(()), |parent| fs::create_dir_all(parent).in_file(parent))
 }

@@ -3,12 +3,13 @@
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
-use agentbus_sim::files::{read_text_from, write_atomically};
+use agentbus_sim::__private::read_text_from;
+use agentbus_sim::files::write_atomically;
 use cap_std::fs::Dir;
 
 use super::layout::PROTECTED;
 use crate::disk::if_exists;
-use crate::error::{About, Result, invalid, too_much};
+use crate::error::{InFile, Result, invalid, too_much};
 
 const LARGEST_FILE: u64 = 4 << 20;
 const MOST_ENTRIES: usize = 10_000;
@@ -27,19 +28,19 @@ pub(crate) struct Listing {
 
 impl<'a> Confined<'a> {
     pub(crate) fn open(root: &'a Path) -> Result<Self> {
-        let dir = Dir::open_ambient_dir(root, cap_std::ambient_authority()).about(root)?;
+        let dir = Dir::open_ambient_dir(root, cap_std::ambient_authority()).in_file(root)?;
         Ok(Self { root, dir })
     }
 
     /// The whole path of a file that is in the folder.
     pub(crate) fn locate(&self, path: &str) -> Result<PathBuf> {
-        self.check_is_file(path.as_ref()).about(path)?;
-        Ok(self.root.join(self.dir.canonicalize(path).about(path)?))
+        self.check_is_file(path.as_ref()).in_file(path)?;
+        Ok(self.root.join(self.dir.canonicalize(path).in_file(path)?))
     }
 
     pub(crate) fn read(&self, path: &str) -> Result<String> {
-        self.check_is_file(path.as_ref()).about(path)?;
-        read_text_from(self.dir.open(path).about(path)?, LARGEST_FILE).about(path)
+        self.check_is_file(path.as_ref()).in_file(path)?;
+        read_text_from(self.dir.open(path).in_file(path)?, LARGEST_FILE).in_file(path)
     }
 
     /// How many bytes reading it takes at most.
@@ -49,7 +50,7 @@ impl<'a> Confined<'a> {
 
     /// Looks at up to 10,000 entries, and follows no link to a folder.
     pub(crate) fn list(&self, path: &str) -> Result<Listing> {
-        let start = self.dir.canonicalize(Path::new(".").join(path)).about(path)?;
+        let start = self.dir.canonicalize(Path::new(".").join(path)).in_file(path)?;
         let (mut files, mut seen, mut folders) = (Vec::new(), 0, vec![start]);
         let name = |path: &Path| {
             let parts = path.iter().filter(|part| *part != ".").map(|part| part.to_string_lossy());
@@ -57,11 +58,12 @@ impl<'a> Confined<'a> {
         };
         files.extend(folders.pop_if(|start| self.dir.is_file(start)).as_deref().map(name));
         while let Some(folder) = folders.pop().filter(|_| seen <= MOST_ENTRIES) {
-            for entry in self.dir.read_dir(&folder).about(&folder)?.take(MOST_ENTRIES + 1 - seen) {
-                let entry = entry.about(&folder)?;
+            for entry in self.dir.read_dir(&folder).in_file(&folder)?.take(MOST_ENTRIES + 1 - seen)
+            {
+                let entry = entry.in_file(&folder)?;
                 let path = folder.join(entry.file_name());
                 seen += 1;
-                if entry.file_type().about(&path)?.is_dir() {
+                if entry.file_type().in_file(&path)?.is_dir() {
                     folders.push(path);
                 } else if self.dir.is_file(&path) {
                     files.push(name(&path));
@@ -81,25 +83,25 @@ impl<'a> Confined<'a> {
         append: bool,
         reserved: &[PathBuf],
     ) -> Result<()> {
-        let target = self.resolve(path.as_ref()).about(path)?;
+        let target = self.resolve(path.as_ref()).in_file(path)?;
         let all = PROTECTED.iter().map(Path::new).chain(reserved.iter().map(PathBuf::as_path));
         if all.filter_map(|it| self.within(it)).any(|protected| overlap(&target, &protected)) {
-            return Err(invalid("it is protected, and tools cannot write it")).about(path);
+            return Err(invalid("it is protected, and tools cannot write it")).in_file(path);
         }
         let mut bytes = Vec::new();
         if self.dir.exists(&target) {
-            self.check_is_file(&target).about(path)?;
+            self.check_is_file(&target).in_file(path)?;
             if append {
-                let old = self.dir.open(&target).about(path)?;
-                old.take(LARGEST_FILE + 1).read_to_end(&mut bytes).about(path)?;
+                let old = self.dir.open(&target).in_file(path)?;
+                old.take(LARGEST_FILE + 1).read_to_end(&mut bytes).in_file(path)?;
             }
         }
         bytes.extend(content.as_bytes());
         if bytes.len() as u64 > LARGEST_FILE {
-            return Err(too_much("it would be larger than 4 MiB")).about(path);
+            return Err(too_much("it would be larger than 4 MiB")).in_file(path);
         }
         if let Some(parent) = target.parent() {
-            self.dir.create_dir_all(parent).about(path)?;
+            self.dir.create_dir_all(parent).in_file(path)?;
         }
         write_atomically(self.root.join(target), bytes)
     }

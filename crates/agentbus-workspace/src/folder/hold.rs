@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 use super::commit::Commit;
 use super::layout::{LOCK, MEMORY, RUNTIME};
 use crate::disk::{self, if_exists};
-use crate::error::{About, Result, occupied};
+use crate::error::{InFile, Result, occupied};
 
 /// A holder that has just been dropped or killed may need a moment to let go.
 const TRIES: u32 = 25;
@@ -30,8 +30,8 @@ struct Lock(File);
 impl Folder {
     pub(crate) async fn hold(path: PathBuf) -> Result<Self> {
         disk::run(move || {
-            let root = path.canonicalize().about(&path)?;
-            let lock = Lock::take(&root).about(&path)?;
+            let root = path.canonicalize().in_file(&path)?;
+            let lock = Lock::take(&root).in_file(&path)?;
             Ok(Self { root: root.into(), lock: Arc::new(Mutex::new(lock)) })
         })
         .await
@@ -63,7 +63,7 @@ impl Folder {
             let was_interrupted = Commit::recover(root)?;
             let folders = if was_interrupted { &[RUNTIME, MEMORY, ""][..] } else { &[RUNTIME] };
             for folder in folders.iter().map(|folder| root.join(folder)) {
-                remove_drafts(&folder).about(&folder)?;
+                remove_drafts(&folder).in_file(&folder)?;
             }
             job(root)
         })

@@ -6,7 +6,7 @@ use agentbus_sim::files::read_text;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::if_exists;
-use crate::error::{About, Result, invalid};
+use crate::error::{InFile, Result, invalid};
 
 pub(crate) const SKILLS: &str = "custom/skills";
 pub(super) const MEMORY: &str = "memory";
@@ -56,10 +56,10 @@ impl Own {
         let path = self.path(root);
         // The journal holds several of the others, escaped.
         let limit = if self == Self::Journal { 16 * LARGEST_FILE } else { LARGEST_FILE };
-        match if_exists(path.metadata()).about(&path)? {
+        match if_exists(path.metadata()).in_file(&path)? {
             None => Ok(None),
             Some(found) if found.is_file() => read_text(path, limit).map(Some),
-            Some(_) => Err(invalid("it is not a file")).about(path),
+            Some(_) => Err(invalid("it is not a file")).in_file(path),
         }
     }
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use super::commit::Commit;
 use super::layout::Own;
-use crate::error::{About, Result, invalid, not_found};
+use crate::error::{InFile, Result, invalid, not_found};
 
 #[derive(Debug)]
 pub(crate) struct Stored<T> {
@@ -35,7 +35,7 @@ impl<T: Serialize + DeserializeOwned> Stored<T> {
 
     fn read_or(root: &Path, file: Own, missing: impl FnOnce() -> Result<T>) -> Result<Self> {
         let found = file.read(root)?;
-        let value = found.as_deref().map_or_else(missing, parse_json).about(file.path(root))?;
+        let value = found.as_deref().map_or_else(missing, parse_json).in_file(file.path(root))?;
         Ok(Self { file, found, unchanged: serde_json::to_string_pretty(&value)?, value })
     }
 
@@ -45,7 +45,9 @@ impl<T: Serialize + DeserializeOwned> Stored<T> {
             return Ok(());
         }
         let read_back = parse_json::<T>(&text);
-        read_back.map_err(|error| error.at("it could not be read back")).about(self.file.name())?;
+        read_back
+            .map_err(|error| error.at("it could not be read back"))
+            .in_file(self.file.name())?;
         commit.replace(self.file, self.found.as_deref(), text + "\n")
     }
 }

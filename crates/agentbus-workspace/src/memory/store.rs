@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use agentbus::Context;
+use agentbus_llm::__private::Version;
 use agentbus_llm::Model;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -21,7 +22,7 @@ const LOOK_BACK: usize = 200;
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Progress {
-    schema_version: Option<u64>,
+    schema_version: Version<1>,
     episode_counter: u64,
     pending_episode_count: u64,
     #[serde(deserialize_with = "nullable")]
@@ -65,7 +66,6 @@ impl Memories {
 
     pub(crate) fn add(&mut self, episodes: Vec<NewEpisode>, agent: u64, now: Moment) {
         let progress = &mut *self.progress;
-        progress.schema_version.get_or_insert(1);
         // The log is ahead of the counter if `state.json` was lost.
         let counters = self.latest.iter().filter_map(Episode::counter);
         progress.episode_counter = counters.fold(progress.episode_counter, u64::max);

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::manifest::{FILE, Skill};
 use super::script::Runner;
 use crate::disk::if_exists;
-use crate::error::{About, Result, invalid, not_found, too_much};
+use crate::error::{InFile, Result, invalid, not_found, too_much};
 
 const MOST_SKILLS: usize = 1000;
 
@@ -41,8 +41,8 @@ impl Catalog {
 
     fn scan(&mut self, Source { namespace, dir }: &Source, runner: &Runner) -> Result<()> {
         let mut names = Vec::new();
-        for entry in if_exists(fs::read_dir(dir)).about(dir)?.into_iter().flatten() {
-            let name = entry.about(dir)?.file_name();
+        for entry in if_exists(fs::read_dir(dir)).in_file(dir)?.into_iter().flatten() {
+            let name = entry.in_file(dir)?.file_name();
             if !matches!(name.as_encoded_bytes(), [b'.' | b'_', ..]) {
                 names.push(name);
             }
@@ -50,7 +50,8 @@ impl Catalog {
         names.sort();
         for folder in names.iter().map(|name| dir.join(name)).filter(|it| it.join(FILE).is_file()) {
             if self.skills.len() + self.warnings.len() >= MOST_SKILLS {
-                return Err(too_much(format!("a person may have {MOST_SKILLS} skills"))).about(dir);
+                return Err(too_much(format!("a person may have {MOST_SKILLS} skills")))
+                    .in_file(dir);
             }
             match Skill::read(&folder, namespace, |id, script| runner.has_function(id, script)) {
                 Ok(skill) if self.iter().any(|first| first.id == skill.id) => {}

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use agentbus_sim::files::read_text;
 use serde::Deserialize;
 
-use crate::error::{About, Result, invalid};
+use crate::error::{InFile, Result, invalid};
 use crate::folder::Confined;
 
 pub(super) const FILE: &str = "SKILL.md";
@@ -48,13 +48,13 @@ impl Skill {
     ) -> Result<Self> {
         let path = dir.join(FILE);
         let text = read_text(&path, LARGEST_FILE)?.replace("\r\n", "\n").replace('\r', "\n");
-        let (yaml, instructions) = split(&text).about(&path)?;
-        let FrontMatter { name, description, script, hooks } = parse(yaml).about(&path)?;
+        let (yaml, instructions) = split(&text).in_file(&path)?;
+        let FrontMatter { name, description, script, hooks } = parse(yaml).in_file(&path)?;
         let name = match name.as_deref().map(str::trim) {
             None | Some("") => dir.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             Some(name) => name.to_owned(),
         };
-        let (id, dir) = (format!("{namespace}@{name}"), dir.canonicalize().about(dir)?);
+        let (id, dir) = (format!("{namespace}@{name}"), dir.canonicalize().in_file(dir)?);
         let files = Confined::open(&dir)?;
         let Hooks { pre_step, post_step } = hooks.unwrap_or_default();
         let [script, pre_step, post_step] = [script, pre_step, post_step].map(|script| {

@@ -11,7 +11,7 @@ use tokio::process::{Child, Command};
 use tokio::sync::Semaphore;
 
 use crate::disk;
-use crate::error::{About, Error, Result};
+use crate::error::{Error, InFile, Result};
 
 /// The bytes that are kept of each stream.
 const MOST_OUTPUT: usize = 64 << 10;
@@ -35,7 +35,7 @@ pub(super) async fn run(mut command: Command, timeout: Duration) -> Result<Ended
     #[cfg(unix)]
     command.process_group(0);
     let (mut child, group) = disk::run(move || {
-        let child = command.spawn().about(command.as_std().get_program())?;
+        let child = command.spawn().in_file(command.as_std().get_program())?;
         let group = Group::of(&child);
         Ok((child, group))
     })

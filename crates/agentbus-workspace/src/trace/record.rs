@@ -10,6 +10,7 @@ use tracing::{Event, Level, Metadata};
 use crate::text::abridge;
 
 pub(super) const AGENT_ID: &str = "agent.id";
+const SCHEMA_VERSION: u64 = 1;
 const LONGEST_VALUE: usize = 1000;
 const MOST_EVENTS: usize = 32;
 
@@ -71,6 +72,7 @@ impl Record {
             .or_else(|| std::thread::panicking().then(|| "it panicked".into()));
         let code = if error.is_some() { "error" } else { "ok" };
         let line = json!({
+            "schema_version": SCHEMA_VERSION,
             "trace_id": trace_id,
             "span_id": span_id,
             "parent_span_id": self.parent_span_id,

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
-use agentbus_sim::files::JsonLines;
+use agentbus_sim::__private::JsonLines;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
 use crate::disk;
-use crate::error::{About, Error, Result, too_much};
+use crate::error::{Error, InFile, Result, too_much};
 
 const MOST_WAITING: usize = 65_536;
 const BATCH: usize = 4096;
@@ -79,6 +79,6 @@ fn serve(folder: &Path, queue: &Receiver<Job>) {
 
 /// The file is closed again, as 256 open ones would be a quarter of the usual limit.
 fn append(folder: &Path, shard: &str, lines: Vec<Value>) -> Result<()> {
-    std::fs::create_dir_all(folder).about(folder)?;
+    std::fs::create_dir_all(folder).in_file(folder)?;
     JsonLines::open(folder.join(format!("trace_{shard}.jsonl")))?.append_all(lines)
 }

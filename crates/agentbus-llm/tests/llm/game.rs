@@ -1,7 +1,6 @@
 //! Direct tool calls, hooks, vigor and the game bridge.
 
 use agentbus::Error;
-use agentbus::prelude::*;
 use agentbus_llm::*;
 use serde_json::{Value, json};
 

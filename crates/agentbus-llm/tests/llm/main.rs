@@ -3,6 +3,7 @@
 mod agents;
 mod conversation;
 mod durable;
+mod formats;
 mod game;
 mod history;
 mod layers;

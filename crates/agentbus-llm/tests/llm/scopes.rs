@@ -1,7 +1,6 @@
 //! Events, cancellation and budgets.
 
 use agentbus::Event;
-use agentbus::prelude::*;
 use agentbus::{ErrorKind, Result};
 use agentbus_llm::{self as llm, *};
 use futures_util::StreamExt;

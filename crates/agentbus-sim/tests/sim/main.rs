@@ -7,6 +7,7 @@ mod deadlines;
 mod economy;
 mod environment;
 mod files;
+mod formats;
 mod memory;
 mod population;
 mod questions;

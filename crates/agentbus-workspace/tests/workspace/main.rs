@@ -1,6 +1,7 @@
 //! Tests of the public API, on real folders and scripts and a scripted model.
 
 mod files;
+mod formats;
 mod hosting;
 mod memory;
 mod react;

@@ -1,6 +1,5 @@
 use std::io::{Seek, SeekFrom, Write};
 
-use agentbus_llm::Error;
 use serde_json::{Value, json};
 
 use crate::support::*;

@@ -11,7 +11,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use crate::support::*;
 
 /// Runs `work` with a layer, and gives the spans in the order of their starts.
-async fn spans_of(run: &Path, work: impl Future<Output = ()>) -> Vec<Value> {
+pub(crate) async fn spans_of(run: &Path, work: impl Future<Output = ()>) -> Vec<Value> {
     // With only one subscriber about, `tracing` would let other tests' threads turn its spans off.
     let _second = tracing::Dispatch::new(tracing_subscriber::registry());
     let layer = TraceLayer::new(run).unwrap();

@@ -1,0 +1,158 @@
+//! What the first release stored, which every later one must read. Never rewrite a fixture: give a
+//! new version a folder of its own.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use agentbus::{Context, MemoryStore, Message, Runtime, Snapshot, async_trait};
+use agentbus_llm::*;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::support::*;
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1").join(name)
+}
+
+fn read(name: &str) -> String {
+    fs::read_to_string(fixture(name)).unwrap()
+}
+
+fn signed() -> ChatMessage {
+    let signature = || serde_json::from_value(json!({"signature": "abc"})).unwrap();
+    let call = ToolCall::new("call_1", "look", r#"{"far":true}"#).with_opaque(signature());
+    ChatMessage::assistant("Let me look.").with_tool_call(call).with_opaque(signature())
+}
+
+fn request_with_everything() -> ChatRequest {
+    ChatRequest::new()
+        .system("Be brief.")
+        .message(ChatMessage::user("What is this?").with_image("image/png", b"png"))
+        .message(signed())
+        .message(ChatMessage::tool_result("call_1", "A hill"))
+        .tool(ToolSpec::new("look", "Looks", json!({"type": "object"})))
+        .tool_choice(ToolChoice::Named("look".into()))
+        .format(OutputFormat::JsonSchema(json!({"type": "object"})))
+        .temperature(0.5)
+        .max_tokens(99)
+        .extra("seed", 7)
+}
+
+fn response_with_everything() -> ChatResponse {
+    let mut response = ChatResponse::new(signed()).with_usage(Usage::new(30, 4));
+    response.warnings.push("not JSON: ping".into());
+    response
+}
+
+#[tokio::test]
+async fn a_recording_replays() {
+    let model = Model::replay(fixture("recording.jsonl")).unwrap();
+    let response = model.complete(&request_with_everything(), None).await.unwrap();
+    assert_eq!((model.name(), response), ("scripted", response_with_everything()));
+    let error = model.complete(&"Again?".into(), None).await.unwrap_err();
+    let expected = (ErrorKind::Provider, Some(429), Some(SECOND * 2));
+    assert_eq!((error.kind(), error.status(), error.retry_after()), expected);
+}
+
+#[test]
+fn a_newer_recording_is_refused_whatever_else_it_holds() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, r#"{"version": 2, "model": []}"#).unwrap();
+    let error = Model::replay(&file).unwrap_err().to_string();
+    assert!(error.contains("line 1: its version is 2, which needs a newer release"), "{error}");
+}
+
+#[tokio::test]
+async fn recording_after_a_torn_line_starts_a_new_one() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, r#"{"version":1,"mod"#).unwrap();
+    model(&saying(&["Hi"])).record(&file).unwrap().complete(&"Hi".into(), None).await.unwrap();
+    let text = fs::read_to_string(&file).unwrap();
+    assert_eq!(text.lines().nth(1).unwrap().parse::<Value>().unwrap()["model"], "scripted");
+}
+
+#[test]
+fn messages_keep_their_wire_names_and_fields() {
+    fn check<M: Message + Serialize + DeserializeOwned>(all: &Value) {
+        for stored in all[M::WIRE.unwrap().name()].as_array().unwrap() {
+            assert_eq!(json!(M::deserialize(stored).unwrap()), *stored);
+        }
+    }
+    let all = read("messages.json").parse().unwrap();
+    check::<AgentMessage>(&all);
+    check::<ChatEvent>(&all);
+    check::<SelectClient>(&all);
+    check::<UpdateSystemMessage>(&all);
+}
+
+#[async_trait]
+impl Recall for Notes {
+    async fn recall(&self, _: &str, _: Option<&Context>) -> Result<Vec<String>> {
+        self.add("recall");
+        Ok(vec!["It is winter.".into()])
+    }
+}
+
+/// A durable adviser in a durable group chat. It notes all that it does outside, but model calls.
+async fn advisers(store: &MemoryStore, script: &Scripted, notes: &Notes) -> Runtime {
+    let tool = |name: &'static str, seconds: u32| {
+        let notes = notes.clone();
+        Tool::new(name, "", async move |()| {
+            notes.add(name);
+            tokio::time::sleep(SECOND * seconds).await;
+            Ok(name)
+        })
+    };
+    let approvals = notes.clone();
+    let approve = move |_: &ToolCall| {
+        approvals.add("approval");
+        Ok(())
+    };
+    let runtime = Runtime::builder().store(store.clone()).single_threaded();
+    let adviser = Conversational::with_state("adviser", "Advise.", model(script), |_| 7)
+        .tools([tool("quick", 1), tool("slow", 10)])
+        .tool_loop(ToolLoop::new().approver(approve))
+        .memory(notes.clone())
+        .window(Window::Last(50))
+        .vigor(Vigor::new(100.0, 25.0));
+    adviser.register(&runtime).durable().await.unwrap();
+    GroupChat::new("chat", ["adviser"]).max_turns(1).register(&runtime).durable().await.unwrap();
+    runtime
+}
+
+#[tokio::test]
+async fn saved_conversations_and_group_chats_load_whole_unless_they_are_newer() {
+    let runtime = advisers(&MemoryStore::default(), &Scripted::new(), &Notes::default()).await;
+    runtime.start().await.unwrap();
+    for (id, file) in [("adviser/1", "conversation.json"), ("team.chat/1", "group_chat.json")] {
+        let mut state: Value = read(file).parse().unwrap();
+        runtime.load_agent_state(id, state.clone()).await.unwrap();
+        assert_eq!(runtime.save_agent_state(id).await.unwrap(), state);
+
+        state["version"] = json!(2);
+        let error = runtime.load_agent_state(id, state).await.unwrap_err().to_string();
+        assert!(error.contains("its version is 2"), "{error}");
+    }
+    let error =
+        serde_json::from_value::<ChatHistory>(json!({"version": 2})).unwrap_err().to_string();
+    assert!(error.contains("its version is 2"), "{error}");
+}
+
+/// The names of the effects are a format too: under other names, finished work would be repeated.
+#[tokio::test(start_paused = true)]
+async fn an_answer_that_a_crash_interrupted_is_finished_without_repeating_anything() {
+    let (script, notes) = (saying(&["Take a coat."]), Notes::default());
+    let runtime = advisers(&MemoryStore::default(), &script, &notes).await;
+    runtime.restore(&Snapshot::from_json(&read("interrupted.json")).unwrap()).await.unwrap();
+    let mut human = Human::join(&runtime, "1").await.unwrap();
+    runtime.start().await.unwrap();
+
+    assert_eq!(human.next().await.unwrap().text(), "Take a coat.");
+    assert_eq!(notes.all(), ["slow"]);
+    let [request] = &script.requests()[..] else { panic!("not one request") };
+    let said = ["human: Hello", "Good day", "human: Oslo?", "", "quick", "slow"];
+    assert_eq!(texts(&request.messages[1..]), said);
+    assert_eq!(request.messages[0].text(), "Be kind.\n\nYou remember:\n- It is winter.");
+}

@@ -16,7 +16,7 @@ fn dead_letter_has_the_delivery_the_reason_and_the_untouched_message() {
         assert_eq!((delivery.sender(), delivery.recipient()), (Some(&id("b/1")), Some(&id("a/1"))));
         assert_eq!((delivery.message_id().as_str(), delivery.is_request()), ("mine", false));
         assert_eq!(letter.reason().kind(), ErrorKind::Unhandled);
-        assert!(letter.message_type().ends_with("Stray"));
+        assert!(letter.type_name().ends_with("Stray"));
         assert_eq!(letter.into_payload().unwrap().downcast_ref(), Some(&Stray(7)));
         Ok(())
     });

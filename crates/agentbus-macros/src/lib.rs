@@ -11,6 +11,15 @@ use proc_macro::TokenStream;
 
 /// Implements `Message`.
 ///
+/// ```
+/// # use agentbus::Message;
+/// #[derive(Message, serde::Serialize, serde::Deserialize)]
+/// #[message(wire = "Deposit", reply = u64)]
+/// struct Deposit {
+///     cents: u64,
+/// }
+/// ```
+///
 /// | `#[message(..)]` | Meaning |
 /// |---|---|
 /// | `reply = Type` | What a request answers. The default is `()`. |
@@ -23,6 +32,23 @@ pub fn derive_message(input: TokenStream) -> TokenStream {
 }
 
 /// Implements `Agent`, and `Handles` for each message, from the marked methods of an `impl` block.
+///
+/// ```
+/// # use agentbus::prelude::*;
+/// # #[derive(Clone, Message)]
+/// # struct Reading(f64);
+/// struct Gauge {
+///     peak: f64,
+/// }
+///
+/// #[agent(subscribe = "readings", state = peak)]
+/// impl Gauge {
+///     #[handler(event, when = |Reading(value), _| value.is_finite())]
+///     async fn read(&mut self, Reading(value): Reading, _: &Context) {
+///         self.peak = self.peak.max(value);
+///     }
+/// }
+/// ```
 ///
 /// | `#[agent(..)]` | Meaning |
 /// |---|---|

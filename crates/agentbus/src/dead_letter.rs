@@ -4,7 +4,8 @@ use crate::delivery::Delivery;
 use crate::error::Error;
 use crate::payload::{Payload, TypeInfo};
 
-/// A message that was not handled, or whose failure had no caller to go to.
+/// A message that was not handled, or whose failure had no caller to go to. Like the
+/// [`Payload`] in it, it is `Send` but not `Sync`.
 pub struct DeadLetter {
     pub(crate) delivery: Delivery,
     pub(crate) message_type: &'static TypeInfo,
@@ -24,7 +25,7 @@ impl DeadLetter {
     }
 
     /// The Rust name of the message's type.
-    pub fn message_type(&self) -> &'static str {
+    pub fn type_name(&self) -> &'static str {
         self.message_type.name()
     }
 
@@ -38,7 +39,7 @@ impl DeadLetter {
 impl std::fmt::Debug for DeadLetter {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("DeadLetter")
-            .field("message_type", &self.message_type())
+            .field("type_name", &self.type_name())
             .field("delivery", &self.delivery)
             .field("reason", &self.reason)
             .finish()

@@ -3,7 +3,7 @@
 use crate::id::{AgentId, MessageId, TopicId};
 
 /// Who sent a message, and where it is going.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Delivery {
     pub(crate) id: MessageId,
     pub(crate) sender: Option<AgentId>,

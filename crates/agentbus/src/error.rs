@@ -16,6 +16,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub type BoxError = Box<dyn StdError + Send + Sync>;
 
 /// What went wrong, for matching on.
+// Stores hold the variants' names and users' bincode their numbers, so a new one goes last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
@@ -61,7 +62,7 @@ pub enum ErrorKind {
     Deadlock,
     /// A queue is full.
     Overloaded,
-    /// The scope reached its message limit.
+    /// The scope reached its message limit, or scopes are nested more than 64 deep.
     LimitExceeded,
     /// The runtime is already running.
     AlreadyStarted,
@@ -92,6 +93,19 @@ pub enum ErrorKind {
 ///
 /// Its text names the cause, [`kind`](Self::kind) is for matching, and
 /// [`source`](StdError::source) leads to the error that user code returned. Cloning is cheap.
+///
+/// ```
+/// # use agentbus::prelude::*;
+/// # #[derive(Message)]
+/// # struct Ping;
+/// # #[tokio::main] async fn main() -> Result<()> {
+/// # let runtime = Runtime::single_threaded();
+/// # runtime.start().await?;
+/// let error = runtime.send(Ping, "checkr/a").await.unwrap_err();
+/// assert_eq!(error.kind(), ErrorKind::UnknownType);
+/// assert!(!error.may_have_run());
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
@@ -158,8 +172,10 @@ impl Error {
         self.0.failure_count
     }
 
+    /// An error of any kind, as a store or a transport gives. Handlers mostly want
+    /// [`other`](Self::other).
     #[cold]
-    pub(crate) fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
+    pub fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
         Self(Arc::new(Details {
             kind,
             text: text.into(),
@@ -190,7 +206,7 @@ impl Error {
     /// Marks an error as the outcome of `agent`'s own code, which was `doing` something.
     #[cold]
     pub(crate) fn raised_by(self, agent: &AgentId, doing: impl fmt::Display) -> Self {
-        self.ran().edit(|details| {
+        self.in_doubt().edit(|details| {
             if details.kind == ErrorKind::Other {
                 details.kind = ErrorKind::HandlerFailed;
             }
@@ -231,12 +247,16 @@ impl Error {
         self.edit(|details| details.agent = Some(agent.clone()))
     }
 
-    pub(crate) fn ran(self) -> Self {
+    /// Makes [`may_have_run`](Self::may_have_run) hold.
+    #[must_use]
+    pub fn in_doubt(self) -> Self {
         self.edit(|details| details.may_have_run = true)
     }
 
-    fn with_source(self, source: BoxError) -> Self {
-        self.edit(|details| details.source = Some(source.into()))
+    /// Sets its [`source`](StdError::source), and leaves its text as it is.
+    #[must_use]
+    pub fn with_source(self, source: impl Into<BoxError>) -> Self {
+        self.edit(|details| details.source = Some(source.into().into()))
     }
 
     fn edit(mut self, edit: impl FnOnce(&mut Details)) -> Self {

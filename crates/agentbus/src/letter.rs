@@ -52,7 +52,7 @@ impl From<Failure> for Error {
     fn from(failure: Failure) -> Self {
         let kind = serde_json::from_value(failure.kind.into()).unwrap_or(ErrorKind::Other);
         let error = failure.agent.iter().fold(Self::new(kind, failure.text), Self::at);
-        if failure.may_have_run { error.ran() } else { error }
+        if failure.may_have_run { error.in_doubt() } else { error }
     }
 }
 

@@ -105,7 +105,7 @@ pub use kernel::Context;
 pub use message::{Message, Wire};
 pub use payload::Payload;
 pub use recorder::Recorder;
-pub use store::MemoryStore;
+pub use store::memory::MemoryStore;
 pub use subscription::Subscription;
 
 /// What most programs need.

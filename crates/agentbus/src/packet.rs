@@ -33,7 +33,8 @@ pub(crate) struct Ending {
 
 /// A message on its way between runtimes.
 ///
-/// Between two agentbus runtimes, serialize it whole. Its serde form never changes.
+/// Between two agentbus runtimes, serialize it whole. Every later release reads what this one
+/// writes, but an earlier one may refuse what a later one writes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Packet {
     pub(crate) letter: Letter,
@@ -131,7 +132,7 @@ impl Packet {
 
 /// News of a [`Packet`], for its sender.
 ///
-/// Between two agentbus runtimes, serialize it whole. Its serde form never changes.
+/// Between two agentbus runtimes, serialize it whole, on the same terms as a packet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Report(pub(crate) News);
 
@@ -168,7 +169,8 @@ impl Report {
 
     /// The outcome of a request, if that is what this reports: the name of the reply's type, and
     /// the reply unless its codec is not JSON. The name is a wire name if the runtime knows one for
-    /// that type, and otherwise the Rust name without its path.
+    /// that type, and otherwise the Rust name without its path. It is empty once the report has been
+    /// serialized.
     pub fn reply(&self) -> Option<Result<(&str, Option<&str>)>> {
         match &self.0 {
             News::Replied(content, name) => Some(Ok((name, content.json()))),
@@ -179,6 +181,7 @@ impl Report {
 }
 
 /// What a sender says about a [`Packet`] after it has gone.
+// Bincode numbers the variants, so a new one goes last. The same holds for `News`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Signal {

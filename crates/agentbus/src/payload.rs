@@ -9,7 +9,8 @@ use crate::error::{Error, ErrorKind, Result};
 
 /// A message or reply of any type, as interventions, the unhandled hook and dead letters see it.
 ///
-/// Values of up to three words are held inline, so most messages need no allocation.
+/// Values of up to three words are held inline, so most messages need no allocation. It is `Send`
+/// but not `Sync`, as a message need not be.
 pub struct Payload(Inline);
 
 /// Copies a payload of the one type that it was made for.

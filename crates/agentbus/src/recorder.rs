@@ -18,6 +18,14 @@ use crate::sync::Mutex;
 /// [whole runtime](crate::RuntimeBuilder::recorder). Clones share one recording.
 ///
 /// It keeps the first 100,000 entries unless told otherwise, and counts the rest.
+///
+/// ```
+/// # use agentbus::prelude::*;
+/// let recorder = agentbus::Recorder::new();
+/// let runtime = Runtime::builder().recorder(recorder.clone()).single_threaded();
+/// // Once agents have talked:
+/// println!("{}", recorder.to_mermaid());
+/// ```
 #[derive(Clone)]
 pub struct Recorder {
     recording: Arc<Mutex<Recording>>,

@@ -71,7 +71,7 @@ impl ReplySlot {
 
     /// Fails the request if it has not begun, so that it never will.
     pub(crate) fn withdraw(&self, reason: Error) -> bool {
-        let reason = if self.state.lock().stored { reason.ran() } else { reason };
+        let reason = if self.state.lock().stored { reason.in_doubt() } else { reason };
         self.finish(Err(reason), |state| state.stage == Stage::Queued && !state.caller_left).is_ok()
     }
 
@@ -164,7 +164,7 @@ impl Drop for Responder {
         let reason = match slot.stage() {
             Stage::Over => return,
             Stage::Queued if !slot.state.lock().stored => Error::closed(),
-            _ => Error::closed().ran(),
+            _ => Error::closed().in_doubt(),
         };
         let _ = slot.finish(Err(reason), |state| state.stage != Stage::Over);
     }

@@ -76,7 +76,8 @@ impl<M: Message> Probe<M> {
     }
 
     /// The oldest unread message. If none comes within five seconds on tokio's clock, it fails
-    /// with [`Timeout`](ErrorKind::Timeout), so that a broken test does not hang.
+    /// with [`Timeout`](ErrorKind::Timeout), so that a broken test does not hang. Dropping the
+    /// future loses no message.
     pub async fn next(&self) -> Result<(M, Delivery)> {
         let next = tokio::time::timeout(PATIENCE, self.received.next()).await;
         next.ok().flatten().ok_or_else(|| {

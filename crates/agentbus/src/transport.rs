@@ -12,5 +12,5 @@ pub use crate::packet::{Packet, Report, Signal};
 /// An error of any kind, for a transport or a store to give.
 pub fn error(kind: ErrorKind, text: impl Into<String>, may_have_run: bool) -> Error {
     let error = Error::new(kind, text);
-    if may_have_run { error.ran() } else { error }
+    if may_have_run { error.in_doubt() } else { error }
 }

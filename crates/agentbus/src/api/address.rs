@@ -18,6 +18,26 @@ use crate::payload::TypeInfo;
 ///
 /// It is the fastest way to reach an agent, as it skips the lookup by name. It falls back to that
 /// lookup if the agent, while it had no instance, was first reached some other way.
+///
+/// ```
+/// # use agentbus::prelude::*;
+/// # #[derive(Message)]
+/// # #[message(reply = u64)]
+/// # struct Add(u64);
+/// # struct Tally(u64);
+/// # #[agent]
+/// # impl Tally {
+/// #     #[handler]
+/// #     async fn add(&mut self, Add(n): Add, _: &Context) -> Result<u64> { self.0 += n; Ok(self.0) }
+/// # }
+/// # #[tokio::main] async fn main() -> Result<()> {
+/// # let runtime = Runtime::single_threaded();
+/// # runtime.start().await?;
+/// runtime.register("tally", |_id| Tally(0)).await?;
+/// let apples: Address<Tally> = runtime.address("tally/apples")?;
+/// assert_eq!(runtime.send(Add(2), &apples).await?, 2);
+/// # Ok(()) }
+/// ```
 pub struct Address<A> {
     cell: Arc<Cell>,
     agent: PhantomData<fn() -> A>,

@@ -276,7 +276,8 @@ impl<M: Message> RouteOptions<'_, M> {
         self
     }
 
-    /// Accepts only told and published messages.
+    /// Accepts only told and published messages, which AutoGen calls events. They have nothing to
+    /// do with a scope's [`Events`](crate::Events).
     pub fn events_only(self) -> Self {
         self.0.only = Some(Only::Events);
         self

@@ -13,6 +13,14 @@ use crate::store::Store;
 const MOST_WORKERS: usize = 1024;
 
 /// Settings for a [`Runtime`]. A count of zero is taken as one.
+///
+/// ```
+/// # use agentbus::prelude::*;
+/// let runtime = Runtime::builder()
+///     .mailbox_capacity(256)
+///     .grace_period(std::time::Duration::from_secs(30))
+///     .multi_threaded();
+/// ```
 #[derive(Default)]
 #[must_use = "finish with `single_threaded` or `multi_threaded`"]
 pub struct RuntimeBuilder(Config, Option<Box<dyn Transport>>);
@@ -84,7 +92,8 @@ impl RuntimeBuilder {
 
     /// Where [persistent](crate::Registration::persistent) and [durable](crate::Registration::durable)
     /// agents, their reminders, and subscriptions added at run time are kept. By default there is no
-    /// store. The runtime claims it when it is first used, and gives it up when it closes.
+    /// store. The runtime claims it when it is first used, and gives it up when it closes. A
+    /// transport that has [a store of its own](Transport::store) uses that instead.
     pub fn store(mut self, store: impl Store) -> Self {
         self.0.store = Some(Box::new(store));
         self

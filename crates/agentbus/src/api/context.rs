@@ -71,11 +71,13 @@ impl Context {
     }
 
     /// Waits until [`is_cancelled`](Self::is_cancelled) holds, and gives the error to return.
+    /// Dropping the future changes nothing.
     pub async fn cancelled(&self) -> Error {
         Watch::of(&self.header, None).cancelled().await
     }
 
     /// Awaits `work`, or drops it and fails once [`is_cancelled`](Self::is_cancelled) holds.
+    /// Dropping the future drops `work`.
     pub async fn cancellable<F: IntoFuture>(&self, work: F) -> Result<F::Output> {
         Watch::of(&self.header, None).over(async { Ok(work.await) }).await
     }

@@ -18,6 +18,7 @@ use crate::unwind::discard;
 ///
 /// The runtime keeps the latest ones whether or not anybody reads them. It keeps the messages
 /// in them only while a stream exists. Each is read once, so several streams share them out.
+#[must_use = "dead letters keep their messages only while this exists"]
 pub struct DeadLetters {
     core: Arc<Core>,
     letters: Outlet<DeadLetter>,
@@ -25,6 +26,16 @@ pub struct DeadLetters {
 
 impl Runtime {
     /// The messages that were not handled, or that failed with no caller to tell.
+    ///
+    /// ```
+    /// # use agentbus::prelude::*;
+    /// # async fn watch(runtime: Runtime) {
+    /// let mut letters = runtime.dead_letters();
+    /// while let Some(letter) = letters.next().await {
+    ///     eprintln!("a `{}` was not handled: {}", letter.type_name(), letter.reason());
+    /// }
+    /// # }
+    /// ```
     pub fn dead_letters(&self) -> DeadLetters {
         self.core.ledger.dead_letter_readers.fetch_add(1, Relaxed);
         let next = async |core: Arc<Core>| Some((core.ledger.dead_letters.next().await?, core));

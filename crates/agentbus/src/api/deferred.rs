@@ -36,6 +36,7 @@ pub struct Deferred<R>(pub(super) Work, PhantomData<fn() -> R>);
 
 /// Gives the value of a [`Deferred::channel`]. Dropping it fails the caller with
 /// [`Dropped`](ErrorKind::Dropped).
+#[must_use = "dropping it fails the request"]
 pub struct Replier<R>(oneshot::Sender<Result<R>>);
 
 impl<R: Send + 'static> Deferred<R> {

@@ -134,7 +134,7 @@ impl Runtime {
     }
 
     /// Up to 1,000 of the store's dead letters whose numbers are above `after`, the oldest first.
-    /// Begin with zero.
+    /// Begin with zero. Dropping the future changes nothing.
     pub async fn stored_dead_letters(&self, after: u64) -> Result<Vec<StoredDeadLetter>> {
         let page = self.core.dead_mail(after, PAGE).await?.into_iter().map(|dead| {
             let letter = Letter::of_dead(&dead);

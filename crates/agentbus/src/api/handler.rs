@@ -16,10 +16,10 @@ use crate::payload::Payload;
     note = "a handler must not hold an `Rc`, a `MutexGuard` or the like across an `.await`"
 )]
 pub trait SendFn<Args, Output> {
-    #[doc(hidden)]
+    /// What a call gives.
     type Future: Future<Output = Output> + Send;
 
-    #[doc(hidden)]
+    /// Calls it, with its arguments as a tuple.
     fn invoke(self, args: Args) -> Self::Future;
 }
 

@@ -74,7 +74,7 @@ impl Runtime {
     ///
     /// Agents are saved one after another, so this is one instant's state only if the runtime is
     /// stopped or idle. For queued messages, subscriptions and timers too, take a
-    /// [`snapshot`](Self::snapshot).
+    /// [`snapshot`](Self::snapshot). If the future is dropped, some may have been saved.
     pub async fn save_state(&self) -> Result<RuntimeState> {
         self.core.lifecycle.check_open()?;
         let mut states = RuntimeState::new();
@@ -92,7 +92,8 @@ impl Runtime {
     }
 
     /// Loads each agent's state, and stops at the first that fails. Agents that are not listed are
-    /// left alone. It returns the ids that it skipped, as their types are not registered.
+    /// left alone. It returns the ids that it skipped, as their types are not registered. If the
+    /// future is dropped, only some may have been loaded.
     pub async fn load_state(&self, states: RuntimeState) -> Result<Vec<AgentId>> {
         self.core.lifecycle.check_open()?;
         let mut skipped = Vec::new();

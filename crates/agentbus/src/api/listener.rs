@@ -1,11 +1,11 @@
 //! Reads a topic from outside the agents.
 
-use std::future::{Ready, ready};
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use futures_util::future::BoxFuture;
 use futures_util::stream::{self, Stream, StreamExt};
 
 use super::outlet::Outlet;
@@ -16,7 +16,7 @@ use crate::kernel::{Core, Sink};
 use crate::message::Message;
 use crate::payload::TypeInfo;
 
-/// A [`Listener`] that starts when it is awaited.
+/// A [`Listener`] that starts when it is awaited. If the future is dropped, none is left.
 #[must_use = "listening does not start until it is awaited"]
 pub struct Listen<'a, M> {
     core: &'a Arc<Core>,
@@ -43,17 +43,17 @@ impl<'a, M: Message> Listen<'a, M> {
     }
 }
 
-impl<M: Message> IntoFuture for Listen<'_, M> {
+impl<'a, M: Message> IntoFuture for Listen<'a, M> {
     type Output = Result<Listener<M>>;
-    type IntoFuture = Ready<Self::Output>;
+    type IntoFuture = BoxFuture<'a, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
         let Self { core, topic, capacity, lossy, .. } = self;
-        ready(topic.and_then(|topic| {
-            let (topic, message) = (topic.resolve(None)?, TypeInfo::of::<M>());
+        Box::pin(async move {
+            let (topic, message) = (topic?.resolve(None)?, TypeInfo::of::<M>());
             let sink = Sink { topic, message, lossy, except: None, feed: Feed::new(capacity) };
             Listener::open(core, Arc::new(sink))
-        }))
+        })
     }
 }
 
@@ -62,6 +62,7 @@ impl<M: Message> IntoFuture for Listen<'_, M> {
 ///
 /// It fills like a mailbox: at its capacity outside publishers wait, and at the overload limit a
 /// message becomes a dead letter. Unread messages do not keep the runtime from being idle.
+#[must_use = "it stops listening when it is dropped"]
 pub struct Listener<M> {
     core: Arc<Core>,
     sink: Arc<Sink>,

@@ -17,11 +17,13 @@ use crate::kernel::{Accepted, Caller, Origin, Parcel, Receipt, Sink, Watch};
 use crate::message::Message;
 use crate::payload::{Payload, TypeInfo};
 
-/// A message for one agent that is queued when it is awaited.
+/// A message for one agent that is queued when it is awaited. [`tell`](crate::Runtime::tell) says
+/// what dropping the future does.
 #[must_use = "a message is not sent until it is awaited"]
 pub struct Tell<'a, M>(Draft<'a, M, Target<'a>>);
 
 /// A message for a topic's subscribers that is queued when it is awaited.
+/// [`publish`](crate::Runtime::publish) says what dropping the future does.
 #[must_use = "a message is not published until it is awaited"]
 pub struct Publish<'a, M>(Draft<'a, M, Result<Topic>>);
 
@@ -34,6 +36,16 @@ macro_rules! timers {
         /// A timer that is set by or for a [durable](crate::Registration::durable) agent is a
         /// *reminder*. It is kept in the store, outlasts its scope and the process, and keeps
         /// nothing from being idle. Dropping the future after its first poll does not undo it.
+        ///
+        /// ```
+        /// # use agentbus::prelude::*;
+        /// # #[derive(Message)]
+        /// # struct Nudge;
+        /// # async fn handler(ctx: &Context) -> Result<()> {
+        /// let timer = ctx.tell(Nudge, ctx.id()).after(std::time::Duration::from_secs(60)).await?;
+        /// ctx.cancel_timer(timer).await
+        /// # }
+        /// ```
         pub async fn after(self, delay: Duration) -> Result<Timer> {
             once_stored(self.with_parcel(|caller, parcel| caller.set_timer(parcel, delay, None))?)
                 .await
@@ -44,7 +56,8 @@ macro_rules! timers {
         /// yet to be handled, or the runtime is stopped.
         ///
         /// A [reminder](Self::after) goes on until it is cancelled. Give it a
-        /// [`message_id`](Self::message_id) to make setting it again change nothing.
+        /// [`message_id`](Self::message_id) to make setting it again change nothing. Dropping the
+        /// future after its first poll does not undo it.
         pub async fn every(self, period: Duration) -> Result<Timer>
         where
             M: Clone,
@@ -131,7 +144,7 @@ impl<'a, M: Message + Clone> Publish<'a, M> {
             }
         });
         answer.await.map_err(|error| match error.kind() {
-            ErrorKind::Timeout => Error::caused(ErrorKind::Timeout, context, error).ran(),
+            ErrorKind::Timeout => Error::caused(ErrorKind::Timeout, context, error).in_doubt(),
             _ => error,
         })
     }

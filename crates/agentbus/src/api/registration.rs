@@ -20,7 +20,8 @@ use crate::subscription::Subscription;
 /// An agent type or instance that is registered when this is awaited.
 ///
 /// Registration is atomic: if the name or one of the subscriptions is refused, nothing changes.
-/// If a [transport](crate::RuntimeBuilder::transport) admits it and then fails, only this runtime knows the type.
+/// If a [transport](crate::RuntimeBuilder::transport) admits it and then fails, only this runtime
+/// knows the type. A future that is dropped has done either that much or nothing.
 #[must_use = "nothing is registered until this is awaited"]
 pub struct Registration<'a, A> {
     core: &'a Arc<Core>,
@@ -156,7 +157,8 @@ impl<'a, A: Agent> Registration<'a, A> {
         }
     }
 
-    /// Adds handlers, hooks or subscriptions to those that the agent defines.
+    /// Adds to what the agent defines. A subscription that this adds counts as a
+    /// [declared](Self::declared_subscriptions) one.
     pub fn behavior(mut self, define: impl FnOnce(&mut Behavior<A>)) -> Self {
         define(&mut self.behavior);
         self
@@ -165,6 +167,12 @@ impl<'a, A: Agent> Registration<'a, A> {
     /// Also subscribes the type to topics of this type.
     pub fn subscribe(mut self, topic_type: impl Into<String>) -> Self {
         self.subscriptions.push(Declared::Topic(topic_type.into()));
+        self
+    }
+
+    /// Also subscribes the type to topics whose type starts so.
+    pub fn subscribe_prefix(mut self, prefix: impl Into<String>) -> Self {
+        self.subscriptions.push(Declared::Prefix(prefix.into()));
         self
     }
 
@@ -231,7 +239,8 @@ impl<'a, A: Agent> Registration<'a, A> {
     }
 
     /// Keeps each agent's state in the runtime's [store](crate::RuntimeBuilder::store). It is saved
-    /// when the agent is released and when the runtime closes, so a crash loses what came since.
+    /// by [`save_state`](Runtime::save_state), when the agent is released and when the runtime
+    /// closes, so a crash loses what came since.
     pub fn persistent(mut self) -> Self {
         self.config.persistence = Persistence::State;
         self

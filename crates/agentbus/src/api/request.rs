@@ -12,7 +12,8 @@ use crate::kernel::Origin;
 use crate::message::Message;
 use crate::payload::Payload;
 
-/// A request that is sent when it is awaited.
+/// A request that is sent when it is awaited. [`send`](crate::Runtime::send) says what dropping the
+/// future does.
 #[must_use = "a request is not sent until it is awaited"]
 pub struct Request<'a, M>(Draft<'a, M, Target<'a>>);
 
@@ -84,7 +85,7 @@ fn at_once(result: Result<Payload>) -> Waiting {
 /// Only an unhandled hook can give a reply of the wrong type.
 #[inline(always)]
 fn reply<R: 'static>(payload: &mut Payload) -> Result<R> {
-    payload.take().map_err(Error::ran)
+    payload.take().map_err(Error::in_doubt)
 }
 
 super::opaque_debug!(Request<'a, M>, RequestFuture<'a, M>);

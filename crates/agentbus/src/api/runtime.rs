@@ -16,6 +16,22 @@ use crate::subscription::Subscription;
 ///
 /// It runs on the tokio runtime that it is first used on. When the last handle is dropped it ends
 /// at once, without close hooks; call [`close`](Self::close) to have them run.
+///
+/// ```
+/// # use agentbus::prelude::*;
+/// #[derive(Message)]
+/// #[message(reply = String)]
+/// struct Greet;
+///
+/// # #[tokio::main] async fn main() -> Result<()> {
+/// let runtime = Runtime::multi_threaded();
+/// let greet = async |_: Greet, ctx: &Context| -> Result<_> { Ok(format!("I am {}", ctx.id())) };
+/// runtime.register_closure("greeter", greet).await?;
+/// runtime.start().await?;
+/// assert_eq!(runtime.send(Greet, "greeter/ann").await?, "I am greeter/ann");
+/// runtime.close().await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Runtime {
     pub(super) core: Arc<Core>,
@@ -59,6 +75,19 @@ impl Runtime {
     }
 
     /// Listens for messages of type `M` on one topic.
+    ///
+    /// ```
+    /// # use agentbus::prelude::*;
+    /// # #[derive(Clone, Message)]
+    /// # struct Price(u32);
+    /// # #[tokio::main] async fn main() -> Result<()> {
+    /// # let runtime = Runtime::single_threaded();
+    /// # runtime.start().await?;
+    /// let mut prices = runtime.listen::<Price>("prices/tea").await?;
+    /// runtime.publish(Price(3), "prices/tea").await?;
+    /// assert!(matches!(prices.next().await, Some(Price(3))));
+    /// # Ok(()) }
+    /// ```
     pub fn listen<M: Message>(&self, topic: impl IntoTopic) -> Listen<'_, M> {
         Listen::new(&self.core, topic.into_topic())
     }
@@ -73,11 +102,12 @@ impl Runtime {
     }
 
     /// Removes the subscription with this id. Messages already routed by it are still handled.
+    /// If the future is dropped, it may go on applying here until the next restart.
     pub async fn remove_subscription(&self, id: &str) -> Result<()> {
         self.core.remove_subscription(id).await
     }
 
-    /// All subscriptions, in the order of delivery.
+    /// All subscriptions, in the order of delivery. Dropping the future changes nothing.
     pub async fn subscriptions(&self) -> Result<Vec<Subscription>> {
         self.core.lifecycle.check_open()?;
         self.core.recover().await?;
@@ -85,7 +115,8 @@ impl Runtime {
     }
 
     /// Starts handling messages, beginning with those that have queued. A stopped runtime can be
-    /// started again. Dropping the future does not undo it, unless a store was still being opened.
+    /// started again. Dropping the future does not undo it, unless a store or a transport was still
+    /// being opened.
     pub async fn start(&self) -> Result<()> {
         self.core.start().await
     }
@@ -124,7 +155,8 @@ impl Runtime {
         self.core.stop().await
     }
 
-    /// As [`stop_when_idle`](Self::stop_when_idle), but the runtime goes on running.
+    /// As [`stop_when_idle`](Self::stop_when_idle), but the runtime goes on running. Dropping
+    /// the future changes nothing.
     pub async fn idle(&self) -> Result<()> {
         self.check_outside("idle")?;
         self.core.idle("idle", false).await

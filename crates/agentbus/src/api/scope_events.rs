@@ -11,7 +11,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::kernel::ScopeState;
 use crate::message::Message;
 
-/// An entry of an [`Events`] stream.
+/// An entry of an [`Events`] stream. It will never have more variants.
 #[derive(Debug)]
 pub enum Event<E> {
     /// A handler emitted this.

@@ -32,8 +32,8 @@ impl Runtime {
     ///
     /// Handlers under way get the [grace period](crate::RuntimeBuilder::grace_period), and are then
     /// dropped. Queued messages fail to their callers or become dead letters. The close hooks
-    /// run, except for an agent whose handler was dropped, which is not saved either. Later calls fail with [`Closed`](crate::ErrorKind::Closed), except that
-    /// closing again does nothing.
+    /// run, except for an agent whose handler was dropped, which is not saved either. Later calls
+    /// fail with [`Closed`](crate::ErrorKind::Closed), except that closing again does nothing.
     ///
     /// Dropping the future ends the runtime at once, without the remaining close hooks.
     pub async fn close(&self) -> Result<()> {
@@ -47,7 +47,17 @@ impl Runtime {
     ///
     /// Periodic timers end at once, as do one-shot timers that are due after the deadline. It fails
     /// only if a handler calls it. If the runtime is already closing, it waits for that and its
-    /// report is empty.
+    /// report is empty. Dropping the future ends the runtime at once.
+    ///
+    /// ```
+    /// # use agentbus::prelude::*;
+    /// # #[tokio::main] async fn main() -> Result<()> {
+    /// # let runtime = Runtime::single_threaded();
+    /// # runtime.start().await?;
+    /// let report = runtime.shutdown(std::time::Duration::from_secs(10)).await?;
+    /// assert!(report.is_clean(), "{report:?}");
+    /// # Ok(()) }
+    /// ```
     pub async fn shutdown(&self, timeout: Duration) -> Result<ShutdownReport> {
         self.check_outside("shutdown")?;
         Ok(self.end(Some(timeout)).await)

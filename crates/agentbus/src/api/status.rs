@@ -8,7 +8,7 @@ use crate::kernel::{Command, Core};
 use crate::sync::Ordering::Relaxed;
 
 /// What a runtime holds and is doing. Agents are read one after another, not at one instant.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Status {
     /// Whether queued messages are being handled.
@@ -23,7 +23,7 @@ pub struct Status {
     pub listeners: usize,
     /// Scopes that have a handle, a stream or work.
     pub scopes: usize,
-    /// One-shot timers that are due.
+    /// One-shot timers that are set and have not fired.
     pub timers: usize,
     /// Outside messages that wait for `start`.
     pub waiting_for_start: usize,
@@ -36,7 +36,7 @@ pub struct Status {
 }
 
 /// An agent that has work.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct BusyAgent {
     /// Its id.

@@ -1,7 +1,6 @@
 use arcstr::ArcStr;
 
-use super::name::{Part, join, text_form};
-use crate::error::Result;
+use super::name::{join, text_form};
 
 /// Names one agent: a registered type, and a key that tells its instances apart.
 ///
@@ -17,17 +16,9 @@ use crate::error::Result;
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct AgentId(ArcStr);
 
-text_form!(AgentId, "agent id", "type/key");
+text_form!(AgentId, "type/key");
 
 impl AgentId {
-    /// Checks both parts and joins them.
-    pub fn new(agent_type: impl AsRef<str>, key: impl AsRef<str>) -> Result<Self> {
-        let (agent_type, key) = (agent_type.as_ref(), key.as_ref());
-        Part::AgentType.check(agent_type)?;
-        Part::Text("agent key").check(key)?;
-        Ok(Self::of_checked(agent_type, key))
-    }
-
     /// The name under which the agent's factory is registered.
     pub fn agent_type(&self) -> &str {
         self.parts().0
@@ -40,51 +31,5 @@ impl AgentId {
 
     pub(crate) fn of_checked(agent_type: &str, key: &str) -> Self {
         Self(join(agent_type, key))
-    }
-}
-
-/// A way to write an [`AgentId`]: the id itself, `("type", "key")` or `"type/key"`.
-#[diagnostic::on_unimplemented(
-    message = "`{Self}` does not name an agent",
-    note = "use an `AgentId`, an `Address`, `(\"type\", \"key\")` or `\"type/key\"`"
-)]
-pub trait IntoAgentId {
-    /// Checks and converts.
-    fn into_agent_id(self) -> Result<AgentId>;
-}
-
-impl IntoAgentId for AgentId {
-    fn into_agent_id(self) -> Result<AgentId> {
-        Ok(self)
-    }
-}
-
-impl IntoAgentId for &AgentId {
-    fn into_agent_id(self) -> Result<AgentId> {
-        Ok(self.clone())
-    }
-}
-
-impl IntoAgentId for &str {
-    fn into_agent_id(self) -> Result<AgentId> {
-        self.parse()
-    }
-}
-
-impl IntoAgentId for String {
-    fn into_agent_id(self) -> Result<AgentId> {
-        self.as_str().into_agent_id()
-    }
-}
-
-impl IntoAgentId for &String {
-    fn into_agent_id(self) -> Result<AgentId> {
-        self.as_str().into_agent_id()
-    }
-}
-
-impl<T: AsRef<str>, K: AsRef<str>> IntoAgentId for (T, K) {
-    fn into_agent_id(self) -> Result<AgentId> {
-        AgentId::new(self.0, self.1)
     }
 }

@@ -2,7 +2,7 @@ use std::fmt;
 
 use arcstr::ArcStr;
 
-use super::name::Part;
+use super::check::Part;
 use crate::error::{Error, Result};
 
 /// Identifies a message: the text that its sender gave, or else a UUID.
@@ -35,6 +35,12 @@ pub(super) fn serial_uuid(runtime: u64, serial: u64) -> uuid::Uuid {
     bytes[6..14].copy_from_slice(&runtime);
     bytes[14..].copy_from_slice(&serial[6..]);
     uuid::Builder::from_custom_bytes(bytes).into_uuid()
+}
+
+impl AsRef<str> for MessageId {
+    fn as_ref(&self) -> &str {
+        &self.0
+    }
 }
 
 impl fmt::Display for MessageId {

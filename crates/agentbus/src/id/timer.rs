@@ -18,3 +18,9 @@ impl Timer {
         self.0.get_version() == Some(uuid::Version::Sha1)
     }
 }
+
+impl std::fmt::Display for Timer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -4,7 +4,8 @@ use arcstr::ArcStr;
 use serde::{Deserialize, Serialize};
 
 use super::agent::AgentId;
-use super::name::{Part, join, text_form};
+use super::check::{Part, parsed};
+use super::name::{join, text_form};
 use crate::error::Result;
 
 /// The default topic's type, and its source outside any agent.
@@ -17,7 +18,8 @@ pub(crate) const DEFAULT: &str = "default";
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopicId(ArcStr);
 
-text_form!(TopicId, "topic id", "type/source");
+text_form!(TopicId, "type/source");
+parsed!(TopicId, "topic id", "type/source");
 
 impl TopicId {
     /// Checks both parts and joins them.

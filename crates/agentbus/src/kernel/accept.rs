@@ -178,7 +178,7 @@ impl Caller<'_> {
             // It cannot be stored until it has been routed, nor routed ahead of the others.
             core.route_whole_backlog();
             let watch = Watch { timeout, ..Watch::default() };
-            watch.over(async { Ok(receipt.wait().await) }).await.map_err(Error::ran)?
+            watch.over(async { Ok(receipt.wait().await) }).await.map_err(Error::in_doubt)?
         })))
     }
 }

@@ -16,6 +16,21 @@ use crate::sync::{AtomicCell, AtomicU8, scoped_thread_local};
 ///
 /// Whatever is sent through it has this agent as its sender, and inherits the message's
 /// cancellation token and scope.
+///
+/// ```
+/// # use agentbus::prelude::*;
+/// # #[derive(Message)]
+/// # struct Order(u32);
+/// # #[derive(Message)]
+/// # #[message(reply = u32)]
+/// # struct Quote(u32);
+/// # #[derive(Clone, Message)]
+/// # struct Sold(u32);
+/// async fn sell(Order(count): Order, ctx: &Context) -> Result<()> {
+///     let price = ctx.send(Quote(count), ("pricer", ctx.id().key())).await?;
+///     ctx.publish(Sold(price), DefaultTopic).await
+/// }
+/// ```
 pub struct Context {
     pub(crate) cell: Arc<Cell>,
     pub(crate) header: Header,

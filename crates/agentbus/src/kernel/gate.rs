@@ -188,7 +188,7 @@ impl Core {
                     }
                     Err(reason) => {
                         let loss = Loss { header, message, payload: None, reply: Some(to) };
-                        self.fail(loss, Some(&from), reason.ran());
+                        self.fail(loss, Some(&from), reason.in_doubt());
                         discard(value);
                     }
                 }

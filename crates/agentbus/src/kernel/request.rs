@@ -198,7 +198,7 @@ impl Caller<'_> {
                     ErrorKind::Timeout | ErrorKind::Cancelled => reason.while_waiting_for(&callee),
                     _ => reason,
                 };
-                Err(if accepted { reason.ran() } else { reason })
+                Err(if accepted { reason.in_doubt() } else { reason })
             })
         })
     }

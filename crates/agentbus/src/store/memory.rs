@@ -28,6 +28,13 @@ pub struct MemoryStore {
     claim: Mutex<Option<OwnedMutexGuard<()>>>,
 }
 
+impl MemoryStore {
+    /// An empty store.
+    pub fn new() -> Self {
+        Self::default()
+    }
+}
+
 type NoteKey = (AgentId, MessageId, String);
 
 #[derive(Default)]

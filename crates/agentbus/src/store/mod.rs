@@ -3,12 +3,17 @@
 //! You need this module only to write a store of your own. A store keeps six kinds of record, and
 //! applies groups of [`Change`]s to them. It never looks inside a `body`, which the runtime encodes
 //! and versions. Times are microseconds since the Unix epoch, and all numbers fit an `i64`.
+//!
+//! A store that is written today keeps working:
+//!
+//! - The six records and the variants of [`Change`] never gain a field. New data goes in a `body`.
+//! - A new kind of change is sent only to a program that asks for the feature that needs it.
+//! - A new method of [`Store`] has a default.
 
-mod memory;
+pub(crate) mod memory;
 mod records;
 
 use async_trait::async_trait;
-pub use memory::MemoryStore;
 pub use records::{
     Change, Commit, Contents, DeadMail, Mail, Note, Pruned, Recovered, Reminder, Rule, State,
 };
@@ -18,9 +23,13 @@ use crate::id::{AgentId, MessageId};
 
 /// Keeps the state, mail, reminders and subscriptions of one runtime at a time.
 ///
-/// The runtime calls [`recover`](Self::recover) first and [`close`](Self::close) last. Calls of
-/// [`commit`](Self::commit) never overlap each other, but any other call may overlap them. A read
-/// sees every commit that has returned. No method may block its thread.
+/// The runtime calls [`recover`](Self::recover) first, and again if its opening failed or was given
+/// up, even after this call succeeded. It calls [`close`](Self::close) last, also on a store that it
+/// never recovered.
+///
+/// Calls of [`commit`](Self::commit) never overlap each other, but any other call may overlap them.
+/// A read sees every commit that has returned. No method may block its thread, and the future of
+/// any may be dropped.
 ///
 /// An error that is an agentbus [`Error`](crate::Error) keeps its kind. Any other is a fault of the
 /// store, after which a durable message is tried again.

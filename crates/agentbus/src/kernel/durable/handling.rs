@@ -166,8 +166,10 @@ impl Cell {
     pub(super) fn let_move(&self, job: &Job) {
         if job.header.scope().is_some() && job.reply.is_none() {
             let text = format!("`{}` has moved, and its mail goes on outside the scope", self.id);
-            self.core()
-                .collect(&job.header, Error::new(ErrorKind::WorkerLost, text).at(&self.id).ran());
+            self.core().collect(
+                &job.header,
+                Error::new(ErrorKind::WorkerLost, text).at(&self.id).in_doubt(),
+            );
         }
     }
 

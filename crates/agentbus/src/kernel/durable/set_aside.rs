@@ -76,12 +76,12 @@ impl Cell {
         }
         // A caller who is told of the fault decides what follows.
         if job.has_caller() && self.remove(&job).await.is_ok() {
-            let fault = if job.stored.has_begun { fault.ran() } else { fault };
+            let fault = if job.stored.has_begun { fault.in_doubt() } else { fault };
             return self.report(job, fault);
         }
         let context =
             format_args!("a `{}` for `{}` waits in the store", self.type_of(&job), self.id);
-        let failure = Error::caused(fault.kind(), context, fault).at(&self.id).ran();
+        let failure = Error::caused(fault.kind(), context, fault).at(&self.id).in_doubt();
         let is_told = job.reply.take().is_some_and(|it| it.answer(Err(failure.clone())).is_ok());
         if !is_told && failure.kind() != ErrorKind::Closed {
             tracing::warn!(target: "agentbus", %failure);

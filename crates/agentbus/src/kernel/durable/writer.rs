@@ -70,7 +70,7 @@ impl Pledge {
 impl Drop for Pledge {
     fn drop(&mut self) {
         if !self.0.0.initialized() {
-            let _ = self.0.0.set(Err(Error::closed().ran()));
+            let _ = self.0.0.set(Err(Error::closed().in_doubt()));
         }
     }
 }

@@ -29,7 +29,6 @@ use crate::sync::Ordering::SeqCst;
 ///
 /// Dropping it says that the sender has gone. The message stays queued, unless it has a scope, which
 /// may then end.
-#[derive(Default)]
 #[must_use = "its sender waits for these reports"]
 pub struct Arrival {
     news: FuturesUnordered<BoxFuture<'static, News>>,
@@ -46,8 +45,12 @@ impl Arrival {
             Signal::CancelToken => self.token.iter().for_each(CancellationToken::cancel),
             Signal::CancelScope => self.scope.iter().for_each(|scope| scope.cancel()),
             Signal::LoseScope => self.scope.iter().for_each(|scope| scope.lose()),
-            Signal::Forget => *self = Self::default(),
+            Signal::Forget => *self = Self::silent(),
         }
+    }
+
+    fn silent() -> Self {
+        Self { news: FuturesUnordered::new(), scope: None, scope_news: None, token: None }
     }
 
     pub(super) fn lost(reason: &Error) -> Self {
@@ -55,7 +58,7 @@ impl Arrival {
     }
 
     fn ending(news: News) -> Self {
-        let mut arrival = Self::default();
+        let mut arrival = Self::silent();
         arrival.expect(ready(news));
         arrival
     }
@@ -105,10 +108,10 @@ impl Arrival {
 async fn reply_news(core: Arc<Core>, wire_name: String, pending: PendingReply) -> News {
     let encoded = core.await_reply(&pending).await.and_then(|reply| {
         let coder = core.coders.lock().get(wire_name.as_str()).copied();
-        let coder = coder.ok_or_else(|| unknown_wire_name(&wire_name).ran())?;
+        let coder = coder.ok_or_else(|| unknown_wire_name(&wire_name).in_doubt())?;
         let name = core.coder_of(coder.reply_type).map(|reply| reply.name.to_owned());
         Ok(News::Replied(
-            coder.reply.encode(&reply).map_err(Error::ran)?,
+            coder.reply.encode(&reply).map_err(Error::in_doubt)?,
             name.unwrap_or_else(|_| coder.reply_type.to_string()),
         ))
     });
@@ -154,7 +157,7 @@ impl Core {
         {
             return Err(unknown_wire_name(packet.wire_name()).at(&cell.id));
         }
-        let mut arrival = Arrival::default();
+        let mut arrival = Arrival::silent();
         parcel.envelope.header = arrival.header(self, remote, &mut packet);
         parcel.envelope.reply = arrival.responder(self, &packet.letter);
         let is_stored = !packet.letter.is_request && self.must_store(&parcel.to);
@@ -188,7 +191,7 @@ impl Core {
             recipient.map(|id| self.cell(id)).transpose()?.filter(|cell| cell.kind.is_durable);
         let cell =
             cell.ok_or_else(|| Error::new(ErrorKind::UnknownType, "it is for no durable agent"))?;
-        let mut arrival = Arrival::default();
+        let mut arrival = Arrival::silent();
         let header = arrival.header(self, remote, &mut packet);
         let reply = arrival.responder(self, &packet.letter);
         reply.iter().for_each(Responder::set_stored);

@@ -156,13 +156,13 @@ impl Watch {
     fn cancellation(&self) -> Error {
         let ending = self.scope.as_ref().and_then(|scope| scope.check_live().err());
         let cancelled = || Error::new(ErrorKind::Cancelled, "the request was cancelled");
-        ending.unwrap_or_else(cancelled).while_waiting_for(&self.recipient).ran()
+        ending.unwrap_or_else(cancelled).while_waiting_for(&self.recipient).in_doubt()
     }
 
     fn lateness(&self) -> Error {
         let text = format!("no reply from `{}` by the deadline", self.recipient);
         let late = || Error::new(ErrorKind::Timeout, text).at(&self.recipient);
-        self.core.check_is_hosted(&self.recipient).err().unwrap_or_else(late).ran()
+        self.core.check_is_hosted(&self.recipient).err().unwrap_or_else(late).in_doubt()
     }
 
     async fn await_write(&self) {
@@ -181,7 +181,7 @@ impl Drop for Watch {
     fn drop(&mut self) {
         if self.core.lifecycle.check_open().is_err() {
             let is_stored = self.write.is_some() && !self.is_request;
-            let closed = News::Lost((&Error::closed().ran()).into());
+            let closed = News::Lost((&Error::closed().in_doubt()).into());
             self.core.hear(self.exchange, if is_stored { News::Over(None) } else { closed });
         }
     }
@@ -292,7 +292,7 @@ impl Unanswered {
                 flight.0.reply(header, message, value, reply);
             }
             (Err(cause), unanswered) => {
-                let cause = cause.at(&unanswered.flight.0.id).ran();
+                let cause = cause.at(&unanswered.flight.0.id).in_doubt();
                 unanswered.fail(cause);
             }
             _ => {}

@@ -143,7 +143,8 @@ impl Link {
     }
 
     /// Lets the tenure's agents finish the messages that only this runtime has, saves them, and drops
-    /// them. It goes on for as long as any is left, so give it a timeout.
+    /// them. It goes on for as long as any is left, so give it a timeout. If the future is dropped,
+    /// the agents go on leaving.
     pub async fn drain(&self, tenure: &Tenure) {
         if let Some(core) = self.0.upgrade() {
             tenure.drain(&core).await;
@@ -151,14 +152,15 @@ impl Link {
     }
 
     /// Drops what is left of the tenure's agents, unsaved. Call it when the store already refuses
-    /// them, and await it before it takes them again.
+    /// them, and await it to its end before it takes them again. A second call does not wait.
     pub async fn end(&self, tenure: &Tenure) {
         if let Some(core) = self.0.upgrade() {
             tenure.end(&core).await;
         }
     }
 
-    /// Returns when the runtime has ended, by closing or by being dropped.
+    /// Returns when the runtime has ended, by closing or by being dropped. Dropping the future changes
+    /// nothing.
     pub async fn closed(&self) {
         if let Some(core) = self.0.upgrade() {
             core.lifecycle.reaches(|mode| mode == Mode::Gone).await;

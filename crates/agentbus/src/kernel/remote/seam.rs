@@ -41,9 +41,13 @@ pub enum Hosting {
 
 /// Joins a runtime to others.
 ///
-/// The runtime calls [`connect`](Self::connect) before all else but [`store`](Self::store), and again
-/// if that fails. No method may block its thread. Those that are not async are called on the way of
-/// a message, and may not call the [`Link`] to [`receive`](Link::receive) for a durable agent.
+/// The runtime calls [`connect`](Self::connect) before the other async methods, and again if that
+/// fails. The rest may come earlier, so keep an early [`listen`](Self::listen) until then. They are
+/// called on the way of a message, and may not call the [`Link`] to [`receive`](Link::receive) for
+/// a durable agent.
+///
+/// No method may block its thread, and the future of any may be dropped. A method that a later
+/// release adds will have a default.
 #[async_trait]
 pub trait Transport: Send + Sync + 'static {
     /// Reaches the others. Whatever this starts must end with [`Link::closed`].
@@ -101,6 +105,7 @@ pub trait Transport: Send + Sync + 'static {
     /// Says that the runtime has begun to close, and would like its agents to be moved.
     fn leave(&self) {}
 
-    /// Sends what is left, and says goodbye. The agents have been closed.
+    /// Sends what is left, and says goodbye. The agents have been closed. This is not called
+    /// unless `connect` succeeded, nor if the runtime is dropped.
     async fn close(&self) -> Result<()>;
 }

@@ -5,7 +5,8 @@ use std::task::{Context, Poll, Waker};
 
 use crate::error::{Error, Result};
 use crate::payload::Payload;
-use crate::sync::Mutex;
+use crate::sync::Ordering::Relaxed;
+use crate::sync::{AtomicBool, Mutex};
 
 /// How far a request has come. It only ever moves down this list.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -28,6 +29,8 @@ pub(crate) enum Asker {
 
 pub(crate) struct ReplySlot {
     asker: Asker,
+    /// Only the responder uses this. It lies here so that an envelope takes 64 bytes.
+    has_answered: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -54,8 +57,12 @@ pub(crate) fn channel(stage: Stage, asker: Asker) -> (Responder, PendingReply) {
         result: None,
         caller: None,
     };
-    let slot = Arc::new(ReplySlot { asker, state: Mutex::new(state) });
-    (Responder(Some(slot.clone())), PendingReply(slot))
+    let slot = Arc::new(ReplySlot {
+        asker,
+        has_answered: AtomicBool::new(false),
+        state: Mutex::new(state),
+    });
+    (Responder(slot.clone()), PendingReply(slot))
 }
 
 impl ReplySlot {
@@ -103,14 +110,14 @@ impl ReplySlot {
 }
 
 /// The answering end. Dropping it fails the caller, so no path can leave one waiting.
-pub(crate) struct Responder(Option<Arc<ReplySlot>>);
+pub(crate) struct Responder(Arc<ReplySlot>);
 
 impl Responder {
     /// Gives the result back if the caller has left.
-    pub(crate) fn answer(mut self, result: Result<Payload>) -> Result<(), Result<Payload>> {
-        let Some(slot) = self.0.take() else { return Err(result) };
+    pub(crate) fn answer(self, result: Result<Payload>) -> Result<(), Result<Payload>> {
+        self.0.has_answered.store(true, Relaxed);
         let mut withdrawn = false;
-        let refused = slot.finish(result, |state| {
+        let refused = self.0.finish(result, |state| {
             withdrawn = state.stage == Stage::Over;
             !withdrawn && !state.caller_left
         });
@@ -129,8 +136,8 @@ impl Responder {
         })
     }
 
-    pub(crate) fn slot(&self) -> Option<&Arc<ReplySlot>> {
-        self.0.as_ref()
+    pub(crate) fn slot(&self) -> &Arc<ReplySlot> {
+        &self.0
     }
 
     pub(crate) fn is_withdrawn(&self) -> bool {
@@ -138,7 +145,7 @@ impl Responder {
     }
 
     pub(crate) fn is_urgent(&self) -> bool {
-        self.0.as_ref().is_some_and(|slot| slot.asker != Asker::Outside)
+        self.0.asker != Asker::Outside
     }
 
     pub(crate) fn set_stored(&self) {
@@ -153,14 +160,17 @@ impl Responder {
         self.with(|state| state.intercepted)
     }
 
-    fn with<T: Default>(&self, access: impl FnOnce(&mut State) -> T) -> T {
-        self.0.as_ref().map(|slot| access(&mut slot.state.lock())).unwrap_or_default()
+    fn with<T>(&self, access: impl FnOnce(&mut State) -> T) -> T {
+        access(&mut self.0.state.lock())
     }
 }
 
 impl Drop for Responder {
     fn drop(&mut self) {
-        let Some(slot) = self.0.take() else { return };
+        let slot = &self.0;
+        if slot.has_answered.load(Relaxed) {
+            return;
+        }
         let reason = match slot.stage() {
             Stage::Over => return,
             Stage::Queued if !slot.state.lock().stored => Error::closed(),

@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::task::Waker;
 
 use crate::error::{BoxError, Error, Result};
-use crate::kernel::{BoxedInstance, Context, Finished, Outcome, Polled, guard};
+use crate::kernel::{BoxedInstance, Context, Finished, Outcome, Polled, enter, guard};
 use crate::payload::Payload;
 
 /// An async function or closure whose future is `Send`, which `AsyncFn` cannot yet say.
@@ -96,7 +96,12 @@ where
             Ok((agent, ctx)) => loop {
                 let (agent, shared, handler) = (&mut *agent, &*ctx, handler.clone());
                 let output = {
-                    let call = pin!(async move { handler.invoke((agent, message, shared)).await });
+                    // Not in an async block, which would copy the arguments and stall on them.
+                    let call =
+                        pin!(match enter(shared, || handler.invoke((agent, message, shared))) {
+                            Ok(call) => call,
+                            Err(panic) => break Outcome::Crashed(panic.into()),
+                        });
                     guard(shared, call).await
                 };
                 let outcome =

@@ -1,8 +1,9 @@
 //! The builders and futures of `tell` and `publish`, and their timers.
 
+use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -13,7 +14,7 @@ use super::listener::Listener;
 use crate::error::{Error, ErrorKind, Result};
 use crate::feed::Feed;
 use crate::id::{IntoTopic, Timer, Topic};
-use crate::kernel::{Accepted, Caller, Origin, Parcel, Receipt, Sink, Watch};
+use crate::kernel::{Accepted, Caller, Options, Origin, Parcel, Receipt, Sink, Watch};
 use crate::message::Message;
 use crate::payload::{Payload, TypeInfo};
 
@@ -168,13 +169,14 @@ impl<M: Message> Offer for Tell<'_, M> {
     fn offer(self) -> Accepted {
         let Draft { origin, message, to, options } = self.0;
         let cell = to.resolve(origin.core())?;
-        match (options, origin.express()) {
-            (None, Some(express)) => match express.tell(&cell, message) {
-                Ok(()) => Ok(None),
-                Err(message) => origin.tell(None, &cell, Payload::new(message)),
+        let message = match origin.express().filter(|_| options.is_none()) {
+            Some(express) => match express.tell(&cell, message) {
+                Ok(()) => return accepted_without(options),
+                Err(message) => message,
             },
-            (options, _) => origin.tell(options, &cell, Payload::new(message)),
-        }
+            None => message,
+        };
+        origin.tell(options, &cell, Payload::new(message))
     }
 }
 
@@ -183,14 +185,22 @@ impl<M: Message + Clone> Offer for Publish<'_, M> {
     fn offer(self) -> Accepted {
         let Draft { origin, message, to, options } = self.0;
         let (topic, copy) = (to?, Payload::copy::<M>);
-        match (options, origin.express()) {
-            (None, Some(express)) => match express.publish(origin.core(), &topic, message) {
-                Ok(()) => Ok(None),
-                Err(message) => origin.publish(None, &topic, Payload::new(message), copy),
+        let message = match origin.express().filter(|_| options.is_none()) {
+            Some(express) => match express.publish(origin.core(), &topic, message) {
+                Ok(()) => return accepted_without(options),
+                Err(message) => message,
             },
-            (options, _) => origin.publish(options, &topic, Payload::new(message), copy),
-        }
+            None => message,
+        };
+        origin.publish(options, &topic, Payload::new(message), copy)
     }
+}
+
+/// There are no options, and the compiler would still make a call to drop them.
+#[inline(always)]
+fn accepted_without(options: Option<Box<Options>>) -> Accepted {
+    std::mem::forget(options);
+    Ok(None)
 }
 
 impl<M: Message> IntoFuture for Tell<'_, M> {
@@ -199,7 +209,7 @@ impl<M: Message> IntoFuture for Tell<'_, M> {
 
     #[inline(always)]
     fn into_future(self) -> Self::IntoFuture {
-        Acceptance { builder: Some(self), waiting: None }
+        Acceptance(ManuallyDrop::new(Stage::Unsent(self)))
     }
 }
 
@@ -209,15 +219,40 @@ impl<M: Message + Clone> IntoFuture for Publish<'_, M> {
 
     #[inline(always)]
     fn into_future(self) -> Self::IntoFuture {
-        Acceptance { builder: Some(self), waiting: None }
+        Acceptance(ManuallyDrop::new(Stage::Unsent(self)))
     }
 }
 
 /// Finishes when the runtime has accepted the message.
 #[must_use = "futures do nothing unless they are awaited"]
-pub struct Acceptance<B> {
-    builder: Option<B>,
-    waiting: Option<BoxFuture<'static, Result<()>>>,
+pub struct Acceptance<B>(ManuallyDrop<Stage<B>>);
+
+enum Stage<B> {
+    Unsent(B),
+    Waiting(BoxFuture<'static, Result<()>>),
+    Over,
+}
+
+impl<B> Acceptance<B> {
+    #[inline(always)]
+    fn take(&mut self) -> Stage<B> {
+        std::mem::replace(&mut self.0, Stage::Over)
+    }
+
+    #[cold]
+    fn give_up(&mut self) {
+        drop(self.take());
+    }
+}
+
+/// By hand, as the compiler's own would be a call for each message, nearly always for nothing.
+impl<B> Drop for Acceptance<B> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if !matches!(*self.0, Stage::Over) {
+            self.give_up();
+        }
+    }
 }
 
 /// The message is never pinned.
@@ -228,14 +263,19 @@ impl<B: Offer> Future for Acceptance<B> {
 
     #[inline(always)]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        if let Some(builder) = self.builder.take() {
-            let Some(waiting) = builder.offer()? else { return Poll::Ready(Ok(())) };
-            self.waiting = Some(waiting);
+        let mut waiting = match self.take() {
+            Stage::Unsent(builder) => match builder.offer()? {
+                Some(waiting) => waiting,
+                None => return Poll::Ready(Ok(())),
+            },
+            Stage::Waiting(waiting) => waiting,
+            Stage::Over => return Poll::Pending,
+        };
+        let accepted = waiting.as_mut().poll(cx);
+        if accepted.is_pending() {
+            *self.0 = Stage::Waiting(waiting);
         }
-        let Some(waiting) = &mut self.waiting else { return Poll::Pending };
-        let accepted = ready!(waiting.as_mut().poll(cx));
-        self.waiting = None;
-        Poll::Ready(accepted)
+        accepted
     }
 }
 

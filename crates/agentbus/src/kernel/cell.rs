@@ -24,10 +24,13 @@ use crate::payload::TypeInfo;
 use crate::reply::Responder;
 use crate::sync::{Mutex, MutexGuard};
 
+/// What both a sender and the worker write comes first, down to the mailbox's indices. So they
+/// mostly pass one cache line between them, rather than three.
+#[repr(C)]
 pub(crate) struct Cell {
+    state: Mutex<CellState>,
     pub(crate) id: AgentId,
     pub(crate) kind: Arc<AgentType>,
-    state: Mutex<CellState>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -47,6 +50,7 @@ pub(super) enum Phase {
 }
 
 #[derive(Default)]
+#[repr(C)]
 pub(super) struct CellState {
     pub(super) phase: Phase,
     /// Woken while `Running`.
@@ -57,8 +61,6 @@ pub(super) struct CellState {
     pub(super) listening: bool,
     /// The next message may start even if the runtime is not running.
     pub(super) pass: bool,
-    /// It is on the list of cells to resume at the next start.
-    pub(super) on_hold: bool,
     /// How many sweeps have found it idle since it last ran.
     pub(super) age: u8,
     /// The cap on residents has passed it over once since it last ran.
@@ -73,6 +75,8 @@ pub(super) struct CellState {
     /// The type of the message that it last began.
     pub(super) handling: Option<&'static TypeInfo>,
     pub(super) rare: Option<Box<Rare>>,
+    /// It is on the list of cells to resume at the next start.
+    pub(super) on_hold: bool,
 }
 
 /// What few cells need.

@@ -7,6 +7,7 @@
 use std::mem;
 use std::sync::Arc;
 
+use super::agent_type::AgentType;
 use super::audience::Audience;
 use super::broadcast::not_cloned;
 use super::caller::Origin;
@@ -61,7 +62,12 @@ impl Express<'_> {
             return Err(message);
         }
         let limit = if self.0.is_some() { Limit::Overload } else { Limit::Capacity };
-        cell.post_express(message, || self.header(), limit)
+        cell.post_express(
+            message,
+            #[inline(always)]
+            || self.header(),
+            limit,
+        )
     }
 
     /// Gives the message back if it has to wait, or anything is unusual about its subscribers.
@@ -152,8 +158,11 @@ impl Cell {
         state: &mut CellState,
         slot: &mut Payload,
     ) -> Option<(&Exclusive, BoxedInstance)> {
+        if !self.core().is_express() {
+            return None;
+        }
         let CellState { mailbox, instance, rare, .. } = state;
-        let Envelope { payload, header, .. } = self.oldest_express(mailbox, rare)?;
+        let Envelope { payload, header, .. } = oldest_express(&self.kind, mailbox, rare)?;
         let message = payload.info();
         let handler = self.kind.routes.group(message)?.unconditional(Only::Events)?;
         let mut instance = instance.take()?;
@@ -165,20 +174,20 @@ impl Cell {
         self.kind.counters.add(Count::Delivered);
         Some((handler, instance))
     }
+}
 
-    #[inline(always)]
-    fn oldest_express<'a>(
-        &self,
-        mailbox: &'a mut Mailbox,
-        rare: &Option<Box<Rare>>,
-    ) -> Option<&'a mut Envelope> {
-        let must_make_room = rare.as_ref().is_some_and(|rare| rare.room.is_some())
-            && mailbox.len() <= self.kind.mailbox_capacity / 2 + 1;
-        if must_make_room || !self.core().is_express() {
-            return None;
-        }
-        mailbox.oldest().filter(|oldest| oldest.reply.is_none() && oldest.header.is_plain())
+#[inline(always)]
+fn oldest_express<'a>(
+    kind: &AgentType,
+    mailbox: &'a mut Mailbox,
+    rare: &Option<Box<Rare>>,
+) -> Option<&'a mut Envelope> {
+    let must_make_room = rare.as_ref().is_some_and(|rare| rare.room.is_some())
+        && mailbox.len() <= kind.mailbox_capacity / 2 + 1;
+    if must_make_room {
+        return None;
     }
+    mailbox.oldest().filter(|oldest| oldest.reply.is_none() && oldest.header.is_plain())
 }
 
 impl Context {
@@ -186,22 +195,24 @@ impl Context {
     /// another `M`. So a burst shares one turn.
     #[inline(always)]
     pub(crate) fn next_like<M: 'static>(&mut self) -> Option<M> {
-        if !self.in_streak {
+        // Loads wait for a lock to be taken, so all that can be done without it comes first.
+        let kind = &*self.cell.kind;
+        if !self.in_streak || !kind.core.is_express() {
             return None;
         }
+        drop((self.header.sender.take(), self.header.extras.take()));
         let mut state = self.cell.lock();
         let CellState { mailbox, rare, streak: streak @ 1.., .. } = &mut *state else {
             return None;
         };
-        let Envelope { payload, header, .. } = self.cell.oldest_express(mailbox, rare)?;
+        let Envelope { payload, header, .. } = oldest_express(kind, mailbox, rare)?;
         let message = payload.take_if_is::<M>()?;
-        let handled = mem::replace(&mut self.header, mem::take(header));
+        mem::forget(mem::replace(&mut self.header, mem::take(header)));
         mailbox.advance();
         *streak -= 1;
         self.in_streak = !mailbox.is_empty();
         drop(state);
-        drop(handled);
-        self.cell.kind.counters.add(Count::Delivered);
+        kind.counters.add(Count::Delivered);
         Some(message)
     }
 }

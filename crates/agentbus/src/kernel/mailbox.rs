@@ -11,19 +11,22 @@ use super::envelope::{Envelope, Header};
 /// Free slots hold blank envelopes. So a message can be written and read in its place, field by
 /// field, which is much faster than moving it whole.
 #[derive(Default)]
+#[repr(C)]
 pub(super) struct Mailbox {
-    slots: Slots,
     head: u32,
     len: u32,
+    /// The most slots that have been used, which fades with each trim.
+    peak: u32,
     /// Requests that work under way waits for, and commands.
     urgent: u32,
     commands: u32,
+    slots: Slots,
 }
 
 enum Slots {
     One(Envelope),
-    /// A power of two of them, and the most that have been used, which fades with each trim.
-    Many(Box<[Envelope]>, u32),
+    /// A power of two of them.
+    Many(Box<[Envelope]>),
 }
 
 impl Default for Slots {
@@ -118,7 +121,7 @@ impl Mailbox {
     pub(super) fn iter(&self) -> impl Iterator<Item = &Envelope> {
         let slots = match &self.slots {
             Slots::One(slot) => std::slice::from_ref(slot),
-            Slots::Many(slots, _) => slots,
+            Slots::Many(slots) => slots,
         };
         let (wrapped, first) = slots.split_at(self.head as usize % slots.len());
         first.iter().chain(wrapped).take(self.len())
@@ -129,10 +132,10 @@ impl Mailbox {
     pub(super) fn trim(&mut self) {
         // Starting over keeps short bursts in the same cache lines.
         self.head = 0;
-        if let Slots::Many(slots, peak) = &mut self.slots {
+        if let Slots::Many(slots) = &self.slots {
             // Slowly, as a reader that keeps catching up with its writer would regrow it each time.
-            *peak = peak.saturating_sub(*peak / 256 + 1);
-            if *peak as usize * 8 + ALWAYS_KEPT < slots.len() {
+            self.peak = self.peak.saturating_sub(self.peak / 256 + 1);
+            if self.peak as usize * 8 + ALWAYS_KEPT < slots.len() {
                 self.shrink();
             }
         }
@@ -148,7 +151,7 @@ impl Mailbox {
     fn slot(&mut self, offset: u32) -> &mut Envelope {
         match &mut self.slots {
             Slots::One(slot) => slot,
-            Slots::Many(slots, _) => {
+            Slots::Many(slots) => {
                 &mut slots[self.head.wrapping_add(offset) as usize & (slots.len() - 1)]
             }
         }
@@ -165,8 +168,8 @@ impl Mailbox {
     fn make_room(&mut self) {
         match &mut self.slots {
             Slots::One(_) if self.len == 0 => {}
-            Slots::Many(slots, peak) if (self.len as usize) < slots.len() => {
-                *peak = (*peak).max(self.len + 1);
+            Slots::Many(slots) if (self.len as usize) < slots.len() => {
+                self.peak = self.peak.max(self.len + 1);
             }
             _ => self.grow(),
         }
@@ -178,7 +181,7 @@ impl Mailbox {
         let mut take = |offset| mem::replace(self.slot(offset), Envelope::blank());
         let slots =
             (0..size).map(|index| if index < len { take(index) } else { Envelope::blank() });
-        (self.slots, self.head) = (Slots::Many(slots.collect(), len + 1), 0);
+        (self.slots, self.head, self.peak) = (Slots::Many(slots.collect()), 0, len + 1);
     }
 
     #[inline(always)]

@@ -60,5 +60,5 @@ pub(crate) use listeners::Sink;
 pub use remote::{Arrival, Hosting, Link, Placement, Stored, Tenure, Transport};
 pub(crate) use route::{Call, Only, Route, Routes, StateAccess};
 pub(crate) use scope::{ScopeSettings, ScopeState};
-pub(crate) use turn::{Finished, Outcome, Polled, guard};
+pub(crate) use turn::{Finished, Outcome, Polled, enter, guard};
 pub(crate) use watch::Watch;

@@ -137,7 +137,7 @@ impl Cell {
     pub(super) fn hold_requests(state: Locked<'_>) {
         let replies = state.mailbox.iter().filter_map(|mail| mail.reply.as_ref());
         let outside = replies.filter(|reply| !reply.is_urgent());
-        let requests: Vec<_> = outside.filter_map(|reply| reply.slot().cloned()).collect();
+        let requests: Vec<_> = outside.map(|reply| reply.slot().clone()).collect();
         drop(state);
         requests.iter().for_each(|request| request.hold());
     }

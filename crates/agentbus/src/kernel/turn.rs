@@ -125,20 +125,24 @@ impl From<Panic> for Error {
     }
 }
 
-/// Runs user code within its context and span. An error means that it panicked or timed out.
+/// Calls user code within its context and span.
+#[inline(always)]
+pub(crate) fn enter<T>(ctx: &Context, code: impl FnOnce() -> T) -> Result<T, Panic> {
+    let _entered = ctx.header.span().map(tracing::Span::enter);
+    CURRENT.set(ctx, || contain(code))
+}
+
+/// Polls user code within its context and span. An error means that it panicked or timed out.
 #[inline(always)]
 pub(crate) fn guard<'a, F: Future + ?Sized>(
     ctx: &'a Context,
     mut code: Pin<&'a mut F>,
 ) -> impl Future<Output = Result<F::Output>> {
     let mut time_limit = None;
-    poll_fn(move |cx| {
-        let _entered = ctx.header.span().map(tracing::Span::enter);
-        match CURRENT.set(ctx, || contain(|| code.as_mut().poll(cx))) {
-            Ok(Poll::Ready(output)) => Poll::Ready(Ok(output)),
-            Ok(Poll::Pending) => poll_time_limit(ctx, &mut time_limit, cx).map(Err),
-            Err(panic) => Poll::Ready(Err(panic.into())),
-        }
+    poll_fn(move |cx| match enter(ctx, || code.as_mut().poll(cx)) {
+        Ok(Poll::Ready(output)) => Poll::Ready(Ok(output)),
+        Ok(Poll::Pending) => poll_time_limit(ctx, &mut time_limit, cx).map(Err),
+        Err(panic) => Poll::Ready(Err(panic.into())),
     })
 }
 

@@ -106,7 +106,7 @@ impl StoredMessage {
 
 impl Job {
     pub(super) fn has_caller(&self) -> bool {
-        let slot = self.reply.as_ref().and_then(Responder::slot);
+        let slot = self.reply.as_ref().map(Responder::slot);
         slot.is_some_and(|slot| slot.stage() != Stage::Over)
     }
 

@@ -152,7 +152,7 @@ impl Lifecycle {
             let queue = "the queue of messages that wait for `start`";
             return Err(parcel.refused(Why::full(queue, room)));
         }
-        let request = parcel.envelope.reply.as_ref().and_then(Responder::slot).cloned();
+        let request = parcel.envelope.reply.as_ref().map(Responder::slot).cloned();
         waiting.backlog.push_back(parcel);
         drop(waiting);
         request.inspect(|request| request.hold());

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use agentbus::prelude::*;
 use agentbus::store::Store;
-use agentbus::{Deferred, MemoryStore, Registration, RuntimeBuilder, Timer};
+use agentbus::{Deferred, MemoryStore, Registration, RuntimeBuilder, TimerId};
 use agentbus_nats::Nats;
 use agentbus_sqlite::SqliteStore;
 use futures_util::future::BoxFuture;
@@ -233,7 +233,7 @@ pub(crate) struct Later;
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Book {
     pub(crate) total: i64,
-    timer: Option<Timer>,
+    timer: Option<TimerId>,
 }
 
 pub(crate) struct Clerk {

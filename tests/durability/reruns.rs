@@ -157,6 +157,18 @@ fn effect_of_an_agent_that_is_not_durable_just_runs() {
 }
 
 #[test]
+fn type_sets_how_often_a_message_is_tried() {
+    in_paused_worlds(async |world| {
+        let runtime = world.running().await?;
+        world.register(&runtime, "brittle").durable().max_tries(2).await?;
+        runtime.tell(ops([Op::Log("begun".into()), Op::Panic]), "brittle/x").await?;
+        assert_fails(runtime.idle().await, ErrorKind::Panicked, &["2 tries"]);
+        assert_eq!((world.log.take().len(), runtime.stored_dead_letters(0).await?.len()), (2, 1));
+        Ok(())
+    });
+}
+
+#[test]
 fn message_that_keeps_panicking_is_buried_listed_and_requeued() {
     in_timed_worlds(async |world| {
         let runtime = world.running().await?;

@@ -1,5 +1,6 @@
 //! What the runtime promises, tested through its public API on both kinds of runtime.
 
+mod auto_traits;
 mod autogen_defects;
 mod cancellation;
 mod closing;

@@ -241,6 +241,34 @@ fn ready_made_instance_gets_declared_subscriptions_only_on_request() {
 }
 
 #[test]
+fn registration_can_subscribe_to_a_prefix() {
+    everywhere(async |setup| {
+        let (runtime, log) = setup.running().await?;
+        runtime.register_instance("fan/k", Reader(log.clone())).subscribe_prefix("sport.").await?;
+        for topic in ["sport.chess/k", "sports/k", "sport./k"] {
+            runtime.publish(Stray(0), topic).await?;
+        }
+        runtime.idle().await?;
+        assert_eq!(log.take(), ["fan/k", "fan/k"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn closure_that_panics_before_its_future_exists_fails_its_message_alone() {
+    everywhere(async |setup| {
+        let (runtime, _) = setup.running().await?;
+        let handler = |Stray(n), _: &Context| {
+            assert_ne!(n, 0, "broken");
+            async {}
+        };
+        runtime.register_closure("eager", handler).await?;
+        assert_fails(runtime.send(Stray(0), "eager/k").await, ErrorKind::Panicked, &["broken"]);
+        runtime.send(Stray(1), "eager/k").await
+    });
+}
+
+#[test]
 fn closure_agent_handles_its_message_under_any_key() {
     everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;

@@ -99,7 +99,7 @@ pub use dead_letter::DeadLetter;
 pub use delivery::Delivery;
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use failures::FailurePolicy;
-pub use id::{AgentId, DefaultTopic, IntoAgentId, IntoTopic, MessageId, Timer, TopicId};
+pub use id::{AgentId, DefaultTopic, IntoAgentId, IntoTopic, MessageId, TimerId, TopicId};
 pub use intervention::{Intervention, Verdict};
 pub use kernel::Context;
 pub use message::{Message, Wire};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use agentbus::{
     Agent, AgentId, Behavior, Context, Error, Handles, Message, Registration, Result, Runtime,
-    Timer,
+    TimerId,
 };
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -125,7 +125,7 @@ struct Shared<L> {
     persona: Persona,
     logic: L,
     /// These outlive instances, as timers do.
-    timers: Mutex<HashMap<AgentId, Timer>>,
+    timers: Mutex<HashMap<AgentId, TimerId>>,
 }
 
 impl Persona {

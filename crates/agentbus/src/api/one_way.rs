@@ -13,7 +13,7 @@ use super::draft::{Draft, options};
 use super::listener::Listener;
 use crate::error::{Error, ErrorKind, Result};
 use crate::feed::Feed;
-use crate::id::{IntoTopic, Timer, Topic};
+use crate::id::{IntoTopic, TimerId, Topic};
 use crate::kernel::{Accepted, Caller, Options, Origin, Parcel, Receipt, Sink, Watch};
 use crate::message::Message;
 use crate::payload::{Payload, TypeInfo};
@@ -47,7 +47,7 @@ macro_rules! timers {
         /// ctx.cancel_timer(timer).await
         /// # }
         /// ```
-        pub async fn after(self, delay: Duration) -> Result<Timer> {
+        pub async fn after(self, delay: Duration) -> Result<TimerId> {
             once_stored(self.with_parcel(|caller, parcel| caller.set_timer(parcel, delay, None))?)
                 .await
         }
@@ -59,7 +59,7 @@ macro_rules! timers {
         /// A [reminder](Self::after) goes on until it is cancelled. Give it a
         /// [`message_id`](Self::message_id) to make setting it again change nothing. Dropping the
         /// future after its first poll does not undo it.
-        pub async fn every(self, period: Duration) -> Result<Timer>
+        pub async fn every(self, period: Duration) -> Result<TimerId>
         where
             M: Clone,
         {

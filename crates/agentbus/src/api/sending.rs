@@ -45,7 +45,7 @@ macro_rules! sending {
         /// Has a timer send no more. A message that is already on its way is still handled, and a
         /// timer that has ended is no error. Dropping the future after its first poll does not undo
         /// it.
-        pub async fn cancel_timer(&self, timer: $crate::Timer) -> $crate::Result<()> {
+        pub async fn cancel_timer(&self, timer: $crate::TimerId) -> $crate::Result<()> {
             let receipt = self.origin().call(None, |caller| caller.cancel_timer(timer))?;
             super::one_way::once_stored(((), receipt)).await
         }

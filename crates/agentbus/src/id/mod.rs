@@ -12,6 +12,6 @@ pub use agent::AgentId;
 pub(crate) use check::{Part, quoted};
 pub use into_agent::IntoAgentId;
 pub use message::MessageId;
-pub use timer::Timer;
+pub use timer::TimerId;
 pub(crate) use topic::{DEFAULT, Topic};
 pub use topic::{DefaultTopic, IntoTopic, TopicId};

@@ -6,9 +6,9 @@ use uuid::Uuid;
 /// It can be part of an agent's state, and still names its timer after a restart or a restore.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Timer(pub(crate) Uuid);
+pub struct TimerId(pub(crate) Uuid);
 
-impl Timer {
+impl TimerId {
     /// For a timer in memory. One in the store has a name-based UUID.
     pub(crate) fn volatile(runtime: u64, serial: u64) -> Self {
         Self(super::message::serial_uuid(runtime, serial))
@@ -19,7 +19,7 @@ impl Timer {
     }
 }
 
-impl std::fmt::Display for Timer {
+impl std::fmt::Display for TimerId {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.0.fmt(f)
     }

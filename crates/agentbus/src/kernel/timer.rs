@@ -19,7 +19,7 @@ use super::scope::Ticket;
 use super::watch::Watch;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
-use crate::id::Timer;
+use crate::id::TimerId;
 use crate::payload::{Copier, Payload};
 use crate::scheduler::{Weight, next_serial};
 use crate::sync::{DashMap, Mutex};
@@ -28,7 +28,7 @@ use crate::unwind::discard;
 /// The timers in memory.
 #[derive(Default)]
 pub(super) struct Timers {
-    armed: DashMap<Timer, Arc<Armed>>,
+    armed: DashMap<TimerId, Arc<Armed>>,
     /// Held while a timer turns into its message, and so is neither.
     firing: RwLock<()>,
 }
@@ -46,7 +46,7 @@ pub(super) struct Pending {
 }
 
 /// Belongs to a timer's task, and accounts for the message if that ends early.
-struct Duty(Arc<Core>, Timer, Arc<Armed>);
+struct Duty(Arc<Core>, TimerId, Arc<Armed>);
 
 impl Drop for Duty {
     fn drop(&mut self) {
@@ -69,13 +69,16 @@ impl Timers {
         self.firing.write().await
     }
 
-    pub(super) fn each(&self, mut visit: impl FnMut(Timer, &Pending) -> Result<()>) -> Result<()> {
+    pub(super) fn each(
+        &self,
+        mut visit: impl FnMut(TimerId, &Pending) -> Result<()>,
+    ) -> Result<()> {
         let all: Vec<_> = self.armed.iter().map(|it| (*it.key(), it.value().clone())).collect();
         all.iter()
             .try_for_each(|(id, it)| it.pending.lock().iter().try_for_each(|it| visit(*id, it)))
     }
 
-    pub(super) fn disarm(&self, id: Timer) {
+    pub(super) fn disarm(&self, id: TimerId) {
         if let Some(armed) = self.armed.get(&id).map(|armed| armed.clone()) {
             let pending = armed.pending.lock().take();
             armed.cancelled.cancel();
@@ -97,7 +100,7 @@ impl Caller<'_> {
         parcel: Parcel,
         delay: Duration,
         copy: Option<Copier>,
-    ) -> Result<(Timer, Option<Receipt>)> {
+    ) -> Result<(TimerId, Option<Receipt>)> {
         let (mode, rights) = (self.core.lifecycle.mode(), self.rights());
         if mode.is_closed() || (mode.is_ending() && !rights.inside) {
             return Err(Error::closed());
@@ -108,13 +111,13 @@ impl Caller<'_> {
         if self.is_reminder(&parcel) {
             return self.remind(parcel, delay, copy.is_some());
         }
-        let id = Timer::volatile(self.core.nonce, next_serial());
+        let id = TimerId::volatile(self.core.nonce, next_serial());
         let (due, repeat) = (host::after(delay), copy.map(|copy| (delay, copy)));
         self.core.arm(id, Pending { parcel, due, repeat, intercepted: rights.intercepted })?;
         Ok((id, None))
     }
 
-    pub(crate) fn cancel_timer(&self, timer: Timer) -> Result<Option<Receipt>> {
+    pub(crate) fn cancel_timer(&self, timer: TimerId) -> Result<Option<Receipt>> {
         match self.run().filter(|run| run.is_holding_back()) {
             _ if timer.is_stored() => return self.cancel_reminder(timer),
             Some(run) => run.hold_back(Output::Cancel(timer))?,
@@ -125,7 +128,7 @@ impl Caller<'_> {
 }
 
 impl Core {
-    pub(super) fn arm(self: &Arc<Self>, id: Timer, mut pending: Pending) -> Result<()> {
+    pub(super) fn arm(self: &Arc<Self>, id: TimerId, mut pending: Pending) -> Result<()> {
         let permit = self.task_permit()?;
         let header = &mut pending.parcel.envelope.header;
         let (watch, due, repeat) = (Watch::scope_of(header), pending.due, pending.repeat);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::format;
-use super::handling::StoredMessage;
+use super::job::StoredMessage;
 use super::writer::{Pledge, Receipt};
 use crate::error::{Error, Result};
 use crate::id::{AgentId, MessageId};

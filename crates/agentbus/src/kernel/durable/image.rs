@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::format::{Memo, Pattern};
 use crate::error::{Error, ErrorKind, Result};
-use crate::id::{AgentId, MessageId, Timer};
+use crate::id::{AgentId, MessageId, TimerId};
 use crate::letter::Letter;
 use crate::store::State;
 
@@ -28,7 +28,7 @@ pub(crate) struct Image {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SavedTimer {
-    pub(super) id: Timer,
+    pub(super) id: TimerId,
     pub(super) due: u64,
     pub(super) period: Option<u64>,
     pub(super) letter: Letter,

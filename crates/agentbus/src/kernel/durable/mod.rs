@@ -6,11 +6,13 @@
 
 mod batch;
 mod clock;
+mod commit;
 mod dead_mail;
 mod format;
 mod handling;
 mod image;
 mod intake;
+mod job;
 mod recovery;
 mod reminders;
 mod restore;
@@ -24,9 +26,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub(super) use batch::Batch;
-pub(super) use handling::StoredMessage;
 pub(crate) use image::Image;
 pub(super) use intake::unknown_wire_name;
+pub(super) use job::StoredMessage;
 pub(super) use run::{Output, Run};
 pub(super) use set_aside::SetAside;
 pub(crate) use writer::{Pledge, Receipt};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::batch::Batch;
 use super::format;
-use super::handling::StoredMessage;
+use super::job::StoredMessage;
 use super::writer::consult;
 use crate::error::{Error, ErrorKind, Result};
 use crate::kernel::agent_type::AgentType;

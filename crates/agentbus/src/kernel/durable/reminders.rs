@@ -14,7 +14,7 @@ use super::run::{Output, Sent};
 use super::writer::{Receipt, consult};
 use crate::error::{Error, Result};
 use crate::host;
-use crate::id::{MessageId, Timer};
+use crate::id::{MessageId, TimerId};
 use crate::kernel::accept::{Destination, Parcel};
 use crate::kernel::caller::Caller;
 use crate::kernel::cell::Limit;
@@ -48,7 +48,7 @@ impl Caller<'_> {
         Parcel { mut envelope, to, .. }: Parcel,
         delay: Duration,
         repeats: bool,
-    ) -> Result<(Timer, Option<Receipt>)> {
+    ) -> Result<(TimerId, Option<Receipt>)> {
         let (core, message) = (self.core, envelope.payload.info());
         if let Destination::Agent(cell) = &to
             && cell.is_stored()
@@ -74,10 +74,10 @@ impl Caller<'_> {
             due: core.durability()?.writer.clock.after(delay),
             body: format::encode(&Alarm { letter, period: repeats.then(|| micros(delay).max(1)) })?,
         });
-        Ok((Timer(id), self.write_or_hold_back(change)?))
+        Ok((TimerId(id), self.write_or_hold_back(change)?))
     }
 
-    pub(in crate::kernel) fn cancel_reminder(&self, timer: Timer) -> Result<Option<Receipt>> {
+    pub(in crate::kernel) fn cancel_reminder(&self, timer: TimerId) -> Result<Option<Receipt>> {
         self.write_or_hold_back(Change::RemoveReminder(timer.0.to_string()))
     }
 

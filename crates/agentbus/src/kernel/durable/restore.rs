@@ -9,7 +9,7 @@ use super::image::{Image, SavedNote, SavedTimer};
 use super::writer::consult;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
-use crate::id::{AgentId, Timer};
+use crate::id::{AgentId, TimerId};
 use crate::kernel::accept::Parcel;
 use crate::kernel::core::Core;
 use crate::kernel::state::Json;
@@ -23,7 +23,7 @@ struct Volatile {
     states: Vec<(AgentId, Json)>,
     subscriptions: Vec<Subscription>,
     backlog: Vec<Parcel>,
-    timers: Vec<(Timer, Pending)>,
+    timers: Vec<(TimerId, Pending)>,
 }
 
 impl Core {

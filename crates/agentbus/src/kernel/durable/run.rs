@@ -14,7 +14,7 @@ use super::is_fault;
 use super::writer::consult;
 use crate::codec::Codec;
 use crate::error::{Error, ErrorKind, Result};
-use crate::id::{MessageId, Timer, quoted};
+use crate::id::{MessageId, TimerId, quoted};
 use crate::kernel::accept::{Destination, Parcel, Why};
 use crate::kernel::background::Work;
 use crate::kernel::caller::Caller;
@@ -54,7 +54,7 @@ pub(in crate::kernel) enum Output {
     Message(Parcel),
     Change(Change),
     Spawn(Work, Permit),
-    Cancel(Timer),
+    Cancel(TimerId),
 }
 
 /// The handler or one of its effects. Each numbers what it sends by itself, so skipping a finished

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::handling::{Job, Slot};
+use super::job::{Job, Slot};
 use crate::error::{Error, ErrorKind};
 use crate::host;
 use crate::kernel::cell::{Cell, Limit};

@@ -9,7 +9,7 @@ use super::format::{self, Alarm, Pattern};
 use super::image::{Image, SavedNote, SavedTimer};
 use super::writer::consult;
 use crate::error::{Error, ErrorKind, Result};
-use crate::id::Timer;
+use crate::id::TimerId;
 use crate::kernel::command::Command;
 use crate::kernel::core::Core;
 use crate::kernel::envelope::Envelope;
@@ -116,7 +116,7 @@ impl Image {
             let id =
                 reminder.id.parse().map_err(|cause| Error::caused(ErrorKind::Store, what, cause));
             let due = reminder.due.saturating_sub(now);
-            self.timers.push(SavedTimer { id: Timer(id?), due, period, letter });
+            self.timers.push(SavedTimer { id: TimerId(id?), due, period, letter });
         }
         Ok(())
     }

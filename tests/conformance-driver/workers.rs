@@ -56,11 +56,11 @@ impl Workers {
         };
         let count = if options.nats.is_some() { 2 } else { 1 };
         let all: Vec<Runtime> = (0..count).map(new).collect();
-        // An unhandled hook gets only types that its worker knows, and listening makes one known.
+        // An unhandled hook gets only types that its worker knows.
         for worker in &all[1..] {
-            worker.listen::<Ping>(DefaultTopic).await?;
-            worker.listen::<Pong>(DefaultTopic).await?;
-            worker.listen::<Note>(DefaultTopic).await?;
+            worker.register_message::<Ping>()?;
+            worker.register_message::<Pong>()?;
+            worker.register_message::<Note>()?;
         }
         Ok(Self { all, hosts: HashMap::new() })
     }

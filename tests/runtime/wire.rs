@@ -80,6 +80,18 @@ fn two_messages_cannot_share_a_wire_name_in_one_runtime() {
 }
 
 #[test]
+fn registered_message_needs_a_wire_name_of_its_own() {
+    everywhere(async |setup| {
+        let runtime = setup.build(Runtime::builder());
+        runtime.register_message::<Greet>()?;
+        runtime.register_message::<Greet>()?;
+        assert_fails(runtime.register_message::<Impostor>(), ErrorKind::DuplicateType, &["Greet"]);
+        assert_fails(runtime.register_message::<Stray>(), ErrorKind::Codec, &["wire name"]);
+        Probe::<Greet>::new().register(&runtime, "greeter").await
+    });
+}
+
+#[test]
 fn refused_registration_claims_no_wire_name() {
     everywhere(async |setup| {
         let (runtime, _) = setup.stopped().await?;

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::behavior::{Agent, Behavior, Declared};
 use super::handler::{HandlerOutput, SendFn};
 use super::runtime::Runtime;
+use crate::coder::{Coder, no_wire_name};
 use crate::config::{Persistence, RestartPolicy, TypeConfig};
 use crate::error::{BoxError, Result};
 use crate::id::{AgentId, DEFAULT, IntoAgentId};
@@ -112,6 +113,16 @@ impl Runtime {
         self.register(agent_type, |_| ClosureAgent).releasable().behavior(|behavior| {
             behavior.handle_erased::<M, O, _>(WithoutAgent(handler));
         })
+    }
+
+    /// Makes a message type known by its wire name, so that an [unhandled hook](Behavior::unhandled)
+    /// can get it from another runtime. A type that this runtime handles, sends or listens for is
+    /// known already.
+    ///
+    /// It fails if the type has no wire name, or another type has that name.
+    pub fn register_message<M: Message>(&self) -> Result<()> {
+        let coder = Coder::of::<M>().ok_or_else(|| no_wire_name(TypeInfo::of::<M>()))?;
+        self.core.add_coder(coder)
     }
 
     /// Registers a ready-made agent. Others of the same Rust type may share its agent type, and the

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ahash::HashMap;
 use arcstr::ArcStr;
 use futures_util::future::BoxFuture;
 
@@ -11,7 +12,7 @@ use super::core::Core;
 use super::mailbox::Mailbox;
 use super::residency::Residents;
 use super::route::{Call, Routes};
-use crate::coder::no_wire_name;
+use crate::coder::{Coder, no_wire_name};
 use crate::config::{Persistence, TypeConfig};
 use crate::counters::Counters;
 use crate::error::{BoxError, Error, ErrorKind, Result};
@@ -184,6 +185,13 @@ impl Core {
         })
     }
 
+    pub(crate) fn add_coder(&self, coder: Coder) -> Result<()> {
+        let mut coders = self.coders.lock();
+        check_wire_name(&coder, &coders)?;
+        coders.entry(coder.name).or_insert(coder);
+        Ok(())
+    }
+
     /// Runs `prepare`, which gives the subscriptions to add. Nothing after it can fail.
     fn register(
         &self,
@@ -203,8 +211,8 @@ impl Core {
         let mut coders = self.coders.lock();
         let mut all = coders.clone();
         for coder in kind.routes.coders() {
-            let holder = all.entry(coder.name).or_insert(coder);
-            check_wire_name(coder.name, coder.message_type, holder.message_type)?;
+            check_wire_name(&coder, &all)?;
+            all.entry(coder.name).or_insert(coder);
         }
         self.edit_subscriptions(|table| {
             let known = self.types.get(name).map(|known| known.clone());
@@ -219,7 +227,9 @@ impl Core {
     }
 }
 
-fn check_wire_name(wire: &str, message: &TypeInfo, holder: &TypeInfo) -> Result<()> {
+fn check_wire_name(coder: &Coder, known: &HashMap<&str, Coder>) -> Result<()> {
+    let (wire, message) = (coder.name, coder.message_type);
+    let holder = known.get(wire).map_or(message, |holder| holder.message_type);
     if wire.is_empty() {
         let text = format!("the wire name of `{}` is empty", message.name());
         return Err(Error::new(ErrorKind::InvalidId, text));

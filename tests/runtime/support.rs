@@ -18,8 +18,9 @@ use futures_util::future::{BoxFuture, poll_immediate};
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
 pub(crate) const MINUTE: Duration = Duration::from_secs(60);
 
-/// Real time after which a test counts as hung.
-const WALL_LIMIT: Duration = Duration::from_secs(120);
+/// Real time after which a test counts as hung. The longest test computes for 30 s, and a busy machine
+/// may give it a tenth of a core.
+const WALL_LIMIT: Duration = Duration::from_secs(400);
 /// The same on a paused clock, which gets there as soon as nothing can run.
 const PAUSED_LIMIT: Duration = Duration::from_secs(86_400);
 const WORKERS: usize = 4;

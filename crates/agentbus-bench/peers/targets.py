@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Measure agentbus beside the Rust peers in one run and compare each ratio with its target.
+"""Measure agentbus beside its peers in one run and compare each ratio with its target.
 
-targets.py PEERS_PROGRAM AGENTBUS_BENCH_PROGRAM [RUNS]
+targets.py PEERS_PROGRAM AGENTBUS_BENCH_PROGRAM PYTHON_WITH_AUTOGEN RUNS
 """
 
 import json
@@ -34,7 +34,7 @@ BASELINES = {"default_topic": ["ping_pong"], "fan_out": ["fan_out", "fan_out_nat
 
 
 def main() -> int:
-    if len(sys.argv) not in (3, 4):
+    if len(sys.argv) != 5:
         sys.exit(__doc__)
     with tempfile.NamedTemporaryFile("r") as raw:
         command = [sys.executable, str(Path(__file__).with_name("run.py")), "--bin", sys.argv[1]]
@@ -42,9 +42,9 @@ def main() -> int:
             "--extra",
             f"agentbus={shlex.quote(sys.argv[2])}",
             "--peers",
-            ",".join(["agentbus", "tokio", *LIBRARIES]),
+            ",".join(["agentbus", "tokio", *LIBRARIES, "autogen"]),
         ]
-        command += ["--runs", sys.argv[3] if len(sys.argv) == 4 else "5", "--seconds", "0.25", "--raw", raw.name]
+        command += ["--python", sys.argv[3], "--runs", sys.argv[4], "--seconds", "0.25", "--raw", raw.name]
         subprocess.run(command, check=True)
         results = [json.loads(line) for line in raw]
 
@@ -56,13 +56,17 @@ def main() -> int:
         return max(statistics.median(rates[p, w, threads] or [0]) for p in peers for w in workloads)
 
     short = []
-    print("\n| workload | threads | x fastest library | x fastest peer | target |\n|---|---|---:|---:|---:|")
+    print("\n| workload | threads | x fastest library | x fastest peer | target | x AutoGen |")
+    print("|---|---|---:|---:|---:|---:|")
     for workload, targets in TARGETS.items():
         for threads, target in enumerate(targets, 1):
             ours, theirs = best(["agentbus"], [workload], threads), BASELINES.get(workload, [workload])
             ratio = ours / best(["tokio", *LIBRARIES], theirs, threads)
             to_library = ours / best(LIBRARIES, theirs, threads)
-            print(f"| {workload} | {threads} | {to_library:.2f} | {ratio:.2f} | {target} |")
+            # Its `cpu` does less work, so that row cannot be compared.
+            autogen = 0 if workload == "cpu" else best(["autogen"], [workload], threads)
+            to_autogen = f"{ours / autogen:,.0f}" if autogen else ""
+            print(f"| {workload} | {threads} | {to_library:.2f} | {ratio:.2f} | {target} | {to_autogen} |")
             if ratio < target:
                 short.append(f"{workload}/{threads} {ratio:.2f}")
     sizes = [r["bytes_per_agent"] for r in results if r["peer"] == "agentbus" and "bytes_per_agent" in r]

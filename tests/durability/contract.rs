@@ -1,6 +1,8 @@
 //! What every [`Store`] must do, whatever a runtime happens to ask of it.
 
-use agentbus::store::{Change, Commit, DeadMail, Mail, Note, Reminder, Rule, State, Store};
+use agentbus::store::{
+    Change, Commit, DeadMail, Mail, Note, Reminder, State, Store, StoredSubscription,
+};
 use agentbus::{MemoryStore, MessageId};
 
 use crate::fixtures::*;
@@ -21,7 +23,7 @@ fn for_each_store(test: impl AsyncFn(&Disk, Box<dyn Store>) + Clone + Send + 'st
 }
 
 fn commit<const N: usize>(changes: [Change; N]) -> Commit {
-    Commit { agent: None, changes: changes.into() }
+    Commit::new(None, changes.into())
 }
 
 async fn write<const N: usize>(store: &dyn Store, changes: [Change; N]) {
@@ -53,8 +55,8 @@ fn reminder(id: impl ToString, due: u64) -> Reminder {
     Reminder { id: id.to_string(), due, body: vec![2] }
 }
 
-fn rule(id: &str) -> Rule {
-    Rule { id: id.into(), body: vec![3] }
+fn rule(id: &str) -> StoredSubscription {
+    StoredSubscription { id: id.into(), body: vec![3] }
 }
 
 #[test]
@@ -68,9 +70,9 @@ fn all_records_come_back_after_reopening() {
             Change::AddDeadMail(dead(9, "d")),
             Change::SetNote(note(AWKWARD, Some(AWKWARD), 5)),
             Change::AddReminder(reminder(AWKWARD, i64::MAX as u64)),
-            Change::AddRule(rule("b")),
-            Change::AddRule(rule("a")),
-            Change::AddRule(rule("b")),
+            Change::AddSubscription(rule("b")),
+            Change::AddSubscription(rule("a")),
+            Change::AddSubscription(rule("b")),
         ];
         write(&*store, changes).await;
         store.close().await.unwrap();
@@ -78,7 +80,10 @@ fn all_records_come_back_after_reopening() {
         let store = disk.store();
         let recovered = store.recover().await.unwrap();
         assert_eq!(recovered.mail, [mail(1, "m"), mail(2, AWKWARD)]);
-        assert_eq!((recovered.last_number, recovered.rules), (9, vec![rule("a"), rule("b")]));
+        assert_eq!(
+            (recovered.last_number, recovered.subscriptions),
+            (9, vec![rule("a"), rule("b")])
+        );
         assert_eq!(store.state(&agent).await.unwrap(), Some(state(7)));
         assert_eq!(store.agents().await.unwrap(), [agent]);
         let notes = store.notes(&id("a/x"), &message(AWKWARD)).await.unwrap();

@@ -11,7 +11,7 @@ use crate::fixtures::*;
 async fn tamper(world: &World, change: Change) {
     let store = world.disk.store();
     store.recover().await.unwrap();
-    store.commit(vec![Commit { agent: None, changes: vec![change] }]).await.remove(0).unwrap();
+    store.commit(vec![Commit::new(None, vec![change])]).await.remove(0).unwrap();
     store.close().await.unwrap();
 }
 

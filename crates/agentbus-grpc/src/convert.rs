@@ -166,7 +166,7 @@ impl Event {
         let sender = sender.filter(|it| *it != NOBODY).map(|(kind, key)| AgentId::new(kind, key));
         let packet = Packet::publish(self.topic()?, required(SCHEMA)?, json);
         let packet = packet.with_sender(sender.transpose()?);
-        Ok(Some(if self.id.is_empty() { packet } else { packet.with_id(self.id.parse()?) }))
+        Ok(Some(if self.id.is_empty() { packet } else { packet.with_message_id(self.id.parse()?) }))
     }
 
     fn attribute(&self, name: &str) -> Option<&str> {

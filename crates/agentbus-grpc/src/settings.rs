@@ -48,9 +48,9 @@ impl Settings {
             (1..=1024).contains(&token.len()) && token.bytes().all(|it| it.is_ascii_graphic())
         };
         let problem = if !(1024..=1024 * MIB).contains(&message) {
-            format!("the message limit is from 1 KiB to 1 GiB, not {message} bytes")
+            format!("`max_message_bytes` is from 1 KiB to 1 GiB, not {message} bytes")
         } else if queue < 1024 {
-            format!("the queue limit is at least 1 KiB, not {queue} bytes")
+            format!("`max_queued_bytes` is at least 1 KiB, not {queue} bytes")
         } else if !self.token.as_ref().is_none_or(is_fit) {
             "a token has 1 to 1024 ASCII letters, digits or marks, and no spaces".to_owned()
         } else {

@@ -97,7 +97,7 @@ pub(crate) fn shard_of(directory: &Directory, agent: &AgentId) -> Result<Arc<Sha
 async fn commit_one(
     site: &Site,
     directory: &Directory,
-    Commit { agent, changes }: Commit,
+    Commit { agent, changes, .. }: Commit,
 ) -> Result<()> {
     let shard = agent.as_ref().map(|agent| shard_of(directory, agent)).transpose()?;
     let epoch = shard.as_ref().map_or(0, |shard| shard.epoch);

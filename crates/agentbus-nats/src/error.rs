@@ -1,16 +1,15 @@
 //! The errors that this crate gives.
 
-use agentbus::transport::error;
 use agentbus::{Error, ErrorKind};
 
 /// For something that has not happened.
 pub(crate) fn refused(kind: ErrorKind, text: impl Into<String>) -> Error {
-    error(kind, text, false)
+    Error::new(kind, text)
 }
 
 /// For something that may have happened.
 pub(crate) fn in_doubt(kind: ErrorKind, text: impl Into<String>) -> Error {
-    error(kind, text, true)
+    Error::new(kind, text).in_doubt()
 }
 
 pub(crate) fn moved() -> Error {

@@ -2,7 +2,9 @@
 
 use std::str::FromStr;
 
-use agentbus::store::{Contents, DeadMail, Mail, Note, Recovered, Reminder, Rule, State};
+use agentbus::store::{
+    Contents, DeadMail, Mail, Note, Recovered, Reminder, State, StoredSubscription,
+};
 use agentbus::{AgentId, BoxError, MessageId};
 use rusqlite::{Connection, Params, Row};
 
@@ -14,12 +16,13 @@ pub(crate) fn unfinished(connection: &Connection) -> Result<Recovered> {
     let mail = all(connection, MAIL, [], mail)?;
     let last_dead = "SELECT ifnull(max(seq), 0) FROM sqlite_sequence";
     let last_dead = connection.query_row(last_dead, [], |row| row.get(0))?;
-    let rule = |row: &Row| Ok(Rule { id: row.get(0)?, body: row.get(1)? });
-    Ok(Recovered {
-        last_number: mail.last().map_or(0, |mail| mail.number).max(last_dead),
-        rules: all(connection, "SELECT id, body FROM rules ORDER BY place", [], rule)?,
-        mail,
-    })
+    let rule = |row: &Row| Ok(StoredSubscription { id: row.get(0)?, body: row.get(1)? });
+    let mut recovered = Recovered::default();
+    recovered.last_number = mail.last().map_or(0, |mail| mail.number).max(last_dead);
+    recovered.subscriptions =
+        all(connection, "SELECT id, body FROM rules ORDER BY place", [], rule)?;
+    recovered.mail = mail;
+    Ok(recovered)
 }
 
 pub(crate) fn state(connection: &Connection, agent: &AgentId) -> Result<Option<State>> {
@@ -55,13 +58,14 @@ pub(crate) fn dead_mail(
 /// No write can come between these, as there is one connection.
 pub(crate) fn contents(connection: &Connection) -> Result<Contents> {
     let states = "SELECT version, json, agent FROM states ORDER BY agent";
-    Ok(Contents {
-        states: all(connection, states, [], |row| Ok((parse(row, 2)?, state_in(row)?)))?,
-        mail: all(connection, MAIL, [], mail)?,
-        dead_mail: dead_mail(connection, 0, usize::MAX)?,
-        notes: all(connection, "SELECT * FROM notes ORDER BY agent, message, name", [], note)?,
-        reminders: all(connection, "SELECT * FROM reminders ORDER BY id", [], reminder)?,
-    })
+    let mut contents = Contents::default();
+    contents.states = all(connection, states, [], |row| Ok((parse(row, 2)?, state_in(row)?)))?;
+    contents.mail = all(connection, MAIL, [], mail)?;
+    contents.dead_mail = dead_mail(connection, 0, usize::MAX)?;
+    contents.notes =
+        all(connection, "SELECT * FROM notes ORDER BY agent, message, name", [], note)?;
+    contents.reminders = all(connection, "SELECT * FROM reminders ORDER BY id", [], reminder)?;
+    Ok(contents)
 }
 
 pub(crate) fn count(count: usize) -> i64 {

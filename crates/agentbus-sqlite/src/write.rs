@@ -1,6 +1,8 @@
 //! Commits and pruning.
 
-use agentbus::store::{Change, Commit, DeadMail, Mail, Note, Pruned, Reminder, Rule, State};
+use agentbus::store::{
+    Change, Commit, DeadMail, Mail, Note, Pruned, Reminder, State, StoredSubscription,
+};
 use agentbus::{BoxError, MessageId};
 use rusqlite::{Connection, ToSql, params};
 
@@ -65,10 +67,10 @@ fn apply(connection: &Connection, change: &Change) -> Result<(), BoxError> {
             run("DELETE FROM reminders WHERE id = ? AND due = ?", params![id, due])
         }
         Change::RemoveReminder(id) => run("DELETE FROM reminders WHERE id = ?", &[id]),
-        Change::AddRule(Rule { id, body }) => {
+        Change::AddSubscription(StoredSubscription { id, body }) => {
             run("INSERT OR REPLACE INTO rules (id, body) VALUES (?, ?)", params![id, body])
         }
-        Change::RemoveRule(id) => run("DELETE FROM rules WHERE id = ?", &[id]),
+        Change::RemoveSubscription(id) => run("DELETE FROM rules WHERE id = ?", &[id]),
         _ => Err("this release of agentbus-sqlite is too old for the runtime's changes".into()),
     }
 }
@@ -98,5 +100,7 @@ pub(crate) fn prune(
         )?
         .execute((now, count(PRUNED_AT_ONCE)))?;
     transaction.commit()?;
-    Ok(Pruned { dead_mail, more: notes == PRUNED_AT_ONCE })
+    let mut pruned = Pruned::default();
+    (pruned.dead_mail, pruned.more) = (dead_mail, notes == PRUNED_AT_ONCE);
+    Ok(pruned)
 }

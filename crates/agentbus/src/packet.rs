@@ -92,7 +92,7 @@ impl Packet {
 
     /// Sets its id, which a durable agent handles once.
     #[must_use]
-    pub fn with_id(mut self, id: MessageId) -> Self {
+    pub fn with_message_id(mut self, id: MessageId) -> Self {
         (self.letter.id, self.letter.is_key) = (id, true);
         self
     }

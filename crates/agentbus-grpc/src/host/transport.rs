@@ -36,7 +36,7 @@ impl Host {
     }
 
     /// Listens on another `HOST:PORT`.
-    pub fn listen(self, address: impl Into<String>) -> Self {
+    pub fn bind(self, address: impl Into<String>) -> Self {
         Self { address: address.into(), listener: Mutex::default(), ..self }
     }
 
@@ -68,14 +68,14 @@ impl Host {
 
     /// The most bytes that a message to a worker may have, with its envelope. A larger one fails
     /// alone. The default is 4 MiB, which is what Python accepts unless told otherwise.
-    pub fn message_limit(mut self, bytes: usize) -> Self {
+    pub fn max_message_bytes(mut self, bytes: usize) -> Self {
         self.settings.limits.message = bytes;
         self
     }
 
     /// How many bytes may wait for one worker before its messages fail with
     /// [`Overloaded`](ErrorKind::Overloaded). The default is 64 MiB.
-    pub fn queue_limit(mut self, bytes: usize) -> Self {
+    pub fn max_queued_bytes(mut self, bytes: usize) -> Self {
         self.settings.limits.queue = bytes;
         self
     }
@@ -114,7 +114,8 @@ impl Transport for Host {
     async fn connect(&self, link: Link) -> Result<()> {
         self.settings.check()?;
         let server = self.serve(link).await.map_err(|cause| {
-            refused(ErrorKind::Transport, format!("cannot listen on {}: {cause}", self.address))
+            let text = format!("cannot listen on {}: {cause}", self.address);
+            refused(ErrorKind::Transport, text).with_source(cause)
         })?;
         self.server.get_or_init(|| server);
         Ok(())

@@ -61,14 +61,14 @@ impl Worker {
 
     /// The most bytes that a message to the host may have, with its envelope. A larger one fails
     /// alone. The default is 4 MiB, which is what Python accepts unless told otherwise.
-    pub fn message_limit(mut self, bytes: usize) -> Self {
+    pub fn max_message_bytes(mut self, bytes: usize) -> Self {
         self.settings.limits.message = bytes;
         self
     }
 
     /// How many bytes may wait for the host before messages fail with
     /// [`Overloaded`](ErrorKind::Overloaded). The default is 64 MiB.
-    pub fn queue_limit(mut self, bytes: usize) -> Self {
+    pub fn max_queued_bytes(mut self, bytes: usize) -> Self {
         self.settings.limits.queue = bytes;
         self
     }
@@ -95,7 +95,7 @@ impl Transport for Worker {
         self.settings.check()?;
         let session = self.join(link).await.map_err(|cause| {
             let text = format!("cannot join the host at {}: {cause}", self.shown_address());
-            refused(ErrorKind::Transport, text)
+            refused(ErrorKind::Transport, text).with_source(cause)
         })?;
         self.session.get_or_init(|| session);
         Ok(())

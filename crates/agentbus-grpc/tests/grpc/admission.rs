@@ -99,8 +99,8 @@ async fn tls_checks_both_sides() -> Outcome {
 #[tokio::test]
 async fn wrong_settings_are_named() -> Outcome {
     for (host, kind, mention) in [
-        (Host::new().message_limit(10), ErrorKind::InvalidOption, "message limit"),
-        (Host::new().queue_limit(0), ErrorKind::InvalidOption, "queue limit"),
+        (Host::new().max_message_bytes(10), ErrorKind::InvalidOption, "max_message_bytes"),
+        (Host::new().max_queued_bytes(0), ErrorKind::InvalidOption, "max_queued_bytes"),
         (Host::new().token("two words"), ErrorKind::InvalidOption, "no spaces"),
         (Host::new().root_certificates("ca.pem"), ErrorKind::Transport, "needs a `certificate`"),
         (Host::new().certificate("absent.pem", "absent.key"), ErrorKind::Transport, "absent.pem"),
@@ -118,12 +118,12 @@ async fn wrong_settings_are_named() -> Outcome {
 #[tokio::test]
 async fn a_host_has_its_port_until_it_closes() -> Outcome {
     let (host, address) = serve(Host::new()).await?;
-    assert_fails(start(Host::new().listen(&address)).await, ErrorKind::Transport, &address);
+    assert_fails(start(Host::new().bind(&address)).await, ErrorKind::Transport, &address);
     let worker = start(Worker::new(&address)).await?;
     host.close().await?;
     assert_fails(start(Worker::new(&address)).await, ErrorKind::Transport, "refused");
 
-    let host = start(Host::new().listen(&address)).await?;
+    let host = start(Host::new().bind(&address)).await?;
     let (tell, _) = tokio::sync::mpsc::unbounded_channel();
     worker.register("rust", move |_id| Doubler(tell.clone())).await?;
     eventually(async || host.send(number(1), "rust/a").await.is_ok()).await;

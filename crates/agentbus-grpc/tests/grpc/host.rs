@@ -65,7 +65,7 @@ async fn a_disconnect_in_mid_call_fails_the_callers_and_frees_the_type() -> Outc
 #[tokio::test(flavor = "multi_thread")]
 async fn a_stalled_worker_harms_only_itself() -> Outcome {
     need_python!();
-    let host = Host::new().queue_limit(1 << 20);
+    let host = Host::new().max_queued_bytes(1 << 20);
     let mut system = System::with(Role::Host, Runtime::builder(), host).await?;
     let (runtime, mut stalled) = (system.runtime.clone(), system.another("stalled").await?);
     py!(stalled, "subscribe", "stalled", "news")?;
@@ -99,7 +99,7 @@ async fn a_stalled_worker_harms_only_itself() -> Outcome {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_worker_that_never_reads_its_replies_is_disconnected() -> Outcome {
     need_python!();
-    let host = Host::new().queue_limit(1024).message_limit(6_000_000);
+    let host = Host::new().max_queued_bytes(1024).max_message_bytes(6_000_000);
     let System { runtime, mut python, address, .. } =
         System::with(Role::Host, Runtime::builder(), host).await?;
     py!(python, "dial", "deaf", address)?;

@@ -76,7 +76,8 @@ impl Answer {
         let text = format!("JetStream refused: {description} (error {err_code})");
         match expected.contains(err_code) {
             true => Ok(None),
-            false => Err(agentbus::transport::error(ErrorKind::Store, text, self.is_repeat)),
+            false if self.is_repeat => Err(in_doubt(ErrorKind::Store, text)),
+            false => Err(refused(ErrorKind::Store, text)),
         }
     }
 

@@ -144,7 +144,8 @@ impl Shard {
 
     fn give(self: &Arc<Self>, sequence: u64, envelope: Envelope, handled: &Handled) -> Result<()> {
         let earlier_tries = self.is_inherited(sequence).then(|| handled.tries_of(sequence));
-        let stored = Stored { number: sequence, earlier_tries, tenure: self.tenure.clone() };
+        let mut stored = Stored::new(sequence, self.tenure.clone());
+        stored.earlier_tries = earlier_tries;
         let (span, Envelope { origin, packet, .. }) = (envelope.span(), envelope);
         let exchange = packet.exchange();
         let arrival = span.in_scope(|| self.site.link.receive_stored(packet, stored))?;

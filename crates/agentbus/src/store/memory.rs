@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
 use super::{
-    Change, Commit, Contents, DeadMail, Mail, Note, Pruned, Recovered, Reminder, Rule, State, Store,
+    Change, Commit, Contents, DeadMail, Mail, Note, Pruned, Recovered, Reminder, State, Store,
+    StoredSubscription,
 };
 use crate::error::BoxError;
 use crate::id::{AgentId, MessageId};
@@ -46,7 +47,7 @@ struct Tables {
     notes: BTreeMap<NoteKey, Note>,
     reminders: BTreeMap<String, Reminder>,
     reminders_by_due: BTreeSet<(u64, String)>,
-    rules: BTreeMap<String, (u64, Rule)>,
+    rules: BTreeMap<String, (u64, StoredSubscription)>,
     rules_added: u64,
 }
 
@@ -102,11 +103,11 @@ impl Tables {
                 }
             }
             Change::RemoveReminder(id) => drop(self.remove_reminder(id)),
-            Change::AddRule(rule) => {
+            Change::AddSubscription(rule) => {
                 self.rules_added += 1;
                 self.rules.insert(rule.id.clone(), (self.rules_added, rule));
             }
-            Change::RemoveRule(id) => drop(self.rules.remove(&id)),
+            Change::RemoveSubscription(id) => drop(self.rules.remove(&id)),
             Change::Relay(_) => {}
         }
     }
@@ -136,7 +137,7 @@ impl Store for MemoryStore {
         Ok(Recovered {
             mail: tables.mail.values().cloned().collect(),
             last_number: last.copied().unwrap_or(0).max(tables.last_dead),
-            rules: rules.into_values().collect(),
+            subscriptions: rules.into_values().collect(),
         })
     }
 

@@ -8,14 +8,16 @@
 //!
 //! - The six records and the variants of [`Change`] never gain a field. New data goes in a `body`.
 //! - A new kind of change is sent only to a program that asks for the feature that needs it.
-//! - A new method of [`Store`] has a default.
+//! - A new method of [`Store`] has a default, as has a new field of what a store gives back. So begin
+//!   with `Recovered::default()`, and likewise for [`Pruned`] and [`Contents`].
 
 pub(crate) mod memory;
 mod records;
 
 use async_trait::async_trait;
 pub use records::{
-    Change, Commit, Contents, DeadMail, Mail, Note, Pruned, Recovered, Reminder, Rule, State,
+    Change, Commit, Contents, DeadMail, Mail, Note, Pruned, Recovered, Reminder, State,
+    StoredSubscription,
 };
 
 use crate::error::BoxError;
@@ -65,7 +67,7 @@ pub trait Store: Send + Sync + 'static {
     /// letter has the id of its message or its holder. It may leave some for the next call.
     async fn prune(&self, now: u64, most_dead: usize) -> Result<Pruned, BoxError>;
 
-    /// All records but the rules, as of one instant.
+    /// All records but the subscriptions, as of one instant.
     async fn contents(&self) -> Result<Contents, BoxError>;
 
     /// Gives the store up, so that another runtime can claim it.

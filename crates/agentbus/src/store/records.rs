@@ -74,7 +74,7 @@ pub struct Reminder {
 
 /// A subscription that was added at run time.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rule {
+pub struct StoredSubscription {
     /// Its key.
     pub id: String,
     /// The rest.
@@ -116,10 +116,10 @@ pub enum Change {
     },
     /// Removes the reminder with this id.
     RemoveReminder(String),
-    /// Adds a rule after all others, in place of any with its id.
-    AddRule(Rule),
-    /// Removes the rule with this id.
-    RemoveRule(String),
+    /// Adds a subscription after all others, in place of any with its id.
+    AddSubscription(StoredSubscription),
+    /// Removes the subscription with this id.
+    RemoveSubscription(String),
     /// Adds mail for whichever runtime has its recipient. Only the store of a
     /// [transport](crate::transport::Transport::store) is given this, in place of `AddMail`.
     Relay(Box<Packet>),
@@ -127,6 +127,7 @@ pub enum Change {
 
 /// Changes that take effect together or not at all.
 #[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
 pub struct Commit {
     /// The agent whose work this is, if it is an agent's. No other agent's state or notes change,
     /// so a store without transactions can write it all to that agent's record.
@@ -135,19 +136,28 @@ pub struct Commit {
     pub changes: Vec<Change>,
 }
 
+impl Commit {
+    /// For tests of a store.
+    pub fn new(agent: Option<AgentId>, changes: Vec<Change>) -> Self {
+        Self { agent, changes }
+    }
+}
+
 /// What a runtime needs in memory before it can use a store.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Recovered {
     /// All mail, the lowest number first.
     pub mail: Vec<Mail>,
     /// The highest number of any mail, or that a dead letter has ever had, or zero.
     pub last_number: u64,
-    /// All rules, in the order in which they were added.
-    pub rules: Vec<Rule>,
+    /// All subscriptions, in the order in which they were added.
+    pub subscriptions: Vec<StoredSubscription>,
 }
 
 /// What came of one [`prune`](super::Store::prune).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Pruned {
     /// How many dead letters it removed.
     pub dead_mail: usize,
@@ -157,6 +167,7 @@ pub struct Pruned {
 
 /// A store's records, each list in the order of its keys.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Contents {
     /// All states.
     pub states: Vec<(AgentId, State)>,

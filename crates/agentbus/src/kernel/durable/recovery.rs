@@ -25,7 +25,7 @@ impl Core {
             self.ensure_workers()?;
             let host = self.scheduler.host.get().ok_or_else(Error::closed)?;
             let recovered = consult("open", durability.writer.store.recover()).await?;
-            self.restore_rules(&recovered.rules)?;
+            self.restore_rules(&recovered.subscriptions)?;
             let mut unclaimed = durability.unclaimed.lock();
             for mail in recovered.mail {
                 unclaimed.entry(mail.recipient.agent_type().to_owned()).or_default().push(mail);

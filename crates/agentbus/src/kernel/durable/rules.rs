@@ -29,13 +29,16 @@ impl Pattern {
     }
 
     pub(super) fn add(&self, id: &str) -> Result<Change> {
-        Ok(Change::AddRule(store::Rule { id: id.to_owned(), body: format::encode(self)? }))
+        Ok(Change::AddSubscription(store::StoredSubscription {
+            id: id.to_owned(),
+            body: format::encode(self)?,
+        }))
     }
 }
 
 impl Core {
-    pub(super) fn restore_rules(&self, rules: &[store::Rule]) -> Result<()> {
-        let decode = |store::Rule { id, body }: &_| {
+    pub(super) fn restore_rules(&self, rules: &[store::StoredSubscription]) -> Result<()> {
+        let decode = |store::StoredSubscription { id, body }: &_| {
             format::decode::<Pattern>(body, format_args!("subscription {id}"))?.subscription(id)
         };
         let rules = rules.iter().map(decode).collect::<Result<Vec<_>>>()?;
@@ -75,7 +78,8 @@ impl Core {
         let subscription = self.subscriptions.read().get(id);
         if let Some(subscription) = &subscription {
             if self.stores_rules() {
-                self.commit(Batch::default().with(Change::RemoveRule(id.to_owned()))).await?;
+                self.commit(Batch::default().with(Change::RemoveSubscription(id.to_owned())))
+                    .await?;
             }
             if let Some(transport) = self.transport_for(subscription) {
                 transport.unsubscribe(subscription).await?;

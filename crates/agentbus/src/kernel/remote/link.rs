@@ -20,6 +20,7 @@ pub struct Link(Weak<Core>);
 
 /// Where a packet lies in a store that runtimes share.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Stored {
     /// What commits will call it.
     pub number: u64,
@@ -27,6 +28,13 @@ pub struct Stored {
     pub earlier_tries: Option<u32>,
     /// The tenure under which it is handled.
     pub tenure: Tenure,
+}
+
+impl Stored {
+    /// For a packet that no earlier owner has had.
+    pub fn new(number: u64, tenure: Tenure) -> Self {
+        Self { number, earlier_tries: None, tenure }
+    }
 }
 
 /// Stands for the message type in the dead letter of something that a transport has given up.

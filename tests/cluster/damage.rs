@@ -83,7 +83,10 @@ fn fuzzed_envelopes_stop_no_worker() {
                 outsider.publish(original.subject.clone(), mutant.into()).await.unwrap();
             }
             outsider.flush().await.unwrap();
-            assert_eq!(client.send(see(2), (agent, "x")).await?.seen.last(), Some(&2));
+            // The client might get the reply to a mutant that has the number of its next request.
+            let witness = cluster.worker("witness", &[]).await?;
+            assert_eq!(witness.send(see(2), (agent, "x")).await?.seen.last(), Some(&2));
+            witness.close().await?;
         }
         Ok(())
     });

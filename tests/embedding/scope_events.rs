@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use crate::fixtures::*;
 
 /// Reads to the end, and checks that it comes exactly once.
-pub(crate) async fn read_all<E>(mut events: Events<E>) -> (Vec<E>, Result<()>) {
+pub(crate) async fn read_all<E, T>(mut events: Events<E, T>) -> (Vec<E>, Result<T>) {
     let mut items = Vec::new();
     loop {
         match events.next().await.expect("the stream stopped without an end") {
@@ -38,6 +38,40 @@ fn events_come_in_order_and_then_one_end() {
         let (items, end) = read_all(events).await;
         assert_eq!(items, Vec::from_iter(0..1_000));
         end
+    });
+}
+
+#[test]
+fn stream_ends_with_the_reply_after_more_events_than_it_holds() {
+    everywhere(async |setup| {
+        let (runtime, _) = setup.running().await?;
+        let turn = runtime.scope().event_capacity(4).open().stream(async |scope| {
+            scope.send(script().emit(0..50).tell(script().emit(50..60), "b/x"), "a/x").await?;
+            scope.send(Add(7), "a/x").await
+        });
+        let (items, end): (Vec<Tick>, _) = read_all(turn?).await;
+        assert_eq!(items, Vec::from_iter(0..60));
+        assert_eq!(end?, 7);
+        Ok(())
+    });
+}
+
+#[test]
+fn stream_ends_with_the_failure_of_its_work_or_its_scope() {
+    paused(async |setup| {
+        let (runtime, _) = setup.running().await?;
+        let open = || runtime.scope().timeout(MINUTE).open();
+        let asked = open().stream(async |it| it.send(script().emit(0..2).fail("no"), "a/x").await);
+        let (items, end): (Vec<Tick>, _) = read_all(asked?).await;
+        assert_eq!(items, [0, 1]);
+        assert_fails(end, ErrorKind::HandlerFailed, &["no"]);
+
+        let told = open().stream(async |it| it.tell(script().fail("later"), "a/x").await);
+        assert_fails(read_all::<Tick, _>(told?).await.1, ErrorKind::HandlerFailed, &["later"]);
+
+        let stuck = open().stream(async |_| std::future::pending().await);
+        assert_fails(read_all::<Tick, ()>(stuck?).await.1, ErrorKind::Timeout, &[]);
+        runtime.stop_when_idle().await
     });
 }
 

@@ -11,7 +11,7 @@ use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response, Sse, sse};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use futures_util::{FutureExt, StreamExt};
+use futures_util::StreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -43,27 +43,20 @@ async fn say(
     Json(Said { id, text }): Json<Said>,
 ) -> Result<impl IntoResponse, Failure> {
     let (clerk, scope) = (AgentId::new("clerk", name)?, runtime.scope().open());
-    let tokens = scope.events()?.filter_map(async |event| match event {
-        Event::Item(ChatEvent::Delta { delta: Delta::Text(text), .. }) => {
-            Some(("token", json!(text)))
-        }
-        _ => None,
-    });
-    let answer = tokio::spawn(async move {
-        let request = scope.send(AgentMessage::new(text), clerk).message_id(id);
-        let answer = request.timeout(ANSWER_WITHIN).await;
-        scope.detach();
-        answer
-    });
-    let answer = answer.map(|joined| match joined.map_err(Error::other).flatten() {
-        Ok(Some(answer)) => {
-            (if answer.is_error() { "error" } else { "answer" }, json!(answer.text()))
-        }
-        Ok(None) => ("answer", Value::Null),
-        Err(error) => ("error", json!(error.to_string())),
-    });
-    let events = tokens.chain(answer.into_stream()).map(|(name, data)| {
-        Ok::<_, Infallible>(sse::Event::default().event(name).data(data.to_string()))
+    let turn = scope.stream(async |scope| {
+        scope.send(AgentMessage::new(text), clerk).message_id(id).timeout(ANSWER_WITHIN).await
+    })?;
+    let events = turn.filter_map(async |event| {
+        let (name, data) = match event {
+            Event::Item(ChatEvent::Delta { delta: Delta::Text(text), .. }) => {
+                ("token", json!(text))
+            }
+            Event::Item(_) => return None,
+            Event::End(Ok(Some(answer))) if answer.is_error() => ("error", json!(answer.text())),
+            Event::End(Ok(answer)) => ("answer", json!(answer.as_ref().map(AgentMessage::text))),
+            Event::End(Err(error)) => ("error", json!(error.to_string())),
+        };
+        Some(Ok::<_, Infallible>(sse::Event::default().event(name).data(data.to_string())))
     });
     Ok(Sse::new(events).keep_alive(sse::KeepAlive::default()))
 }

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::handler::SendFn;
 use super::runtime::Runtime;
 use super::scope_events::Events;
 use super::sending::{sending, try_sending};
@@ -145,7 +146,45 @@ impl Scope {
     /// on. A scope has one stream; asking again fails. Events that have a wire name also come from
     /// other workers, for what is sent after this call.
     pub fn events<E: Message>(&self) -> Result<Events<E>> {
-        Events::open(&self.0.0)
+        Events::open(&self.0.0, std::future::ready(Ok(())))
+    }
+
+    /// As [`events`](Self::events), for a request whose reply should end the stream. Reading the
+    /// stream runs `work`, and then [detaches](Self::detach) this handle.
+    ///
+    /// The end is the error of `work`, or else the scope's, or else what `work` gave.
+    ///
+    /// ```
+    /// # use agentbus::{Event, prelude::*};
+    /// # #[derive(Message)]
+    /// # #[message(reply = String)]
+    /// # struct Prompt(&'static str);
+    /// # #[derive(Message)]
+    /// # struct Token(String);
+    /// # async fn serve(runtime: Runtime) -> Result<()> {
+    /// let scope = runtime.scope().open();
+    /// let mut turn = scope.stream(async |scope| scope.send(Prompt("hi"), "writer/7").await)?;
+    /// while let Some(event) = turn.next().await {
+    ///     match event {
+    ///         Event::Item(Token(token)) => print!("{token}"),
+    ///         Event::End(answer) => println!("\n{}", answer?),
+    ///     }
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn stream<E, T, F>(self, work: F) -> Result<Events<E, T>>
+    where
+        E: Message,
+        T: Send + 'static,
+        F: AsyncFnOnce(&Self) -> Result<T> + Send + 'static,
+        F: for<'a> SendFn<(&'a Self,), Result<T>>,
+    {
+        Events::open(&self.0.0.clone(), async move {
+            let result = work.invoke((&self,)).await;
+            self.detach();
+            result
+        })
     }
 }
 

@@ -4,6 +4,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use futures_util::future::{FusedFuture, maybe_done};
 use futures_util::stream::{self, Stream, StreamExt};
 
 use super::outlet::Outlet;
@@ -13,11 +14,12 @@ use crate::message::Message;
 
 /// An entry of an [`Events`] stream. It will never have more variants.
 #[derive(Debug)]
-pub enum Event<E> {
+pub enum Event<E, T = ()> {
     /// A handler emitted this.
     Item(E),
-    /// The last entry: the scope's failures, or why it ended early.
-    End(Result<()>),
+    /// The last entry: the scope's failures, or why it ended early. In a
+    /// [`stream`](crate::Scope::stream), it is otherwise the result of the work.
+    End(Result<T>),
 }
 
 /// A scope's events, followed by exactly one [`Event::End`].
@@ -49,7 +51,7 @@ pub enum Event<E> {
 /// # }
 /// ```
 #[must_use = "dropping the stream cancels the scope"]
-pub struct Events<E>(Outlet<Event<E>>);
+pub struct Events<E, T = ()>(Outlet<Event<E, T>>);
 
 struct CancelOnDrop(Arc<ScopeState>);
 
@@ -59,38 +61,54 @@ impl Drop for CancelOnDrop {
     }
 }
 
-impl<E: Message> Events<E> {
-    pub(super) fn open(scope: &Arc<ScopeState>) -> Result<Self> {
+impl<E: Message, T: Send + 'static> Events<E, T> {
+    /// Reading the stream polls `work`, whose result it ends with.
+    pub(super) fn open(
+        scope: &Arc<ScopeState>,
+        work: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Result<Self> {
         if !scope.open_events::<E>() {
-            return Err(Error::new(
-                ErrorKind::InvalidOption,
-                "the scope already has an event stream",
-            ));
+            let text = "the scope already has an event stream";
+            return Err(Error::new(ErrorKind::InvalidOption, text));
         }
-        let events = stream::unfold(Some(CancelOnDrop(scope.clone())), async |scope| {
-            let scope = scope?;
-            Some(match scope.0.next_event().await.and_then(|event| event.downcast().ok()) {
-                Some(event) => (Event::Item(event), Some(scope)),
-                None => (Event::End(scope.0.take_result()), None),
-            })
+        let reading = (CancelOnDrop(scope.clone()), Box::pin(maybe_done(work)));
+        let events = stream::unfold(Some(reading), async |reading| {
+            let (scope, mut work) = reading?;
+            let event = loop {
+                tokio::select! {
+                    biased;
+                    () = &mut work, if !work.is_terminated() => {}
+                    event = scope.0.next_event() => break event,
+                }
+            };
+            if let Some(event) = event.and_then(|event| event.downcast().ok()) {
+                return Some((Event::Item(event), Some((scope, work))));
+            }
+            let end = match (work.as_mut().take_output(), scope.0.take_result()) {
+                (Some(Err(own)), Err(others)) => Err(own.with_failures_of(&others)),
+                (Some(result), Ok(())) => result,
+                (_, Err(reason)) => Err(reason),
+                (None, Ok(())) => Err(Error::new(ErrorKind::Cancelled, "the scope has ended")),
+            };
+            Some((Event::End(end), None))
         });
         Ok(Self(Outlet::new(events)))
     }
 }
 
-impl<E> Events<E> {
+impl<E, T> Events<E, T> {
     /// The next entry, or `None` after the end. Dropping the future loses none.
-    pub async fn next(&mut self) -> Option<Event<E>> {
+    pub async fn next(&mut self) -> Option<Event<E, T>> {
         self.0.stream().next().await
     }
 }
 
-impl<E> Stream for Events<E> {
-    type Item = Event<E>;
+impl<E, T> Stream for Events<E, T> {
+    type Item = Event<E, T>;
 
-    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Event<E>>> {
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         self.0.stream().poll_next_unpin(cx)
     }
 }
 
-super::opaque_debug!(Events<E>);
+super::opaque_debug!(Events<E, T>);

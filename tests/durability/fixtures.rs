@@ -196,6 +196,8 @@ pub(crate) enum Op {
     Fail,
     Panic,
     Hang,
+    /// Waits until the message is cancelled, and fails with that.
+    Wait,
     /// Does these only the first so many times that any handler comes to this place.
     Meet(String, u32, Ops),
     Tell(Ops, String),
@@ -271,6 +273,7 @@ impl Clerk {
             Op::Fail => return Err(Error::other("refused")),
             Op::Panic => panic_quietly("broken"),
             Op::Hang => std::future::pending().await,
+            Op::Wait => return Err(ctx.cancelled().await),
             Op::Meet(place, times, ops) if self.world.visit(&place) <= times => {
                 self.play(ops, ctx).await?;
             }

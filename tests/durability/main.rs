@@ -2,6 +2,7 @@
 
 mod commits;
 mod contract;
+mod cut_off;
 mod faults;
 mod files;
 mod fixtures;

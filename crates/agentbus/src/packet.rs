@@ -189,7 +189,7 @@ pub enum Signal {
     CancelToken,
     /// Its scope has ended.
     CancelScope,
-    /// Its scope has ended because a runtime was lost.
+    /// Its scope has ended because a runtime has closed or was lost.
     LoseScope,
     /// The sender awaits no more reports.
     Forget,

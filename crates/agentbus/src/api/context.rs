@@ -136,6 +136,7 @@ impl Context {
     /// from its name and its place among the handler's effects of that name, so retry within `act`.
     /// Concurrent branches may get here in another order next time, so give each its own name, such
     /// as `format!("charge/{item}")`. An error is repeated too, until the message has failed for good.
+    /// The same agent and message id give the same keys in every store, so never reuse an id.
     ///
     /// In any other handler, this just calls `act`, with a new key.
     ///

@@ -124,7 +124,8 @@ impl Cell {
         let letter = &job.stored.letter;
         let mut batch = Batch::of(&self.id).with(Change::RemoveMail(job.stored.number));
         journal.forget_failures(&mut batch)?;
-        let will_ask_again = letter.is_request && letter.holder.is_some() && job.reply.is_none();
+        let is_cut_off = job.reply.is_none() || job.stored.is_recovered;
+        let will_ask_again = letter.is_request && letter.holder.is_some() && is_cut_off;
         if is_poison || !(job.has_caller() || will_ask_again) {
             batch.bury(letter, reason)?;
         }

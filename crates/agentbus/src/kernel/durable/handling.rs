@@ -18,6 +18,7 @@ use crate::host;
 use crate::kernel::cell::Cell;
 use crate::kernel::envelope::{Envelope, Header};
 use crate::kernel::ledger::Loss;
+use crate::kernel::lifecycle::Mode;
 use crate::kernel::route::Call;
 use crate::kernel::turn::{Finished, Outcome, Polled};
 use crate::payload::{Payload, TypeInfo};
@@ -26,6 +27,24 @@ use crate::unwind::{contain_async, discard};
 
 /// How long a last try keeps other last tries waiting.
 const QUARANTINE: Duration = Duration::from_secs(1);
+
+/// Takes back a try that a close has cut off, or a few restarts would use up a patient handler's.
+struct Pardon<'a> {
+    cell: &'a Cell,
+    number: u64,
+    /// How many came before it.
+    tries: u32,
+}
+
+impl Drop for Pardon<'_> {
+    fn drop(&mut self) {
+        let core = self.cell.core();
+        if core.lifecycle.mode() == Mode::Closed {
+            let before = Change::SetTries(self.number, self.tries);
+            core.write_ahead(Batch::of(&self.cell.id).with(before));
+        }
+    }
+}
 
 impl Cell {
     pub(in crate::kernel) async fn handle_stored(
@@ -141,6 +160,8 @@ impl Cell {
             if crash.is_none() && job.reply.as_ref().is_some_and(|reply| !reply.begin()) {
                 return self.remove(job).await.map(|()| Outcome::Done).map_err(Setback::Fault);
             }
+            let (number, tries) = (job.stored.number, job.stored.tries);
+            let _pardon = Pardon { cell: self, number, tries };
             let run = Run::new(journal);
             let outcome = self.try_once(slot, job, &run, payload).await.map_err(Setback::Fault)?;
             if let Outcome::Crashed(cause) = outcome {

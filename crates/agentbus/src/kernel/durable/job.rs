@@ -84,9 +84,16 @@ impl StoredMessage {
 }
 
 impl Job {
+    /// Whether a caller is sure to hear what comes of it.
     pub(super) fn has_caller(&self) -> bool {
-        let slot = self.reply.as_ref().map(Responder::slot);
-        slot.is_some_and(|slot| slot.stage() != Stage::Over)
+        let is_cancelled = || {
+            self.header.token().is_some_and(|token| token.is_cancelled())
+                || self.header.scope().is_some_and(|scope| scope.check_live().is_err())
+        };
+        // In a cluster, the slot stands in for a caller who may have gone.
+        let may_have_gone =
+            self.stored.tenure.is_some() && (self.stored.is_recovered || is_cancelled());
+        !may_have_gone && self.reply.as_ref().is_some_and(|it| it.slot().stage() != Stage::Over)
     }
 
     pub(super) fn check_tenure(&self) -> Result<()> {

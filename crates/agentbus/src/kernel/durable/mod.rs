@@ -99,6 +99,9 @@ impl Core {
 
 /// Whether the error says nothing about the message, which should therefore run again later.
 fn is_fault(core: &Core, error: &Error) -> bool {
+    let mode = core.lifecycle.mode();
     matches!(error.kind(), ErrorKind::Store | ErrorKind::Transport | ErrorKind::WorkerLost)
-        || (error.kind() == ErrorKind::Closed && core.lifecycle.mode().is_ending())
+        || (error.kind() == ErrorKind::Closed && mode.is_ending())
+        // A handler may pass on in any words that the close has cut it short.
+        || mode.is_closed()
 }

@@ -74,8 +74,9 @@ impl Cell {
         if job.stored.has_moved() {
             return self.let_move(&job);
         }
-        // A caller who is told of the fault decides what follows.
-        if job.has_caller() && self.remove(&job).await.is_ok() {
+        // A caller who is told of the fault decides what follows, unless it may be going too.
+        let is_closing = self.core().lifecycle.mode().is_ending();
+        if !is_closing && job.has_caller() && self.remove(&job).await.is_ok() {
             let fault = if job.stored.has_begun { fault.in_doubt() } else { fault };
             return self.report(job, fault);
         }

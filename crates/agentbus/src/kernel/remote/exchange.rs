@@ -136,7 +136,8 @@ impl Watch {
         };
         let scope = async {
             let Some(scope) = &self.scope else { return };
-            let is_lost = scope.ended().await.kind() == ErrorKind::WorkerLost;
+            let ending = scope.ended().await.kind();
+            let is_lost = matches!(ending, ErrorKind::WorkerLost | ErrorKind::Closed);
             cancel(if is_lost { Signal::LoseScope } else { Signal::CancelScope });
         };
         let deadline = async {

@@ -1,0 +1,69 @@
+//! A message whose handler is cut off by a close or a cancel is never dropped without a trace.
+
+use std::time::Duration;
+
+use agentbus::prelude::*;
+use tokio::task::JoinHandle;
+
+use crate::fixtures::*;
+
+/// Asks `durable/x` to add one, after it has waited in `op` for its first so many runs.
+fn ask_in_a_scope(runtime: &Runtime, op: Op, times: u32) -> JoinHandle<Result<i64>> {
+    let scope = runtime.scope().open();
+    let message = ops([Op::Meet("wait".into(), times, ops([op])), Op::Add(1)]);
+    tokio::spawn(async move { scope.send(message, "durable/x").await })
+}
+
+#[test]
+fn request_outlasts_more_shutdowns_than_it_has_tries() {
+    for op in [Op::Wait, Op::Hang] {
+        in_every_world(async move |world| {
+            let running = async || {
+                let runtime = world.bare(Runtime::builder());
+                world.register(&runtime, "durable").durable().max_tries(2).await?;
+                runtime.start().await.map(|()| runtime)
+            };
+            let mut runtime = running().await?;
+            let request = ask_in_a_scope(&runtime, op.clone(), 3);
+            for runs in 1..=3 {
+                world.until_met("wait", runs).await;
+                runtime.shutdown(Duration::from_millis(10)).await?;
+                runtime = running().await?;
+            }
+            assert!(request.await.unwrap().unwrap_err().may_have_run());
+            assert_eq!((total(&runtime, "durable/x").await?, world.visits("wait")), (1, 4));
+            assert!(runtime.stored_dead_letters(0).await?.is_empty());
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn request_that_fails_as_its_caller_has_cancelled_is_a_stored_dead_letter() {
+    in_every_world(async |world| {
+        let runtime = world.running().await?;
+        let request = ask_in_a_scope(&runtime, Op::Wait, 1);
+        world.until_met("wait", 1).await;
+        request.abort();
+        assert_eq!(total(&runtime, "durable/x").await?, 0);
+        let [letter] = &runtime.stored_dead_letters(0).await?[..] else { panic!("not one") };
+        assert!(letter.reason().contains("cancelled"), "{}", letter.reason());
+        Ok(())
+    });
+}
+
+#[test]
+fn request_that_fails_after_its_caller_has_crashed_is_a_stored_dead_letter() {
+    in_every_world(async |world| {
+        let runtime = world.running().await?;
+        let message = ops([first_time("wait", Op::Hang), Op::Fail]);
+        tokio::select! {
+            reply = runtime.send(message, "durable/x") => panic!("it gave {reply:?}"),
+            () = world.until_met("wait", 1) => {}
+        }
+        let runtime = world.crash(runtime).await?;
+        assert_eq!(total(&runtime, "durable/x").await?, 0);
+        assert_eq!(runtime.stored_dead_letters(0).await?.len(), 1);
+        Ok(())
+    });
+}

@@ -21,6 +21,18 @@ use crate::worker::Worker;
 ///
 /// The runtime's first `register` or `start` connects, and reports a setting that is wrong. A
 /// connection that breaks later is made again, for as long as it takes.
+///
+/// ```no_run
+/// use agentbus::Runtime;
+/// use agentbus_nats::Nats;
+///
+/// # async fn serve() -> agentbus::Result<()> {
+/// let nats = Nats::new("tls://localhost:4222").credentials_file("shop.creds").replicas(3);
+/// let runtime = Runtime::builder().transport(nats).multi_threaded();
+/// runtime.start().await?;
+/// runtime.close().await
+/// # }
+/// ```
 #[must_use = "give it to `RuntimeBuilder::transport`"]
 pub struct Nats {
     settings: Settings,
@@ -38,32 +50,36 @@ impl Nats {
     }
 
     /// Sets the name that the streams and subjects begin with, which is `agentbus` by default.
-    /// Workers in different namespaces do not see each other.
+    /// It has 1 to 64 ASCII letters, digits, `-` or `_`. Workers in different namespaces do not see
+    /// each other.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
         self.settings.namespace = namespace.into();
         self
     }
 
-    /// On how many NATS servers each stream is kept, if this worker creates it. The default is 1.
+    /// On how many NATS servers each stream is kept, if this worker creates it: from 1, the
+    /// default, to 5.
     pub fn replicas(mut self, replicas: usize) -> Self {
         self.settings.replicas = replicas;
         self
     }
 
-    /// Into how many partitions each agent type falls, and so how many workers can share it. The
-    /// default is 16. It is fixed for the life of the namespace.
+    /// Into how many partitions each agent type falls, and so how many workers can share it: from 1
+    /// to 1,024. The default is 16. It is fixed for the life of the namespace.
     pub fn partitions(mut self, partitions: u16) -> Self {
         self.settings.partitions = partitions;
         self
     }
 
-    /// For how long this worker may be silent before others take its agents. The default is 5 s.
+    /// For how long this worker may be silent before others take its agents: from 0.5 to 600 s.
+    /// The default is 5 s.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.settings.lease = lease;
         self
     }
 
-    /// Logs in with a user name and password.
+    /// Logs in with a user name and password. Of the ways to log in, the last one set counts, and
+    /// any of them comes before what a URL holds.
     pub fn password(mut self, user: impl Into<String>, password: impl Into<String>) -> Self {
         self.settings.credentials = Some(Credentials::Password(user.into(), password.into()));
         self

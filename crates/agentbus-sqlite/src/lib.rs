@@ -10,137 +10,15 @@
 //! runtime.start().await?; // opens the file, or says why it cannot
 //! # Ok(()) }
 //! ```
+//!
+//! `docs/durability.md` has the guarantees and the limits.
 
 #![warn(missing_debug_implementations, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod blocking;
 mod open;
 mod read;
+mod store;
 mod write;
 
-use std::path::PathBuf;
-
-use agentbus::store::{
-    Commit, Contents, DeadMail, Note, Pruned, Recovered, Reminder, State, Store,
-};
-use agentbus::{AgentId, BoxError, MessageId, async_trait};
-use rusqlite::Connection;
-
-use crate::blocking::Blocking;
-
-/// A [`Store`] in a SQLite file, which is made if it does not exist.
-///
-/// The runtime opens it when it is first used, and holds it exclusively until it closes. Every
-/// commit is synced to the disk before it counts. All file access happens on tokio's blocking
-/// threads.
-pub struct SqliteStore {
-    path: PathBuf,
-    connection: Blocking<Option<Connection>>,
-}
-
-impl SqliteStore {
-    /// Names the file, without touching it yet.
-    pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), connection: Blocking::default() }
-    }
-
-    async fn run<T: Send + 'static>(
-        &self,
-        job: impl FnOnce(&mut Option<Connection>) -> Result<T, BoxError> + Send + 'static,
-    ) -> Result<T, BoxError> {
-        self.connection.run(job).await.flatten().map_err(|cause| self.error(cause))
-    }
-
-    async fn with<T: Send + 'static>(
-        &self,
-        job: impl FnOnce(&mut Connection) -> Result<T, BoxError> + Send + 'static,
-    ) -> Result<T, BoxError> {
-        self.run(|connection| job(connection.as_mut().ok_or("it is not open")?)).await
-    }
-
-    fn error(&self, cause: BoxError) -> BoxError {
-        Box::new(FileError { path: self.path.clone(), cause })
-    }
-}
-
-#[async_trait]
-impl Store for SqliteStore {
-    async fn recover(&self) -> Result<Recovered, BoxError> {
-        let path = self.path.clone();
-        self.run(move |slot| {
-            let connection = slot.take().map_or_else(|| open::open(&path), Ok)?;
-            let recovered = read::unfinished(&connection)?;
-            *slot = Some(connection);
-            Ok(recovered)
-        })
-        .await
-    }
-
-    async fn commit(&self, commits: Vec<Commit>) -> Vec<Result<(), BoxError>> {
-        let count = commits.len();
-        match self.with(move |connection| Ok(write::commit(connection, &commits))).await {
-            Ok(results) => results.into_iter().map(|it| it.map_err(|e| self.error(e))).collect(),
-            Err(error) => (0..count).map(|_| Err(error.to_string().into())).collect(),
-        }
-    }
-
-    async fn state(&self, agent: &AgentId) -> Result<Option<State>, BoxError> {
-        let agent = agent.clone();
-        self.with(move |connection| read::state(connection, &agent)).await
-    }
-
-    async fn agents(&self) -> Result<Vec<AgentId>, BoxError> {
-        self.with(|connection| read::agents(connection)).await
-    }
-
-    async fn notes(&self, agent: &AgentId, message: &MessageId) -> Result<Vec<Note>, BoxError> {
-        let (agent, message) = (agent.clone(), message.clone());
-        self.with(move |connection| read::notes(connection, &agent, &message)).await
-    }
-
-    async fn reminders(&self, limit: usize) -> Result<Vec<Reminder>, BoxError> {
-        self.with(move |connection| read::reminders(connection, limit)).await
-    }
-
-    async fn dead_mail(&self, after: u64, limit: usize) -> Result<Vec<DeadMail>, BoxError> {
-        self.with(move |connection| read::dead_mail(connection, after, limit)).await
-    }
-
-    async fn prune(&self, now: u64, most_dead: usize) -> Result<Pruned, BoxError> {
-        self.with(move |connection| write::prune(connection, now, most_dead)).await
-    }
-
-    async fn contents(&self) -> Result<Contents, BoxError> {
-        self.with(|connection| read::contents(connection)).await
-    }
-
-    async fn close(&self) -> Result<(), BoxError> {
-        self.run(|slot| slot.take().map_or(Ok(()), |it| it.close().map_err(|(_, e)| e.into())))
-            .await
-    }
-}
-
-impl std::fmt::Debug for SqliteStore {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("SqliteStore").field(&self.path).finish()
-    }
-}
-
-/// An error that names its file.
-#[derive(Debug)]
-struct FileError {
-    path: PathBuf,
-    cause: BoxError,
-}
-
-impl std::fmt::Display for FileError {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}: {}", self.path.display(), self.cause)
-    }
-}
-
-impl std::error::Error for FileError {
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        Some(&*self.cause)
-    }
-}
+pub use store::SqliteStore;

@@ -41,6 +41,9 @@ async fn transfer(
     State(runtime): State<Runtime>,
     Json(Order { id, from, to, amount }): Json<Order>,
 ) -> Result<impl IntoResponse, Failure> {
+    if amount <= 0 {
+        return Err(Failure(StatusCode::UNPROCESSABLE_ENTITY, "the amount is not positive".into()));
+    }
     let (from, to) = (AgentId::new("account", from)?, AgentId::new("account", to)?);
     let request = runtime.send(Transfer { from, to, amount }, ("teller", &id));
     request.message_id(&id).timeout(TIMEOUT).await?;
@@ -55,22 +58,22 @@ async fn account(
     Ok(Json(Statement { balance }))
 }
 
-struct Failure(Error);
+struct Failure(StatusCode, String);
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self(error)
-    }
-}
-
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        let status = match self.0.kind() {
+        let status = match error.kind() {
             ErrorKind::InvalidId => StatusCode::BAD_REQUEST,
             ErrorKind::Conflict => StatusCode::CONFLICT,
             // The transfer may have happened or not, and sending it again settles that.
             _ => StatusCode::SERVICE_UNAVAILABLE,
         };
-        (status, Json(json!({ "error": self.0.to_string() }))).into_response()
+        Self(status, error.to_string())
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        (self.0, Json(json!({ "error": self.1 }))).into_response()
     }
 }

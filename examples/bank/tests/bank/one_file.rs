@@ -58,6 +58,8 @@ async fn names_stay_text_and_bad_orders_move_no_money() {
         order("1", "ann", &"x".repeat(5_000), 5),
         order("2", "ann", &"x".repeat(100_000), 5),
         json!({ "id": "3", "from": "ann", "to": "bo", "amount": 1.5 }),
+        order("3", "ann", "bo", -5),
+        order("3", "ann", "bo", 0),
         json!({ "from": "ann", "to": "bo", "amount": 1 }),
     ] {
         assert!(bank.post(&bad).await.status().is_client_error());

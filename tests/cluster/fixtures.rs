@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agentbus::prelude::*;
-use agentbus::{Registration, RuntimeBuilder};
+use agentbus::{Registration, RuntimeBuilder, TimerId};
 use agentbus_nats::Nats;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -138,6 +138,9 @@ pub(crate) enum Step {
     Echo(String),
     /// Notes this in an effect, whose result is twice as long.
     Effect(String),
+    /// Tells itself this in an hour.
+    Remind(Act),
+    Cancel(TimerId),
 }
 
 pub(crate) fn act<const N: usize>(steps: [Step; N]) -> Act {
@@ -193,6 +196,8 @@ impl Actor {
                 Step::Tell(act, to) => ctx.tell(act, to).await?,
                 Step::Publish(act, topic) => ctx.publish(act, topic.as_str()).await?,
                 Step::Echo(to) => ctx.tell(act([Step::Echo(ctx.id().to_string())]), to).await?,
+                Step::Remind(act) => _ = ctx.tell(act, ctx.id()).after(60 * MINUTE).await?,
+                Step::Cancel(timer) => ctx.cancel_timer(timer).await?,
                 Step::Effect(entry) => {
                     let diary = self.diary.clone();
                     let note = async move |_| {

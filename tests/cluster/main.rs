@@ -6,6 +6,7 @@ mod connecting;
 mod damage;
 mod durable;
 mod fixtures;
+mod formats;
 mod messaging;
 mod moving;
 mod nats_server;

@@ -1,7 +1,7 @@
 //! How everything is encoded: a version byte, and then bincode.
 //!
 //! So the fields and variants of a type that passes through here may never be added, removed or
-//! reordered without a new version.
+//! reordered without a new version. `tests/cluster/formats.rs` holds what is stored to that.
 
 use std::hash::{BuildHasher, RandomState};
 

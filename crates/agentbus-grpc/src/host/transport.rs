@@ -20,6 +20,18 @@ use crate::tls;
 /// [`RuntimeBuilder::transport`](agentbus::RuntimeBuilder::transport).
 ///
 /// The runtime's first `register` or `start` begins to serve, and reports a setting that is wrong.
+///
+/// ```
+/// use agentbus::Runtime;
+/// use agentbus_grpc::Host;
+///
+/// # #[tokio::main] async fn main() -> agentbus::Result<()> {
+/// let host = Host::new().bind("127.0.0.1:0").token("s3cret");
+/// let runtime = Runtime::builder().transport(host).multi_threaded();
+/// runtime.start().await?;
+/// runtime.close().await
+/// # }
+/// ```
 #[must_use = "give it to `RuntimeBuilder::transport`"]
 pub struct Host {
     address: String,
@@ -67,14 +79,15 @@ impl Host {
     }
 
     /// The most bytes that a message to a worker may have, with its envelope. A larger one fails
-    /// alone. The default is 4 MiB, which is what Python accepts unless told otherwise.
+    /// alone. It is from 1 KiB to 1 GiB. The default is 4 MiB, which is what Python accepts unless
+    /// told otherwise.
     pub fn max_message_bytes(mut self, bytes: usize) -> Self {
         self.settings.limits.message = bytes;
         self
     }
 
     /// How many bytes may wait for one worker before its messages fail with
-    /// [`Overloaded`](ErrorKind::Overloaded). The default is 64 MiB.
+    /// [`Overloaded`](ErrorKind::Overloaded). It is at least 1 KiB, and 64 MiB by default.
     pub fn max_queued_bytes(mut self, bytes: usize) -> Self {
         self.settings.limits.queue = bytes;
         self

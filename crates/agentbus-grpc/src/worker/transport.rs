@@ -22,6 +22,18 @@ use crate::settings::Settings;
 /// connection that breaks later is made again, for as long as it takes, and the types and
 /// subscriptions are registered again. Meanwhile, messages for other workers fail with
 /// [`Transport`](ErrorKind::Transport).
+///
+/// ```no_run
+/// use agentbus::Runtime;
+/// use agentbus_grpc::Worker;
+///
+/// # async fn serve() -> agentbus::Result<()> {
+/// let worker = Worker::new("localhost:50051").token("s3cret").root_certificates("ca.pem");
+/// let runtime = Runtime::builder().transport(worker).multi_threaded();
+/// runtime.start().await?;
+/// runtime.close().await
+/// # }
+/// ```
 #[must_use = "give it to `RuntimeBuilder::transport`"]
 pub struct Worker {
     address: String,
@@ -60,14 +72,15 @@ impl Worker {
     }
 
     /// The most bytes that a message to the host may have, with its envelope. A larger one fails
-    /// alone. The default is 4 MiB, which is what Python accepts unless told otherwise.
+    /// alone. It is from 1 KiB to 1 GiB. The default is 4 MiB, which is what Python accepts unless
+    /// told otherwise.
     pub fn max_message_bytes(mut self, bytes: usize) -> Self {
         self.settings.limits.message = bytes;
         self
     }
 
     /// How many bytes may wait for the host before messages fail with
-    /// [`Overloaded`](ErrorKind::Overloaded). The default is 64 MiB.
+    /// [`Overloaded`](ErrorKind::Overloaded). It is at least 1 KiB, and 64 MiB by default.
     pub fn max_queued_bytes(mut self, bytes: usize) -> Self {
         self.settings.limits.queue = bytes;
         self

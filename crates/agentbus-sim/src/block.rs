@@ -16,6 +16,10 @@ use crate::values::{Values, restorable, typed};
 /// [`Context`](Self::Context), which lives in that agent's memory under the block's name. It sees
 /// its caller's context but cannot change it.
 ///
+/// Its futures are dropped where they wait if the agent's turn reaches its deadline, and the whole
+/// turn is then [taken back](crate::SimAgent). They are also dropped with the runtime, or with the
+/// future of [`call`](Self::call). What a block has done outside the simulation stays done.
+///
 /// ```
 /// # use agentbus_sim::*;
 /// struct Greeter {

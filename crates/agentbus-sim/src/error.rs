@@ -64,9 +64,14 @@ impl Error {
         self.0.kind
     }
 
-    /// An error of this kind, with this text. Like `__private`, it is outside the compatibility
-    /// promise.
-    #[doc(hidden)]
+    /// An error of this kind, with this text, for an agent, a block or a module to return.
+    ///
+    /// ```
+    /// # use agentbus_sim::{Error, ErrorKind};
+    /// let error = Error::new(ErrorKind::NotFound, "there is no such well");
+    /// assert_eq!(error.kind(), ErrorKind::NotFound);
+    /// assert_eq!(error.to_string(), "there is no such well");
+    /// ```
     #[cold]
     pub fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
         Self(Box::new(Details { kind, text: text.into(), source: None }))

@@ -84,7 +84,9 @@ pub use agent::SimAgent;
 pub use block::{Block, Blocks};
 pub use chat::Chat;
 pub use dispatch::{Dispatched, Dispatcher};
-pub use environment::{EnvRequest, Environment, Module, ModuleTools, Reading, Writing};
+pub use environment::{
+    EnvRequest, EnvResponse, Environment, Module, ModuleTools, Reading, Writing,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use memory::{
     Attribute, Bm25, Cosine, Document, Entry, Memory, SavedMemory, Search, Similarity, StatusMatch,

@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::str::FromStr;
 
 use chrono::{DateTime, NaiveDateTime};
@@ -20,6 +21,8 @@ const LATEST: i64 = 253_402_300_799;
 /// A simulated date and time, with no time zone. Days are counted from the simulation's first.
 ///
 /// The default is 08:00 on day 0, which is 1 January 2000. It is shown and parsed as ISO 8601.
+/// Times are compared and hashed by their date and time alone, so equal ones may differ in their
+/// [`day`](Self::day).
 ///
 /// ```
 /// # use agentbus_sim::SimTime;
@@ -30,7 +33,7 @@ const LATEST: i64 = 253_402_300_799;
 /// assert!(time < "2030-05-02T01:00:00".parse()?);
 /// # Ok::<(), agentbus_sim::Error>(())
 /// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct SimTime {
     /// The start of day 0, in seconds since 1970.
     midnight: i64,
@@ -79,11 +82,23 @@ impl Default for SimTime {
     }
 }
 
-/// By date and time. Of two that differ only in their day 0, the earlier start comes first.
+impl PartialEq for SimTime {
+    fn eq(&self, other: &Self) -> bool {
+        self.timestamp() == other.timestamp()
+    }
+}
+
+impl Eq for SimTime {}
+
+impl Hash for SimTime {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.timestamp().hash(state);
+    }
+}
+
 impl Ord for SimTime {
     fn cmp(&self, other: &Self) -> Ordering {
-        let key = |time: &Self| (time.timestamp(), time.midnight, time.seconds);
-        key(self).cmp(&key(other))
+        self.timestamp().cmp(&other.timestamp())
     }
 }
 

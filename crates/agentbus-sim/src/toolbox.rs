@@ -13,12 +13,11 @@ use tracing::Instrument;
 use crate::chat::Chat;
 use crate::economy::{Ledger, Money, Order};
 use crate::effect::Effect;
-use crate::environment::{EnvRequest, Environment};
+use crate::environment::{EnvRequest, EnvResponse, Environment};
 use crate::error::{Error, Result};
 use crate::memory::Similarity;
 use crate::replay::Record;
 use crate::space::Position;
-use crate::values::Values;
 use crate::world::{Services, World};
 
 const MOST_EFFECTS: usize = 100_000;
@@ -156,7 +155,7 @@ impl Toolbox {
         &self,
         request: EnvRequest,
         handler: Option<&Context>,
-    ) -> Result<(Values, String)> {
+    ) -> Result<EnvResponse> {
         let (trace_id, parent_span_id) = request.trace.clone().unzip();
         let span = tracing::debug_span!("env.ask", agent.id = self.id(), trace_id, parent_span_id);
         let mut asking = request.open(self.id())?;
@@ -169,7 +168,7 @@ impl Toolbox {
         let answer = answer.instrument(span).await?;
         let (context, actions) = asking.finish();
         self.add(actions.into_iter().map(|action| Effect::Action(Box::new(action))))?;
-        Ok((context, answer))
+        Ok(EnvResponse { context, answer })
     }
 
     /// Ends a step of a toolbox from [`new`](Self::new): carries out its moves and mutating

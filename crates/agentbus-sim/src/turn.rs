@@ -5,7 +5,7 @@ use agentbus_llm::{ChatRequest, ChatResponse};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use crate::environment::EnvRequest;
+use crate::environment::{EnvRequest, EnvResponse};
 use crate::error::Result;
 use crate::memory::{Entry, Memory, Search, StatusMatch, StatusMemory};
 use crate::random::Random;
@@ -140,7 +140,7 @@ impl<'a> Turn<'a> {
     ///
     /// A mutating tool runs only after all agents' turns. Its result is part of the agent's
     /// observations until the end of the next step.
-    pub async fn ask_env(&self, request: EnvRequest) -> Result<(Values, String)> {
+    pub async fn ask_env(&self, request: EnvRequest) -> Result<EnvResponse> {
         self.toolbox.ask_env(request, self.handler).await
     }
 

@@ -145,7 +145,7 @@ fn advance(work: &mut Work, now: Moment) {
 /// Turn 0: what the environment shows, and what has reached the person since its last step.
 async fn observe(work: &mut Work, ctx: Option<&Context>) -> Vec<Value> {
     let shown = work.home.toolbox.ask_env(EnvRequest::observe(), ctx).await;
-    let shown = shown.map(|(_, text)| abridge(&text, LONGEST_OBSERVATION).into());
+    let shown = shown.map(|it| abridge(&it.answer, LONGEST_OBSERVATION).into());
     let mut seen = vec![react::observation(0, "observe", &shown.map_err(|it| it.to_string()))];
 
     let (stream, kept) = (work.mind.extras.memory.stream(), &mut work.mind.character.kept);

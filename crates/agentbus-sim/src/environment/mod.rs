@@ -16,9 +16,9 @@ use serde_json::Value;
 
 use self::module::{AnyModule, install};
 pub use self::module::{Module, ModuleTools, Reading, Writing};
-pub use self::router::EnvRequest;
 use self::router::Router;
 pub(crate) use self::router::{Action, Asking};
+pub use self::router::{EnvRequest, EnvResponse};
 use crate::error::{Error, Result};
 use crate::space::{Position, Space};
 use crate::template::UNKNOWN;

@@ -75,6 +75,16 @@ impl EnvRequest {
     }
 }
 
+/// The environment's answer to an [`EnvRequest`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct EnvResponse {
+    /// The request's context, with the caller's id in it.
+    pub context: Values,
+    /// What the environment says.
+    pub answer: String,
+}
+
 /// A request under way.
 pub(crate) struct Asking {
     message: String,

@@ -52,7 +52,7 @@ impl Module for Well {
 }
 
 async fn ask(toolbox: &Toolbox, request: EnvRequest) -> String {
-    toolbox.ask_env(request, None).await.unwrap().1
+    toolbox.ask_env(request, None).await.unwrap().answer
 }
 
 #[tokio::test]
@@ -133,7 +133,8 @@ async fn a_request_is_filled_in_carries_the_callers_id_and_is_resolved_by_tool_c
     let context = values(json!({"id": 1, "person_id": 1, "variables": {"place": "the {well}"}}));
     let request =
         EnvRequest::readonly("Who is at {place}? {}").context(context).template_mode(true);
-    let (context, answer) = Turn::new(&toolbox, &mut memory).ask_env(request).await.unwrap();
+    let agentbus_sim::EnvResponse { context, answer, .. } =
+        Turn::new(&toolbox, &mut memory).ask_env(request).await.unwrap();
     assert_eq!(answer, "You are 7.");
     assert!(["id", "agent_id", "person_id"].iter().all(|key| context.get(key) == Some(&json!(7))));
     let messages = &script.requests()[1].messages;
@@ -218,4 +219,15 @@ async fn a_modules_state_that_could_not_be_resumed_is_not_saved() {
     let town = society(World::new().module(Faulty, f64::NAN), idle(), 1);
     let saved = town.start().await.unwrap().checkpoint().await;
     assert_fails(saved, ErrorKind::Invalid, "`Faulty`: its state could not be read back");
+}
+
+#[test]
+fn times_are_equal_by_their_instant_whatever_their_day_0() {
+    let parse = |text: &str| text.parse::<SimTime>().unwrap();
+    let reached = parse("2030-05-01T23:30:00").after(3600).unwrap();
+    let parsed = parse("2030-05-02T00:30:00");
+    assert_eq!((reached.day(), parsed.day()), (1, 0));
+    assert!(reached == parsed && reached.cmp(&parsed).is_eq());
+    assert_eq!(std::collections::HashSet::from([reached, parsed]).len(), 1);
+    assert!(parsed < reached.after(1).unwrap() && reached < parsed.after(1).unwrap());
 }

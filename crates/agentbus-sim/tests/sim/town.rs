@@ -30,8 +30,8 @@ impl SimAgent for Villager {
         let (toolbox, [x, y]) =
             (turn.toolbox(), [(); 2].map(|()| turn.random().between(0.0, 30.0)));
         toolbox.move_to(Position::new(x, y)?)?;
-        let (_, seen) = turn.ask_env(EnvRequest::observe()).await?;
-        let (_, told) = turn.ask_env(EnvRequest::mutating("Draw water")).await?;
+        let seen = turn.ask_env(EnvRequest::observe()).await?.answer;
+        let told = turn.ask_env(EnvRequest::mutating("Draw water")).await?.answer;
         if let Some(&neighbour) = turn.random().pick(&toolbox.nearby_agents(15.0)) {
             toolbox.send_chat([neighbour, 1], "gossip", &format!("{told} {seen}"))?;
             toolbox.pay(neighbour, Money::from_units(turn.random().below(20_000)))?;

@@ -39,5 +39,5 @@ pub(super) async fn ask(
     let mut context = Values::of(ctx)?;
     context.set("variables", variables)?;
     let request = request.context(context).template_mode(true);
-    Ok(work.home.toolbox.ask_env(request, tool.handler().ok()).await?.1)
+    Ok(work.home.toolbox.ask_env(request, tool.handler().ok()).await?.answer)
 }

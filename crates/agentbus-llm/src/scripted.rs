@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::chat::{ChatRequest, ChatResponse};
+use crate::chat::{ChatMessage, ChatRequest, ChatResponse};
 use crate::client::{Call, Delta, ModelClient};
 use crate::error::{Error, ErrorKind, Result, excerpt};
 
@@ -106,6 +106,21 @@ impl Scripted {
     }
 }
 
+/// Raises ids of the form `call_N` above those in the request. That depends on the request alone, so
+/// a run repeats however its conversations overlap.
+fn renumber(reply: &mut ChatMessage, request: &ChatRequest) {
+    let number = |id: &str| id.strip_prefix("call_")?.parse::<u64>().ok();
+    let earlier = request.messages.iter().flat_map(ChatMessage::tool_calls);
+    let Some(highest) = earlier.filter_map(|call| number(call.id())).max() else { return };
+    let lowest = reply.tool_calls().iter().filter_map(|call| number(call.id())).min();
+    let Some(overlap) = lowest.and_then(|lowest| highest.checked_sub(lowest)) else { return };
+    for id in reply.tool_call_ids_mut() {
+        if let Some(n) = number(id) {
+            *id = format!("call_{}", u128::from(n) + u128::from(overlap) + 1);
+        }
+    }
+}
+
 #[async_trait]
 impl ModelClient for Scripted {
     fn name(&self) -> &str {
@@ -117,7 +132,8 @@ impl ModelClient for Scripted {
         if !self.latency.is_zero() {
             tokio::time::sleep(self.latency).await;
         }
-        let reply = reply?;
+        let mut reply = reply?;
+        renumber(&mut reply.message, call.request());
         if call.is_streaming() {
             for word in reply.text().split_inclusive(' ') {
                 call.send(Delta::Text(word.to_owned())).await;

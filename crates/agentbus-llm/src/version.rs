@@ -6,7 +6,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 /// A field that is written as `N`, and cannot be read if it is higher. If it is missing or null, the
 /// format is in its first version.
 ///
-/// Make it the first field, so that a newer format is refused before the rest is misread.
+/// A newer format is refused wherever this field comes. Make it the first, so that text is refused for
+/// its version, and not for some field that has changed. A `serde_json::Value` sorts its keys, so
+/// through one that other error may come first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Version<const N: u64>;
 

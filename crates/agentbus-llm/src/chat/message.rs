@@ -135,6 +135,10 @@ impl ChatMessage {
         &self.tool_calls
     }
 
+    pub(crate) fn tool_call_ids_mut(&mut self) -> impl Iterator<Item = &mut String> {
+        self.tool_calls.iter_mut().map(|call| &mut call.id)
+    }
+
     /// The id of the call that this is the result of.
     pub fn tool_call_id(&self) -> Option<&str> {
         self.tool_call_id.as_deref()
@@ -180,7 +184,8 @@ impl ToolCall {
         Self { opaque, ..self }
     }
 
-    /// What its result refers to.
+    /// What its result refers to. The model chooses it and may use it again, so name an approval by
+    /// its [`idempotency_key`](crate::ToolContext::idempotency_key) instead.
     pub fn id(&self) -> &str {
         &self.id
     }

@@ -101,7 +101,8 @@ impl ChatResponse {
         Self { message, finish, usage: None, warnings: Vec::new() }
     }
 
-    /// An answer that calls these tools, for a [`Scripted`](crate::Scripted) model.
+    /// An answer that calls these tools, for a [`Scripted`](crate::Scripted) model. Their ids are
+    /// `call_0`, `call_1` and so on, which that model raises above those in the request.
     pub fn calling<'a>(calls: impl IntoIterator<Item = (&'a str, Value)>) -> Self {
         let calls = calls.into_iter().enumerate();
         Self::new(calls.fold(ChatMessage::assistant(""), |message, (n, (name, arguments))| {

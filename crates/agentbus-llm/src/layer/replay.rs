@@ -47,6 +47,9 @@ impl Model {
     /// A call gets the next unused answer to an equal request from the same agent with the same
     /// [label](Call::with_label), so agents may overlap differently than they did. Others fail with
     /// [`Unexpected`](ErrorKind::Unexpected), which says where the first such request differed.
+    ///
+    /// A line that was cut short, as by a kill or a full disk, is skipped with a warning in the log.
+    /// Any other damage is an error that names its line.
     pub fn replay(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref().to_owned();
         let (name, tape) = read(&path).map_err(|cause| {
@@ -58,21 +61,29 @@ impl Model {
 
 fn read(path: &Path) -> Result<(String, Tape), String> {
     let mut file = BufReader::new(File::open(path).map_err(|error| error.to_string())?);
-    let (mut name, mut tape, mut text) = (None, Tape::default(), String::new());
+    let (mut name, mut tape, mut bytes) = (None, Tape::default(), Vec::new());
     for line in 1.. {
         let at = |cause: &dyn std::fmt::Display| format!("line {line}: {cause}");
-        text.clear();
-        match (&mut file).take(LONGEST_LINE).read_line(&mut text).map_err(|error| at(&error))? {
+        bytes.clear();
+        let read = (&mut file).take(LONGEST_LINE).read_until(b'\n', &mut bytes);
+        match read.map_err(|error| at(&error))? {
             0 => break,
             length if length as u64 == LONGEST_LINE => return Err(at(&"it is over 256 MiB")),
             _ => {}
         }
-        let json = text.trim_start_matches('\u{feff}').trim();
+        // Not as text, since a cut may fall within a character.
+        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
         if json.is_empty() {
             continue;
         }
-        let Entry { model, caller, label, attempt, mut request, outcome, .. } =
-            serde_json::from_str(json).map_err(|error| at(&error))?;
+        let entry = match serde_json::from_slice(json) {
+            Err(error) if error.is_eof() && json.starts_with(b"{") => {
+                tracing::warn!(path = %path.display(), line, "skipped a line that is cut short");
+                continue;
+            }
+            entry => entry.map_err(|error| at(&error))?,
+        };
+        let Entry { model, caller, label, attempt, mut request, outcome, .. } = entry;
         name.get_or_insert(model);
         request.sort_all_objects();
         let track = tape.unused.entry((caller, label)).or_default();

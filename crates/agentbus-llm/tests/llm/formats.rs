@@ -65,12 +65,39 @@ fn a_newer_recording_is_refused_whatever_else_it_holds() {
 }
 
 #[tokio::test]
-async fn recording_after_a_torn_line_starts_a_new_one() {
+async fn a_line_that_is_cut_anywhere_is_skipped_and_the_others_replay() {
     let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, r#"{"version":1,"mod"#).unwrap();
-    model(&saying(&["Hi"])).record(&file).unwrap().complete(&"Hi".into(), None).await.unwrap();
-    let text = fs::read_to_string(&file).unwrap();
-    assert_eq!(text.lines().nth(1).unwrap().parse::<Value>().unwrap()["model"], "scripted");
+    let record = async |request: ChatRequest, answer: ChatResponse| {
+        let model = model(&Scripted::new().say(answer)).record(&file).unwrap();
+        model.complete(&request, None).await.unwrap();
+    };
+    record("Before".into(), "one".into()).await;
+    let first = fs::read(&file).unwrap().len();
+    record(request_with_everything().user("Grüße \u{1} 🦀"), response_with_everything()).await;
+    let whole = fs::read(&file).unwrap();
+
+    let (logs, _guard) = Notes::of_logs();
+    let cuts = first + 1..whole.len() - 1;
+    for cut in cuts.clone() {
+        fs::write(&file, &whole[..cut]).unwrap();
+        Model::replay(&file).unwrap();
+        record("After".into(), "two".into()).await;
+        let replay = Model::replay(&file).unwrap();
+        for (question, answer) in [("Before", "one"), ("After", "two")] {
+            assert_eq!(replay.complete(&question.into(), None).await.unwrap().text(), answer);
+        }
+    }
+    assert_eq!(logs.all().iter().filter(|it| it.contains("cut short")).count(), 2 * cuts.len());
+}
+
+#[test]
+fn other_damage_to_a_recording_is_an_error_that_names_the_line() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for damage in [&b"{\"model\":\"\xff\"}"[..], b"{\"version\":1}", b"{\"version\"}", b"\"text"] {
+        fs::write(&file, [read("recording.jsonl").as_bytes(), damage, b"\n"].concat()).unwrap();
+        let error = Model::replay(&file).unwrap_err();
+        assert!(error.kind() == ErrorKind::Config && error.to_string().contains("line 3: "));
+    }
 }
 
 #[test]

@@ -204,6 +204,6 @@ async fn a_replay_reports_the_first_request_that_differs() {
         Model::replay(&tape).unwrap().complete(&"Rome?".into(), None).await.unwrap().text(),
         "2"
     );
-    std::fs::write(&tape, edited + "{").unwrap();
+    std::fs::write(&tape, edited + "{]").unwrap();
     assert!(Model::replay(&tape).unwrap_err().to_string().contains("tape.jsonl: line 4"));
 }

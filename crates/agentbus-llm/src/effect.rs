@@ -1,6 +1,9 @@
 //! Runs outside work on behalf of a handler, if there is one.
 
-use agentbus::Context;
+use std::pin::pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use agentbus::{Context, ErrorKind};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -18,5 +21,23 @@ where
     F: Future<Output = Result<T>> + Send,
 {
     let Some(ctx) = ctx else { return work(None).await };
-    Ok(ctx.cancellable(ctx.effect(name, |key| async { Ok(work(Some(key)).await?) })).await??)
+    let has_finished = AtomicBool::new(false);
+    let mut effect = pin!(ctx.effect(name, |key| async {
+        let result = work(Some(key)).await?;
+        has_finished.store(true, Relaxed);
+        Ok(result)
+    }));
+    match ctx.cancellable(&mut effect).await {
+        // Its result is on the way to the store, and must not be lost.
+        Err(_) if has_finished.load(Relaxed) => Ok(effect.await?),
+        result => Ok(result??),
+    }
+}
+
+/// Whether a handler that has met this error should commit what it has done, as its message was
+/// cancelled. One that the runtime has cut off must fail instead, so that it runs again.
+pub(crate) async fn is_called_off(ctx: &Context, error: &agentbus::Error) -> bool {
+    use ErrorKind::{Closed, Store, Transport, WorkerLost};
+    let is_fault = |kind| matches!(kind, Closed | Store | Transport | WorkerLost);
+    ctx.is_cancelled() && !is_fault(error.kind()) && !is_fault(ctx.cancelled().await.kind())
 }

@@ -18,10 +18,16 @@ use super::address::{GENERAL, channel_topic, is_human, resolve};
 use super::context::AgentContext;
 use super::message::{AgentMessage, EventType};
 use super::persona::Persona;
+use crate::effect;
 
 /// What agents of one type do. It is shared by all of them, and holds their services, such as
 /// models. Each has a state of its own. One agent's calls never overlap, and each runs in a
 /// `tracing` span named `agent`.
+///
+/// A cancel, or a caller who leaves, does not drop these futures: the waits within them fail. One is
+/// dropped where it waits if it runs past the type's `handler_timeout`, if it outlasts the time that
+/// `close` or `shutdown` gives it, or if the runtime is dropped. The agent then goes on from the
+/// state that it last saved, and a durable one runs the message again.
 ///
 /// ```
 /// use agentbus::prelude::*;
@@ -193,7 +199,11 @@ impl<L: Logic> Actor<L> {
         let response = shared.logic.respond(state, &message, cx).instrument(shared.span(ctx)).await;
         shared.report(ctx, before, state);
         match response {
-            Ok(Some(answer)) => cx.answer(answer, &message).await,
+            Ok(Some(answer)) => match cx.answer(answer, &message).await {
+                // Nobody is left to hear it, which is no reason to take back what was done.
+                Err(error) if effect::is_called_off(ctx, &error).await => Ok(None),
+                answered => answered,
+            },
             Ok(None) => Ok(None),
             Err(error) => {
                 // Whoever told it a question would otherwise wait for ever.

@@ -15,9 +15,10 @@ const MOST_REQUESTERS: usize = 1024;
 pub struct Conversation<S = ()> {
     /// That of these fields. The registration's `state_version` is left to the owner of `own`.
     version: Version<1>,
-    /// The name of the model that answers. None, or an unknown one, means the first.
+    /// The name of the model that answers, which [`SelectClient`] sets. None, or an unknown one,
+    /// means the first.
     pub default_client: Option<String>,
-    /// What replaces the agent's instruction.
+    /// What replaces the agent's instruction, which [`UpdateSystemMessage`] sets.
     pub system_message: Option<String>,
     /// What talking costs it, if anything.
     pub vigor: Option<Vigor>,
@@ -83,9 +84,33 @@ impl Vigor {
 /// Replaces a conversational agent's instruction from its next answer on, and keeps its history.
 #[derive(Clone, Debug, PartialEq, Eq, Message, Serialize, Deserialize)]
 #[message(wire = "agentbus.llm.UpdateSystemMessage")]
-pub struct UpdateSystemMessage(pub String);
+#[non_exhaustive]
+pub struct UpdateSystemMessage {
+    /// The new instruction.
+    pub text: String,
+}
+
+impl UpdateSystemMessage {
+    /// Makes this the instruction.
+    pub fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into() }
+    }
+}
 
 /// Sets the name of the model that a conversational agent answers with.
-#[derive(Clone, Debug, PartialEq, Eq, Message, Serialize, Deserialize)]
+///
+/// [`default`](Self::default) goes back to the first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Message, Serialize, Deserialize)]
 #[message(wire = "agentbus.llm.SelectClient")]
-pub struct SelectClient(pub Option<String>);
+#[non_exhaustive]
+pub struct SelectClient {
+    /// Its name among the agent's [`Models`](crate::Models). None, or an unknown one, means the first.
+    pub name: Option<String>,
+}
+
+impl SelectClient {
+    /// Selects the model with this name.
+    pub fn new(name: impl Into<String>) -> Self {
+        Self { name: Some(name.into()) }
+    }
+}

@@ -40,6 +40,10 @@ type ReplyFn<S> = dyn for<'a> Fn(&'a mut Conversation<S>, &'a AgentMessage, Agen
 /// runs the tool that a message names in a field `tool_call`, and `model`. It remembers answers
 /// that others send it, but does not answer them, so two such agents do not talk for ever.
 ///
+/// If a turn is cancelled once the model has called a tool, the question, the calls and their results
+/// stay in the history. The turn ends with an [error answer](AgentMessage::error) and does not fail,
+/// so a durable agent commits it.
+///
 /// ```
 /// use agentbus::prelude::*;
 /// use agentbus_llm::{AgentMessage, Conversational, Model, Scripted, Tool};
@@ -225,12 +229,12 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
     pub fn register(self, runtime: &Runtime) -> Registration<'_, Actor<Self>> {
         self.persona.clone().passive(runtime, self).behavior(|behavior| {
             behavior.handle(
-                async |actor: &mut Actor<Self>, UpdateSystemMessage(text), _: &Context| {
-                    actor.state_mut().system_message = Some(text);
+                async |actor: &mut Actor<Self>, update: UpdateSystemMessage, _: &Context| {
+                    actor.state_mut().system_message = Some(update.text);
                 },
             );
-            behavior.handle(async |actor: &mut Actor<Self>, SelectClient(name), _: &Context| {
-                actor.state_mut().default_client = name;
+            behavior.handle(async |actor: &mut Actor<Self>, select: SelectClient, _: &Context| {
+                actor.state_mut().default_client = select.name;
             });
         })
     }
@@ -273,7 +277,8 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
             (self.models.select(state.default_client.as_deref()), self.tools.read().clone());
         let outcome = self.tool_loop.run(model, &tools, &mut request, &mut state.own, ctx).await;
         // A question that came to nothing is forgotten, so that it can be asked again.
-        if request.messages.len() > known {
+        let has_progressed = request.messages.len() > known;
+        if has_progressed {
             // Kept whole, a result that overflowed the context would fail every later question too.
             let is_refused =
                 outcome.as_ref().is_err_and(|it| matches!(it.status(), Some(400 | 413)));
@@ -281,7 +286,13 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
             history.extend(new.map(|it| if is_refused { cut_short(it) } else { it }));
             *state.history_mut(requester) = history;
         }
-        Ok(Some(answer(outcome?)))
+        match outcome.map_err(agentbus::Error::from) {
+            // A failure would roll a durable agent back, and it would forget what its tools did.
+            Err(error) if has_progressed && effect::is_called_off(ctx, &error).await => {
+                Ok(Some(AgentMessage::error(format!("the answer was cut short: {error}"))))
+            }
+            outcome => Ok(Some(answer(outcome?))),
+        }
     }
 }
 

@@ -5,10 +5,10 @@ use agentbus::{AgentId, Listener, Result, Runtime};
 use super::address::{GENERAL, HUMAN, channel_topic, resolve};
 use super::message::AgentMessage;
 
-/// Sends as `human/KEY`, and reads what is told to that address or posted on its channels.
+/// Sends as `human/KEY`, and reads what is told to that address or published on its channels.
 ///
 /// Only what comes while it exists can be read, and unread messages fill it as they fill a
-/// [`Listener`]. Of a channel, only the last 1,024 unread posts are kept. Addresses are as for an
+/// [`Listener`]. Of a channel, only the last 1,024 unread messages are kept. Addresses are as for an
 /// [`AgentContext`](crate::AgentContext). Dropping one of its futures loses no incoming message, and
 /// does not take back one that is queued.
 ///

@@ -29,7 +29,7 @@ pub enum EventType {
 /// A message between agents, teams and humans.
 ///
 /// If it is sent as a request, the answer is the reply, or `None` if the agent has none. If it is
-/// told, the answer is told to its source, and if it came on a channel, it is posted there.
+/// told, the answer is told to its source, and if it came on a channel, it is published there.
 #[derive(Clone, Debug, PartialEq, Message, Serialize, Deserialize)]
 #[message(wire = "agentbus.llm.AgentMessage", reply = Option<AgentMessage>)]
 #[non_exhaustive]
@@ -43,10 +43,12 @@ pub struct AgentMessage {
     #[serde(default)]
     pub event_type: EventType,
     /// Its sender, which is filled in on the way. One from outside the runtime is `human/KEY`.
+    #[doc(alias = "sender")]
     pub source: Option<AgentId>,
     /// Its recipient, which is filled in on the way.
+    #[doc(alias = "recipient")]
     pub destination: Option<AgentId>,
-    /// The channel that it was posted on.
+    /// The channel that it was published on.
     pub channel: Option<String>,
     /// Its text.
     pub content: Option<String>,

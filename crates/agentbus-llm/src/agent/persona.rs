@@ -30,7 +30,7 @@ pub enum Availability {
 ///
 /// ```
 /// # use agentbus_llm::Persona;
-/// let persona = Persona::new("critic").with_description("Finds the flaws in a plan").join("review");
+/// let persona = Persona::new("critic").with_description("Finds flaws").join_channel("review");
 /// assert_eq!(persona.name(), "critic");
 /// ```
 #[derive(Clone)]
@@ -88,7 +88,7 @@ impl Persona {
     }
 
     /// Makes its agents members of a channel. All are members of `general`.
-    pub fn join(mut self, channel: impl Into<String>) -> Self {
+    pub fn join_channel(mut self, channel: impl Into<String>) -> Self {
         self.channels.push(channel.into());
         self
     }

@@ -43,7 +43,7 @@ impl Logic for Clerk {
                     .into(),
                 ));
             }
-            "post" => cx.publish("news", "desk").await?,
+            "publish" => cx.publish("news", "desk").await?,
             "copy" => cx.tell_each("memo", &["b", "b/2", "human", "b/1"], "memo").await?,
             "count" => {
                 let before = *count;
@@ -213,8 +213,8 @@ async fn a_message_has_its_fields_and_its_source_cannot_be_forged() {
 #[tokio::test(start_paused = true)]
 async fn a_channel_reaches_every_member_but_the_sender_and_all_are_in_general() {
     let ((runtime, _), heard) =
-        (with_clerk(Persona::new("clerk").join("desk")).await, Notes::default());
-    for persona in [Persona::new("b").join("desk"), Persona::new("c")] {
+        (with_clerk(Persona::new("clerk").join_channel("desk")).await, Notes::default());
+    for persona in [Persona::new("b").join_channel("desk"), Persona::new("c")] {
         persona
             .passive(&runtime, Rule { heard: heard.clone(), ..Rule::new(|_| None) })
             .await
@@ -222,7 +222,7 @@ async fn a_channel_reaches_every_member_but_the_sender_and_all_are_in_general() 
     }
     let mut human = Human::join(&runtime, "1").await.unwrap();
     human.join_channel("desk").await.unwrap();
-    human.send("post", "clerk").await.unwrap();
+    human.send("publish", "clerk").await.unwrap();
     let news = human.next().await.unwrap();
     assert_eq!((news.text(), news.channel.as_deref()), ("news", Some("desk")));
     runtime.idle().await.unwrap();

@@ -45,7 +45,7 @@ async fn each_reply_uses_the_client_that_the_state_names() {
     for (name, expected) in
         [(None, "first"), (Some("second"), "second"), (Some("unknown"), "first")]
     {
-        runtime.send(SelectClient(name.map(Into::into)), "a/1").await.unwrap();
+        runtime.send(name.map(SelectClient::new).unwrap_or_default(), "a/1").await.unwrap();
         assert_eq!(ask(&runtime, "a/1", "Who?").await.text(), expected);
     }
 }
@@ -55,7 +55,7 @@ async fn a_new_system_message_applies_from_the_next_call_and_keeps_the_history()
     let script = saying(&["a1", "a2"]);
     let runtime = running(Conversational::new("a", "old", model(&script))).await;
     ask(&runtime, "a/1", "q1").await;
-    runtime.send(UpdateSystemMessage("new".into()), "a/1").await.unwrap();
+    runtime.send(UpdateSystemMessage::new("new"), "a/1").await.unwrap();
     runtime.release("a/1").await.unwrap();
     ask(&runtime, "a/1", "q2").await;
     assert_eq!(texts(&script.requests()[0].messages), ["old", "q1"]);
@@ -246,7 +246,7 @@ async fn a_durable_agent_knows_a_repeat_and_tells_of_its_failure() -> Result<()>
 }
 
 #[tokio::test]
-async fn a_human_can_post_without_reading() -> Result<()> {
+async fn a_human_can_publish_without_reading() -> Result<()> {
     let runtime = started().await;
     let (mut human, other) = (Human::join(&runtime, "1").await?, AgentMessage::new("Sun"));
     for _ in 0..2000 {
@@ -255,4 +255,20 @@ async fn a_human_can_post_without_reading() -> Result<()> {
     runtime.publish(other, "channel.general/1").await?;
     assert_eq!(human.next().await.unwrap().text(), "Sun");
     Ok(())
+}
+
+#[tokio::test]
+async fn scripted_calls_have_ids_of_their_own_that_no_other_conversation_changes() {
+    let script = Scripted::from_fn(|request| match request.messages.last().unwrap().role() {
+        Role::User => Ok(ChatResponse::calling(vec![("get_weather", json!({"city": "Oslo"})); 2])),
+        _ => Ok("Sunny".into()),
+    });
+    let runtime = running(Conversational::new("a", "", model(&script)).tool(weather())).await;
+    for to in ["a/1", "a/2", "a/2", "a/1"] {
+        ask(&runtime, to, "Oslo?").await;
+    }
+    for request in [5, 7].map(|n| script.requests().remove(n)) {
+        let ids = Vec::from_iter(request.messages.iter().filter_map(ChatMessage::tool_call_id));
+        assert_eq!(ids, ["call_0", "call_1", "call_2", "call_3"]);
+    }
 }

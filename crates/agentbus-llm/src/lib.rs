@@ -8,6 +8,7 @@
 //! | Call a model | [`Model`], [`ChatRequest`], and a client: [`OpenAi`] or [`Scripted`] |
 //! | Retry, limit, cache, record or budget calls | [`Model`]'s layers, [`TokenBudget`] |
 //! | Give a model tools | [`Tool`], [`ToolLoop`] |
+//! | Have a person approve them | [`Approvals`], or your own [`Approver`] |
 //! | Make an agent | [`Conversational`], or your own [`Logic`] with a [`Persona`] |
 //! | Talk to it | [`AgentMessage`], [`Human`], [`ChatEvent`] |
 //! | Make it remember | [`ChatHistory`], [`Recall`], [`Embedder`] |
@@ -80,8 +81,8 @@ pub use openai::{OpenAi, OpenAiEmbedder};
 pub use scripted::Scripted;
 pub use team::{GroupChat, GroupChatActor, Team, TeamActor, Utterance};
 pub use tool::{
-    Approver, ChatEvent, Ending, LoopOutcome, Observation, Tool, ToolContext, ToolError, ToolLoop,
-    Toolset,
+    Approval, Approvals, Approver, ChatEvent, Decision, Ending, LoopOutcome, Observation, Tool,
+    ToolContext, ToolError, ToolLoop, Toolset,
 };
 
 /// For the other agentbus crates, which depend on this exact version. It is outside the

@@ -1,11 +1,11 @@
 //! The agent that talks to one customer.
 
 use agentbus::prelude::*;
-use agentbus_llm::{ChatResponse, Conversational, Model, Role, Scripted, Tool, ToolLoop};
+use agentbus_llm::{
+    Approvals, ChatResponse, Conversational, Model, Role, Scripted, Tool, ToolLoop,
+};
 use serde::Deserialize;
 use serde_json::json;
-
-use crate::approval::AskSupervisor;
 
 const INSTRUCTION: &str = "You work at a shop's support desk. Be brief. You can give refunds.";
 const MAX_RESIDENT: usize = 10_000;
@@ -23,7 +23,8 @@ pub(crate) async fn register(runtime: &Runtime, model: Model) -> Result<()> {
     };
     Conversational::with_state("clerk", INSTRUCTION, model, |_| 0)
         .tool(Tool::with_state("refund", "Pays money back to the customer", refund))
-        .tool_loop(ToolLoop::new().stream(true).approver(AskSupervisor))
+        .tool_loop(ToolLoop::new().stream(true).approver(Approvals::new()))
+        .remove_reply("direct")?
         .register(runtime)
         .durable()
         .max_resident(MAX_RESIDENT)

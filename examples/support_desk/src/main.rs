@@ -1,6 +1,5 @@
 //! A support desk. Each customer has a durable agent, whose refunds wait for a supervisor.
 
-mod approval;
 mod clerk;
 mod routes;
 
@@ -10,7 +9,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use agentbus::{BoxError, Runtime};
-use agentbus_llm::{Model, OpenAi, RetryPolicy};
+use agentbus_llm::{Approvals, Model, OpenAi, RetryPolicy};
 use agentbus_nats::Nats;
 use agentbus_sqlite::SqliteStore;
 use clap::Parser;
@@ -60,7 +59,7 @@ async fn serve(Arguments { listen, db, nats, base_url, model }: Arguments) -> Re
         None => Runtime::builder().store(SqliteStore::new(db)),
     };
     let runtime = runtime.multi_threaded();
-    approval::register(&runtime).await?;
+    Approvals::register(&runtime).await?;
     clerk::register(&runtime, model).await?;
     runtime.start().await?;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use agentbus::Event;
 use agentbus::prelude::*;
-use agentbus_llm::{AgentMessage, ChatEvent, Delta, ToolCall};
+use agentbus_llm::{AgentMessage, Approval, Approvals, ChatEvent, Decision, Delta};
 use axum::extract::{DefaultBodyLimit, Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response, Sse, sse};
@@ -14,8 +14,6 @@ use axum::{Json, Router};
 use futures_util::StreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
-
-use crate::approval::{Decision, Waiting};
 
 const BODY_LIMIT: usize = 64 << 10;
 /// How long an answer may take, with its approvals.
@@ -65,17 +63,28 @@ async fn waiting(
     State(runtime): State<Runtime>,
     Path(name): Path<String>,
 ) -> Result<Json<Value>, Failure> {
-    let describe =
-        |it: ToolCall| json!({ "call": it.id(), "tool": it.name(), "arguments": it.arguments() });
-    Ok(Json(runtime.send(Waiting, ("tray", name)).await?.map_or(Value::Null, describe)))
+    let describe = |Approval { id, call, .. }| json!({ "call": id, "tool": call.name(), "arguments": call.arguments() });
+    let pending = Approvals::pending(&runtime, ("clerk", name)).await?;
+    Ok(Json(pending.into_iter().next().map_or(Value::Null, describe)))
+}
+
+#[derive(Deserialize)]
+struct Decided {
+    call: String,
+    approve: bool,
 }
 
 async fn decide(
     State(runtime): State<Runtime>,
     Path(name): Path<String>,
-    Json(decision): Json<Decision>,
+    Json(Decided { call, approve }): Json<Decided>,
 ) -> Result<StatusCode, Failure> {
-    let was_waiting = runtime.send(decision, ("tray", name)).await?;
+    let decision = if approve {
+        Decision::approve()
+    } else {
+        Decision::refuse("a supervisor has refused this")
+    };
+    let was_waiting = Approvals::decide(&runtime, ("clerk", name), &call, decision).await?;
     Ok(if was_waiting { StatusCode::NO_CONTENT } else { StatusCode::NOT_FOUND })
 }
 

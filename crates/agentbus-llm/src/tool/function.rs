@@ -71,6 +71,9 @@ impl<'a> ToolContext<'a> {
 
     /// A key to give an outside service. If a durable agent is interrupted within this call, it
     /// makes the call again with the same key. A tool with state, or outside a handler, has none.
+    ///
+    /// For an [`Approver`](crate::Approver) it is the id of the approval. No other call has it,
+    /// whatever id the model or the sender gave that.
     pub fn idempotency_key(&self) -> Option<&'a str> {
         self.key
     }

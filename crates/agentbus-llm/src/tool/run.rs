@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use agentbus::{AgentId, Context};
 use async_trait::async_trait;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use tracing::{Instrument, field};
 
 use super::error::ToolError;
@@ -20,11 +20,15 @@ use crate::model::Model;
 /// The most calls of one turn that are run.
 const MOST_CALLS: usize = 128;
 
-/// Decides whether a call may run, perhaps by asking a person. A plain function of the call is one.
+/// Decides whether a call may run. A plain function of the call is one, and
+/// [`Approvals`](crate::Approvals) asks a person.
 #[async_trait]
 pub trait Approver: Send + Sync + 'static {
     /// Sees each call whose arguments are valid. A recoverable error goes back to the model in
     /// place of the result, and a fatal one ends the loop. The future is dropped on a cancel.
+    ///
+    /// The id of the approval is [`tool.idempotency_key()`](ToolContext::idempotency_key), and not
+    /// that of the call, which may come again.
     async fn approve(&self, call: &ToolCall, tool: ToolContext<'_>) -> Result<(), ToolError>;
 }
 
@@ -202,7 +206,9 @@ impl ToolLoop {
                     approver.approve(call, ToolContext { ctx, key: key.as_deref() }).await;
                 verdict.err().map(|refusal| refusal.recover(name)).transpose()
             };
-            if let Some(why) = effect::once(ctx, &format!("approval:{place}"), ask).await? {
+            // The key comes from this, so a reused message id cannot give it to another call.
+            let label = format!("approval:{place}:{name}:{}", call.arguments());
+            if let Some(why) = effect::once(ctx, &label, ask).await? {
                 return Ok(Err(format!("the call was not approved: {why}")));
             }
         }
@@ -290,10 +296,22 @@ impl<S: Send> Run<'_, S> {
             let running: Vec<_> =
                 batch.iter().map(|&(n, call)| self.observe(turn, n, call, None)).collect();
             let mut running = stream::iter(running).buffer_unordered(self.settings.max_concurrent);
-            while let Some((n, observation)) = running.try_next().await? {
-                note(n, observation.clone());
-                self.emit(|agent| ChatEvent::ToolResult { agent, observation }).await?;
+            let mut ended = Ok(());
+            while let Some(next) = running.next().await {
+                let reported = match next {
+                    Ok((n, observation)) => {
+                        note(n, observation.clone());
+                        self.emit(|agent| ChatEvent::ToolResult { agent, observation }).await
+                    }
+                    Err(error) => Err(error),
+                };
+                ended = ended.and(reported);
+                // After a cancel the others end at once, and some may have a result to note.
+                if ended.is_err() && !self.ctx.is_some_and(Context::is_cancelled) {
+                    break;
+                }
             }
+            ended?;
         }
         observed.sort_by_key(|(n, _)| *n);
         outcome.observations.extend(observed.into_iter().map(|(_, observation)| observation));

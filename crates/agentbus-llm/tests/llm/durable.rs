@@ -92,3 +92,110 @@ async fn a_group_chat_goes_on_after_a_crash_within_an_agent_that_is_a_tool() {
     assert_eq!([&first, &second, &expert].map(|script| script.requests().len()), [1, 2, 2]);
     assert_eq!(second.requests()[1].messages[2].text(), "Because.");
 }
+
+/// A durable agent that pays, and then takes ten seconds over another tool.
+async fn payer(store: &MemoryStore, script: &Scripted) -> Runtime {
+    let pay = Tool::with_state("pay", "", async |paid: &mut u32, (), _| {
+        *paid += 1;
+        Ok("paid")
+    });
+    let slow = Tool::new("slow", "", async |()| {
+        sleep(SECOND * 10).await;
+        Ok("slept")
+    });
+    let runtime = on(store);
+    let agent = Conversational::with_state("a", "", model(script), |_| 0);
+    agent.tools([pay, slow, weather()]).register(&runtime).durable().await.unwrap();
+    runtime.start().await.unwrap();
+    runtime
+}
+
+fn paying() -> Scripted {
+    let calls = [("pay", json!({})), ("slow", json!({})), ("get_weather", json!({"city": "Oslo"}))];
+    Scripted::new().say(ChatResponse::calling(calls)).say("Done")
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancelled_turn_commits_its_question_and_its_finished_calls() {
+    for way in ["request", "token", "tell"] {
+        let (store, script) = (MemoryStore::default(), paying());
+        let runtime = payer(&store, &script).await;
+        let (scope, token) = (runtime.scope().open(), CancellationToken::new());
+        let question = || AgentMessage::new("Refund");
+        let customer = async {
+            match way {
+                "request" => drop(scope.send(question(), "a/1").message_id("m").await.unwrap_err()),
+                "token" => {
+                    let request = runtime.send(question(), "a/1").cancellation_token(token.clone());
+                    request.await.unwrap_err();
+                }
+                _ => scope.tell(question(), "a/1").await.unwrap(),
+            }
+        };
+        let hang_up = async {
+            sleep(SECOND).await;
+            scope.cancel();
+            token.cancel();
+            sleep(SECOND).await;
+        };
+        tokio::join!(customer, hang_up);
+        drop((scope, runtime));
+
+        let runtime = payer(&store, &script).await;
+        if way == "request" {
+            let repeat = runtime.send(question(), "a/1").message_id("m").await.unwrap().unwrap();
+            assert!(repeat.is_error() && repeat.text().contains("cut short"), "{repeat:?}");
+        }
+        ask(&runtime, "a/1", "Well?").await;
+        let prompt = &script.requests()[1].messages;
+        assert_valid(prompt);
+        let cut = r#"{"error":"the call was interrupted, and may or may not have taken effect"}"#;
+        assert_eq!(texts(prompt), ["Refund", "", "paid", cut, "Sunny in Oslo", "Well?"], "{way}");
+        assert_eq!(runtime.save_agent_state("a/1").await.unwrap()["own"], 1);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_turn_that_is_cancelled_before_any_call_can_be_sent_again() {
+    let script = saying(&["Lost", "Hello"]).latency(SECOND * 10);
+    let runtime = payer(&MemoryStore::default(), &script).await;
+    let scope = runtime.scope().timeout(SECOND).open();
+    scope.send(AgentMessage::new("Hi"), "a/1").message_id("m").await.unwrap_err();
+    sleep(SECOND).await;
+    let again = runtime.send(AgentMessage::new("Hi"), "a/1").message_id("m").await.unwrap();
+    assert_eq!(again.unwrap().text(), "Hello");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_turn_that_a_shutdown_cuts_off_runs_again() {
+    let (store, script) = (MemoryStore::default(), paying());
+    let runtime = payer(&store, &script).await;
+    let scope = runtime.scope().open();
+    scope.tell(AgentMessage::new("Refund"), "a/1").await.unwrap();
+    runtime.shutdown(SECOND).await.unwrap();
+
+    let runtime = payer(&store, &script).await;
+    assert_eq!(Human::join(&runtime, "1").await.unwrap().next().await.unwrap().text(), "Done");
+    assert_eq!(texts(&script.requests()[1].messages[2..]), ["paid", "slept", "Sunny in Oslo"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_finishes_as_the_cancel_comes_keeps_its_result() {
+    let calls = ChatResponse::calling([("wait", json!({})), ("pay", json!({}))]);
+    let (runtime, script) = (on(&MemoryStore::default()), Scripted::new().say(calls).say("Done"));
+    let wait = Tool::new("wait", "", async |()| {
+        sleep(SECOND).await;
+        Ok(())
+    });
+    let pay = Tool::with_context("pay", "", async |(), tool: ToolContext<'_>| {
+        tool.handler()?.cancellation_token().cancel();
+        Ok("paid")
+    });
+    let agent = Conversational::new("a", "", model(&script)).tools([wait, pay]);
+    agent.register(&runtime).durable().await.unwrap();
+    runtime.start().await.unwrap();
+    let request = runtime.send(AgentMessage::new("Refund"), "a/1");
+    request.cancellation_token(CancellationToken::new()).await.unwrap_err();
+    ask(&runtime, "a/1", "Well?").await;
+    assert_eq!(script.requests()[1].messages[3].text(), "paid");
+}

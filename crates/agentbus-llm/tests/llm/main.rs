@@ -1,6 +1,7 @@
 //! Tests agentbus-llm through its public API.
 
 mod agents;
+mod approvals;
 mod conversation;
 mod durable;
 mod formats;

@@ -29,8 +29,8 @@ const MOST_BYTES: usize = 8 << 20;
 const UNAVAILABLE: u64 = 10008;
 const NO_MESSAGE: u64 = 10037;
 const WRONG_SEQUENCE: u64 = 10071;
-/// Those that a cluster gives while it elects a leader, or has the same write under way.
-const PASSING: [u64; 5] = [UNAVAILABLE, 10009, 10118, 10158, 10164];
+/// Those that a cluster gives while it forms or elects a leader, or has the same write under way.
+const PASSING: [u64; 6] = [UNAVAILABLE, 10005, 10009, 10118, 10158, 10164];
 
 #[derive(Clone)]
 pub(crate) struct Jet {

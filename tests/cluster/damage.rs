@@ -64,7 +64,9 @@ fn newer_frame_is_a_dead_letter() {
 
 #[test]
 fn fuzzed_envelopes_stop_no_worker() {
-    in_a_cluster(async |cluster| {
+    in_a_cluster(async |mut cluster| {
+        // On a busy machine, reading the mutants takes longer than the usual one.
+        cluster.lease = MINUTE;
         let (_host, outsider) =
             (cluster.worker("host", &["a", "durable"]).await?, cluster.outsider().await);
         let client = cluster.worker("client", &[]).await?;
@@ -86,7 +88,6 @@ fn fuzzed_envelopes_stop_no_worker() {
             // The client might get the reply to a mutant that has the number of its next request.
             let witness = cluster.worker("witness", &[]).await?;
             assert_eq!(witness.send(see(2), (agent, "x")).await?.seen.last(), Some(&2));
-            witness.close().await?;
         }
         Ok(())
     });

@@ -75,7 +75,8 @@ fn file_does_not_grow_under_steady_load() {
                     request.message_id(format!("{life}-{round}")).into_future()
                 };
                 try_join_all((0..100).map(transfer)).await?;
-                tokio::time::sleep(2 * SECOND).await;
+                // The store's clock is the later of tokio's and the system's, so keep tokio's ahead.
+                tokio::time::sleep(10 * MINUTE).await;
             }
             runtime.close().await?;
             sizes.push(fs::metadata(world.file())?.len());

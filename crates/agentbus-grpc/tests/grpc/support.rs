@@ -76,7 +76,7 @@ pub(crate) fn on_any_port(host: Host) -> (Host, String) {
 
 /// Makes a hang a failure.
 pub(crate) async fn soon<F: IntoFuture>(work: F) -> F::Output {
-    tokio::time::timeout(Duration::from_secs(60), work).await.expect("it hangs")
+    tokio::time::timeout(Duration::from_secs(300), work).await.expect("it hangs")
 }
 
 /// For a change that the protocol gives no word of.

@@ -11,7 +11,6 @@ mod flaky_transport;
 mod formats;
 #[path = "../cluster/nats_server.rs"]
 mod nats_server;
-mod nats_streams;
 mod reminders;
 mod reruns;
 mod snapshots;

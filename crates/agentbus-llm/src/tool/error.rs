@@ -14,6 +14,11 @@ pub struct ToolError {
 }
 
 impl ToolError {
+    /// A failure that goes back to the model, as `?` gives.
+    pub fn new(cause: impl Into<BoxError>) -> Self {
+        Self { cause: cause.into(), is_fatal: false }
+    }
+
     /// A failure that ends the tool loop with an error. The model is not asked again.
     pub fn fatal(cause: impl Into<BoxError>) -> Self {
         Self { cause: cause.into(), is_fatal: true }
@@ -36,7 +41,7 @@ impl ToolError {
 
 impl<E: Into<BoxError>> From<E> for ToolError {
     fn from(cause: E) -> Self {
-        Self { cause: cause.into(), is_fatal: false }
+        Self::new(cause)
     }
 }
 

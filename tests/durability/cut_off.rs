@@ -67,3 +67,20 @@ fn request_that_fails_after_its_caller_has_crashed_is_a_stored_dead_letter() {
         Ok(())
     });
 }
+
+#[test]
+fn request_runs_again_outside_the_scope_of_its_crashed_caller() {
+    in_every_world(async |world| {
+        let runtime = world.running().await?;
+        let (scope, asks) = (runtime.scope().message_limit(20).open(), ask(add(0), "plain/y"));
+        let mut message = ops([first_time("wait", Op::Hang), Op::Add(1)]);
+        message.0.extend(vec![asks; 30]);
+        tokio::select! {
+            reply = scope.send(message, "durable/x") => panic!("it gave {reply:?}"),
+            () = world.until_met("wait", 1) => {}
+        }
+        let runtime = world.crash(runtime).await?;
+        assert_eq!((total(&runtime, "durable/x").await?, world.visits("wait")), (1, 2));
+        Ok(())
+    });
+}

@@ -149,7 +149,9 @@ impl Shard {
         let (span, Envelope { origin, packet, .. }) = (envelope.span(), envelope);
         let exchange = packet.exchange();
         let arrival = span.in_scope(|| self.site.link.receive_stored(packet, stored))?;
-        if let Some(exchange) = exchange {
+        // Given up now, a dead sender's scope does not end under the handler and make it run twice.
+        let is_orphan = earlier_tries.is_some() && !self.site.is_live(origin);
+        if let Some(exchange) = exchange.filter(|_| !is_orphan) {
             // The next owner answers for what is left unfinished.
             let shard = self.clone();
             let has_moved = move || {

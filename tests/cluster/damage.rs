@@ -5,6 +5,13 @@ use futures_util::StreamExt;
 
 use crate::fixtures::*;
 
+/// Returns once the server has the subscription. A flush would say only that it has been sent.
+async fn tap(client: &async_nats::Client, subject: &'static str) -> async_nats::Subscriber {
+    let messages = client.subscribe(subject).await.unwrap();
+    client.request("$JS.API.INFO", "".into()).await.unwrap();
+    messages
+}
+
 /// Random edits of a real message.
 fn mutants(original: &[u8], count: usize) -> impl Iterator<Item = Vec<u8>> {
     let mut random = fastrand::Rng::with_seed(8);
@@ -30,8 +37,7 @@ fn damaged_or_newer_mail_is_kept_as_a_dead_letter() {
     in_a_cluster(async |cluster| {
         let (host, outsider) =
             (cluster.worker("host", &["durable"]).await?, cluster.outsider().await);
-        let mut mail = outsider.subscribe("agentbus.mail.>").await.unwrap();
-        outsider.flush().await.unwrap();
+        let mut mail = tap(&outsider, "agentbus.mail.>").await;
         host.send(see(1), "durable/x").await?;
         let subject = mail.next().await.unwrap().subject;
         for body in [&[2, 0, 0][..], &[1, 255]] {
@@ -51,10 +57,10 @@ fn newer_frame_is_a_dead_letter() {
     in_a_cluster(async |cluster| {
         let (host, outsider) = (cluster.worker("host", &["a"]).await?, cluster.outsider().await);
         let client = cluster.worker("client", &[]).await?;
-        let mut frames = outsider.subscribe("agentbus.worker.*").await.unwrap();
-        outsider.flush().await.unwrap();
+        let mut frames = tap(&outsider, "agentbus.worker.*").await;
         client.send(see(1), "a/x").await?;
-        let mut letters = host.dead_letters();
+        // The first frame may be for either.
+        let mut letters = futures_util::stream::select(host.dead_letters(), client.dead_letters());
         outsider.publish(frames.next().await.unwrap().subject, vec![2, 0].into()).await.unwrap();
         assert!(letters.next().await.unwrap().reason().to_string().contains("format 2"));
         assert_eq!(client.send(see(2), "a/x").await?.seen, [1, 2]);
@@ -73,8 +79,7 @@ fn fuzzed_envelopes_stop_no_worker() {
         for (subject, agent, count) in
             [("agentbus.worker.*", "a", 20_000), ("agentbus.mail.>", "durable", 500)]
         {
-            let mut tapped = outsider.subscribe(subject).await.unwrap();
-            outsider.flush().await.unwrap();
+            let mut tapped = tap(&outsider, subject).await;
             let scope = client.scope().open();
             let request =
                 scope.send(see(1), (agent, "x")).cancellation_token(CancellationToken::new());

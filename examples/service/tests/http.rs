@@ -101,7 +101,8 @@ async fn a_client_that_disconnects_cancels_its_scope() {
     assert!(response.chunk().await.unwrap().is_some());
     assert_eq!(server.status_when(|status| status["timers"] == 1).await["scopes"], 1);
     drop(response);
-    assert_eq!(server.status_when(|status| status["scopes"] == 0).await["timers"], 0);
+    // A timer lets go of its scope a moment before it stops being counted.
+    server.status_when(|status| status["scopes"] == 0 && status["timers"] == 0).await;
 }
 
 #[tokio::test]

@@ -67,6 +67,7 @@ async fn main() -> anyhow::Result<()> {
     let runtime = Runtime::single_threaded();
     Conversational::with_state(persona, INSTRUCTION, model, |_| Shop::new())
         .tools(Shop::tools())
+        .direct_calls(["list_goods", "handle_purchase"])
         .vigor(Vigor::new(100.0, 1.5))
         .register(&runtime)
         .await?;

@@ -24,7 +24,6 @@ pub(crate) async fn register(runtime: &Runtime, model: Model) -> Result<()> {
     Conversational::with_state("clerk", INSTRUCTION, model, |_| 0)
         .tool(Tool::with_state("refund", "Pays money back to the customer", refund))
         .tool_loop(ToolLoop::new().stream(true).approver(Approvals::new()))
-        .remove_reply("direct")?
         .register(runtime)
         .durable()
         .max_resident(MAX_RESIDENT)

@@ -57,7 +57,6 @@ async fn advise(options: Options) -> Result<()> {
     Conversational::new("adviser", INSTRUCTION, model)
         .tool(weather::tool())
         .tool_loop(ToolLoop::new().stream(options.stream))
-        .remove_reply("direct")?
         .register(&runtime)
         .await?;
     runtime.start().await?;

@@ -37,7 +37,7 @@ type ReplyFn<S> = dyn for<'a> Fn(&'a mut Conversation<S>, &'a AgentMessage, Agen
 /// each agent's state.
 ///
 /// Its reply functions are tried in order until one answers. At first they are `direct`, which
-/// runs the tool that a message names in a field `tool_call`, and `model`. It remembers answers
+/// makes the [direct calls](Self::direct_calls) that you allow, and `model`. It remembers answers
 /// that others send it, but does not answer them, so two such agents do not talk for ever.
 ///
 /// If a turn is cancelled once the model has called a tool, the question, the calls and their results
@@ -68,6 +68,7 @@ pub struct Conversational<S = ()> {
     models: Models,
     init: Arc<dyn Fn(&AgentId) -> S + Send + Sync>,
     tools: Arc<RwLock<Toolset<S>>>,
+    direct_calls: Vec<String>,
     tool_loop: ToolLoop,
     request: ChatRequest,
     window: Window,
@@ -129,6 +130,7 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
             models: models.into(),
             init: Arc::new(init),
             tools: Arc::default(),
+            direct_calls: Vec::new(),
             tool_loop: ToolLoop::new(),
             request: ChatRequest::new(),
             window: Window::Tokens(64_000),
@@ -138,8 +140,7 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
         }
     }
 
-    /// Adds a tool. Whoever can send the agent a message can also call the tool directly, unless
-    /// the reply function `direct` is [removed](Self::remove_reply).
+    /// Adds a tool for the model to call.
     pub fn tool(self, tool: Tool<S>) -> Self {
         self.tools([tool])
     }
@@ -147,6 +148,16 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
     /// Adds several tools, such as a [`Toolset`].
     pub fn tools(self, tools: impl IntoIterator<Item = Tool<S>>) -> Self {
         self.tools.write().extend(tools);
+        self
+    }
+
+    /// Lets whoever can send the agent a message run the tools with these names, as a game does.
+    ///
+    /// A message that names one in a field `tool_call` runs it with no model call and no history,
+    /// and the result is the answer. One that names another of the agent's tools is ordinary text,
+    /// and one that names a tool which it lacks gets an error answer.
+    pub fn direct_calls(mut self, tools: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.direct_calls.extend(tools.into_iter().map(Into::into));
         self
     }
 
@@ -240,8 +251,18 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
     }
 
     async fn direct(&self, own: &mut S, message: &AgentMessage, ctx: &Context) -> Answer {
+        if self.direct_calls.is_empty() {
+            return Ok(None);
+        }
         let Some(call) = requested_call(message) else { return Ok(None) };
-        let tools = self.tools.read().clone();
+        let is_allowed =
+            |tool: &Tool<S>| self.direct_calls.iter().any(|it| it == tool.spec().name());
+        let mut tools = self.tools.read().clone();
+        if tools.get(call.name()).is_some_and(|tool| !is_allowed(tool)) {
+            return Ok(None);
+        }
+        // The answer to an unknown name lists the tools, and the sender may see only these.
+        tools.retain(is_allowed);
         Ok(Some(match self.tool_loop.call(&tools, &call, Some(own), "direct", Some(ctx)).await {
             Ok(ran) => ran.map_or_else(AgentMessage::error, AgentMessage::structured),
             Err(error) if error.kind() == ErrorKind::Tool => AgentMessage::error(error.to_string()),

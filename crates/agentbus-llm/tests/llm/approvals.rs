@@ -23,7 +23,9 @@ fn script() -> Scripted {
 
 async fn register(runtime: &Runtime, approvals: Approvals) -> Result<()> {
     for name in ["a", "b"] {
-        let agent = Conversational::new(name, "", model(&script())).tool(weather());
+        let agent = Conversational::new(name, "", model(&script()))
+            .tool(weather())
+            .direct_calls(["get_weather"]);
         let agent = agent.tool_loop(ToolLoop::new().approver(approvals.clone()));
         agent.register(runtime).durable().await?;
     }

@@ -32,6 +32,7 @@ fn purchase() -> Tool<Till> {
 
 fn smith(persona: impl Into<Persona>, script: &Scripted) -> Conversational<Till> {
     Conversational::with_state(persona, "", model(script), |_| Till::default())
+        .direct_calls(["buy"])
 }
 
 /// Registers the agent, and gives a way to talk to `smith/7` as `human/42`.
@@ -115,6 +116,15 @@ async fn faulty_arguments_are_each_named_and_failures_are_error_replies() {
         );
     }
     assert!(say(order("axe")).await.text().ends_with("till 2.5"));
+}
+
+#[tokio::test]
+async fn only_the_named_tools_can_be_called_directly_or_are_listed() {
+    let script = saying(&["I only sell."]);
+    let say = meet(smith("smith", &script).tools([purchase(), weather()])).await;
+    let answer = say(json!({"tool_call": "get_weather", "city": "Oslo"})).await;
+    assert_eq!(answer.text(), "I only sell.");
+    assert!(say(json!({"tool_call": "steal"})).await.text().ends_with(r#"the tools are ["buy"]"#));
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use agentbus::{Context, ErrorKind};
+use agentbus::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -32,12 +32,4 @@ where
         Err(_) if has_finished.load(Relaxed) => Ok(effect.await?),
         result => Ok(result??),
     }
-}
-
-/// Whether a handler that has met this error should commit what it has done, as its message was
-/// cancelled. One that the runtime has cut off must fail instead, so that it runs again.
-pub(crate) async fn is_called_off(ctx: &Context, error: &agentbus::Error) -> bool {
-    use ErrorKind::{Closed, Store, Transport, WorkerLost};
-    let is_fault = |kind| matches!(kind, Closed | Store | Transport | WorkerLost);
-    ctx.is_cancelled() && !is_fault(error.kind()) && !is_fault(ctx.cancelled().await.kind())
 }

@@ -27,6 +27,7 @@ mod agent;
 mod budget;
 mod chat;
 mod client;
+mod commit;
 mod effect;
 mod embed;
 mod error;

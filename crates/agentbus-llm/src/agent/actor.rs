@@ -18,7 +18,7 @@ use super::address::{GENERAL, channel_topic, is_human, resolve};
 use super::context::AgentContext;
 use super::message::{AgentMessage, EventType};
 use super::persona::Persona;
-use crate::effect;
+use crate::commit;
 
 /// What agents of one type do. It is shared by all of them, and holds their services, such as
 /// models. Each has a state of its own. One agent's calls never overlap, and each runs in a
@@ -199,17 +199,13 @@ impl<L: Logic> Actor<L> {
         let response = shared.logic.respond(state, &message, cx).instrument(shared.span(ctx)).await;
         shared.report(ctx, before, state);
         match response {
-            Ok(Some(answer)) => match cx.answer(answer, &message).await {
-                // Nobody is left to hear it, which is no reason to take back what was done.
-                Err(error) if effect::is_called_off(ctx, &error).await => Ok(None),
-                answered => answered,
-            },
+            Ok(Some(answer)) => commit::after_answer(ctx, cx.answer(answer, &message).await).await,
             Ok(None) => Ok(None),
             Err(error) => {
                 // Whoever told it a question would otherwise wait for ever.
                 if !ctx.is_request() && ctx.topic().is_none() && message.in_reply_to().is_none() {
                     // As an effect, or a durable handler's failure would take it back.
-                    let answer = |_| cx.answer(AgentMessage::error(error.to_string()), &message);
+                    let answer = |_| cx.answer(AgentMessage::failure(&error), &message);
                     let _ = ctx.effect("failure", answer).await;
                 }
                 Err(error)

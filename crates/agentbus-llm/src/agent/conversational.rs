@@ -1,8 +1,10 @@
 //! An agent that answers with a model and tools.
 
+use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::Arc;
 
 use agentbus::{AgentId, Context, Handles, Registration, Result, Runtime, SendFn};
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::RwLock;
 use serde::Serialize;
@@ -16,13 +18,13 @@ use super::direct::requested_call;
 use super::message::AgentMessage;
 use super::persona::Persona;
 use crate::chat::{ChatMessage, ChatRequest, FinishReason};
-use crate::effect;
 use crate::error::excerpt;
 use crate::error::{Error, ErrorKind};
-use crate::history::Window;
+use crate::history::{ChatHistory, Window};
 use crate::memory::Recall;
 use crate::models::Models;
-use crate::tool::{Ending, LoopOutcome, Tool, ToolLoop, Toolset};
+use crate::tool::{Ending, LoopOutcome, Progress, Tool, ToolLoop, Toolset};
+use crate::{commit, effect};
 
 /// How many bytes of a tool's result stay in the history if the server refuses it.
 const KEPT_OF_REFUSED: usize = 1000;
@@ -40,9 +42,9 @@ type ReplyFn<S> = dyn for<'a> Fn(&'a mut Conversation<S>, &'a AgentMessage, Agen
 /// makes the [direct calls](Self::direct_calls) that you allow, and `model`. It remembers answers
 /// that others send it, but does not answer them, so two such agents do not talk for ever.
 ///
-/// If a turn is cancelled once the model has called a tool, the question, the calls and their results
-/// stay in the history. The turn ends with an [error answer](AgentMessage::error) and does not fail,
-/// so a durable agent commits it.
+/// However a turn ends, the calls that ran stay in the history, with their results and the question.
+/// A durable agent that has run a tool therefore does not fail, which would roll it back. It gives an
+/// error answer with the failure as its [cause](AgentMessage::cause).
 ///
 /// ```
 /// use agentbus::prelude::*;
@@ -263,7 +265,9 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
         }
         // The answer to an unknown name lists the tools, and the sender may see only these.
         tools.retain(is_allowed);
-        Ok(Some(match self.tool_loop.call(&tools, &call, Some(own), "direct", Some(ctx)).await {
+        let progress = Progress::default();
+        let ran = self.tool_loop.call(&tools, &call, Some(own), "direct", &progress, Some(ctx));
+        Ok(Some(match ran.await {
             Ok(ran) => ran.map_or_else(AgentMessage::error, AgentMessage::structured),
             Err(error) if error.kind() == ErrorKind::Tool => AgentMessage::error(error.to_string()),
             Err(error) => return Err(error.into()),
@@ -277,44 +281,103 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
         ctx: &Context,
     ) -> Answer {
         let (requester, question) = (message.source.as_ref().unwrap_or(ctx.id()), said(message));
-        let mut system = state.system_message.as_ref().unwrap_or(&self.instruction).clone();
-        if let Some(memory) = &self.memory {
-            let query = question.text();
-            let recalled =
-                effect::once(Some(ctx), "recall", |_| memory.recall(&query, Some(ctx))).await?;
-            if !recalled.is_empty() {
-                system = format!("{system}\n\nYou remember:\n- {}", recalled.join("\n- "));
-            }
-        }
-        let mut request = self.request.clone();
-        request.messages.splice(..0, (!system.is_empty()).then(|| ChatMessage::system(system)));
+        let system = self.instruct(state.system_message.as_deref(), &question, ctx).await;
         let mut history = state.history(requester).cloned().unwrap_or_default();
         history.set_window(self.window);
         history.push(question);
+
+        let progress = Progress::default();
+        let (outcome, new) = match system {
+            Ok(system) => self.converse(system, &history, state, &progress, ctx).await,
+            Err(error) => (Err(error), Vec::new()),
+        };
+        let has_progressed = !new.is_empty();
+        let answer = match outcome.map_err(agentbus::Error::from) {
+            Ok(outcome) => Ok(answer(outcome)),
+            Err(error) if has_progressed && commit::is_called_off(ctx, &error).await => {
+                Ok(called_off(&error))
+            }
+            Err(error) => answer_or_fail(error, &progress, ctx).await,
+        };
+        // A question that came to nothing is forgotten, so that it can be asked again.
+        if has_progressed {
+            history.extend(new);
+            *state.history_mut(requester) = history;
+        }
+        answer.map(Some)
+    }
+
+    /// The system message, with what the memory recalls for this question.
+    async fn instruct(
+        &self,
+        replacement: Option<&str>,
+        question: &ChatMessage,
+        ctx: &Context,
+    ) -> Result<String, Error> {
+        let system = replacement.unwrap_or(&self.instruction);
+        let Some(memory) = &self.memory else { return Ok(system.to_owned()) };
+        let query = question.text();
+        let recalled =
+            effect::once(Some(ctx), "recall", |_| memory.recall(&query, Some(ctx))).await?;
+        Ok(match recalled.is_empty() {
+            true => system.to_owned(),
+            false => format!("{system}\n\nYou remember:\n- {}", recalled.join("\n- ")),
+        })
+    }
+
+    /// Runs the tool loop. However that ends, this also gives what the history gains.
+    async fn converse(
+        &self,
+        system: String,
+        history: &ChatHistory,
+        state: &mut Conversation<S>,
+        progress: &Progress,
+        ctx: &Context,
+    ) -> (Result<LoopOutcome, Error>, Vec<ChatMessage>) {
+        let mut request = self.request.clone();
+        request.messages.splice(..0, (!system.is_empty()).then(|| ChatMessage::system(system)));
         request.messages.extend_from_slice(history.messages());
         let known = request.messages.len();
 
         let (model, tools) =
             (self.models.select(state.default_client.as_deref()), self.tools.read().clone());
-        let outcome = self.tool_loop.run(model, &tools, &mut request, &mut state.own, ctx).await;
-        // A question that came to nothing is forgotten, so that it can be asked again.
-        let has_progressed = request.messages.len() > known;
-        if has_progressed {
-            // Kept whole, a result that overflowed the context would fail every later question too.
-            let is_refused =
-                outcome.as_ref().is_err_and(|it| matches!(it.status(), Some(400 | 413)));
-            let new = request.messages.drain(known..);
-            history.extend(new.map(|it| if is_refused { cut_short(it) } else { it }));
-            *state.history_mut(requester) = history;
-        }
-        match outcome.map_err(agentbus::Error::from) {
-            // A failure would roll a durable agent back, and it would forget what its tools did.
-            Err(error) if has_progressed && effect::is_called_off(ctx, &error).await => {
-                Ok(Some(AgentMessage::error(format!("the answer was cut short: {error}"))))
+        let own = &mut state.own;
+        let run = self.tool_loop.run_noting(model, &tools, &mut request, own, progress, Some(ctx));
+        let outcome = AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(|panic| {
+            if !progress.has_run_tool() {
+                resume_unwind(panic);
             }
-            outcome => Ok(Some(answer(outcome?))),
-        }
+            // A crash would take the record of that tool with it.
+            let text = "the model's client or a hook of the tool loop panicked";
+            Err(agentbus::Error::new(agentbus::ErrorKind::Panicked, text).into())
+        });
+        // Kept whole, a result that overflowed the context would fail every later question too.
+        let is_refused = outcome.as_ref().is_err_and(|it| matches!(it.status(), Some(400 | 413)));
+        let new = request.messages.drain(known..);
+        (outcome, new.map(|it| if is_refused { cut_short(it) } else { it }).collect())
     }
+}
+
+/// Ends a turn that has met an error.
+async fn answer_or_fail(
+    error: agentbus::Error,
+    progress: &Progress,
+    ctx: &Context,
+) -> Result<AgentMessage> {
+    if !(progress.has_run_tool() && commit::would_be_lost(ctx, &error).await) {
+        return Err(error);
+    }
+    let answer = AgentMessage::failure(&error);
+    if !ctx.is_request() {
+        commit::report(ctx, error);
+    }
+    Ok(answer)
+}
+
+fn called_off(error: &agentbus::Error) -> AgentMessage {
+    let cause =
+        Error::from(error.clone()).map_text(|why| format!("the answer was cut short: {why}"));
+    AgentMessage::failure(&cause.into())
 }
 
 fn said(message: &AgentMessage) -> ChatMessage {

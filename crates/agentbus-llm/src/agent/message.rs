@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
+use crate::error::Error;
+
 /// The fields of a message's data that only carry its text.
 const ENVELOPE: [&str; 2] = ["content", "agent_guid"];
 
@@ -54,8 +56,8 @@ pub struct AgentMessage {
     pub content: Option<String>,
     /// Its data.
     pub structured_content: Option<Value>,
-    /// Anything else. We use `in_reply_to`, `message_type`, `error`, `truncated`, `refused` and
-    /// `votes`.
+    /// Anything else. We use `in_reply_to`, `message_type`, `error`, `cause`, `truncated`,
+    /// `refused` and `votes`.
     #[serde(default)]
     pub meta: Map<String, Value>,
 }
@@ -90,6 +92,11 @@ impl AgentMessage {
         Self::new(&text).with_structured_content(json!({ "error": text })).with_meta("error", true)
     }
 
+    /// An error answer that stands for a handler's failure.
+    pub(crate) fn failure(error: &agentbus::Error) -> Self {
+        Self::error(error.to_string()).with_meta("cause", json!(Error::from(error.clone())))
+    }
+
     /// Sets its kind.
     #[must_use]
     pub fn with_event_type(self, event_type: EventType) -> Self {
@@ -117,6 +124,13 @@ impl AgentMessage {
     /// Whether it was made with [`error`](Self::error).
     pub fn is_error(&self) -> bool {
         self.meta.get("error") == Some(&Value::Bool(true))
+    }
+
+    /// The error that ended the turn, if this is an error answer that stands for one.
+    ///
+    /// A durable agent that has run a tool gives such an answer where another would fail the request.
+    pub fn cause(&self) -> Option<Error> {
+        Error::deserialize(self.meta.get("cause")?).ok()
     }
 
     /// The id of the message that it answers.

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::relay::{addressed, relay};
 use crate::agent::{AgentMessage, EventType, resolve, team_type};
 use crate::chat::{ChatRequest, OutputFormat};
+use crate::commit;
 use crate::error::ErrorKind;
 use crate::model::Model;
 use crate::tool::ChatEvent;
@@ -29,6 +30,7 @@ type Condition = Arc<dyn Fn(&[Utterance]) -> bool + Send + Sync>;
 /// the next. The answer has the last thing said as its text, and as its data `messages` and a
 /// `stop_reason`: `condition`, `max_turns` or `handoff`. The next request carries on from there.
 /// Each utterance is also emitted to the scope, whose timeout and budget end a run with an error.
+/// A durable chat gives an [error answer](AgentMessage::cause) instead, and so commits what was said.
 ///
 /// ```
 /// # use agentbus::prelude::*;
@@ -190,10 +192,16 @@ impl GroupChatActor {
         self.minutes.add(Utterance { speaker, content: request.for_model() });
         let answer = match self.run(ctx).await {
             Ok(answer) => answer,
-            Err(error) if ctx.is_request() || ctx.is_cancelled() => return Err(error),
-            Err(error) => AgentMessage::error(error.to_string()),
+            Err(error) => {
+                let can_fail = ctx.is_request() || ctx.is_cancelled();
+                if can_fail && !commit::would_be_lost(ctx, &error).await {
+                    return Err(error);
+                }
+                AgentMessage::failure(&error)
+            }
         };
-        relay(ctx, ctx.is_request(), answer.answering(&request)).await
+        let sent = relay(ctx, ctx.is_request(), answer.answering(&request)).await;
+        commit::after_answer(ctx, sent).await
     }
 
     async fn run(&mut self, ctx: &Context) -> Result<AgentMessage> {
@@ -204,7 +212,11 @@ impl GroupChatActor {
                 addressed(&self.minutes.news_for(&speaker).into(), &speaker, ctx).await?;
             let answer = ctx.send(news, &agent).await?;
             if let Some(failure) = answer.as_ref().filter(|answer| answer.is_error()) {
-                return Err(Error::other(format!("`{speaker}` failed: {}", failure.text())));
+                let text = format!("`{speaker}` failed: {}", failure.text());
+                return Err(match failure.cause() {
+                    Some(cause) => cause.map_text(|_| text).into(),
+                    None => Error::other(text),
+                });
             }
             let utterance = answer
                 .as_ref()
@@ -213,7 +225,8 @@ impl GroupChatActor {
             self.minutes.heard.insert(speaker.clone(), self.minutes.count);
             (self.minutes.last_speaker, self.minutes.picked) = (Some(speaker.clone()), None);
             let Some((answer, utterance)) = answer.zip(utterance) else { continue };
-            ctx.emit(ChatEvent::Spoke { agent, content: utterance.content.clone() }).await?;
+            let spoke =
+                ctx.emit(ChatEvent::Spoke { agent, content: utterance.content.clone() }).await;
             said.push(utterance);
 
             match answer.field("handoff").and_then(Value::as_str) {
@@ -226,6 +239,8 @@ impl GroupChatActor {
                 }
                 target => self.minutes.picked = target.map(str::to_owned),
             }
+            // Only now, so that a run which ends here has noted the handoff.
+            spoke?;
             if self.chat.conditions.iter().any(|holds| holds(&said)) {
                 stop_reason = "condition";
             }

@@ -172,7 +172,7 @@ impl TeamActor {
             let answer = match team.serve(&request, ctx).await {
                 Ok(answer) => answer,
                 Err(error) if is_request || ctx.is_cancelled() => return Err(error),
-                Err(error) => AgentMessage::error(error.to_string()),
+                Err(error) => AgentMessage::failure(&error),
             };
             relay(ctx, is_request, answer.answering(&request)).await
         }))

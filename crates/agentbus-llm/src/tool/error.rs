@@ -19,7 +19,8 @@ impl ToolError {
         Self { cause: cause.into(), is_fatal: false }
     }
 
-    /// A failure that ends the tool loop with an error. The model is not asked again.
+    /// A failure that ends the tool loop with an error, once the tools under way have finished. No
+    /// other begins, and the model is not asked again.
     pub fn fatal(cause: impl Into<BoxError>) -> Self {
         Self { cause: cause.into(), is_fatal: true }
     }

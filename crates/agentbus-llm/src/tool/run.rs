@@ -11,6 +11,7 @@ use tracing::{Instrument, field};
 use super::error::ToolError;
 use super::function::{Tool, ToolContext};
 use super::observation::{ChatEvent, Observation};
+use super::progress::Progress;
 use super::set::{Ran, Toolset, execute};
 use crate::chat::{ChatMessage, ChatRequest, ChatResponse, FinishReason, ToolCall, Usage};
 use crate::effect;
@@ -25,7 +26,8 @@ const MOST_CALLS: usize = 128;
 #[async_trait]
 pub trait Approver: Send + Sync + 'static {
     /// Sees each call whose arguments are valid. A recoverable error goes back to the model in
-    /// place of the result, and a fatal one ends the loop. The future is dropped on a cancel.
+    /// place of the result, and a fatal one ends the loop. The future is dropped on a cancel,
+    /// and when another call ends the loop.
     ///
     /// The id of the approval is [`tool.idempotency_key()`](ToolContext::idempotency_key), and not
     /// that of the call, which may come again.
@@ -162,7 +164,20 @@ impl ToolLoop {
         state: &mut S,
         ctx: impl Into<Option<&Context>>,
     ) -> Result<LoopOutcome> {
-        let run = Run { settings: self, model, tools, ctx: ctx.into() };
+        self.run_noting(model, tools, request, state, &Progress::default(), ctx.into()).await
+    }
+
+    /// As [`run`](Self::run), for a caller who must know how far a loop that failed had come.
+    pub(crate) async fn run_noting<S: Send>(
+        &self,
+        model: &Model,
+        tools: &Toolset<S>,
+        request: &mut ChatRequest,
+        state: &mut S,
+        progress: &Progress,
+        ctx: Option<&Context>,
+    ) -> Result<LoopOutcome> {
+        let run = Run { settings: self, model, tools, progress, ctx };
         let mut outcome = LoopOutcome {
             ending: Ending::TurnLimit,
             text: String::new(),
@@ -189,6 +204,7 @@ impl ToolLoop {
         call: &ToolCall,
         state: Option<&mut S>,
         place: &str,
+        progress: &Progress,
         ctx: Option<&Context>,
     ) -> Result<Ran> {
         let name = call.name();
@@ -202,8 +218,8 @@ impl ToolLoop {
         };
         if let Some(approver) = &self.approver {
             let ask = |key: Option<String>| async move {
-                let verdict =
-                    approver.approve(call, ToolContext { ctx, key: key.as_deref() }).await;
+                let verdict = approver.approve(call, ToolContext { ctx, key: key.as_deref() });
+                let verdict = progress.unless_failed(verdict).await?;
                 verdict.err().map(|refusal| refusal.recover(name)).transpose()
             };
             // The key comes from this, so a reused message id cannot give it to another call.
@@ -212,7 +228,7 @@ impl ToolLoop {
                 return Ok(Err(format!("the call was not approved: {why}")));
             }
         }
-        execute(tool, arguments, state, &format!("tool:{name}:{place}"), ctx).await
+        execute(tool, arguments, state, &format!("tool:{name}:{place}"), progress, ctx).await
     }
 }
 
@@ -220,6 +236,7 @@ struct Run<'a, S> {
     settings: &'a ToolLoop,
     model: &'a Model,
     tools: &'a Toolset<S>,
+    progress: &'a Progress,
     ctx: Option<&'a Context>,
 }
 
@@ -296,7 +313,8 @@ impl<S: Send> Run<'_, S> {
             let running: Vec<_> =
                 batch.iter().map(|&(n, call)| self.observe(turn, n, call, None)).collect();
             let mut running = stream::iter(running).buffer_unordered(self.settings.max_concurrent);
-            let mut ended = Ok(());
+            // A failure keeps further tools from beginning. Those under way may be acting outside,
+            // so their results are waited for.
             while let Some(next) = running.next().await {
                 let reported = match next {
                     Ok((n, observation)) => {
@@ -305,13 +323,9 @@ impl<S: Send> Run<'_, S> {
                     }
                     Err(error) => Err(error),
                 };
-                ended = ended.and(reported);
-                // After a cancel the others end at once, and some may have a result to note.
-                if ended.is_err() && !self.ctx.is_some_and(Context::is_cancelled) {
-                    break;
-                }
+                reported.unwrap_or_else(|error| self.progress.fail(error));
             }
-            ended?;
+            self.progress.check()?;
         }
         observed.sort_by_key(|(n, _)| *n);
         outcome.observations.extend(observed.into_iter().map(|(_, observation)| observation));
@@ -334,11 +348,13 @@ impl<S: Send> Run<'_, S> {
         call: &ToolCall,
         state: Option<&mut S>,
     ) -> Result<(usize, Observation)> {
-        self.emit(|agent| ChatEvent::ToolCall { agent, call: call.clone() }).await?;
+        if self.progress.check().is_ok() {
+            self.emit(|agent| ChatEvent::ToolCall { agent, call: call.clone() }).await?;
+        }
         let span = tracing::debug_span!("react.tool", tool = call.name(), ok = field::Empty);
         let result = self
             .settings
-            .call(self.tools, call, state, &format!("{turn}.{n}"), self.ctx)
+            .call(self.tools, call, state, &format!("{turn}.{n}"), self.progress, self.ctx)
             .instrument(span.clone())
             .await;
         span.record("ok", matches!(result, Ok(Ok(_))));

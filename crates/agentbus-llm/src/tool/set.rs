@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::error::ToolError;
 use super::function::{Tool, ToolContext};
+use super::progress::Progress;
 use crate::chat::ToolSpec;
 use crate::effect;
 use crate::error::{Result, excerpt};
@@ -84,7 +85,8 @@ impl<S: Send> Toolset<S> {
         ctx: impl Into<Option<&Context>>,
     ) -> Result<Value, ToolError> {
         let (tool, label) = (self.admit(name, &arguments)?, format!("tool:{name}"));
-        let ran = execute(tool, arguments, Some(state), &label, ctx.into()).await;
+        let ran =
+            execute(tool, arguments, Some(state), &label, &Progress::default(), ctx.into()).await;
         Ok(ran.map_err(ToolError::fatal)??)
     }
 }
@@ -95,9 +97,13 @@ pub(super) async fn execute<S: Send>(
     arguments: Value,
     state: Option<&mut S>,
     label: &str,
+    progress: &Progress,
     ctx: Option<&Context>,
 ) -> Result<Ran> {
+    progress.note_tool();
     let run = |key: Option<String>| async move {
+        // Checked within the effect, so that a result from before a crash is still found.
+        progress.check()?;
         let call =
             async { tool.start(state, arguments, ToolContext { ctx, key: key.as_deref() }).await };
         // A panic would otherwise take the agent's state with it.

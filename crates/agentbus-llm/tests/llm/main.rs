@@ -4,6 +4,7 @@ mod agents;
 mod approvals;
 mod conversation;
 mod durable;
+mod endings;
 mod formats;
 mod game;
 mod history;

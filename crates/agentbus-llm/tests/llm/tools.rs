@@ -110,11 +110,14 @@ async fn bad_arguments_an_unknown_tool_and_a_recoverable_error_go_back_to_the_mo
 #[tokio::test(start_paused = true)]
 async fn a_fatal_error_ends_the_loop_and_leaves_a_valid_conversation() {
     let burn = Tool::new("burn", "", async |()| Err::<(), _>(ToolError::fatal("on fire")));
-    let script = Scripted::new().say(ChatResponse::calling([naps(9), ("burn", json!({}))]));
+    let calls = [naps(9), ("burn", json!({})), naps(1)];
+    let script = Scripted::new().say(ChatResponse::calling(calls));
     let (outcome, results) =
-        run(ToolLoop::new(), &script, Toolset::from_iter([nap(), burn]), &mut ()).await;
+        run(ToolLoop::new().max_concurrent(2), &script, Toolset::from_iter([nap(), burn]), &mut ())
+            .await;
     assert_eq!(format!("{:?}", outcome.unwrap_err()), "Tool: the tool `burn` failed: on fire");
-    assert!(results[0].contains("interrupted"));
+    assert_eq!(results[0], "9");
+    assert!(results[1..].iter().all(|result| result.contains("interrupted")), "{results:?}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,0 +1,59 @@
+//! Keeps what a durable handler has done when it cannot finish.
+//!
+//! The runtime rolls back a durable handler that fails. An agent would so forget the tools that it
+//! has run, and run them again when it is next asked. It gives an error answer instead.
+
+use agentbus::{Context, Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
+
+/// Whether the handler is durable.
+pub(crate) async fn is_durable(ctx: &Context) -> bool {
+    #[derive(Serialize, Deserialize)]
+    struct Probe {
+        #[serde(skip)]
+        is_original: bool,
+    }
+
+    // Only a durable handler gets an effect's result by way of the store. That costs a write, so
+    // this is for turns that have gone wrong.
+    let probe = ctx.effect("durable", |_| async { Ok(Probe { is_original: true }) }).await;
+    !probe.is_ok_and(|probe| probe.is_original)
+}
+
+/// Whether the runtime keeps a durable message that fails with this, to run it again.
+fn is_fault(error: &Error) -> bool {
+    use ErrorKind::{Closed, Store, Transport, WorkerLost};
+    matches!(error.kind(), Closed | Store | Transport | WorkerLost)
+}
+
+/// Whether failing with this error would lose what the handler has done.
+pub(crate) async fn would_be_lost(ctx: &Context, error: &Error) -> bool {
+    !is_fault(error) && is_durable(ctx).await
+}
+
+/// Whether a handler has met this error as its message was cancelled, and not as the runtime has cut
+/// it off.
+pub(crate) async fn is_called_off(ctx: &Context, error: &Error) -> bool {
+    ctx.is_cancelled() && !is_fault(error) && !is_fault(&ctx.cancelled().await)
+}
+
+/// Reports a failure as that of a told message, though the handler commits.
+pub(crate) fn report(ctx: &Context, error: Error) {
+    let failure = error.clone();
+    if ctx.spawn(async move |_| Err(failure)).is_err() {
+        tracing::error!(agent = %ctx.id(), %error, "a turn failed");
+    }
+}
+
+/// What a handler returns once it has tried to send its answer. One that cannot be delivered is no
+/// reason to take back what was done.
+pub(crate) async fn after_answer<T>(ctx: &Context, sent: Result<Option<T>>) -> Result<Option<T>> {
+    match sent {
+        Err(error) if is_called_off(ctx, &error).await => Ok(None),
+        Err(error) if would_be_lost(ctx, &error).await => {
+            report(ctx, error);
+            Ok(None)
+        }
+        sent => sent,
+    }
+}

@@ -2,8 +2,20 @@
 
 use agentbus::{BoxError, Runtime, RuntimeBuilder};
 
-/// Runs `driver` as a spawned task. One thread is tokio's current-thread runtime with a
-/// single-threaded agentbus, and more is the multi-threaded kind of each.
+/// One thread is tokio's current-thread runtime with a single-threaded agentbus, and more is the
+/// multi-threaded kind of each.
+pub fn runtimes(threads: usize, builder: RuntimeBuilder) -> (tokio::runtime::Builder, Runtime) {
+    let (mut host, runtime) = match threads {
+        1 => (tokio::runtime::Builder::new_current_thread(), builder.single_threaded()),
+        _ => {
+            (tokio::runtime::Builder::new_multi_thread(), builder.workers(threads).multi_threaded())
+        }
+    };
+    host.worker_threads(threads).enable_all();
+    (host, runtime)
+}
+
+/// Runs `driver` as a spawned task, on the [`runtimes`] for this number of threads.
 pub fn drive<T, F>(
     threads: usize,
     builder: RuntimeBuilder,
@@ -13,13 +25,8 @@ where
     T: Send + 'static,
     F: Future<Output = Result<T, BoxError>> + Send + 'static,
 {
-    let (mut host, runtime) = match threads {
-        1 => (tokio::runtime::Builder::new_current_thread(), builder.single_threaded()),
-        _ => {
-            (tokio::runtime::Builder::new_multi_thread(), builder.workers(threads).multi_threaded())
-        }
-    };
-    let host = host.worker_threads(threads).enable_all().build()?;
+    let (mut host, runtime) = runtimes(threads, builder);
+    let host = host.build()?;
     host.block_on(host.spawn(driver(runtime)))?
 }
 

@@ -1,0 +1,49 @@
+//! A cluster of one, which needs no server.
+
+use agentbus::transport::{Hosting, Link, Packet, Placement, Signal, Transport};
+use agentbus::{AgentId, Result, Subscription, async_trait};
+
+/// Places every agent here. The workloads' messages have no wire names, so being given a packet
+/// means that a run does not measure what it claims to.
+pub(crate) struct LoneTransport;
+
+#[async_trait]
+impl Transport for LoneTransport {
+    async fn connect(&self, _: Link) -> Result<()> {
+        Ok(())
+    }
+
+    async fn admit(&self, _: &str, _: Hosting) -> Result<()> {
+        Ok(())
+    }
+
+    fn is_hosted(&self, _: &str) -> bool {
+        false
+    }
+
+    async fn subscribe(&self, _: &Subscription) -> Result<()> {
+        Ok(())
+    }
+
+    async fn unsubscribe(&self, _: &Subscription) -> Result<()> {
+        Ok(())
+    }
+
+    fn place(&self, _: &AgentId) -> Placement {
+        Placement::Here
+    }
+
+    fn send(&self, _: Packet) -> Result<()> {
+        unreachable!("a local message reached the transport")
+    }
+
+    fn publish(&self, _: Packet) -> Result<()> {
+        unreachable!("a local publish reached the transport")
+    }
+
+    fn signal(&self, _: u64, _: Signal) {}
+
+    async fn close(&self) -> Result<()> {
+        Ok(())
+    }
+}

@@ -280,13 +280,20 @@ pub async fn drive<P: Peer>(peer: P, workload: String, n: u64) -> Outcome {
     Outcome { ops, seconds, bytes_per_agent }
 }
 
-/// Runs the driver as a spawned task, on the runtime `#[tokio::main]` would build.
-pub fn on_tokio<P: Peer>(peer: P, workload: String, threads: usize, n: u64) -> Outcome {
+/// A runtime with timers but no I/O driver. elfo turns on tokio's `signal` feature for the whole
+/// program, so `enable_all` would make every peer poll for I/O, which `agentbus-bench` does not.
+pub fn tokio_builder(threads: usize) -> tokio::runtime::Builder {
     let mut builder = match threads {
         1 => tokio::runtime::Builder::new_current_thread(),
         _ => tokio::runtime::Builder::new_multi_thread(),
     };
-    let runtime = builder.worker_threads(threads).enable_all().build().unwrap();
+    builder.worker_threads(threads).enable_time();
+    builder
+}
+
+/// Runs the driver as a spawned task.
+pub fn on_tokio<P: Peer>(peer: P, workload: String, threads: usize, n: u64) -> Outcome {
+    let runtime = tokio_builder(threads).build().unwrap();
     let outcome = runtime.block_on(runtime.spawn(drive(peer, workload, n))).unwrap();
     std::mem::forget(runtime);
     outcome

@@ -1,7 +1,7 @@
 //! actix: synchronous handlers where nothing waits, and `do_send`. Two threads are the system's
 //! arbiter, which also runs the driver, and one more.
 
-use crate::common::{Outcome, Peer, Place, State, drive, pause};
+use crate::common::{Outcome, Peer, Place, State, drive, pause, tokio_builder};
 use actix::prelude::*;
 
 pub struct Agent(State<Addr<Agent>>);
@@ -115,9 +115,10 @@ impl Peer for Actix {
 }
 
 pub fn run(workload: String, threads: usize, n: u64, split: bool) -> Outcome {
-    let system = System::new();
+    let runtime = || tokio_builder(1).build().unwrap();
+    let system = System::with_tokio_rt(runtime);
     let outcome = system.block_on(async move {
-        let other = (threads == 2).then(|| Arbiter::new().handle());
+        let other = (threads == 2).then(|| Arbiter::with_tokio_rt(runtime).handle());
         actix::spawn(drive(Actix { other, split }, workload, n)).await.unwrap()
     });
     std::mem::forget(system);

@@ -17,7 +17,7 @@ Key = tuple[str, int, str]
 
 WORKLOADS = ["ask", "tell", "ping_pong", "ring", "fan_out", "fan_out_native", "sessions", "spawn", "cpu"]
 WORKLOADS += ["nested", "waiting", "default_topic"]
-RUST = ["tokio", "ractor", "kameo", "actix", "actix-split", "floor"]
+RUST = ["tokio", "ractor", "kameo", "actix", "actix-split", "kompact", "elfo", "stakker", "floor"]
 # n of a short trial run, for the workloads whose n is only a repeat count.
 TRIAL_N = {"ask": 10_000, "tell": 200_000, "ping_pong": 20_000, "ring": 20_000, "fan_out": 100, "fan_out_native": 100}
 TRIAL_N |= {"nested": 5_000, "default_topic": 20_000}

@@ -3,13 +3,16 @@
 mod common;
 mod floor;
 mod peer_actix;
+mod peer_elfo;
 mod peer_kameo;
+mod peer_kompact;
 mod peer_ractor;
+mod peer_stakker;
 mod peer_tokio;
 
 use common::on_tokio;
 
-const USAGE: &str = "usage: peers <tokio|ractor|kameo|actix|actix-split|floor> \
+const USAGE: &str = "usage: peers <tokio|ractor|kameo|actix|actix-split|kompact|elfo|stakker|floor> \
 <ask|tell|ping_pong|ring|fan_out|fan_out_native|sessions|spawn|cpu|nested|waiting> \
 --threads 1|2 [--n N]";
 
@@ -50,6 +53,9 @@ fn main() {
         "kameo" => on_tokio(peer_kameo::Kameo, name, threads, n),
         "actix" => peer_actix::run(name, threads, n, false),
         "actix-split" if threads == 2 => peer_actix::run(name, threads, n, true),
+        "kompact" => peer_kompact::run(name, threads, n),
+        "elfo" => peer_elfo::run(name, threads, n),
+        "stakker" if threads == 1 => peer_stakker::run(workload, n),
         "floor" if threads == 1 => floor::run(workload, n),
         _ => unsupported(USAGE),
     };

@@ -14,21 +14,23 @@ from collections import defaultdict
 from pathlib import Path
 
 LIBRARIES = ["actix", "ractor", "kameo"]
+# Each has a column, but no target is measured against it. stakker is a ceiling and has one thread.
+OTHERS = ["kompact", "elfo", "stakker"]
 # Least ratio to the fastest peer, hand-written tokio included, on one thread and on two.
 TARGETS = {
-    "ask": (1.5, 1.5),
-    "nested": (1.5, 1.5),
-    "sessions": (1.5, 1.2),
+    "ask": (1.8, 1.6),
+    "nested": (1.7, 2.0),
+    "sessions": (1.5, 1.3),
     "ping_pong": (1.2, 1.2),
-    "ring": (1.2, 1.2),
-    "spawn": (1.5, 1.0),
-    "waiting": (1.0, 0.9),
-    "tell": (0.8, 1.0),
-    "fan_out": (0.8, 1.0),
-    "default_topic": (0.8, 0.8),
+    "ring": (1.2, 1.4),
+    "spawn": (1.5, 1.2),
+    "waiting": (1.0, 1.0),
+    "tell": (1.0, 1.0),
+    "fan_out": (1.0, 1.0),
+    "default_topic": (0.9, 0.9),
     "cpu": (0.95, 0.95),
 }
-MOST_BYTES = 450
+MOST_BYTES = 400
 # The peers' workloads that a row is compared with, where that is not just the row's own.
 BASELINES = {"default_topic": ["ping_pong"], "fan_out": ["fan_out", "fan_out_native"]}
 
@@ -42,7 +44,7 @@ def main() -> int:
             "--extra",
             f"agentbus={shlex.quote(sys.argv[2])}",
             "--peers",
-            ",".join(["agentbus", "tokio", *LIBRARIES, "autogen"]),
+            ",".join(["agentbus", "tokio", *LIBRARIES, *OTHERS, "autogen"]),
         ]
         command += ["--python", sys.argv[3], "--runs", sys.argv[4], "--seconds", "0.25", "--raw", raw.name]
         subprocess.run(command, check=True)
@@ -56,17 +58,21 @@ def main() -> int:
         return max(statistics.median(rates[p, w, threads] or [0]) for p in peers for w in workloads)
 
     short = []
-    print("\n| workload | threads | x fastest library | x fastest peer | target | x AutoGen |")
-    print("|---|---|---:|---:|---:|---:|")
+    columns = ["x fastest library", "x fastest peer", "target", *(f"x {peer}" for peer in OTHERS), "x AutoGen"]
+    print(f"\n| workload | threads | {' | '.join(columns)} |")
+    print("|---|---|" + "---:|" * len(columns))
     for workload, targets in TARGETS.items():
         for threads, target in enumerate(targets, 1):
             ours, theirs = best(["agentbus"], [workload], threads), BASELINES.get(workload, [workload])
             ratio = ours / best(["tokio", *LIBRARIES], theirs, threads)
             to_library = ours / best(LIBRARIES, theirs, threads)
+            others = (best([peer], theirs, threads) for peer in OTHERS)
+            to_others = " | ".join(f"{ours / rate:.2f}" if rate else "" for rate in others)
             # Its `cpu` does less work, so that row cannot be compared.
             autogen = 0 if workload == "cpu" else best(["autogen"], [workload], threads)
             to_autogen = f"{ours / autogen:,.0f}" if autogen else ""
-            print(f"| {workload} | {threads} | {to_library:.2f} | {ratio:.2f} | {target} | {to_autogen} |")
+            judged = f"{to_library:.2f} | {ratio:.2f} | {target}"
+            print(f"| {workload} | {threads} | {judged} | {to_others} | {to_autogen} |")
             if ratio < target:
                 short.append(f"{workload}/{threads} {ratio:.2f}")
     sizes = [r["bytes_per_agent"] for r in results if r["peer"] == "agentbus" and "bytes_per_agent" in r]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use agentbus::{AgentId, Context};
 use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
 use tracing::{Instrument, field};
 
@@ -168,32 +169,37 @@ impl ToolLoop {
     }
 
     /// As [`run`](Self::run), for a caller who must know how far a loop that failed had come.
-    pub(crate) async fn run_noting<S: Send>(
-        &self,
-        model: &Model,
-        tools: &Toolset<S>,
-        request: &mut ChatRequest,
-        state: &mut S,
-        progress: &Progress,
-        ctx: Option<&Context>,
-    ) -> Result<LoopOutcome> {
-        let run = Run { settings: self, model, tools, progress, ctx };
-        let mut outcome = LoopOutcome {
-            ending: Ending::TurnLimit,
-            text: String::new(),
-            observations: Vec::new(),
-            usage: Some(Usage::default()),
-        };
-        request.tools = tools.specs();
-        for turn in 1..=self.max_turns {
-            let span = tracing::debug_span!("react.turn", turn);
-            if let Some(ending) =
-                run.turn(turn, request, state, &mut outcome).instrument(span).await?
-            {
-                return Ok(LoopOutcome { ending, ..outcome });
+    ///
+    /// The future is boxed, or proving it `Send` takes callers' crates past the compiler's recursion
+    /// limit.
+    pub(crate) fn run_noting<'a, S: Send>(
+        &'a self,
+        model: &'a Model,
+        tools: &'a Toolset<S>,
+        request: &'a mut ChatRequest,
+        state: &'a mut S,
+        progress: &'a Progress,
+        ctx: Option<&'a Context>,
+    ) -> BoxFuture<'a, Result<LoopOutcome>> {
+        Box::pin(async move {
+            let run = Run { settings: self, model, tools, progress, ctx };
+            let mut outcome = LoopOutcome {
+                ending: Ending::TurnLimit,
+                text: String::new(),
+                observations: Vec::new(),
+                usage: Some(Usage::default()),
+            };
+            request.tools = tools.specs();
+            for turn in 1..=self.max_turns {
+                let span = tracing::debug_span!("react.turn", turn);
+                if let Some(ending) =
+                    run.turn(turn, request, state, &mut outcome).instrument(span).await?
+                {
+                    return Ok(LoopOutcome { ending, ..outcome });
+                }
             }
-        }
-        Ok(outcome)
+            Ok(outcome)
+        })
     }
 
     /// Checks one call, has it approved, and runs it. `place` tells it from the others in a durable

@@ -1,7 +1,8 @@
 //! Keeps what a durable handler has done when it cannot finish.
 //!
 //! The runtime rolls back a durable handler that fails. An agent would so forget the tools that it
-//! has run, and run them again when it is next asked. It gives an error answer instead.
+//! has run, and run them again when it is next asked. One whose scope has ended would also be run
+//! again without the scope, and call its model for nobody. It gives an error answer instead.
 
 use agentbus::{Context, Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};

@@ -3,17 +3,52 @@
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use agentbus::Context;
+use agentbus::{Context, ErrorKind};
+use futures_util::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::commit::is_durable;
 use crate::error::Result;
 
 /// Runs work that a durable handler must not repeat once it has finished, and gives it its
 /// idempotency key. The work is dropped once the handler's message is cancelled.
-pub(crate) async fn once<T, F>(
+pub(crate) fn once<T, F>(
     ctx: Option<&Context>,
     name: &str,
+    work: impl FnOnce(Option<String>) -> F + Send,
+) -> impl Future<Output = Result<T>>
+where
+    T: Serialize + DeserializeOwned + Send,
+    F: Future<Output = Result<T>> + Send,
+{
+    run(ctx, name, OnCancel::Drop, work)
+}
+
+/// As [`once`], for work that changes something outside. A durable handler that has begun it lets it
+/// finish after a cancel, or nobody would know what came of it.
+pub(crate) fn to_the_end<T, F>(
+    ctx: Option<&Context>,
+    name: &str,
+    work: impl FnOnce(Option<String>) -> F + Send,
+) -> impl Future<Output = Result<T>>
+where
+    T: Serialize + DeserializeOwned + Send,
+    F: Future<Output = Result<T>> + Send,
+{
+    run(ctx, name, OnCancel::Finish, work)
+}
+
+#[derive(PartialEq)]
+enum OnCancel {
+    Drop,
+    Finish,
+}
+
+async fn run<T, F>(
+    ctx: Option<&Context>,
+    name: &str,
+    on_cancel: OnCancel,
     work: impl FnOnce(Option<String>) -> F + Send,
 ) -> Result<T>
 where
@@ -21,15 +56,24 @@ where
     F: Future<Output = Result<T>> + Send,
 {
     let Some(ctx) = ctx else { return work(None).await };
-    let has_finished = AtomicBool::new(false);
+    let (has_begun, has_finished) = (AtomicBool::new(false), AtomicBool::new(false));
     let mut effect = pin!(ctx.effect(name, |key| async {
+        has_begun.store(true, Relaxed);
         let result = work(Some(key)).await?;
         has_finished.store(true, Relaxed);
         Ok(result)
     }));
-    match ctx.cancellable(&mut effect).await {
-        // Its result is on the way to the store, and must not be lost.
-        Err(_) if has_finished.load(Relaxed) => Ok(effect.await?),
-        result => Ok(result??),
+    let reason = match ctx.cancellable(&mut effect).await {
+        Ok(result) => return Ok(result?),
+        Err(reason) => reason,
+    };
+    // After a close it runs again with the same key, so it need not hold that up.
+    let may_finish = on_cancel == OnCancel::Finish && reason.kind() != ErrorKind::Closed;
+    // The result of finished work is on the way to the store, and must not be lost.
+    if has_finished.load(Relaxed)
+        || may_finish && has_begun.load(Relaxed) && is_durable(ctx).boxed().await
+    {
+        return Ok(effect.await?);
     }
+    Err(reason.into())
 }

@@ -44,7 +44,8 @@ type ReplyFn<S> = dyn for<'a> Fn(&'a mut Conversation<S>, &'a AgentMessage, Agen
 ///
 /// However a turn ends, the calls that ran stay in the history, with their results and the question.
 /// A durable agent that has run a tool therefore does not fail, which would roll it back. It gives an
-/// error answer with the failure as its [cause](AgentMessage::cause).
+/// error answer with the failure as its [cause](AgentMessage::cause). So does one whose message is
+/// cancelled or whose scope ends, once the tools that have begun have finished.
 ///
 /// ```
 /// use agentbus::prelude::*;
@@ -270,7 +271,7 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
         Ok(Some(match ran.await {
             Ok(ran) => ran.map_or_else(AgentMessage::error, AgentMessage::structured),
             Err(error) if error.kind() == ErrorKind::Tool => AgentMessage::error(error.to_string()),
-            Err(error) => return Err(error.into()),
+            Err(error) => answer_or_fail(error.into(), &progress, ctx).await?,
         }))
     }
 
@@ -299,8 +300,9 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
             }
             Err(error) => answer_or_fail(error, &progress, ctx).await,
         };
-        // A question that came to nothing is forgotten, so that it can be asked again.
-        if has_progressed {
+        // A question that came to nothing is forgotten, so that it can be asked again. One that a
+        // durable agent has accepted is not undone by a cancel.
+        if has_progressed || answer.is_ok() && ctx.is_cancelled() {
             history.extend(new);
             *state.history_mut(requester) = history;
         }
@@ -364,8 +366,12 @@ async fn answer_or_fail(
     progress: &Progress,
     ctx: &Context,
 ) -> Result<AgentMessage> {
-    if !(progress.has_run_tool() && commit::would_be_lost(ctx, &error).await) {
+    let must_commit = progress.has_run_tool() || ctx.is_cancelled();
+    if !(must_commit && commit::would_be_lost(ctx, &error).await) {
         return Err(error);
+    }
+    if ctx.is_cancelled() {
+        return Ok(called_off(&error));
     }
     let answer = AgentMessage::failure(&error);
     if !ctx.is_request() {

@@ -210,6 +210,10 @@ impl GroupChatActor {
             let speaker = self.next_speaker(ctx).await?;
             let (news, agent) =
                 addressed(&self.minutes.news_for(&speaker).into(), &speaker, ctx).await?;
+            // A durable chat's request would go on without the scope, and so would the run.
+            if ctx.is_cancelled() {
+                return Err(ctx.cancelled().await);
+            }
             let answer = ctx.send(news, &agent).await?;
             if let Some(failure) = answer.as_ref().filter(|answer| answer.is_error()) {
                 let text = format!("`{speaker}` failed: {}", failure.text());

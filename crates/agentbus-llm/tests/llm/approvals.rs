@@ -98,9 +98,10 @@ async fn a_cancel_withdraws_a_direct_call_whose_approval_no_other_can_use() -> R
     let (runtime, _human) = desk(&MemoryStore::default(), approvals).await?;
     let mut seen: Vec<Approval> = Vec::new();
     for city in ["Oslo", "Rome"] {
-        let call = AgentMessage::structured(json!({"tool_call": "get_weather", "city": city}));
+        let mut call = AgentMessage::structured(json!({"tool_call": "get_weather", "city": city}));
+        call.message_id = "m".into();
         let token = CancellationToken::new();
-        let request = runtime.send(call, "a/1").message_id("m").cancellation_token(token.clone());
+        let request = runtime.send(call, "a/1").cancellation_token(token.clone());
         let (answer, ()) = tokio::join!(request.into_future(), async {
             seen.extend(pending(&runtime).await);
             assert!(seen.len() == 1 || !approve(&runtime, &seen[0]).await);

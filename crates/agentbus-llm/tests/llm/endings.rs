@@ -228,3 +228,128 @@ async fn a_group_chat_that_fails_keeps_its_transcript() -> Result<()> {
     }
     Ok(())
 }
+
+/// Sends a message in a scope that is dropped, or else times out, after five seconds. It returns once
+/// all that this has set going is over.
+async fn hang_up(
+    runtime: &Runtime,
+    message: AgentMessage,
+    to: &str,
+    times_out: bool,
+) -> Result<()> {
+    let scope = runtime.scope().timeout(SECOND * if times_out { 5 } else { 999 }).open();
+    scope.tell(message, to).await?;
+    sleep(SECOND * if times_out { 6 } else { 5 }).await;
+    drop(scope);
+    runtime.idle().await
+}
+
+#[tokio::test(start_paused = true)]
+async fn when_the_scope_ends_a_tool_that_has_begun_finishes_and_nothing_else_begins() -> Result<()>
+{
+    for times_out in [false, true] {
+        let desk = Desk::new("note", || Ok("For nobody".into()));
+        let runtime =
+            desk.open_with(desk.clerk().tool_loop(ToolLoop::new().max_concurrent(1))).await?;
+        hang_up(&runtime, refund(), "clerk/1", times_out).await?;
+        assert_eq!(desk.script.requests().len(), 1);
+        desk.assert_remembers(runtime).await?;
+        assert!(desk.script.requests()[1].messages[4].text().contains("interrupted"));
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_turn_whose_scope_ends_within_a_model_call_commits_and_does_not_run_again() -> Result<()>
+{
+    let mut desk = Desk::new("note", outage);
+    desk.script = saying(&["Lost", "Hello"]).latency(SECOND * 10);
+    let runtime = desk.open().await?;
+    let scope = runtime.scope().timeout(SECOND).open();
+    scope.send(refund(), "clerk/1").message_id("m").await.unwrap_err();
+    let repeat = runtime.send(refund(), "clerk/1").message_id("m").await?.unwrap();
+    assert_eq!(repeat.cause().unwrap().kind(), ErrorKind::Timeout);
+    assert_eq!(ask(&runtime, "clerk/1", "Well?").await.text(), "Hello");
+    assert_eq!(texts(&desk.script.requests()[1].messages), ["Refund", "Well?"]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scopes_end_withdraws_an_approval_for_good() -> Result<()> {
+    for message in [refund(), AgentMessage::structured(json!({"tool_call": "refund"}))] {
+        let desk = Desk::new("note", outage);
+        let approvals = ToolLoop::new().approver(Approvals::new());
+        let runtime =
+            desk.open_with(desk.clerk().direct_calls(["refund"]).tool_loop(approvals)).await?;
+        Approvals::register(&runtime).await?;
+        let (began, mut human) = (tokio::time::Instant::now(), Human::join(&runtime, "1").await?);
+        hang_up(&runtime, message, "clerk/1", false).await?;
+        assert_eq!(human.next().await.unwrap().cause().unwrap().kind(), ErrorKind::Cancelled);
+        assert!(Approvals::pending(&runtime, "clerk/1").await?.is_empty());
+        assert_eq!((began.elapsed().as_secs(), desk.payments.all().len()), (5, 0));
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_scopes_end_reaches_a_clerk_behind_a_tool_or_a_team() -> Result<()> {
+    for address in ["clerk", "team:desk"] {
+        let desk = Desk::new("note", || Ok("For nobody".into()));
+        let (runtime, script) = (
+            desk.open().await?,
+            Scripted::new().call("ask", json!({"message": "Refund"})).say("?"),
+        );
+        let front = Conversational::new("front", "", model(&script));
+        front.tool(Tool::agent("ask", "", address)).register(&runtime).durable().await?;
+        Team::centralized("desk", "clerk").register(&runtime).await?;
+        hang_up(&runtime, refund(), "front/1", false).await?;
+        assert_eq!((script.requests().len(), desk.script.requests().len()), (1, 1));
+        assert!(runtime.save_agent_state("clerk/1").await?.to_string().contains("paid 500"));
+        ask(&runtime, "front/1", "Well?").await;
+        let prompt = &script.requests()[1].messages;
+        assert_valid(prompt);
+        assert_eq!(prompt.len(), 4);
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_chat_whose_scope_ends_keeps_its_transcript_and_asks_nobody_else() -> Result<()> {
+    for times_out in [false, true] {
+        let (desk, others) = (Desk::new("note", outage), saying(&["Welcome", "Checked"]));
+        let runtime = chat(&desk, &others).await?;
+        hang_up(&runtime, refund(), "team.g/1", times_out).await?;
+        assert_eq!((others.requests().len(), desk.script.requests().len()), (1, 1));
+        drop(runtime);
+
+        assert_eq!(ask(&chat(&desk, &others).await?, "team.g/1", "Well?").await.text(), "Checked");
+        let heard = "human: Refund\n\ngreeter: Welcome\n\nhuman: Well?\n\nclerk: That is paid.";
+        assert_eq!(texts(&others.requests()[1].messages), [heard]);
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_group_chat_keeps_what_its_speaker_says_after_the_scope_has_ended() -> Result<()> {
+    let (runtime, script) = (Desk::new("note", outage).open().await?, saying(&["Checked"]));
+    let muse = async |_: &mut Conversation, _: &AgentMessage, _: AgentContext<'_>| {
+        sleep(SECOND * 10).await;
+        Ok(Some("At last".into()))
+    };
+    let slow = Conversational::new("slow", "", model(&script)).substitute_reply("model", muse)?;
+    slow.register(&runtime).durable().await?;
+    Conversational::new("next", "", model(&script)).register(&runtime).await?;
+    GroupChat::new("g", ["slow", "next"])
+        .until_mention("Checked")
+        .register(&runtime)
+        .durable()
+        .await?;
+    hang_up(&runtime, refund(), "team.g/1", false).await?;
+    assert!(script.requests().is_empty());
+    ask(&runtime, "team.g/1", "Well?").await;
+    assert_eq!(
+        texts(&script.requests()[0].messages),
+        ["human: Refund\n\nslow: At last\n\nhuman: Well?"]
+    );
+    Ok(())
+}

@@ -1,9 +1,11 @@
 //! The steps, messages and agents that several topics share.
 
+#![allow(dead_code, reason = "each test binary uses a part of this")]
+
 use std::time::Duration;
 
 use agentbus::prelude::*;
-use agentbus::{MemoryStore, Registration, RuntimeBuilder};
+use agentbus::{Event, Events, MemoryStore, Registration, RuntimeBuilder};
 use futures_util::FutureExt;
 use futures_util::future::ready;
 
@@ -97,6 +99,20 @@ pub(crate) async fn enter(
     scope.tell(rest(script().open(&entered)), agent).await?;
     entered.wait().await;
     Ok(())
+}
+
+/// Reads to the end, and checks that it comes exactly once.
+pub(crate) async fn read_all<E, T>(mut events: Events<E, T>) -> (Vec<E>, Result<T>) {
+    let mut items = Vec::new();
+    loop {
+        match events.next().await.expect("the stream stopped without an end") {
+            Event::Item(item) => items.push(item),
+            Event::End(result) => {
+                assert!(events.next().await.is_none(), "something came after the end");
+                return (items, result);
+            }
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Message)]

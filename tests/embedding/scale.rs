@@ -9,7 +9,6 @@ use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::fixtures::*;
-use crate::scope_events::read_all;
 
 #[derive(Default)]
 struct Census {

@@ -6,20 +6,6 @@ use tokio::time::Instant;
 
 use crate::fixtures::*;
 
-/// Reads to the end, and checks that it comes exactly once.
-pub(crate) async fn read_all<E, T>(mut events: Events<E, T>) -> (Vec<E>, Result<T>) {
-    let mut items = Vec::new();
-    loop {
-        match events.next().await.expect("the stream stopped without an end") {
-            Event::Item(item) => items.push(item),
-            Event::End(result) => {
-                assert!(events.next().await.is_none(), "something came after the end");
-                return (items, result);
-            }
-        }
-    }
-}
-
 /// Opens the scope's stream, and has `a/x` play the script in it.
 async fn stream(scope: &Scope, script: Script) -> Result<Events<Tick>> {
     let events = scope.events()?;

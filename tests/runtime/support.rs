@@ -22,8 +22,8 @@ pub(crate) const MINUTE: Duration = Duration::from_secs(60);
 /// may give it a tenth of a core.
 const WALL_LIMIT: Duration = Duration::from_secs(400);
 /// The same on a paused clock, which gets there as soon as nothing can run.
-const PAUSED_LIMIT: Duration = Duration::from_secs(86_400);
-const WORKERS: usize = 4;
+pub(crate) const PAUSED_LIMIT: Duration = Duration::from_secs(86_400);
+pub(crate) const WORKERS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Flavor {
@@ -41,6 +41,17 @@ pub(crate) enum Host {
     OneThread,
     /// Several threads and real time.
     Threads,
+}
+
+impl Host {
+    pub(crate) fn builder(self) -> tokio::runtime::Builder {
+        let mut builder = match self {
+            Host::Threads => tokio::runtime::Builder::new_multi_thread(),
+            Host::Paused | Host::OneThread => tokio::runtime::Builder::new_current_thread(),
+        };
+        builder.worker_threads(WORKERS).enable_all().start_paused(self == Host::Paused);
+        builder
+    }
 }
 
 /// One combination that a test runs on.
@@ -81,12 +92,7 @@ impl Setup {
     }
 
     pub(crate) fn tokio(self) -> tokio::runtime::Runtime {
-        let mut builder = match self.1 {
-            Host::Threads => tokio::runtime::Builder::new_multi_thread(),
-            Host::Paused | Host::OneThread => tokio::runtime::Builder::new_current_thread(),
-        };
-        builder.worker_threads(WORKERS).enable_all().start_paused(self.1 == Host::Paused);
-        builder.build().unwrap()
+        self.1.builder().build().unwrap()
     }
 
     /// A stopped runtime with these settings and no agents.
@@ -261,6 +267,11 @@ impl Script {
         self.then(|ctx, _| ctx.publish(message, topic).into_future().boxed())
     }
 
+    pub(crate) fn followed_by(mut self, rest: Script) -> Self {
+        self.0.extend(rest.0);
+        self
+    }
+
     pub(crate) fn shared(self) -> Shared {
         Shared(self)
     }
@@ -376,9 +387,7 @@ pub(crate) async fn subscribe(runtime: &Runtime, topic_type: &str, types: &[&str
 /// Returns once the agent is in a handler, which plays `rest` when the gate is opened.
 pub(crate) async fn occupy(runtime: &Runtime, agent: &str, rest: Script) -> Result<Gate> {
     let [entered, release] = gates();
-    let mut whole = script().open(&entered).wait(&release);
-    whole.0.extend(rest.0);
-    runtime.tell(whole, agent).await?;
+    runtime.tell(script().open(&entered).wait(&release).followed_by(rest), agent).await?;
     entered.wait().await;
     Ok(release)
 }

@@ -1,0 +1,92 @@
+//! What a service may switch on, and which sets of those are tested.
+
+use std::collections::BTreeSet;
+
+use agentbus::{
+    Delivery, Intervention, MemoryStore, Payload, RuntimeBuilder, Verdict, async_trait,
+};
+
+use super::LoneTransport;
+use crate::support::{Host, Ruling, hook};
+
+/// Something that must leave the promises as they are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Feature {
+    /// The test's own sends go through one scope.
+    Scoped,
+    /// A subscriber takes spans at `DEBUG`, and the test runs inside a span.
+    Traced,
+    /// An intervention passes everything at once.
+    Intercepted,
+    /// An intervention yields once, and then passes everything.
+    Yielding,
+    /// The runtime has a store, which the test's agents do not use.
+    Store,
+    /// The runtime has a transport, which places every agent here.
+    Transport,
+}
+
+pub(super) type Features = BTreeSet<Feature>;
+
+impl Feature {
+    pub(super) const ALL: [Self; 6] = [
+        Self::Scoped,
+        Self::Traced,
+        Self::Intercepted,
+        Self::Yielding,
+        Self::Store,
+        Self::Transport,
+    ];
+
+    pub(super) fn configure(self, builder: RuntimeBuilder) -> RuntimeBuilder {
+        match self {
+            Self::Scoped | Self::Traced => builder,
+            Self::Intercepted => builder.intervention(hook(|_, _, _| Ok(Verdict::Pass))),
+            Self::Yielding => builder.intervention(YieldOnce),
+            Self::Store => builder.store(MemoryStore::default()),
+            Self::Transport => builder.transport(LoneTransport),
+        }
+    }
+
+    fn named(name: &str) -> Self {
+        let found = Self::ALL.into_iter().find(|it| format!("{it:?}").eq_ignore_ascii_case(name));
+        found.unwrap_or_else(|| panic!("{name:?} is neither `bare` nor one of {:?}", Self::ALL))
+    }
+}
+
+/// None, each alone, and all together. Real threads leave out each alone, to save time.
+pub(super) fn sets_for(host: Host) -> Vec<Features> {
+    if let Ok(names) = std::env::var("AGENTBUS_FEATURES") {
+        return vec![names.split(',').filter(|&name| name != "bare").map(Feature::named).collect()];
+    }
+    let mut sets = vec![Features::new()];
+    if host != Host::Threads {
+        sets.extend(Feature::ALL.map(|feature| Features::from([feature])));
+    }
+    // An intervention that waits sends every message down the slow path, so try both ways.
+    sets.push(Feature::ALL.into_iter().filter(|&it| it != Feature::Yielding).collect());
+    sets.push(Feature::ALL.into());
+    sets
+}
+
+struct YieldOnce;
+
+async fn yield_and_pass() -> Ruling {
+    tokio::task::yield_now().await;
+    Ok(Verdict::Pass)
+}
+
+#[async_trait]
+impl Intervention for YieldOnce {
+    async fn on_send(&self, _: &mut Payload, _: &Delivery) -> Ruling {
+        yield_and_pass().await
+    }
+
+    async fn on_publish(&self, _: &mut Payload, _: &Delivery) -> Ruling {
+        yield_and_pass().await
+    }
+
+    async fn on_response(&self, _: &mut Payload, _: &Delivery) -> Ruling {
+        yield_and_pass().await
+    }
+}

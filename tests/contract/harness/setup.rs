@@ -1,0 +1,92 @@
+//! One configuration, and the runtimes that a test builds under it.
+
+use std::fmt;
+
+use agentbus::RuntimeBuilder;
+use agentbus::prelude::*;
+use tracing::dispatcher::set_default;
+use tracing::level_filters::LevelFilter;
+use tracing::{Dispatch, Instrument, Span, info_span};
+
+use super::feature::{Feature, Features};
+use super::{TestRuntime, subscriber_at};
+use crate::support::{Flavor, Host, Log, PAUSED_LIMIT, Puppet};
+
+#[derive(Clone, PartialEq)]
+pub(crate) struct Setup {
+    pub(crate) flavor: Flavor,
+    pub(crate) host: Host,
+    pub(crate) workers: usize,
+    pub(super) features: Features,
+}
+
+impl Setup {
+    pub(crate) fn has(&self, feature: Feature) -> bool {
+        self.features.contains(&feature)
+    }
+
+    /// A stopped runtime with these settings and no agents. The features' interventions come after
+    /// the test's own.
+    pub(crate) fn build(&self, builder: RuntimeBuilder) -> TestRuntime {
+        let builder = self.features.iter().fold(builder, |so_far, it| it.configure(so_far));
+        let runtime = match self.flavor {
+            Flavor::Single => builder.single_threaded(),
+            Flavor::Multi => builder.workers(self.workers).multi_threaded(),
+            Flavor::Shuffled(seed) => builder.shuffled(seed),
+        };
+        TestRuntime::new(runtime, self.has(Feature::Scoped))
+    }
+
+    /// A stopped runtime with [`Puppet`]s of the types `a`, `b` and `c`, and their log.
+    pub(crate) async fn stopped_with(&self, builder: RuntimeBuilder) -> Result<(TestRuntime, Log)> {
+        let (runtime, log) = (self.build(builder), Log::default());
+        for name in ["a", "b", "c"] {
+            runtime.register(name, Puppet::factory(&log)).await?;
+        }
+        Ok((runtime, log))
+    }
+
+    pub(crate) async fn stopped(&self) -> Result<(TestRuntime, Log)> {
+        self.stopped_with(Runtime::builder()).await
+    }
+
+    /// As [`stopped_with`](Self::stopped_with), but started.
+    pub(crate) async fn running_with(&self, builder: RuntimeBuilder) -> Result<(TestRuntime, Log)> {
+        let (runtime, log) = self.stopped_with(builder).await?;
+        runtime.start().await?;
+        Ok((runtime, log))
+    }
+
+    pub(crate) async fn running(&self) -> Result<(TestRuntime, Log)> {
+        self.running_with(Runtime::builder()).await
+    }
+
+    /// Blocks on the test, with the subscriber on this thread and on all of the host's.
+    pub(super) fn run(
+        self,
+        subscriber: Option<Dispatch>,
+        test: impl AsyncFnOnce(Self) -> Result<()>,
+    ) -> Result<()> {
+        let is_traced = self.has(Feature::Traced);
+        let subscriber =
+            subscriber.or_else(|| is_traced.then(|| subscriber_at(LevelFilter::DEBUG)));
+        let _installed = subscriber.as_ref().map(set_default);
+        let mut host = self.host.builder();
+        if let Some(subscriber) = subscriber {
+            // The subscriber stays until the thread ends.
+            host.on_thread_start(move || std::mem::forget(set_default(&subscriber)));
+        }
+        let span = if is_traced { info_span!("test") } else { Span::none() };
+        let limited = async { tokio::time::timeout(PAUSED_LIMIT, test(self)).await };
+        let result = host.build()?.block_on(limited.instrument(span));
+        result.map_err(|_| Error::other("the test hangs"))?
+    }
+}
+
+impl fmt::Display for Setup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names = Vec::from_iter(self.features.iter().map(|it| format!("{it:?}").to_lowercase()));
+        let features = if names.is_empty() { "bare".to_owned() } else { names.join(",") };
+        write!(f, "{:?}, {:?}, {features}", self.flavor, self.host)
+    }
+}

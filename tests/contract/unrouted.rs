@@ -1,0 +1,46 @@
+//! A publish that reaches nobody is counted.
+
+use agentbus::prelude::*;
+use serde_json::Value;
+
+use crate::harness::*;
+
+fn unrouted(runtime: &Runtime) -> Value {
+    serde_json::to_value(runtime.inspect()).unwrap()["unrouted"].take()
+}
+
+#[test]
+fn publish_with_no_subscriber_or_listener_is_counted_and_is_no_failure() {
+    everywhere(async |setup| {
+        let (runtime, _) = setup.stopped().await?;
+        runtime.publish(Count(0), "unheard/early").await?;
+        runtime.start().await?;
+        let twice = script().publish(Count(0), "unheard/x").publish(Count(0), "unheard/x");
+        runtime.send(twice, "a/x").await?;
+        runtime.publish(Count(0), "unheard/x").await?;
+        runtime.publish(Count(0), "unheard/x").after(MILLISECOND).await?;
+        runtime.idle().await?;
+        assert_eq!(unrouted(&runtime), 5);
+        assert_eq!(dead_letter_kinds(&runtime), []);
+        Ok(())
+    });
+}
+
+#[test]
+fn publish_that_reaches_a_subscriber_or_a_listener_is_not_counted() {
+    everywhere(async |setup| {
+        let (runtime, _) = setup.running().await?;
+        subscribe(&runtime, "news", &["a"]).await?;
+        let listener = runtime.listen::<Count>("heard/x").await?;
+        runtime.publish(Add(1), "news/x").await?;
+        runtime.publish(Stray(0), "news/x").await?;
+        runtime.publish(Count(0), "heard/x").await?;
+        runtime.idle().await?;
+        assert_eq!((unrouted(&runtime), runtime.inspect().skipped), (0.into(), 1));
+        drop(listener);
+        runtime.publish(Count(0), "heard/x").await?;
+        runtime.idle().await?;
+        assert_eq!(unrouted(&runtime), 1);
+        Ok(())
+    });
+}

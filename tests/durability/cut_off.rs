@@ -39,15 +39,47 @@ fn request_outlasts_more_shutdowns_than_it_has_tries() {
 }
 
 #[test]
-fn request_that_fails_as_its_caller_has_cancelled_is_a_stored_dead_letter() {
+fn handler_that_passes_on_the_end_of_its_scope_runs_again_without_it() {
+    for wait in [Op::Wait, Op::Effect(ops([Op::Wait]))] {
+        in_every_world(async move |world| {
+            let runtime = world.running().await?;
+            let request = ask_in_a_scope(&runtime, wait.clone(), 1);
+            world.until_met("wait", 1).await;
+            request.abort();
+            assert_eq!((total(&runtime, "durable/x").await?, world.visits("wait")), (1, 2));
+            assert_eq!(buried(&runtime).await?, [""; 0]);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn handler_goes_on_and_commits_when_its_scope_ends() {
     in_every_world(async |world| {
         let runtime = world.running().await?;
-        let request = ask_in_a_scope(&runtime, Op::Wait, 1);
+        let scope = runtime.scope().open();
+        let message = ops([
+            Op::Effect(ops([])),
+            tell(add(1), "plain/before"),
+            first_time("wait", Op::Try(ops([Op::Wait]))),
+            tell(add(1), "durable/after"),
+            Op::Publish(add(1), "news/after".into()),
+            ask(add(1), "durable/asked"),
+            ask(add(1), "plain/asked"),
+            Op::Emit(1),
+            Op::Spawn("spawned".into()),
+        ]);
+        scope.tell(message, "durable/x").await?;
         world.until_met("wait", 1).await;
-        request.abort();
-        assert_eq!(total(&runtime, "durable/x").await?, 0);
-        let [letter] = &runtime.stored_dead_letters(0).await?[..] else { panic!("not one") };
-        assert!(letter.reason().contains("cancelled"), "{}", letter.reason());
+        drop(scope);
+
+        assert_eq!((total(&runtime, "durable/x").await?, world.visits("wait")), (12, 1));
+        runtime.idle().await?;
+        for (agent, expected) in [("plain/before", 1), ("durable/after", 2), ("plain/after", 1)] {
+            assert_eq!(total(&runtime, agent).await?, expected, "{agent}");
+        }
+        assert_eq!(world.log.take()[1..], ["spawned"], "the effect ran once");
+        assert_eq!(buried(&runtime).await?, [""; 0]);
         Ok(())
     });
 }

@@ -93,7 +93,7 @@ impl Context {
     /// It waits while the stream is full. If nothing is read for 30 seconds, the scope ends with
     /// [`Overloaded`](crate::ErrorKind::Overloaded). Dropping the future drops the event.
     pub async fn emit<E: Message>(&self, event: E) -> Result<()> {
-        let Some(scope) = self.header.scope() else { return Ok(()) };
+        let Some(scope) = self.header.inherited_scope() else { return Ok(()) };
         let mut emit = std::pin::pin!(scope.emit(Payload::new(event), Coder::of::<E>()));
         tokio::select! {
             biased;

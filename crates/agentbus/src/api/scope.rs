@@ -103,7 +103,8 @@ impl ScopeBuilder<'_> {
     /// Opens the scope.
     pub fn open(self) -> Scope {
         let Self { runtime, settings, unscoped } = self;
-        let parent = runtime.origin().call(None, |caller| caller.parent?.header.scope().cloned());
+        let parent =
+            runtime.origin().call(None, |caller| caller.parent?.header.inherited_scope().cloned());
         Scope(Arc::new(Handle(ScopeState::open(
             &runtime.core,
             parent.filter(|_| !unscoped),

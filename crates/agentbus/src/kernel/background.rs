@@ -46,7 +46,7 @@ impl Drop for Occupation {
 
 impl Context {
     pub(crate) fn spawn_work(&self, work: Work) -> Result<()> {
-        self.header.scope().map_or(Ok(()), |scope| scope.check_live())?;
+        self.header.inherited_scope().map_or(Ok(()), |scope| scope.check_live())?;
         self.cell.core().lifecycle.check_open()?;
         let permit = self.cell.core().task_permit()?;
         match self.header.run().filter(|run| run.is_holding_back()) {

@@ -175,7 +175,7 @@ impl Caller<'_> {
             return Err(invalid.clone());
         }
         let token = parent.and_then(Header::token);
-        let scope = self.scope.or_else(|| parent?.scope());
+        let scope = self.scope.or_else(|| parent?.inherited_scope());
         let extras = Extras {
             topic: topic.cloned(),
             id: options.id.clone(),

@@ -79,6 +79,18 @@ impl Header {
         self.extras.as_ref()?.ticket.as_ref().map(Ticket::scope)
     }
 
+    /// Whether its scope has ended in a way that durable work outlasts. Only the message limit
+    /// still holds, or it could not stop a loop.
+    pub(crate) fn has_outlived_scope(&self) -> bool {
+        let ending = self.scope().and_then(|scope| scope.check_live().err());
+        ending.is_some_and(|ending| ending.kind() != crate::error::ErrorKind::LimitExceeded)
+    }
+
+    /// The scope that what its handler sends belongs to.
+    pub(crate) fn inherited_scope(&self) -> Option<&Arc<ScopeState>> {
+        self.scope().filter(|_| self.run().is_none() || !self.has_outlived_scope())
+    }
+
     #[inline]
     pub(crate) fn span(&self) -> Option<&Span> {
         self.extras.as_ref()?.trace.as_ref().map(|trace| &trace.span)

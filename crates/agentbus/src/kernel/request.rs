@@ -166,7 +166,8 @@ impl Caller<'_> {
         refusal: Option<Box<Refusal>>,
     ) -> Waiting {
         let (core, rights, callee) = (self.core.clone(), self.rights(), cell.id.clone());
-        let watch = Watch::of(header, self.timeout());
+        let mut watch = Watch::of(header, self.timeout());
+        watch.scope.take_if(|_| self.run().is_some() && !self.is_through_scope());
         let waiter = self.parent.filter(|ctx| ctx.role != Role::Background && refusal.is_none());
         let edge = waiter.map(|ctx| {
             let wait = Wait {

@@ -63,7 +63,7 @@ impl Cell {
     async fn write_run(
         self: &Arc<Self>,
         slot: &mut Slot,
-        job: &Job,
+        job: &mut Job,
         run: &Run,
         reply: Option<Content>,
     ) -> Result<()> {
@@ -77,7 +77,12 @@ impl Cell {
         let staged = async {
             for output in run.take_outbox() {
                 match output {
-                    Output::Message(parcel) => core.examine_into(&mut batch, parcel, false).await?,
+                    Output::Message(mut parcel) => {
+                        if parcel.envelope.header.has_outlived_scope() {
+                            parcel.envelope.header.extras_mut().ticket = None;
+                        }
+                        core.examine_into(&mut batch, parcel, false).await?;
+                    }
                     Output::Change(change) => batch.change(change),
                     Output::Spawn(work, permit) => spawns.push((work, permit)),
                     Output::Cancel(timer) => cancels.push(timer),
@@ -99,6 +104,7 @@ impl Cell {
         core.commit(batch).await?;
         self.note_saved(state.flatten());
         cancels.into_iter().for_each(|timer| core.timers.disarm(timer));
+        job.outlive_scope();
         for (work, permit) in spawns {
             // If the runtime has closed, dropping the work has accounted for it.
             let _ = self.spawn_work(work, permit, job.header.clone());

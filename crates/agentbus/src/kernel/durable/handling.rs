@@ -149,6 +149,7 @@ impl Cell {
             return self.remove(job).await.map(|()| reply).map_err(Setback::Fault);
         }
         let (config, mut crash) = (&self.kind.config, None);
+        let mut is_first = true;
         while job.stored.tries < config.max_tries {
             if crash.is_some() {
                 host::sleep(config.restart.wait_after(job.stored.tries)).await;
@@ -157,7 +158,9 @@ impl Cell {
             if slot.is_none() {
                 *slot = Some(self.build(None).await.map_err(Setback::Fault)?);
             }
-            if crash.is_none() && job.reply.as_ref().is_some_and(|reply| !reply.begin()) {
+            if std::mem::take(&mut is_first)
+                && job.reply.as_ref().is_some_and(|reply| !reply.begin())
+            {
                 return self.remove(job).await.map(|()| Outcome::Done).map_err(Setback::Fault);
             }
             let (number, tries) = (job.stored.number, job.stored.tries);
@@ -168,6 +171,15 @@ impl Cell {
                 discard((run.take_outbox(), slot.take()));
                 self.note_crash(&cause);
                 crash = Some(cause);
+                continue;
+            }
+            // It may have passed on the end of its scope in any words, so it runs again without.
+            if matches!(&outcome, Outcome::Failed(it) if !super::is_fault(self.core(), it))
+                && job.header.has_outlived_scope()
+            {
+                discard(run.take_outbox());
+                self.roll_back(slot);
+                job.stored.tries -= 1;
                 continue;
             }
             return self.commit_run(slot, job, &run, &coder, outcome).await.inspect_err(

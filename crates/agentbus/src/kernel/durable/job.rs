@@ -104,10 +104,8 @@ impl Job {
     }
 
     /// A scope that has ended cannot take back what is stored, so the message goes on without it.
-    /// Only the message limit still holds, or it could not stop a loop.
     pub(super) fn outlive_scope(&mut self) {
-        let ending = self.header.scope().and_then(|scope| scope.check_live().err());
-        if ending.is_some_and(|ending| ending.kind() != ErrorKind::LimitExceeded) {
+        if self.header.has_outlived_scope() {
             self.header.extras_mut().ticket = None;
         }
     }

@@ -278,12 +278,14 @@ impl Caller<'_> {
             // The request is queued behind this, so there is no need to wait.
             None => drop(journal.write(name.clone(), Fact::Asked(request, None))?),
         }
+        let sent = message.header.clone();
         let waiting = self.enqueue(cell, message.payload, message.header);
         Ok(Box::pin(async move {
             let answer = waiting.await;
             // A failure leaves no trace at the callee.
             match answer {
                 Ok(reply) => Ok(reply),
+                Err(error) if sent.has_outlived_scope() => Err(error),
                 Err(error) => Err(journal.note_failure(name, request, error).await),
             }
         }))
@@ -314,6 +316,7 @@ impl Context {
                     .await
                 {
                     Ok(json) => String::from_utf8(json).unwrap_or_default(),
+                    Err(error) if self.header.has_outlived_scope() => return Err(error),
                     Err(error) => Err(run.journal.note_failure(key.to_string(), key, error).await)?,
                 };
                 run.journal.write(key.to_string(), Fact::Effect(json.clone()))?.wait().await?;

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use crate::error::{BoxError, Error, ErrorKind, Result};
 
-pub(crate) const MOST_BYTES: usize = 16 << 20;
+pub(crate) const MAX_BYTES: usize = 16 << 20;
 
 /// How a message with a wire name is encoded. An encoded message has at most 16 MiB.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -23,11 +23,11 @@ pub enum Codec {
 
 impl Codec {
     pub(crate) fn encode<T: Serialize>(self, value: &T) -> Result<Vec<u8>> {
-        self.encode_within(value, MOST_BYTES)
+        self.encode_within(value, MAX_BYTES)
     }
 
     pub(crate) fn decode<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<T> {
-        self.decode_within(bytes, MOST_BYTES)
+        self.decode_within(bytes, MAX_BYTES)
     }
 
     pub(crate) fn encode_within<T: Serialize>(self, value: &T, limit: usize) -> Result<Vec<u8>> {
@@ -53,7 +53,7 @@ impl Codec {
                 Self::Json => Ok(serde_json::from_slice(bytes)?),
                 Self::Bincode => {
                     // This limit counts decoded sizes, and one byte can decode to sixteen.
-                    let config = bincode::config::standard().with_limit::<{ 16 * MOST_BYTES }>();
+                    let config = bincode::config::standard().with_limit::<{ 16 * MAX_BYTES }>();
                     match bincode::serde::decode_from_slice(bytes, config)? {
                         (value, used) if used == bytes.len() => Ok(value),
                         (_, used) => Err(format!("{} bytes are left over", bytes.len() - used))?,

@@ -10,13 +10,9 @@ use crate::intervention::Intervention;
 use crate::recorder::Recorder;
 use crate::store::Store;
 
-/// How long a caller waits for a runtime that is not running.
-pub(crate) const START_PATIENCE: Duration = Duration::from_secs(5);
-
 /// A runtime's settings.
 pub(crate) struct Config {
     pub(crate) workers: Option<usize>,
-    pub(crate) shuffle: Option<u64>,
     pub(crate) mailbox_capacity: usize,
     pub(crate) overload_limit: usize,
     pub(crate) task_limit: usize,
@@ -24,7 +20,6 @@ pub(crate) struct Config {
     pub(crate) grace_period: Duration,
     pub(crate) on_failure: FailurePolicy,
     pub(crate) interventions: Vec<Box<dyn Intervention>>,
-    /// Until the runtime is built and takes it.
     pub(crate) store: Option<Box<dyn Store>>,
     pub(crate) remote_timeout: Duration,
     pub(crate) idempotency_window: Duration,
@@ -36,7 +31,6 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             workers: None,
-            shuffle: None,
             mailbox_capacity: 1024,
             overload_limit: 100_000,
             task_limit: 10_000_000,
@@ -76,7 +70,7 @@ pub(crate) enum Persistence {
     Durable,
 }
 
-type Migration = Box<dyn Fn(u32, Value) -> Result<Value, BoxError> + Send + Sync>;
+pub(crate) type Migration = Box<dyn Fn(u32, Value) -> Result<Value, BoxError> + Send + Sync>;
 
 impl Default for TypeConfig {
     fn default() -> Self {

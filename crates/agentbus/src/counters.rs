@@ -12,7 +12,25 @@ pub(crate) enum Count {
 }
 
 /// One agent type's counters.
+#[derive(Clone)]
 pub(crate) struct Counters(#[cfg(feature = "metrics")] [metrics::Counter; 7]);
+
+/// Counts the publishes that reached nobody, and so have no agent type.
+pub(crate) struct Unrouted(#[cfg(feature = "metrics")] metrics::Counter);
+
+impl Unrouted {
+    pub(crate) fn new() -> Self {
+        Self(
+            #[cfg(feature = "metrics")]
+            metrics::counter!("agentbus_messages_unrouted_total"),
+        )
+    }
+
+    pub(crate) fn add(&self) {
+        #[cfg(feature = "metrics")]
+        self.0.increment(1);
+    }
+}
 
 #[cfg(feature = "metrics")]
 impl Counters {

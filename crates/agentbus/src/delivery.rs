@@ -1,11 +1,11 @@
 //! What is known about a message apart from its contents.
 
-use crate::id::{AgentId, MessageId, TopicId};
+use crate::id::{AgentId, LazyId, MessageId, TopicId};
 
 /// Who sent a message, and where it is going.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Delivery {
-    pub(crate) id: MessageId,
+    pub(crate) id: LazyId,
     pub(crate) sender: Option<AgentId>,
     pub(crate) recipient: Option<AgentId>,
     pub(crate) topic: Option<TopicId>,
@@ -15,7 +15,7 @@ pub struct Delivery {
 impl Delivery {
     /// The message's id. For a reply, it is the request's.
     pub fn message_id(&self) -> &MessageId {
-        &self.id
+        self.id.get()
     }
 
     /// The sending agent, or `None` for a message from outside.

@@ -92,7 +92,7 @@ impl Inline {
 
     /// Stores `value` in place of a `()`. Any other value that was here leaks.
     #[inline(always)]
-    pub(crate) fn put<T: Any + Send>(&mut self, value: T) {
+    fn put<T: Any + Send>(&mut self, value: T) {
         let space = self.space.as_ptr();
         // SAFETY: `fits` has checked the size and the alignment, and a `Box<T>` is one word.
         unsafe {
@@ -153,7 +153,7 @@ const WORD: usize = size_of::<usize>();
 /// Blocks of up to 4 KiB are pooled, on a 64-bit machine.
 const CLASSES: usize = 512;
 /// A thread's pool holds at most this many bytes.
-const MOST_POOLED: usize = 256 << 10;
+const MAX_POOLED_BYTES: usize = 256 << 10;
 
 type Link = Option<NonNull<u8>>;
 
@@ -193,7 +193,7 @@ impl Pool {
     /// The block must be one of `class`, as the module's invariant says.
     #[inline(always)]
     unsafe fn push(&self, class: usize, block: NonNull<u8>) -> bool {
-        let has_room = self.bytes.get() + class * WORD <= MOST_POOLED;
+        let has_room = self.bytes.get() + class * WORD <= MAX_POOLED_BYTES;
         if has_room {
             // SAFETY: the block is ours, and has room for a word.
             unsafe { block.cast::<Link>().write(self.classes[class].replace(Some(block))) };

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use tokio::sync::Notify;
-use tokio::sync::futures::OwnedNotified;
 
+use crate::backpressure::{Bounds, Load, Room, Senders, WhenFull};
 use crate::sync::{Mutex, until};
 use crate::unwind::discard;
 
@@ -13,19 +13,24 @@ pub(crate) struct Feed<T> {
     state: Mutex<State<T>>,
     capacity: usize,
     readable: Notify,
-    room: Arc<Notify>,
 }
 
 struct State<T> {
     items: VecDeque<T>,
     lost: u64,
     closed: bool,
+    senders: Senders,
 }
 
 impl<T> Feed<T> {
     pub(crate) fn new(capacity: usize) -> Self {
-        let state = Mutex::new(State { items: VecDeque::new(), lost: 0, closed: false });
-        Self { state, capacity: capacity.max(1), readable: Notify::new(), room: Arc::default() }
+        let state = Mutex::new(State {
+            items: VecDeque::new(),
+            lost: 0,
+            closed: false,
+            senders: Senders::default(),
+        });
+        Self { state, capacity: capacity.max(1), readable: Notify::new() }
     }
 
     /// Adds an item. If the feed is at its capacity, the oldest one is lost.
@@ -54,11 +59,15 @@ impl<T> Feed<T> {
         Ok(())
     }
 
-    /// If the feed is at its capacity, something to wait for before trying again.
-    pub(crate) fn congestion(&self) -> Option<OwnedNotified> {
-        let state = self.state.lock();
-        (state.items.len() >= self.capacity && !state.closed)
-            .then(|| self.room.clone().notified_owned())
+    /// Says whether a sender may add an item, or else what to wait for.
+    pub(crate) fn check_room(
+        &self,
+        overload_limit: usize,
+        when_full: WhenFull,
+    ) -> Result<Load, Option<Arc<Room>>> {
+        let state = &mut *self.state.lock();
+        let len = if state.closed { 0 } else { state.items.len() };
+        state.senders.check(len, Bounds { capacity: self.capacity, overload_limit }, when_full)
     }
 
     /// The oldest item, or `None` once the feed is closed and empty.
@@ -77,11 +86,10 @@ impl<T> Feed<T> {
     pub(crate) fn try_next(&self) -> Option<T> {
         let mut state = self.state.lock();
         let item = state.items.pop_front()?;
-        let made_room = state.items.len() + 1 == self.capacity;
+        let has_room = state.items.len() < self.capacity;
+        let room = state.senders.advance(has_room);
         drop(state);
-        if made_room {
-            self.room.notify_waiters();
-        }
+        room.into_iter().for_each(Room::open);
         Some(item)
     }
 
@@ -91,9 +99,12 @@ impl<T> Feed<T> {
     }
 
     pub(crate) fn close(&self) {
-        self.state.lock().closed = true;
+        let mut state = self.state.lock();
+        state.closed = true;
+        let room = state.senders.advance(true);
+        drop(state);
         self.readable.notify_waiters();
-        self.room.notify_waiters();
+        room.into_iter().for_each(Room::open);
     }
 
     pub(crate) fn capacity(&self) -> usize {

@@ -1,12 +1,13 @@
 //! The tokio runtime that a [`Runtime`](crate::Runtime) lives on.
 
 use std::num::NonZero;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use tokio::runtime::Handle;
 pub(crate) use tokio::task::{JoinHandle, yield_now};
 use tokio::time::Instant;
-pub(crate) use tokio::time::sleep;
+pub(crate) use tokio::time::{sleep, sleep_until};
 
 pub(crate) struct Host(Handle);
 
@@ -43,11 +44,11 @@ impl Host {
 }
 
 /// Thirty years, which can be added to any instant.
-pub(crate) const LONGEST_DELAY: Duration = Duration::from_secs(30 * 365 * 86_400);
+pub(crate) const MAX_DELAY: Duration = Duration::from_secs(30 * 365 * 86_400);
 
 /// The instant `delay` from now, or one far off if that cannot be represented.
 pub(crate) fn after(delay: Duration) -> Instant {
-    Instant::now() + delay.min(LONGEST_DELAY)
+    Instant::now() + delay.min(MAX_DELAY)
 }
 
 /// Sixty-four bits from the operating system's generator.
@@ -67,4 +68,10 @@ impl Stopwatch {
     pub(crate) fn elapsed(&self) -> Duration {
         self.0.elapsed()
     }
+}
+
+/// Another number for each call. Threads use it to spread over shards.
+pub(crate) fn thread_number() -> usize {
+    static THREADS: AtomicUsize = AtomicUsize::new(0);
+    THREADS.fetch_add(1, Ordering::Relaxed)
 }

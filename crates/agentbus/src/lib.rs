@@ -48,13 +48,19 @@
 
 #![warn(missing_debug_implementations, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod agent;
 mod api;
+mod backpressure;
+mod cell;
 mod codec;
-mod coder;
+mod commit;
 mod config;
+mod context;
 mod counters;
 mod dead_letter;
 mod delivery;
+mod durable;
+mod envelope;
 #[allow(unsafe_code, reason = "docs/performance.md gives what it buys")]
 mod erased;
 mod error;
@@ -63,48 +69,58 @@ mod feed;
 #[cfg_attr(test, path = "model/host.rs")]
 mod host;
 mod id;
+mod intercept;
 mod intervention;
-mod kernel;
-mod letter;
+mod lifecycle;
 mod message;
 #[cfg(test)]
 mod model;
 mod packet;
 mod payload;
 mod recorder;
+mod remote;
 mod reply;
+mod report;
+mod router;
+mod runtime;
 mod scheduler;
+mod scope;
+mod sharded;
+mod shared;
 pub mod store;
 mod subscription;
 mod subscription_table;
 mod sync;
 pub mod testing;
+mod trace;
 pub mod transport;
 mod unwind;
-mod wait_graph;
+mod wait_list;
+mod wire;
 
 pub use agentbus_macros::{Message, agent};
 pub use async_trait::async_trait;
 pub use tokio_util::sync::CancellationToken;
 
 pub use api::{
-    Address, Agent, AgentMetadata, Behavior, BusyAgent, ClosureAgent, DeadLetters, Deferred, Event,
-    Events, HandlerOutput, Handles, Listen, Listener, Publish, Recipient, Registration, Replier,
-    Request, RouteOptions, Runtime, RuntimeBuilder, RuntimeState, Scope, ScopeBuilder, SendFn,
-    ShutdownReport, Snapshot, Status, StoredDeadLetter, Tell,
+    Address, Agent, AgentMetadata, Behavior, ClosureAgent, DeadLetters, Deferred, Event, Events,
+    HandlerOutput, Handles, Listen, Listener, Publish, Recipient, Registration, Replier, Request,
+    RouteOptions, Runtime, RuntimeBuilder, RuntimeState, Scope, ScopeBuilder, SendFn, Snapshot,
+    StoredDeadLetter, Tell,
 };
 pub use codec::Codec;
 pub use config::RestartPolicy;
+pub use context::Context;
 pub use dead_letter::DeadLetter;
 pub use delivery::Delivery;
 pub use error::{BoxError, Error, ErrorKind, Result};
 pub use failures::FailurePolicy;
 pub use id::{AgentId, DefaultTopic, IntoAgentId, IntoTopic, MessageId, TimerId, TopicId};
 pub use intervention::{Intervention, Verdict};
-pub use kernel::Context;
 pub use message::{Message, Wire};
 pub use payload::Payload;
 pub use recorder::Recorder;
+pub use runtime::{BusyAgent, ShutdownReport, Status};
 pub use store::memory::MemoryStore;
 pub use subscription::Subscription;
 

@@ -3,25 +3,25 @@
 use serde::{Deserialize, Serialize};
 use tracing::Span;
 
-use crate::coder::Content;
 use crate::delivery::Delivery;
 use crate::error::{Error, Result};
 use crate::id::{AgentId, MessageId, TopicId};
-use crate::letter::{Failure, Letter};
+use crate::wire::Content;
+use crate::wire::{EncodedMessage, Failure};
 
 /// Names a scope or a token in all runtimes: the nonce of one, and a serial number.
 pub(crate) type Key = (u64, u64);
 
-/// What a scope asks of its stand-ins.
+/// What a scope asks of its proxies.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Terms {
+pub(crate) struct ScopeTerms {
     pub(crate) key: Key,
     pub(crate) messages_left: u64,
     /// The wire names of the events that have a reader.
     pub(crate) events: Vec<String>,
 }
 
-/// How a stand-in has ended.
+/// How a proxy has ended.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ending {
     pub(crate) failures: Vec<Failure>,
@@ -37,9 +37,10 @@ pub(crate) struct Ending {
 /// writes, but an earlier one may refuse what a later one writes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Packet {
-    pub(crate) letter: Letter,
+    #[serde(rename = "letter")]
+    pub(crate) message: EncodedMessage,
     pub(crate) exchange: Option<u64>,
-    pub(crate) scope: Option<Terms>,
+    pub(crate) scope: Option<ScopeTerms>,
     pub(crate) token: Option<Key>,
     /// The agents that can do nothing else until this request has its reply.
     pub(crate) waiters: Vec<AgentId>,
@@ -64,7 +65,7 @@ impl Packet {
         name: &str,
         json: String,
     ) -> Self {
-        Self::of(Letter {
+        Self::of(EncodedMessage {
             id: MessageId::of_uuid(uuid::Uuid::new_v4()),
             is_key: false,
             holder: None,
@@ -78,40 +79,40 @@ impl Packet {
         })
     }
 
-    pub(crate) fn of(letter: Letter) -> Self {
+    pub(crate) fn of(message: EncodedMessage) -> Self {
         let (exchange, scope, token, waiters, span) = Default::default();
-        Self { letter, exchange, scope, token, waiters, span }
+        Self { message, exchange, scope, token, waiters, span }
     }
 
     /// Names its sender.
     #[must_use]
     pub fn with_sender(mut self, sender: Option<AgentId>) -> Self {
-        self.letter.sender = sender;
+        self.message.sender = sender;
         self
     }
 
     /// Sets its id, which a durable agent handles once.
     #[must_use]
     pub fn with_message_id(mut self, id: MessageId) -> Self {
-        (self.letter.id, self.letter.is_key) = (id, true);
+        (self.message.id, self.message.is_key) = (id, true);
         self
     }
 
     /// Its id, sender, recipient and topic.
     pub fn delivery(&self) -> Delivery {
-        let Letter { id, sender, recipient, topic, is_request, .. } = &self.letter;
-        let (id, sender, recipient) = (id.clone(), sender.clone(), recipient.clone());
+        let EncodedMessage { id, sender, recipient, topic, is_request, .. } = &self.message;
+        let (id, sender, recipient) = (id.clone().into(), sender.clone(), recipient.clone());
         Delivery { id, sender, recipient, topic: topic.clone(), is_request: *is_request }
     }
 
     /// The wire name of its type.
     pub fn wire_name(&self) -> &str {
-        &self.letter.wire_name
+        &self.message.wire_name
     }
 
     /// The message, unless its codec is another.
     pub fn json(&self) -> Option<&str> {
-        self.letter.content.json()
+        self.message.content.json()
     }
 
     /// The number under which its sender awaits [`Report`]s, if it does.

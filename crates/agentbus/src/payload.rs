@@ -54,22 +54,10 @@ impl Payload {
         self.0.info()
     }
 
-    /// Stores `value` in a payload that holds a `()`.
-    #[inline(always)]
-    pub(crate) fn put<T: Any + Send>(&mut self, value: T) {
-        self.0.put(value);
-    }
-
     /// Takes the value, which should be a `T`, and leaves a `()`.
     #[inline(always)]
     pub(crate) fn take<T: Any>(&mut self) -> Result<T> {
         self.0.take().ok_or_else(|| self.is_not(TypeInfo::of::<T>()))
-    }
-
-    /// Takes the value if it is a `T`, and leaves a `()`.
-    #[inline(always)]
-    pub(crate) fn take_if_is<T: Any>(&mut self) -> Option<T> {
-        self.0.take()
     }
 
     /// Takes the value, whatever it is, and leaves a `()`.

@@ -137,7 +137,8 @@ impl Recorder {
         error: Option<&Error>,
         payload: &dyn Fn() -> Option<Value>,
     ) {
-        let Delivery { id, sender: mut from, recipient: mut to, topic, .. } = delivery.clone();
+        let id = delivery.message_id().clone();
+        let Delivery { sender: mut from, recipient: mut to, topic, .. } = delivery.clone();
         if matches!(kind, Step::Reply | Step::Failure) {
             (from, to) = (to, from);
         }

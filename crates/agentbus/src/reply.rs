@@ -29,6 +29,8 @@ pub(crate) enum Asker {
 
 pub(crate) struct ReplySlot {
     asker: Asker,
+    /// The request has to pass the interventions, so its reply must too.
+    is_filtered: bool,
     /// Only the responder uses this. It lies here so that an envelope takes 64 bytes.
     has_answered: AtomicBool,
     state: Mutex<State>,
@@ -38,8 +40,6 @@ struct State {
     stage: Stage,
     /// The runtime was stopped while the request was queued.
     held: bool,
-    /// The request passed the interventions, so its reply must too.
-    intercepted: bool,
     /// The request is in the store, so it may run after a crash whatever its caller is told.
     stored: bool,
     caller_left: bool,
@@ -48,17 +48,19 @@ struct State {
 }
 
 pub(crate) fn channel(stage: Stage, asker: Asker) -> (Responder, PendingReply) {
-    let state = State {
-        stage,
-        held: false,
-        intercepted: false,
-        stored: false,
-        caller_left: false,
-        result: None,
-        caller: None,
-    };
+    filtered_channel(stage, asker, false)
+}
+
+pub(crate) fn filtered_channel(
+    stage: Stage,
+    asker: Asker,
+    is_filtered: bool,
+) -> (Responder, PendingReply) {
+    let state =
+        State { stage, held: false, stored: false, caller_left: false, result: None, caller: None };
     let slot = Arc::new(ReplySlot {
         asker,
+        is_filtered,
         has_answered: AtomicBool::new(false),
         state: Mutex::new(state),
     });
@@ -152,12 +154,12 @@ impl Responder {
         self.with(|state| state.stored = true);
     }
 
-    pub(crate) fn set_intercepted(&self) {
-        self.with(|state| state.intercepted = true);
+    pub(crate) fn is_filtered(&self) -> bool {
+        self.0.is_filtered
     }
 
-    pub(crate) fn is_intercepted(&self) -> bool {
-        self.with(|state| state.intercepted)
+    pub(crate) fn is_command(&self) -> bool {
+        self.0.is_command()
     }
 
     fn with<T>(&self, access: impl FnOnce(&mut State) -> T) -> T {

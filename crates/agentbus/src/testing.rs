@@ -27,15 +27,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::api::{ClosureAgent, Registration, Runtime};
+use crate::context::Context;
 use crate::delivery::Delivery;
 use crate::error::{Error, ErrorKind, Result};
 use crate::feed::Feed;
-use crate::kernel::Context;
 use crate::message::Message;
 use crate::payload::TypeInfo;
 
 const CAPACITY: usize = 100_000;
-const PATIENCE: Duration = Duration::from_secs(5);
+const RECEIVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Keeps the messages of type `M` that its agents receive. Clones share them.
 ///
@@ -79,9 +79,10 @@ impl<M: Message> Probe<M> {
     /// with [`Timeout`](ErrorKind::Timeout), so that a broken test does not hang. Dropping the
     /// future loses no message.
     pub async fn next(&self) -> Result<(M, Delivery)> {
-        let next = tokio::time::timeout(PATIENCE, self.received.next()).await;
+        let next = tokio::time::timeout(RECEIVE_TIMEOUT, self.received.next()).await;
         next.ok().flatten().ok_or_else(|| {
-            let text = format!("the probe got no `{}` within {PATIENCE:?}", TypeInfo::of::<M>());
+            let text =
+                format!("the probe got no `{}` within {RECEIVE_TIMEOUT:?}", TypeInfo::of::<M>());
             Error::new(ErrorKind::Timeout, text)
         })
     }

@@ -5,5 +5,5 @@
 //! other runtime's [`Link`], and carries the [`Report`]s back. The runtimes themselves see to
 //! deadlines, scopes, tokens, backpressure and dead letters.
 
-pub use crate::kernel::{Arrival, Hosting, Link, Placement, Stored, Tenure, Transport};
 pub use crate::packet::{Packet, Report, Signal};
+pub use crate::remote::{Arrival, Hosting, Link, Placement, Stored, Tenure, Transport};

@@ -6,6 +6,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use arcstr::ArcStr;
 use futures_util::FutureExt;
 
+use crate::error::{Error, ErrorKind};
+
 /// The text of a caught panic.
 #[derive(Debug)]
 pub(crate) struct Panic(ArcStr);
@@ -28,16 +30,23 @@ impl std::fmt::Display for Panic {
 
 impl std::error::Error for Panic {}
 
+impl From<Panic> for Error {
+    #[cold]
+    fn from(panic: Panic) -> Self {
+        Self::new(ErrorKind::Panicked, panic.to_string())
+    }
+}
+
 #[inline(always)]
-pub(crate) fn contain<T>(code: impl FnOnce() -> T) -> Result<T, Panic> {
+pub(crate) fn catch_panic<T>(code: impl FnOnce() -> T) -> Result<T, Panic> {
     catch_unwind(AssertUnwindSafe(code)).map_err(Panic::new)
 }
 
-pub(crate) async fn contain_async<T>(code: impl Future<Output = T>) -> Result<T, Panic> {
+pub(crate) async fn catch_panic_async<T>(code: impl Future<Output = T>) -> Result<T, Panic> {
     AssertUnwindSafe(code).catch_unwind().await.map_err(Panic::new)
 }
 
 /// Drops a value that holds user types. The panic hook has already reported any panic.
 pub(crate) fn discard<T>(value: T) {
-    let _ = contain(|| drop(value));
+    let _ = catch_panic(|| drop(value));
 }

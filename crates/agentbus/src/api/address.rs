@@ -1,15 +1,16 @@
 //! Ways to say whom a message is for.
 
-use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
 use super::behavior::{Agent, Handles};
+use crate::agent::Instance;
+use crate::cell::Cell;
 use crate::error::{Error, Result};
 use crate::id::{AgentId, IntoAgentId};
-use crate::kernel::{Cell, Core};
 use crate::message::Message;
 use crate::payload::TypeInfo;
+use crate::router::Router;
 
 /// An agent's id together with its Rust type, from [`Runtime::address`](crate::Runtime::address).
 ///
@@ -44,12 +45,13 @@ pub struct Address<A> {
 }
 
 impl<A: Agent> Address<A> {
-    pub(super) fn new(core: &Core, id: AgentId) -> Result<Self> {
-        let cell = core.cell(id)?;
-        match cell.kind.rust_type.is::<A>() || cell.kind.is_foreign() {
-            true => Ok(Self { cell, agent: PhantomData }),
-            false => Err(cell.is_not(TypeInfo::of::<A>())),
+    pub(super) fn new(router: &Router, id: AgentId) -> Result<Self> {
+        let cell = router.cell(id)?;
+        // The Rust type of another runtime's agent is not known.
+        if cell.kind.rust_type.is_some_and(|rust_type| !rust_type.is::<A>()) {
+            return Err(Instance::wrong_type(&cell, TypeInfo::of::<A>()));
         }
+        Ok(Self { cell, agent: PhantomData })
     }
 }
 
@@ -57,6 +59,12 @@ impl<A> Address<A> {
     /// The agent's id.
     pub fn id(&self) -> &AgentId {
         &self.cell.id
+    }
+
+    /// An address from another runtime stands for its id.
+    #[inline(always)]
+    fn is_in(&self, router: &Router) -> bool {
+        Arc::ptr_eq(&self.cell.kind.shared, &router.shared)
     }
 }
 
@@ -95,61 +103,66 @@ impl<A> std::fmt::Debug for Address<A> {
 )]
 pub trait Recipient<'a, M> {
     #[doc(hidden)]
-    fn into_target(self) -> Target<'a>;
+    fn into_target(self, lookup: Lookup<'_>) -> Target<'a>;
 }
 
 #[diagnostic::do_not_recommend]
 impl<M, T: IntoAgentId> Recipient<'_, M> for T {
     #[inline]
-    fn into_target(self) -> Target<'static> {
-        Target(self.into_agent_id().map_or_else(Aim::Invalid, Aim::Id))
+    fn into_target(self, Lookup(router): Lookup<'_>) -> Target<'static> {
+        Target(match self.as_parts().and_then(|parts| router.cells.directory.find(parts)) {
+            Some(cell) => Name::Owned(cell),
+            None => self.into_agent_id().map_or_else(Name::Invalid, Name::Id),
+        })
     }
 }
 
 impl<'a, M: Message, A: Handles<M>> Recipient<'a, M> for &'a Address<A> {
     #[inline(always)]
-    fn into_target(self) -> Target<'a> {
-        Target(Aim::Cell(&self.cell))
+    fn into_target(self, Lookup(router): Lookup<'_>) -> Target<'a> {
+        Target(if self.is_in(router) {
+            Name::Borrowed(&self.cell)
+        } else {
+            Name::Id(self.id().clone())
+        })
     }
 }
 
 #[diagnostic::do_not_recommend]
 impl<M: Message, A: Handles<M>> Recipient<'_, M> for Address<A> {
-    fn into_target(self) -> Target<'static> {
-        Target(Aim::Owned(self.cell))
+    fn into_target(self, Lookup(router): Lookup<'_>) -> Target<'static> {
+        Target(if self.is_in(router) {
+            Name::Owned(self.cell)
+        } else {
+            Name::Id(self.id().clone())
+        })
     }
 }
 
 #[expect(missing_debug_implementations, reason = "only seals `Recipient`")]
-pub struct Target<'a>(Aim<'a>);
+pub struct Lookup<'a>(pub(super) &'a Router);
 
-enum Aim<'a> {
-    Cell(&'a Arc<Cell>),
+#[expect(missing_debug_implementations, reason = "only seals `Recipient`")]
+pub struct Target<'a>(Name<'a>);
+
+enum Name<'a> {
+    Borrowed(&'a Arc<Cell>),
     Owned(Arc<Cell>),
     Id(AgentId),
     Invalid(Error),
 }
 
-impl<'a> Target<'a> {
+impl Target<'_> {
     #[inline(always)]
-    pub(super) fn resolve(self, core: &Arc<Core>) -> Result<Cow<'a, Arc<Cell>>> {
-        match self.0 {
-            Aim::Cell(cell) if Arc::ptr_eq(cell.core(), core) => Ok(Cow::Borrowed(cell)),
-            aim => aim.look_up(core).map(Cow::Owned),
+    pub(super) fn resolve(&mut self, router: &Router) -> Result<&Arc<Cell>> {
+        if let Name::Id(id) = &self.0 {
+            self.0 = router.cell(id.clone()).map_or_else(Name::Invalid, Name::Owned);
         }
-    }
-}
-
-impl Aim<'_> {
-    /// An address from another runtime stands for its id.
-    #[inline(never)]
-    fn look_up(self, core: &Core) -> Result<Arc<Cell>> {
-        match self {
-            Self::Cell(foreign) => core.cell(foreign.id.clone()),
-            Self::Owned(cell) if std::ptr::eq(&**cell.core(), core) => Ok(cell),
-            Self::Owned(foreign) => core.cell(foreign.id.clone()),
-            Self::Id(id) => core.cell(id),
-            Self::Invalid(error) => Err(error),
+        match &self.0 {
+            Name::Borrowed(cell) => Ok(cell),
+            Name::Owned(cell) => Ok(cell),
+            Name::Id(id) => Err(router.unknown_type(id)),
+            Name::Invalid(error) => Err(error.clone()),
         }
     }
 }

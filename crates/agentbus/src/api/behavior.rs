@@ -9,13 +9,15 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::handler::{HandlerOutput, SendFn, exclusive};
+use crate::agent::{Call, Handler, Handlers, Instance, Only, StateAccess};
+use crate::cell::{Outcome, Polled};
+use crate::context::{Context, guard};
 use crate::error::{BoxError, Error, Result};
 use crate::id::DEFAULT;
-use crate::kernel::{Call, Context, Only, Outcome, Polled, Route, Routes, StateAccess, guard};
 use crate::message::Message;
 use crate::payload::{Payload, TypeInfo};
 use crate::subscription::Subscription;
-use crate::unwind::contain;
+use crate::unwind::{catch_panic, discard};
 
 /// A type whose instances handle messages. [`#[agent]`](crate::agent) implements it.
 #[diagnostic::on_unimplemented(
@@ -63,7 +65,8 @@ pub trait Handles<M: Message>: Agent {}
 /// impl Handles<Add> for Tally {}
 /// ```
 pub struct Behavior<A> {
-    pub(super) routes: Routes,
+    pub(super) handlers: Handlers,
+    pub(super) state: Option<StateAccess>,
     pub(super) subscriptions: Vec<Declared>,
     agent: PhantomData<fn(&mut A)>,
 }
@@ -85,8 +88,12 @@ impl Declared {
 
 impl<A: Agent> Behavior<A> {
     pub(super) fn new() -> Self {
-        let mut behavior =
-            Self { routes: Routes::default(), subscriptions: Vec::new(), agent: PhantomData };
+        let mut behavior = Self {
+            handlers: Handlers::default(),
+            state: None,
+            subscriptions: Vec::new(),
+            agent: PhantomData,
+        };
         A::define(&mut behavior);
         behavior
     }
@@ -112,13 +119,14 @@ impl<A: Agent> Behavior<A> {
         O: HandlerOutput<M::Reply> + 'static,
         F: for<'a> SendFn<(&'a mut A, M, &'a Context), O> + Clone + Send + Sync + 'static,
     {
-        self.route(Call::Exclusive(Box::new(move |instance, payload, waker| {
-            match payload
+        self.route(Call::Exclusive(Box::new(move |instance, envelope, waker| {
+            match envelope
+                .payload
                 .take::<M>()
-                .and_then(|message| Ok((message, contain(|| handler.clone())?)))
+                .and_then(|message| Ok((message, catch_panic(|| handler.clone())?)))
             {
                 Ok((message, handler)) => {
-                    exclusive(instance, message, handler, O::into_outcome, payload, waker)
+                    exclusive(instance, message, handler, O::into_outcome, envelope, waker)
                 }
                 Err(error) => Polled::ended(Some(instance), Outcome::Failed(error)),
             }
@@ -140,7 +148,8 @@ impl<A: Agent> Behavior<A> {
                 let (handler, agent) = (handler.clone(), (agent as &dyn Any).downcast_ref::<A>());
                 Box::pin(async move {
                     let call = pin!(async {
-                        let agent = agent.ok_or_else(|| ctx.cell.is_not(TypeInfo::of::<A>()))?;
+                        let agent = agent
+                            .ok_or_else(|| Instance::wrong_type(&ctx.cell, TypeInfo::of::<A>()))?;
                         let output = handler.invoke((agent, payload.take()?, ctx)).await;
                         Ok(output.into_outcome(ctx.is_request))
                     });
@@ -153,8 +162,8 @@ impl<A: Agent> Behavior<A> {
     }
 
     fn route<M: Message>(&mut self, call: Call) -> RouteOptions<'_, M> {
-        let routes = &mut self.routes.group_for::<M>().routes;
-        RouteOptions(routes.push_mut(Route { only: None, when: None, call }), PhantomData)
+        let handlers = &mut self.handlers.group_for::<M>().handlers;
+        RouteOptions(handlers.push_mut(Handler { only: None, when: None, call }), PhantomData)
     }
 
     /// Sets the hook for messages that no handler accepts.
@@ -168,15 +177,25 @@ impl<A: Agent> Behavior<A> {
         F: Clone + Send + Sync + 'static,
         E: Into<BoxError> + 'static,
     {
-        self.routes.unhandled = Some(Box::new(move |instance, payload, waker| {
+        self.handlers.unhandled = Some(Box::new(move |instance, envelope, waker| {
             let conclude = |answer: Result<Option<Payload>, E>, _| match answer {
                 Ok(Some(reply)) => Outcome::Replied(reply),
                 Ok(None) => Outcome::Unhandled(None),
                 Err(error) => Outcome::Failed(Error::other(error)),
             };
-            match contain(|| hook.clone()) {
-                Ok(hook) => exclusive(instance, payload.take_out(), hook, conclude, payload, waker),
-                Err(panic) => Polled::ended(Some(instance), Outcome::Failed(panic.into())),
+            match catch_panic(|| hook.clone()) {
+                Ok(hook) => exclusive(
+                    instance,
+                    envelope.payload.take_out(),
+                    hook,
+                    conclude,
+                    envelope,
+                    waker,
+                ),
+                Err(panic) => {
+                    discard(envelope.payload.take_out());
+                    Polled::ended(Some(instance), Outcome::Failed(panic.into()))
+                }
             }
         }));
         self
@@ -190,7 +209,7 @@ impl<A: Agent> Behavior<A> {
         F: for<'a> SendFn<(&'a mut A, &'a Context), O>,
         O: HandlerOutput<()> + 'static,
     {
-        self.routes.on_close = Some(Box::new(move |mut instance| {
+        self.handlers.on_close = Some(Box::new(move |mut instance| {
             let hook = hook.clone();
             Box::pin(async move {
                 let (agent, &mut ref ctx) = instance.parts::<A>()?;
@@ -210,7 +229,7 @@ impl<A: Agent> Behavior<A> {
         &mut self,
         part: fn(&mut A) -> &mut S,
     ) -> &mut Self {
-        self.routes.state = Some(StateAccess {
+        self.state = Some(StateAccess {
             save: Box::new(move |it| Ok(serde_json::to_string(part(it.parts()?.0))?)),
             load: Box::new(move |it, state| {
                 *part(it.parts()?.0) = serde_json::from_str(state)?;
@@ -232,7 +251,7 @@ impl<A: Agent> Behavior<A> {
         S: Serialize + DeserializeOwned,
         E: Into<BoxError>,
     {
-        self.routes.state = Some(StateAccess {
+        self.state = Some(StateAccess {
             save: Box::new(move |it| Ok(serde_json::to_string(&save(it.parts()?.0))?)),
             load: Box::new(move |it, state| {
                 load(it.parts()?.0, serde_json::from_str(state)?).map_err(Into::into)
@@ -244,7 +263,7 @@ impl<A: Agent> Behavior<A> {
 
     /// Sets the text that [`Runtime::metadata`](crate::Runtime::metadata) gives.
     pub fn description(&mut self, description: impl Into<String>) -> &mut Self {
-        self.routes.description = description.into();
+        self.handlers.description = description.into();
         self
     }
 
@@ -267,7 +286,7 @@ impl<A: Agent> Behavior<A> {
 }
 
 /// Narrows what a handler accepts.
-pub struct RouteOptions<'a, M>(&'a mut Route, PhantomData<fn(M)>);
+pub struct RouteOptions<'a, M>(&'a mut Handler, PhantomData<fn(M)>);
 
 impl<M: Message> RouteOptions<'_, M> {
     /// Accepts only messages whose sender waits for a reply.

@@ -5,12 +5,15 @@ use std::time::Duration;
 use super::runtime::Runtime;
 use crate::config::Config;
 use crate::failures::FailurePolicy;
+use crate::host::Host;
 use crate::intervention::Intervention;
-use crate::kernel::{Core, Transport};
 use crate::recorder::Recorder;
+use crate::remote::Transport;
+use crate::runtime::Core;
+use crate::scheduler::Flavor;
 use crate::store::Store;
 
-const MOST_WORKERS: usize = 1024;
+const MAX_WORKERS: usize = 1024;
 
 /// Settings for a [`Runtime`]. A count of zero is taken as one.
 ///
@@ -55,15 +58,15 @@ impl RuntimeBuilder {
         self
     }
 
-    /// How many queued messages make outside callers wait. They go on when half have been taken.
-    /// The default is 1,024.
+    /// How many queued messages make outside callers wait, and handlers yield after each send. Callers
+    /// go on when half have been taken. The default is 1,024.
     pub fn mailbox_capacity(mut self, capacity: usize) -> Self {
         self.0.mailbox_capacity = capacity.max(1);
         self
     }
 
-    /// How many queued messages make a mailbox refuse even handlers, which never wait. It also
-    /// bounds the messages that wait for `start`. The default is 100,000, and it is never below the
+    /// How many queued messages make even handlers and timers wait. A handler is refused if the
+    /// mailbox does not move. It also bounds the messages that wait for `start`. The default is 100,000, and it is never below the
     /// mailbox capacity.
     pub fn overload_limit(mut self, limit: usize) -> Self {
         self.0.overload_limit = limit;
@@ -136,31 +139,30 @@ impl RuntimeBuilder {
     /// How many handlers a multi-threaded runtime may poll at once, up to 1,024. The default is
     /// tokio's number of worker threads.
     pub fn workers(mut self, workers: usize) -> Self {
-        self.0.workers = Some(workers.clamp(1, MOST_WORKERS));
+        self.0.workers = Some(workers.clamp(1, MAX_WORKERS));
         self
     }
 
     /// Builds a runtime that polls one handler at a time, in a repeatable order.
     pub fn single_threaded(self) -> Runtime {
-        self.build(true)
+        self.build(Flavor::Single)
     }
 
     /// Builds a runtime that runs different agents in parallel.
     pub fn multi_threaded(self) -> Runtime {
-        self.build(false)
+        let workers = self.0.workers.unwrap_or_else(Host::threads);
+        self.build(Flavor::Multi { workers })
     }
 
     /// Builds a single-threaded runtime that picks among the legal orders of delivery at random,
     /// for finding races in tests. On a current-thread tokio runtime with paused time, the same
     /// seed gives the same order.
-    pub fn shuffled(mut self, seed: u64) -> Runtime {
-        self.0.shuffle = Some(seed);
-        self.build(true)
+    pub fn shuffled(self, seed: u64) -> Runtime {
+        self.build(Flavor::Shuffled(seed))
     }
 
-    fn build(mut self, single: bool) -> Runtime {
-        self.0.overload_limit = self.0.overload_limit.max(self.0.mailbox_capacity);
-        Runtime::owning(Core::new(self.0, self.1, single))
+    fn build(self, flavor: Flavor) -> Runtime {
+        Runtime::owning(Core::new(self.0, self.1, flavor))
     }
 }
 

@@ -1,6 +1,7 @@
 //! What a handler can do with its context.
 
 use std::any::Any;
+use std::convert::Infallible;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -10,13 +11,16 @@ use super::deferred::Deferred;
 use super::handler::SendFn;
 use super::runtime::Runtime;
 use super::sending::sending;
-use crate::coder::Coder;
+use crate::context::{Context, Origin, Watch, outcome};
 use crate::delivery::Delivery;
+use crate::durable;
 use crate::error::{Error, Result};
 use crate::id::{AgentId, MessageId, TopicId};
-use crate::kernel::{Context, Origin, Watch};
 use crate::message::Message;
 use crate::payload::Payload;
+use crate::runtime::Core;
+use crate::scope::events;
+use crate::wire::Coder;
 
 impl Context {
     #[inline(always)]
@@ -48,12 +52,12 @@ impl Context {
 
     /// The message's id.
     pub fn message_id(&self) -> MessageId {
-        self.header.id(self.cell.core())
+        self.header.id(&self.router.shared)
     }
 
     /// All of the above, as a value that can be kept.
     pub fn delivery(&self) -> Delivery {
-        self.header.delivery(self.cell.core(), Some(self.id()), self.is_request)
+        self.header.delivery(&self.router.shared, Some(self.id()), self.is_request)
     }
 
     /// The message's token. If it has none, this is one that is cancelled when its scope ends.
@@ -66,20 +70,20 @@ impl Context {
 
     /// Whether the message's token is cancelled, or its scope has ended.
     pub fn is_cancelled(&self) -> bool {
-        self.header.token().is_some_and(CancellationToken::is_cancelled)
-            || self.header.scope().is_some_and(|scope| scope.check_live().is_err())
+        self.header.is_cancelled()
     }
 
     /// Waits until [`is_cancelled`](Self::is_cancelled) holds, and gives the error to return.
     /// Dropping the future changes nothing.
     pub async fn cancelled(&self) -> Error {
-        Watch::of(&self.header, None).cancelled().await
+        let Err(reason) = self.cancellable(std::future::pending::<Infallible>()).await;
+        reason
     }
 
     /// Awaits `work`, or drops it and fails once [`is_cancelled`](Self::is_cancelled) holds.
     /// Dropping the future drops `work`.
     pub async fn cancellable<F: IntoFuture>(&self, work: F) -> Result<F::Output> {
-        Watch::of(&self.header, None).over(async { Ok(work.await) }).await
+        Watch::of_handler(&self.header).over(&self.router, async { Ok(work.await) }).await
     }
 
     /// The value of this type that the message's scope was opened with.
@@ -93,13 +97,14 @@ impl Context {
     /// It waits while the stream is full. If nothing is read for 30 seconds, the scope ends with
     /// [`Overloaded`](crate::ErrorKind::Overloaded). Dropping the future drops the event.
     pub async fn emit<E: Message>(&self, event: E) -> Result<()> {
-        let Some(scope) = self.header.inherited_scope() else { return Ok(()) };
-        let mut emit = std::pin::pin!(scope.emit(Payload::new(event), Coder::of::<E>()));
-        tokio::select! {
+        let Some(scope) = self.header.scope() else { return Ok(()) };
+        let emitted = tokio::select! {
             biased;
-            emitted = &mut emit => emitted,
+            emitted = events::emit(scope, Payload::new(event), Coder::of::<E>()) => emitted,
             reason = self.cancelled() => Err(reason),
-        }
+        };
+        // Durable work goes on when its reader has left.
+        if self.outbox().is_some() && scope.is_outlasted() { Ok(()) } else { emitted }
     }
 
     /// Runs `work` beside the agent, which goes on with its next message.
@@ -124,7 +129,7 @@ impl Context {
         F: AsyncFnOnce(&Context) -> Result<()> + Send + 'static,
         F: for<'a> SendFn<(&'a Context,), Result<()>>,
     {
-        self.spawn_work(Deferred::spawn(work).0)
+        outcome::spawn(self, Deferred::spawn(work).0)
     }
 
     /// Does something outside the runtime, such as a payment or a call of a model, so that a
@@ -153,11 +158,11 @@ impl Context {
         T: Serialize + DeserializeOwned,
         F: Future<Output = Result<T>>,
     {
-        self.run_effect(name, act).await
+        durable::effect(self, name, act).await
     }
 
     /// A handle to the runtime. It does not keep the runtime alive, so an agent may store it.
     pub fn runtime(&self) -> Runtime {
-        Runtime::borrowing(self.cell.core())
+        Runtime::borrowing(Core::of(&self.router))
     }
 }

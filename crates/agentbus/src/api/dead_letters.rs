@@ -9,7 +9,7 @@ use futures_util::stream::{self, Stream, StreamExt};
 use super::outlet::Outlet;
 use super::runtime::Runtime;
 use crate::dead_letter::DeadLetter;
-use crate::kernel::Core;
+use crate::shared::Shared;
 use crate::sync::Ordering::Relaxed;
 use crate::unwind::discard;
 
@@ -20,7 +20,7 @@ use crate::unwind::discard;
 /// in them only while a stream exists. Each is read once, so several streams share them out.
 #[must_use = "dead letters keep their messages only while this exists"]
 pub struct DeadLetters {
-    core: Arc<Core>,
+    shared: Arc<Shared>,
     letters: Outlet<DeadLetter>,
 }
 
@@ -37,10 +37,11 @@ impl Runtime {
     /// # }
     /// ```
     pub fn dead_letters(&self) -> DeadLetters {
-        self.core.ledger.dead_letter_readers.fetch_add(1, Relaxed);
-        let next = async |core: Arc<Core>| Some((core.ledger.dead_letters.next().await?, core));
-        let letters = Outlet::new(stream::unfold(self.core.clone(), next));
-        DeadLetters { core: self.core.clone(), letters }
+        let shared = &self.core.router.shared;
+        shared.failures.dead_letter_readers.fetch_add(1, Relaxed);
+        let next = async |it: Arc<Shared>| Some((it.failures.dead_letters.next().await?, it));
+        let letters = Outlet::new(stream::unfold(shared.clone(), next));
+        DeadLetters { shared: shared.clone(), letters }
     }
 }
 
@@ -52,12 +53,12 @@ impl DeadLetters {
 
     /// The next one, if there is one now.
     pub fn try_next(&mut self) -> Option<DeadLetter> {
-        self.core.ledger.dead_letters.try_next()
+        self.shared.failures.dead_letters.try_next()
     }
 
     /// How many were pushed out by newer ones before they were read.
     pub fn lost(&self) -> u64 {
-        self.core.ledger.dead_letters.lost()
+        self.shared.failures.dead_letters.lost()
     }
 }
 
@@ -71,9 +72,9 @@ impl Stream for DeadLetters {
 
 impl Drop for DeadLetters {
     fn drop(&mut self) {
-        let ledger = &self.core.ledger;
-        if ledger.dead_letter_readers.fetch_sub(1, Relaxed) == 1 {
-            discard(ledger.dead_letters.strip(|letter| letter.payload.take()));
+        let failures = &self.shared.failures;
+        if failures.dead_letter_readers.fetch_sub(1, Relaxed) == 1 {
+            discard(failures.dead_letters.strip(|letter| letter.payload.take()));
         }
     }
 }

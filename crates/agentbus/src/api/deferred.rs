@@ -5,15 +5,16 @@ use std::marker::PhantomData;
 use tokio::sync::oneshot;
 
 use super::handler::{HandlerOutput, SendFn};
+use crate::cell::Outcome;
+use crate::context::{Context, Work};
 use crate::error::{BoxError, Error, ErrorKind, Result};
-use crate::kernel::{Context, Outcome, Work};
 use crate::payload::Payload;
-use crate::scheduler::Weight;
+use crate::scheduler::TaskKind;
 
 /// A reply that a handler returns in place of its value, so that the agent can go on meanwhile.
 ///
-/// A wait for it is not part of deadlock detection, so callers should set a timeout. If the
-/// request's scope ends, the work is dropped.
+/// If the request's scope ends, the work is dropped. The runtime cannot know who will use a
+/// [`Replier`], so a caller who waits for one should set a timeout.
 ///
 /// ```
 /// use agentbus::{Deferred, prelude::*};
@@ -48,7 +49,7 @@ impl<R: Send + 'static> Deferred<R> {
     {
         let work = Work {
             body: Box::new(|ctx| Box::pin(async { work.invoke((ctx,)).await.map(Payload::new) })),
-            weight: Weight::Busy,
+            kind: TaskKind::Work,
         };
         Self(work, PhantomData)
     }
@@ -59,7 +60,7 @@ impl<R: Send + 'static> Deferred<R> {
         let (sender, receiver) = oneshot::channel::<Result<R>>();
         let dropped = |_| Error::new(ErrorKind::Dropped, "its deferred reply was dropped");
         let reply = async move { receiver.await.map_err(dropped)?.map(Payload::new) };
-        let work = Work { body: Box::new(|_| Box::pin(reply)), weight: Weight::Nothing };
+        let work = Work { body: Box::new(|_| Box::pin(reply)), kind: TaskKind::Daemon };
         (Replier(sender), Self(work, PhantomData))
     }
 }
@@ -85,7 +86,7 @@ impl<R> Replier<R> {
 impl<R, E: Into<BoxError> + 'static> HandlerOutput<R> for Result<Deferred<R>, E> {
     fn into_outcome(self, _: bool) -> Outcome {
         match self {
-            Ok(deferred) => Outcome::Deferred(Box::new(deferred.0)),
+            Ok(deferred) => Outcome::Deferred(Payload::new(deferred.0)),
             Err(error) => Outcome::Failed(Error::other(error)),
         }
     }

@@ -1,13 +1,14 @@
 //! Snapshots, and the dead letters that durable agents leave in the store.
 
 use super::runtime::Runtime;
-use crate::coder::Coder;
 use crate::delivery::Delivery;
+use crate::durable::dead_mail::{self, Removal};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::MessageId;
-use crate::kernel::{Command, Image};
-use crate::letter::Letter;
 use crate::message::Message;
+use crate::runtime::{Image, restore, snapshot};
+use crate::wire::Coder;
+use crate::wire::EncodedMessage;
 
 /// The most dead letters that one call gives.
 const PAGE: usize = 1000;
@@ -46,7 +47,7 @@ pub struct StoredDeadLetter {
     number: u64,
     id: MessageId,
     reason: String,
-    letter: Result<Letter>,
+    message: Result<EncodedMessage>,
 }
 
 impl StoredDeadLetter {
@@ -62,24 +63,25 @@ impl StoredDeadLetter {
 
     /// Its id, sender, recipient and topic. A damaged one has only its id.
     pub fn delivery(&self) -> Delivery {
-        let letter = self.letter.as_ref().ok();
+        let message = self.message.as_ref().ok();
         Delivery {
-            id: self.id.clone(),
-            sender: letter.and_then(|it| it.sender.clone()),
-            recipient: letter.and_then(|it| it.recipient.clone()),
-            topic: letter.and_then(|it| it.topic.clone()),
-            is_request: letter.is_some_and(|it| it.is_request),
+            id: self.id.clone().into(),
+            sender: message.and_then(|it| it.sender.clone()),
+            recipient: message.and_then(|it| it.recipient.clone()),
+            topic: message.and_then(|it| it.topic.clone()),
+            is_request: message.is_some_and(|it| it.is_request),
         }
     }
 
     /// The wire name of its type, unless it is damaged.
     pub fn wire_name(&self) -> Option<&str> {
-        Some(&self.letter.as_ref().ok()?.wire_name)
+        Some(&self.message.as_ref().ok()?.wire_name)
     }
 
     /// Decodes the message. It fails with [`WrongType`](ErrorKind::WrongType) unless that is an `M`.
     pub fn message<M: Message>(&self) -> Result<M> {
-        let Letter { wire_name, content, .. } = self.letter.as_ref().map_err(Clone::clone)?;
+        let EncodedMessage { wire_name, content, .. } =
+            self.message.as_ref().map_err(Clone::clone)?;
         let coder = Coder::of::<M>().filter(|coder| coder.name == wire_name).ok_or_else(|| {
             let text =
                 format!("the message is a {wire_name:?}, not a `{}`", std::any::type_name::<M>());
@@ -108,14 +110,7 @@ impl Runtime {
     /// are left out. Dropping the future loses nothing.
     pub async fn snapshot(&self) -> Result<Snapshot> {
         self.check_outside("snapshot")?;
-        self.core.check_is_whole()?;
-        self.core.recover().await?;
-        let starts = self.core.check_stopped("snapshot")?;
-        self.core.while_still(|| ()).await?;
-        for cell in self.core.sorted_cells() {
-            self.command::<()>(&cell, Command::Store).await?;
-        }
-        self.core.image(starts).await.map(Snapshot)
+        snapshot::take(&self.core).await.map(Snapshot)
     }
 
     /// Fills a new runtime from a snapshot. It must be stopped, have the snapshot's types
@@ -126,20 +121,18 @@ impl Runtime {
     /// runtime may have only a part.
     pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
         self.check_outside("restore")?;
-        self.core.check_is_whole()?;
-        for (id, json) in self.core.restore(&snapshot.0).await? {
-            self.command::<()>(&self.core.cell(id)?, Command::Load(json)).await?;
-        }
-        Ok(())
+        restore::restore(&self.core, &snapshot.0).await
     }
 
     /// Up to 1,000 of the store's dead letters whose numbers are above `after`, the oldest first.
     /// Begin with zero. Dropping the future changes nothing.
     pub async fn stored_dead_letters(&self, after: u64) -> Result<Vec<StoredDeadLetter>> {
-        let page = self.core.dead_mail(after, PAGE).await?.into_iter().map(|dead| {
-            let letter = Letter::of_dead(&dead);
-            StoredDeadLetter { number: dead.number, id: dead.id, reason: dead.reason, letter }
-        });
+        self.core.open().await?;
+        let page =
+            dead_mail::list(self.core.durability()?, after, PAGE).await?.into_iter().map(|dead| {
+                let message = dead_mail::decode(&dead);
+                StoredDeadLetter { number: dead.number, id: dead.id, reason: dead.reason, message }
+            });
         Ok(page.collect())
     }
 
@@ -147,12 +140,14 @@ impl Runtime {
     /// The effects that it has finished are not repeated. It is moved whole or not at all, also if
     /// the future is dropped.
     pub async fn requeue_dead_letter(&self, number: u64) -> Result<()> {
-        self.core.remove_dead_mail(number, true).await
+        self.core.open().await?;
+        dead_mail::remove(self.core.durability()?, number, Removal::Requeue).await
     }
 
     /// Removes a stored dead letter. If the future is dropped, it may be removed or not.
     pub async fn discard_dead_letter(&self, number: u64) -> Result<()> {
-        self.core.remove_dead_mail(number, false).await
+        self.core.open().await?;
+        dead_mail::remove(self.core.durability()?, number, Removal::Discard).await
     }
 }
 

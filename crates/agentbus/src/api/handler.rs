@@ -4,8 +4,11 @@ use std::any::Any;
 use std::pin::pin;
 use std::task::Waker;
 
+use crate::agent::Instance;
+use crate::cell::{AnyInstance, Finished, Outcome, Polled};
+use crate::context::{Context, guard};
+use crate::envelope::Envelope;
 use crate::error::{BoxError, Error, Result};
-use crate::kernel::{BoxedInstance, Context, Finished, Outcome, Polled, enter, guard};
 use crate::payload::Payload;
 
 /// An async function or closure whose future is `Send`, which `AsyncFn` cannot yet say.
@@ -79,41 +82,42 @@ impl HandlerOutput<()> for () {
 /// Begins the turn in which `handler` has the agent to itself.
 #[inline(always)]
 pub(super) fn exclusive<A, M, F, O>(
-    mut instance: BoxedInstance,
-    mut message: M,
+    mut instance: Box<Instance>,
+    message: M,
     handler: F,
     conclude: impl Fn(O, bool) -> Outcome + Send + 'static,
-    reply: &mut Payload,
+    envelope: &mut Envelope,
     waker: &Waker,
 ) -> Polled
 where
     A: Any + Send,
     M: Send + 'static,
-    F: for<'a> SendFn<(&'a mut A, M, &'a Context), O> + Clone + Send + 'static,
+    F: for<'a> SendFn<(&'a mut A, M, &'a Context), O> + Send + 'static,
 {
     let turn = || async move {
         let outcome = match instance.parts::<A>() {
-            Ok((agent, ctx)) => loop {
-                let (agent, shared, handler) = (&mut *agent, &*ctx, handler.clone());
-                let output = {
-                    // Not in an async block, which would copy the arguments and stall on them.
-                    let call =
-                        pin!(match enter(shared, || handler.invoke((agent, message, shared))) {
-                            Ok(call) => call,
-                            Err(panic) => break Outcome::Crashed(panic.into()),
-                        });
-                    guard(shared, call).await
-                };
-                let outcome =
-                    output.map_or_else(Outcome::Crashed, |it| conclude(it, ctx.is_request));
-                let Outcome::Done = outcome else { break outcome };
-                std::mem::forget(outcome);
-                let Some(next) = ctx.next_like() else { break Outcome::Done };
-                message = next;
-            },
+            Ok((agent, &mut ref ctx)) => {
+                let call = pin!(async move { handler.invoke((agent, message, ctx)).await });
+                guard(ctx, call)
+                    .await
+                    .map_or_else(Outcome::Crashed, |it| conclude(it, ctx.is_request))
+            }
             Err(error) => Outcome::Failed(error),
         };
+        if let Outcome::Done = outcome {
+            drop(instance.ctx.close());
+        }
         Finished { instance: Some(instance), outcome }
     };
-    Polled::begin(turn, reply, waker)
+    Polled::begin(turn, waker, |instance, reply| replied(instance, reply, envelope))
+}
+
+/// Leaves a reply that has come at once in the envelope, with the header of its request.
+#[inline(always)]
+fn replied(mut instance: AnyInstance, reply: Payload, envelope: &mut Envelope) -> Polled {
+    std::mem::forget(std::mem::replace(&mut envelope.payload, reply));
+    if let Some(Instance { ctx, .. }) = instance.downcast_mut() {
+        std::mem::forget(std::mem::replace(&mut envelope.header, ctx.close()));
+    }
+    Polled::Replied(instance)
 }

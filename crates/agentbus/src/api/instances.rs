@@ -9,9 +9,10 @@ use serde_json::Value;
 
 use super::behavior::Agent;
 use super::runtime::Runtime;
+use crate::agent::{AgentType, Command};
+use crate::cell::Cell;
 use crate::error::Result;
 use crate::id::{AgentId, IntoAgentId};
-use crate::kernel::{Cell, Command};
 use crate::payload::Payload;
 
 /// The state of many agents. As JSON it has AutoGen's form, `{"type/key": state}`.
@@ -40,7 +41,9 @@ impl Runtime {
     pub async fn metadata(&self, id: impl IntoAgentId) -> Result<AgentMetadata> {
         let id = id.into_agent_id()?;
         self.activate(&id).await?;
-        let description = self.cell(&id)?.kind.routes.description.clone();
+        let description = AgentType::of(&*self.cell(&id)?)
+            .map(|it| it.handlers.description.clone())
+            .unwrap_or_default();
         Ok(AgentMetadata { id, description })
     }
 
@@ -76,14 +79,16 @@ impl Runtime {
     /// stopped or idle. For queued messages, subscriptions and timers too, take a
     /// [`snapshot`](Self::snapshot). If the future is dropped, some may have been saved.
     pub async fn save_state(&self) -> Result<RuntimeState> {
-        self.core.lifecycle.check_open()?;
+        self.core.lifecycle().check_open()?;
         let mut states = RuntimeState::new();
-        for cell in self.core.sorted_cells().iter().filter(|cell| cell.is_resident()) {
+        for cell in
+            self.core.router.cells.directory.sorted().iter().filter(|cell| cell.is_resident())
+        {
             let state: Option<Value> = self.command(cell, Command::Save { build: false }).await?;
             states.extend(state.map(|state| (cell.id.clone(), state)));
         }
         for id in self.core.agents_with_state().await? {
-            if !states.contains_key(&id) && self.core.types.contains_key(id.agent_type()) {
+            if !states.contains_key(&id) && self.core.router.kinds.contains_key(id.agent_type()) {
                 let state = self.command(&self.cell(&id)?, Command::Save { build: false }).await?;
                 states.extend(Option::into_iter(state).map(|state| (id.clone(), state)));
             }
@@ -95,12 +100,13 @@ impl Runtime {
     /// left alone. It returns the ids that it skipped, as their types are not registered. If the
     /// future is dropped, only some may have been loaded.
     pub async fn load_state(&self, states: RuntimeState) -> Result<Vec<AgentId>> {
-        self.core.lifecycle.check_open()?;
+        self.core.lifecycle().check_open()?;
         let mut skipped = Vec::new();
         for (id, state) in states {
-            match self.core.types.contains_key(id.agent_type()) {
-                true => self.load_agent_state(id, state).await?,
-                false => skipped.push(id),
+            if self.core.router.kinds.contains_key(id.agent_type()) {
+                self.load_agent_state(id, state).await?;
+            } else {
+                skipped.push(id);
             }
         }
         Ok(skipped)
@@ -123,10 +129,10 @@ impl Runtime {
     }
 
     fn cell(&self, id: impl IntoAgentId) -> Result<Arc<Cell>> {
-        self.core.cell(id.into_agent_id()?)
+        self.core.router.cell(id.into_agent_id()?)
     }
 
-    pub(super) async fn command<T: Any>(&self, cell: &Arc<Cell>, command: Command) -> Result<T> {
-        self.origin().call(None, |caller| caller.command(cell, command))?.await?.take()
+    async fn command<T: Any>(&self, cell: &Arc<Cell>, command: Command) -> Result<T> {
+        command.send(self.origin(), cell).await
     }
 }

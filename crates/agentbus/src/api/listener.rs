@@ -8,18 +8,19 @@ use std::task::{Context, Poll};
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, Stream, StreamExt};
 
+use super::draft::learn;
 use super::outlet::Outlet;
 use crate::error::Result;
 use crate::feed::Feed;
 use crate::id::{Topic, TopicId};
-use crate::kernel::{Core, Sink};
 use crate::message::Message;
 use crate::payload::TypeInfo;
+use crate::router::{Router, Sink};
 
 /// A [`Listener`] that starts when it is awaited. If the future is dropped, none is left.
 #[must_use = "listening does not start until it is awaited"]
 pub struct Listen<'a, M> {
-    core: &'a Arc<Core>,
+    router: &'a Arc<Router>,
     topic: Result<Topic>,
     capacity: usize,
     lossy: bool,
@@ -27,9 +28,9 @@ pub struct Listen<'a, M> {
 }
 
 impl<'a, M: Message> Listen<'a, M> {
-    pub(super) fn new(core: &'a Arc<Core>, topic: Result<Topic>) -> Self {
-        let capacity = core.config.mailbox_capacity;
-        Self { core, topic, capacity, lossy: false, message: PhantomData }
+    pub(super) fn new(router: &'a Arc<Router>, topic: Result<Topic>) -> Self {
+        let capacity = router.bounds.capacity;
+        Self { router, topic, capacity, lossy: false, message: PhantomData }
     }
 
     /// How many unread messages make it full. The default is the runtime's mailbox capacity.
@@ -48,11 +49,12 @@ impl<'a, M: Message> IntoFuture for Listen<'a, M> {
     type IntoFuture = BoxFuture<'a, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { core, topic, capacity, lossy, .. } = self;
+        let Self { router, topic, capacity, lossy, .. } = self;
         Box::pin(async move {
             let (topic, message) = (topic?.resolve(None)?, TypeInfo::of::<M>());
-            let sink = Sink { topic, message, lossy, except: None, feed: Feed::new(capacity) };
-            Listener::open(core, Arc::new(sink))
+            let sink =
+                Sink { topic, message, is_lossy: lossy, except: None, feed: Feed::new(capacity) };
+            Listener::open(router, Arc::new(sink))
         })
     }
 }
@@ -60,23 +62,24 @@ impl<'a, M: Message> IntoFuture for Listen<'a, M> {
 /// A stream of the messages of type `M` that are published on one topic. It ends when the runtime
 /// closes.
 ///
-/// It fills like a mailbox: at its capacity outside publishers wait, and at the overload limit a
-/// message becomes a dead letter. Unread messages do not keep the runtime from being idle.
+/// It fills like a mailbox: at its capacity outside publishers wait, and at the overload limit
+/// handlers do. If it is not read then, a message becomes a dead letter. Unread messages do not keep the runtime from being idle.
 #[must_use = "it stops listening when it is dropped"]
 pub struct Listener<M> {
-    core: Arc<Core>,
+    router: Arc<Router>,
     sink: Arc<Sink>,
+    key: u64,
     messages: Outlet<M>,
 }
 
 impl<M: Message> Listener<M> {
-    pub(super) fn open(core: &Arc<Core>, sink: Arc<Sink>) -> Result<Self> {
-        core.learn::<M>();
-        core.add_listener(&sink)?;
+    pub(super) fn open(router: &Arc<Router>, sink: Arc<Sink>) -> Result<Self> {
+        learn::<M>(router)?;
+        let key = router.add_listener(&sink)?;
         let messages = stream::unfold(sink.clone(), async |sink| {
             Some((sink.feed.next().await?.downcast().ok()?, sink))
         });
-        Ok(Self { core: core.clone(), sink, messages: Outlet::new(messages) })
+        Ok(Self { router: router.clone(), sink, key, messages: Outlet::new(messages) })
     }
 }
 
@@ -107,7 +110,7 @@ impl<M> Stream for Listener<M> {
 
 impl<M> Drop for Listener<M> {
     fn drop(&mut self) {
-        self.core.remove_listener(&self.sink);
+        self.router.remove_listener(&self.sink, self.key);
     }
 }
 

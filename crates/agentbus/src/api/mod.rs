@@ -20,7 +20,6 @@ mod scope;
 mod scope_events;
 mod sending;
 mod shutdown;
-mod status;
 
 pub use address::{Address, Recipient};
 pub use behavior::{Agent, Behavior, Handles, RouteOptions};
@@ -37,8 +36,6 @@ pub use request::Request;
 pub use runtime::Runtime;
 pub use scope::{Scope, ScopeBuilder};
 pub use scope_events::{Event, Events};
-pub use shutdown::ShutdownReport;
-pub use status::{BusyAgent, Status};
 
 /// Implements `Debug` as just the type's name, for types that hold closures or users' messages.
 macro_rules! opaque_debug {

@@ -1,34 +1,43 @@
-//! The builders and futures of `tell` and `publish`, and their timers.
+//! The futures of `tell` and `publish`, and their timers.
 
-use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use futures_util::future::BoxFuture;
-
 use super::address::Target;
-use super::draft::{Draft, options};
+use super::draft::{Draft, learn, options};
 use super::listener::Listener;
+use crate::commit::CommitFuture;
+use crate::context::one_way::{self, Accepting, Sent, To};
+use crate::context::{Caller, Options, Origin, Watch};
+use crate::envelope::{Envelope, Header};
 use crate::error::{Error, ErrorKind, Result};
 use crate::feed::Feed;
 use crate::id::{IntoTopic, TimerId, Topic};
-use crate::kernel::{Accepted, Caller, Options, Origin, Parcel, Receipt, Sink, Watch};
 use crate::message::Message;
 use crate::payload::{Payload, TypeInfo};
+use crate::router::{Outgoing, Sink};
 
-/// A message for one agent that is queued when it is awaited. [`tell`](crate::Runtime::tell) says
-/// what dropping the future does.
+/// A message for one agent that is queued when it is first polled. [`tell`](crate::Runtime::tell) says
+/// what dropping it does.
 #[must_use = "a message is not sent until it is awaited"]
-pub struct Tell<'a, M>(Draft<'a, M, Target<'a>>);
+pub struct Tell<'a, M> {
+    draft: Draft<'a, M>,
+    to: Target<'a>,
+    accepting: Option<Accepting>,
+}
 
-/// A message for a topic's subscribers that is queued when it is awaited.
-/// [`publish`](crate::Runtime::publish) says what dropping the future does.
+/// A message for a topic's subscribers that is queued when it is first polled.
+/// [`publish`](crate::Runtime::publish) says what dropping it does.
 #[must_use = "a message is not published until it is awaited"]
-pub struct Publish<'a, M>(Draft<'a, M, Result<Topic>>);
+pub struct Publish<'a, M> {
+    draft: Draft<'a, M>,
+    topic: Result<Topic>,
+    accepting: Option<Accepting>,
+}
 
-/// `after` and `every`, for a builder with a `with_parcel` method.
+/// `after` and `every`, for a builder with a `prepare` method.
 macro_rules! timers {
     () => {
         /// Sends the message after `delay`, on tokio's clock. Until then, neither the runtime nor
@@ -48,8 +57,9 @@ macro_rules! timers {
         /// # }
         /// ```
         pub async fn after(self, delay: Duration) -> Result<TimerId> {
-            once_stored(self.with_parcel(|caller, parcel| caller.set_timer(parcel, delay, None))?)
-                .await
+            let set =
+                self.prepare(|caller, message, _| one_way::set_timer(caller, message, delay, None));
+            once_stored(set?).await
         }
 
         /// Sends a copy each `period`, until the timer is cancelled, the scope ends or the runtime
@@ -64,15 +74,16 @@ macro_rules! timers {
             M: Clone,
         {
             let copy = Some(Payload::copy::<M> as _);
-            once_stored(self.with_parcel(|caller, parcel| caller.set_timer(parcel, period, copy))?)
-                .await
+            let set = self
+                .prepare(|caller, message, _| one_way::set_timer(caller, message, period, copy));
+            once_stored(set?).await
         }
     };
 }
 
-pub(super) async fn once_stored<T>((value, receipt): (T, Option<Receipt>)) -> Result<T> {
-    match receipt {
-        Some(receipt) => receipt.wait().await.map(|()| value),
+pub(super) async fn once_stored<T>((value, commit): (T, Option<CommitFuture>)) -> Result<T> {
+    match commit {
+        Some(commit) => commit.wait().await.map(|()| value),
         None => Ok(value),
     }
 }
@@ -80,25 +91,25 @@ pub(super) async fn once_stored<T>((value, receipt): (T, Option<Receipt>)) -> Re
 impl<'a, M: Message> Tell<'a, M> {
     #[inline(always)]
     pub(super) fn new(origin: Origin<'a>, message: M, to: Target<'a>) -> Self {
-        origin.core().learn::<M>();
-        Self(Draft::new(origin, message, to))
+        Self { draft: Draft::new(origin, message), to, accepting: None }
     }
 
     options!("Gives up waiting for capacity after this long.");
     timers!();
 
-    fn with_parcel<T>(self, act: impl FnOnce(&Caller, Parcel) -> Result<T>) -> Result<T> {
-        let Draft { origin, message, to, options } = self.0;
-        let cell = to.resolve(origin.core())?;
-        origin.call(options.as_deref(), |it| act(it, it.parcel_to(&cell, Payload::new(message))?))
+    fn prepare<T>(
+        mut self,
+        act: impl FnOnce(&Caller, Outgoing, Option<&Options>) -> Result<T>,
+    ) -> Result<T> {
+        let cell = self.to.resolve(self.draft.origin.router())?;
+        prepare(self.draft, To::Agent(cell), act)
     }
 }
 
 impl<'a, M: Message + Clone> Publish<'a, M> {
     #[inline(always)]
     pub(super) fn new(origin: Origin<'a>, message: M, topic: Result<Topic>) -> Self {
-        origin.core().learn::<M>();
-        Self(Draft::new(origin, message, topic))
+        Self { draft: Draft::new(origin, message), topic, accepting: None }
     }
 
     options!("Gives up waiting for capacity after this long.");
@@ -114,20 +125,23 @@ impl<'a, M: Message + Clone> Publish<'a, M> {
         timeout: Duration,
         mut matches: impl FnMut(&R) -> bool,
     ) -> Result<R> {
-        let (mut listener, watch, mut accepted) = self.with_parcel(|caller, parcel| {
-            let header = &parcel.envelope.header;
-            let sink = Arc::new(Sink {
-                topic: topic.into_topic()?.resolve(caller.parent.map(|ctx| &ctx.cell.id))?,
-                message: TypeInfo::of::<R>(),
-                lossy: false,
-                except: Some(header.serial),
-                feed: Feed::new(caller.core.config.mailbox_capacity),
-            });
-            let listener = Listener::<R>::open(caller.core, sink)?;
-            Ok((listener, Watch::of(header, Some(timeout)), caller.submit(parcel, true)?))
-        })?;
+        let router = self.draft.origin.router();
+        let (mut listener, mut watch, mut accepted) =
+            self.prepare(|caller, message, options| {
+                let header = &message.envelope.header;
+                let sink = Arc::new(Sink {
+                    topic: topic.into_topic()?.resolve(caller.handler.map(|ctx| &ctx.cell.id))?,
+                    message: TypeInfo::of::<R>(),
+                    is_lossy: false,
+                    except: Some(header.serial),
+                    feed: Feed::new(router.bounds.capacity),
+                });
+                let listener = Listener::<R>::open(router, sink)?;
+                let watch = Watch::of_sender(header.extras.as_deref(), Some(timeout));
+                Ok((listener, watch, one_way::send_awaited(caller, message, options)?))
+            })?;
         let context = format!("no `{}` came on `{}`", TypeInfo::of::<R>(), listener.topic());
-        let answer = watch.over(async {
+        let answer = watch.over(router, async {
             // What comes before the question is accepted is no answer, and must not fill the
             // listener, or the question would wait for that too.
             while let Some(waiting) = &mut accepted {
@@ -150,133 +164,104 @@ impl<'a, M: Message + Clone> Publish<'a, M> {
         })
     }
 
-    fn with_parcel<T>(self, act: impl FnOnce(&Caller, Parcel) -> Result<T>) -> Result<T> {
-        let Draft { origin, message, to, options } = self.0;
-        let (topic, payload) = (to?, Payload::new(message));
-        origin.call(options.as_deref(), |it| {
-            act(it, it.parcel_for(&topic, payload, Payload::copy::<M>)?)
-        })
+    fn prepare<T>(
+        self,
+        act: impl FnOnce(&Caller, Outgoing, Option<&Options>) -> Result<T>,
+    ) -> Result<T> {
+        prepare(self.draft, To::Topic(&self.topic?, Payload::copy::<M>), act)
     }
 }
 
-/// A builder whose message can be offered to the runtime.
-pub trait Offer {
-    fn offer(self) -> Accepted;
+/// Calls `act` with a message that it has more to do with than to send it.
+fn prepare<M: Message, T>(
+    Draft { origin, message, mut options }: Draft<'_, M>,
+    to: To,
+    act: impl FnOnce(&Caller, Outgoing, Option<&Options>) -> Result<T>,
+) -> Result<T> {
+    learn::<M>(origin.router())?;
+    let sent = || Error::new(ErrorKind::InvalidOption, "the message has already been sent");
+    let payload = Payload::new(message.ok_or_else(sent)?);
+    origin.call(|caller| {
+        let message = one_way::prepare(caller, payload, to, options.as_mut())?;
+        act(caller, message, options.as_ref())
+    })
 }
 
-impl<M: Message> Offer for Tell<'_, M> {
-    #[inline(always)]
-    fn offer(self) -> Accepted {
-        let Draft { origin, message, to, options } = self.0;
-        let cell = to.resolve(origin.core())?;
-        let message = match origin.express().filter(|_| options.is_none()) {
-            Some(express) => match express.tell(&cell, message) {
-                Ok(()) => return accepted_without(options),
-                Err(message) => message,
-            },
-            None => message,
-        };
-        origin.tell(options, &cell, Payload::new(message))
-    }
-}
-
-impl<M: Message + Clone> Offer for Publish<'_, M> {
-    #[inline(always)]
-    fn offer(self) -> Accepted {
-        let Draft { origin, message, to, options } = self.0;
-        let (topic, copy) = (to?, Payload::copy::<M>);
-        let message = match origin.express().filter(|_| options.is_none()) {
-            Some(express) => match express.publish(origin.core(), &topic, message) {
-                Ok(()) => return accepted_without(options),
-                Err(message) => message,
-            },
-            None => message,
-        };
-        origin.publish(options, &topic, Payload::new(message), copy)
-    }
-}
-
-/// There are no options, and the compiler would still make a call to drop them.
+/// Polls a tell or a publish. The first time, `send` gets its envelope.
 #[inline(always)]
-fn accepted_without(options: Option<Box<Options>>) -> Accepted {
-    std::mem::forget(options);
-    Ok(None)
-}
-
-impl<M: Message> IntoFuture for Tell<'_, M> {
-    type Output = Result<()>;
-    type IntoFuture = Acceptance<Self>;
-
-    #[inline(always)]
-    fn into_future(self) -> Self::IntoFuture {
-        Acceptance(ManuallyDrop::new(Stage::Unsent(self)))
-    }
-}
-
-impl<M: Message + Clone> IntoFuture for Publish<'_, M> {
-    type Output = Result<()>;
-    type IntoFuture = Acceptance<Self>;
-
-    #[inline(always)]
-    fn into_future(self) -> Self::IntoFuture {
-        Acceptance(ManuallyDrop::new(Stage::Unsent(self)))
-    }
-}
-
-/// Finishes when the runtime has accepted the message.
-#[must_use = "futures do nothing unless they are awaited"]
-pub struct Acceptance<B>(ManuallyDrop<Stage<B>>);
-
-enum Stage<B> {
-    Unsent(B),
-    Waiting(BoxFuture<'static, Result<()>>),
-    Over,
-}
-
-impl<B> Acceptance<B> {
-    #[inline(always)]
-    fn take(&mut self) -> Stage<B> {
-        std::mem::replace(&mut self.0, Stage::Over)
-    }
-
-    #[cold]
-    fn give_up(&mut self) {
-        drop(self.take());
-    }
-}
-
-/// By hand, as the compiler's own would be a call for each message, nearly always for nothing.
-impl<B> Drop for Acceptance<B> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if !matches!(*self.0, Stage::Over) {
-            self.give_up();
+fn poll_send<M: Message>(
+    Draft { origin, message, options }: &mut Draft<'_, M>,
+    accepting: &mut Option<Accepting>,
+    cx: &mut Context<'_>,
+    send: impl FnOnce(&mut Envelope, Option<&mut Options>, &mut Context<'_>) -> Result<Sent>,
+) -> Poll<Result<()>> {
+    if let Some(message) = message.take() {
+        let mut envelope = Envelope::new(Payload::new(message), Header::default());
+        let sent =
+            learn::<M>(origin.router()).and_then(|()| send(&mut envelope, options.as_mut(), cx));
+        if let Ok(Sent::Accepted) = sent {
+            // All of it has been taken, so there is nothing to drop.
+            std::mem::forget((envelope, sent));
+            return Poll::Ready(Ok(()));
+        }
+        match sent {
+            Ok(Sent::Waiting(waiting)) => *accepting = Some(waiting),
+            Ok(_) => return Poll::Pending,
+            // A loop of sends that fail must let others run too.
+            Err(error) if origin.must_yield(cx) => {
+                *accepting = Some(Box::pin(std::future::ready(Err(error))));
+                return Poll::Pending;
+            }
+            Err(error) => return Poll::Ready(Err(error)),
         }
     }
+    let Some(waiting) = accepting else { return Poll::Ready(Ok(())) };
+    let accepted = ready!(waiting.as_mut().poll(cx));
+    *accepting = None;
+    Poll::Ready(accepted)
 }
 
 /// The message is never pinned.
-impl<B> Unpin for Acceptance<B> {}
+impl<M> Unpin for Tell<'_, M> {}
+impl<M> Unpin for Publish<'_, M> {}
 
-impl<B: Offer> Future for Acceptance<B> {
+impl<M: Message> Future for Tell<'_, M> {
     type Output = Result<()>;
 
     #[inline(always)]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
-        let mut waiting = match self.take() {
-            Stage::Unsent(builder) => match builder.offer()? {
-                Some(waiting) => waiting,
-                None => return Poll::Ready(Ok(())),
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        let Self { draft, to, accepting } = self.get_mut();
+        let origin = draft.origin;
+        poll_send(
+            draft,
+            accepting,
+            cx,
+            #[inline(always)]
+            |envelope, options, cx| {
+                one_way::tell(origin, envelope, to.resolve(origin.router())?, options, cx)
             },
-            Stage::Waiting(waiting) => waiting,
-            Stage::Over => return Poll::Pending,
-        };
-        let accepted = waiting.as_mut().poll(cx);
-        if accepted.is_pending() {
-            *self.0 = Stage::Waiting(waiting);
-        }
-        accepted
+        )
     }
 }
 
-super::opaque_debug!(Tell<'a, M>, Publish<'a, M>, Acceptance<B>);
+impl<M: Message + Clone> Future for Publish<'_, M> {
+    type Output = Result<()>;
+
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
+        let Self { draft, topic, accepting } = self.get_mut();
+        let origin = draft.origin;
+        poll_send(
+            draft,
+            accepting,
+            cx,
+            #[inline(always)]
+            |envelope, options, cx| {
+                let topic = topic.as_ref().map_err(Error::clone)?;
+                one_way::publish(origin, envelope, (topic, Payload::copy::<M>), options, cx)
+            },
+        )
+    }
+}
+
+super::opaque_debug!(Tell<'a, M>, Publish<'a, M>);

@@ -9,14 +9,17 @@ use serde_json::Value;
 use super::behavior::{Agent, Behavior, Declared};
 use super::handler::{HandlerOutput, SendFn};
 use super::runtime::Runtime;
-use crate::coder::{Coder, no_wire_name};
+use crate::agent::{Instance, Source};
 use crate::config::{Persistence, RestartPolicy, TypeConfig};
+use crate::context::Context;
 use crate::error::{BoxError, Result};
 use crate::id::{AgentId, DEFAULT, IntoAgentId};
-use crate::kernel::{AgentType, Context, Core, Source};
 use crate::message::Message;
 use crate::payload::TypeInfo;
+use crate::runtime::Core;
+use crate::runtime::registration::{Definition, NewType};
 use crate::subscription::Subscription;
+use crate::wire::{Coder, no_wire_name};
 
 /// An agent type or instance that is registered when this is awaited.
 ///
@@ -70,7 +73,7 @@ impl Runtime {
     ) -> Registration<'_, A> {
         let source = Source::Factory(Box::new(move |ctx| {
             let agent = factory(&ctx.cell.id).map_err(Into::into)?;
-            Ok(ctx.into_instance(agent))
+            Ok(Instance::new(ctx, agent))
         }));
         Registration::new(&self.core, Subject::Type(agent_type.into(), source))
     }
@@ -92,7 +95,7 @@ impl Runtime {
             let factory = factory.clone();
             Box::pin(async move {
                 let agent = factory.invoke((ctx.cell.id.clone(),)).await.map_err(Into::into)?;
-                Ok(ctx.into_instance(agent))
+                Ok(Instance::new(ctx, agent))
             })
         }));
         Registration::new(&self.core, Subject::Type(agent_type.into(), source))
@@ -122,7 +125,7 @@ impl Runtime {
     /// It fails if the type has no wire name, or another type has that name.
     pub fn register_message<M: Message>(&self) -> Result<()> {
         let coder = Coder::of::<M>().ok_or_else(|| no_wire_name(TypeInfo::of::<M>()))?;
-        self.core.add_coder(coder)
+        self.core.router.coders.add(coder)
     }
 
     /// Registers a ready-made agent. Others of the same Rust type may share its agent type, and the
@@ -318,33 +321,30 @@ impl<'a, A: Agent> Registration<'a, A> {
         self
     }
 
-    /// Gives the name of the type.
-    async fn finish(self) -> Result<String> {
-        let Behavior { routes, subscriptions: declared, .. } = self.behavior;
+    async fn finish(self) -> Result<()> {
+        self.core.open().await?;
+        let Behavior { handlers, state, subscriptions: declared, .. } = self.behavior;
         let subscriptions = |name: &str| {
             let declared = declared.iter().filter(|_| self.declared_subscriptions);
             let direct = self.direct_subscription.then(|| Subscription::direct(name));
             let wanted = declared.chain(&self.subscriptions).map(|wanted| wanted.of(name));
             wanted.chain(direct).collect::<Result<Vec<_>>>()
         };
-        let kind = |name: &str, source| {
-            AgentType::new(self.core, TypeInfo::of::<A>(), source, routes, self.config, name)
+        let new_type = |name: &str, source| {
+            let (name, rust_type, config) = (name.to_owned(), TypeInfo::of::<A>(), self.config);
+            NewType::new(self.core, Definition { name, rust_type, source, handlers, state, config })
         };
         match self.subject {
             Subject::Type(name, source) => {
-                let (kind, all) = (kind(&name, source)?, subscriptions(&name)?);
-                self.core.admit_type(&name, &kind).await?;
-                self.core.add_type(&name, kind, all).map(|()| name)
+                new_type(&name, source)?.add(subscriptions(&name)?).await
             }
             Subject::Instance(id, agent) => {
                 let id = id?;
-                let kind = kind(id.agent_type(), Source::ReadyMade)?;
+                let new_type = new_type(id.agent_type(), Source::ReadyMade)?;
                 // A key that is no valid topic type cannot be published to.
                 let own = Subscription::topic(id.key(), id.agent_type()).ok();
                 let all = own.into_iter().chain(subscriptions(id.agent_type())?).collect();
-                self.core.admit_type(id.agent_type(), &kind).await?;
-                self.core.add_instance(&id, kind, all, |ctx| ctx.into_instance(agent))?;
-                Ok(id.agent_type().to_owned())
+                new_type.add_instance(&id, all, |ctx| Instance::new(ctx, agent)).await
             }
         }
     }
@@ -355,11 +355,7 @@ impl<'a, A: Agent> IntoFuture for Registration<'a, A> {
     type IntoFuture = BoxFuture<'a, Result<()>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move {
-            let core = self.core;
-            core.recover().await?;
-            core.announce_type(&self.finish().await?).await
-        })
+        Box::pin(self.finish())
     }
 }
 

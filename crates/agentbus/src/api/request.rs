@@ -1,91 +1,83 @@
-//! The builder and the future of `send`.
+//! The future of `send`.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use futures_util::future::BoxFuture;
-
 use super::address::Target;
-use super::draft::{Draft, options};
+use super::draft::{Draft, learn, options};
+use crate::context::Origin;
+use crate::context::request::{self, ReplyFuture};
+use crate::envelope::{Envelope, Header};
 use crate::error::{Error, Result};
-use crate::kernel::Origin;
 use crate::message::Message;
 use crate::payload::Payload;
 
-/// A request that is sent when it is awaited. [`send`](crate::Runtime::send) says what dropping the
-/// future does.
+/// A request that is sent when it is first polled. [`send`](crate::Runtime::send) says what dropping
+/// it does.
 #[must_use = "a request is not sent until it is awaited"]
-pub struct Request<'a, M>(Draft<'a, M, Target<'a>>);
+pub struct Request<'a, M> {
+    draft: Draft<'a, M>,
+    to: Target<'a>,
+    waiting: Option<ReplyFuture>,
+    /// What came at once, while the caller yields.
+    result: Option<Box<Result<Payload>>>,
+}
 
 impl<'a, M: Message> Request<'a, M> {
     #[inline(always)]
     pub(super) fn new(origin: Origin<'a>, message: M, to: Target<'a>) -> Self {
-        origin.core().learn::<M>();
-        Self(Draft::new(origin, message, to))
+        Self { draft: Draft::new(origin, message), to, waiting: None, result: None }
     }
 
     options!("Gives up waiting for capacity and for the reply after this long.");
 }
 
-impl<'a, M: Message> IntoFuture for Request<'a, M> {
-    type Output = Result<M::Reply>;
-    type IntoFuture = RequestFuture<'a, M>;
-
-    #[inline(always)]
-    fn into_future(self) -> Self::IntoFuture {
-        RequestFuture { draft: Some(self.0), waiting: None }
-    }
-}
-
-#[must_use = "futures do nothing unless they are awaited"]
-pub struct RequestFuture<'a, M> {
-    draft: Option<Draft<'a, M, Target<'a>>>,
-    waiting: Option<Waiting>,
-}
-
-type Waiting = BoxFuture<'static, Result<Payload>>;
-
 /// The message is never pinned.
-impl<M> Unpin for RequestFuture<'_, M> {}
+impl<M> Unpin for Request<'_, M> {}
 
-impl<M: Message> Future for RequestFuture<'_, M> {
+impl<M: Message> Future for Request<'_, M> {
     type Output = Result<M::Reply>;
 
     #[inline(always)]
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        if let Some(Draft { origin, message, to, options }) = self.draft.take() {
-            let mut payload = Payload::new(message);
-            let sent = to
-                .resolve(origin.core())
-                .and_then(|cell| origin.request(options, &cell, &mut payload));
-            // A loop of requests that never wait must still let others run.
-            let must_yield = origin.must_yield(cx);
-            self.waiting = Some(match sent {
-                Ok(None) if !must_yield => return Poll::Ready(reply(&mut payload)),
-                Ok(None) => at_once(Ok(payload)),
-                Ok(Some(waiting)) => waiting,
-                Err(error) => at_once(Err(error)),
-            });
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Self { draft: Draft { origin, message, options }, to, waiting, result } =
+            self.get_mut();
+        let router = origin.router();
+        if let Some(message) = message.take() {
+            let mut envelope = Envelope::new(Payload::new(message), Header::default());
+            let (sent, must_yield) = match learn::<M>(router).and_then(|()| to.resolve(router)) {
+                Ok(cell) => {
+                    request::request(*origin, &mut envelope, cell, options.as_mut(), waiting, cx)
+                }
+                Err(error) => (Err(error), origin.must_yield(cx)),
+            };
+            if waiting.is_none() && !must_yield {
+                return Poll::Ready(sent.and_then(|()| {
+                    let reply = take_reply(&mut envelope.payload)?;
+                    // All of it has been taken, so there is nothing to drop.
+                    std::mem::forget(envelope);
+                    Ok(reply)
+                }));
+            }
+            *result = waiting.is_none().then(|| Box::new(sent.map(|()| envelope.payload)));
             if must_yield {
                 return Poll::Pending;
             }
         }
-        let Some(waiting) = &mut self.waiting else { return Poll::Pending };
-        let answered = ready!(waiting.as_mut().poll(cx));
-        self.waiting = None;
-        Poll::Ready(reply(&mut answered?))
+        let answered = match (result.take(), &mut *waiting) {
+            (Some(result), _) => *result,
+            (None, Some(future)) => ready!(future.poll(cx, router, to.resolve(router)?)),
+            (None, None) => return Poll::Pending,
+        };
+        *waiting = None;
+        Poll::Ready(take_reply(&mut answered?))
     }
-}
-
-#[cold]
-fn at_once(result: Result<Payload>) -> Waiting {
-    Box::pin(std::future::ready(result))
 }
 
 /// Only an unhandled hook can give a reply of the wrong type.
 #[inline(always)]
-fn reply<R: 'static>(payload: &mut Payload) -> Result<R> {
+fn take_reply<R: 'static>(payload: &mut Payload) -> Result<R> {
     payload.take().map_err(Error::in_doubt)
 }
 
-super::opaque_debug!(Request<'a, M>, RequestFuture<'a, M>);
+super::opaque_debug!(Request<'a, M>);

@@ -6,10 +6,11 @@ use super::address::Address;
 use super::behavior::Agent;
 use super::listener::Listen;
 use super::sending::{sending, try_sending};
+use crate::context::Origin;
 use crate::error::Result;
 use crate::id::{IntoAgentId, IntoTopic};
-use crate::kernel::{Core, Origin};
 use crate::message::Message;
+use crate::runtime::{Core, Status, control, subscriptions};
 use crate::subscription::Subscription;
 
 /// Routes messages between agents. This is a cheap handle: clone it into your tasks.
@@ -52,17 +53,17 @@ impl Runtime {
         Self { _owner: Some(Arc::new(Owner(core.clone()))), core }
     }
 
-    pub(super) fn borrowing(core: &Arc<Core>) -> Self {
-        Self { core: core.clone(), _owner: None }
+    pub(super) fn borrowing(core: Arc<Core>) -> Self {
+        Self { core, _owner: None }
     }
 
     #[inline(always)]
     pub(super) fn origin(&self) -> Origin<'_> {
-        Origin::Runtime(&self.core)
+        Origin::Runtime(&self.core.router)
     }
 
     pub(super) fn check_outside(&self, call: &str) -> Result<()> {
-        self.origin().call(None, |caller| caller.check_outside(call))
+        self.origin().call(|caller| caller.check_outside(call))
     }
 
     sending!();
@@ -71,7 +72,7 @@ impl Runtime {
     /// The typed address of an agent. This builds nothing, and fails unless the agent's type is
     /// registered with the Rust type `A`.
     pub fn address<A: Agent>(&self, id: impl IntoAgentId) -> Result<Address<A>> {
-        Address::new(&self.core, id.into_agent_id()?)
+        Address::new(&self.core.router, id.into_agent_id()?)
     }
 
     /// Listens for messages of type `M` on one topic.
@@ -89,7 +90,7 @@ impl Runtime {
     /// # Ok(()) }
     /// ```
     pub fn listen<M: Message>(&self, topic: impl IntoTopic) -> Listen<'_, M> {
-        Listen::new(&self.core, topic.into_topic())
+        Listen::new(&self.core.router, topic.into_topic())
     }
 
     /// Adds a subscription and returns its id. It applies to every later publish.
@@ -97,28 +98,28 @@ impl Runtime {
     /// A runtime with a store keeps it there, unless it is a custom one. After a restart, adding it
     /// once more is no error. If the future is dropped, it may apply only from the next restart.
     pub async fn add_subscription(&self, subscription: Subscription) -> Result<String> {
-        let may_repeat = self.origin().call(None, |caller| caller.run().is_some());
-        Ok(self.core.add_subscription(subscription, may_repeat).await?.to_string())
+        let may_repeat = self.origin().call(|caller| caller.outbox().is_some());
+        Ok(subscriptions::add(&self.core, subscription, may_repeat).await?.to_string())
     }
 
     /// Removes the subscription with this id. Messages already routed by it are still handled.
     /// If the future is dropped, it may go on applying here until the next restart.
     pub async fn remove_subscription(&self, id: &str) -> Result<()> {
-        self.core.remove_subscription(id).await
+        subscriptions::remove(&self.core, id).await
     }
 
     /// All subscriptions, in the order of delivery. Dropping the future changes nothing.
     pub async fn subscriptions(&self) -> Result<Vec<Subscription>> {
-        self.core.lifecycle.check_open()?;
-        self.core.recover().await?;
-        Ok(self.core.subscriptions.read().all())
+        self.core.lifecycle().check_open()?;
+        self.core.open().await?;
+        Ok(self.core.router.topics.subscriptions.read().all())
     }
 
     /// Starts handling messages, beginning with those that have queued. A stopped runtime can be
     /// started again. Dropping the future does not undo it, unless a store or a transport was still
     /// being opened.
     pub async fn start(&self) -> Result<()> {
-        self.core.start().await
+        control::start(&self.core).await
     }
 
     /// Lets no further message begin, and waits for the handlers and spawned work under way.
@@ -129,8 +130,8 @@ impl Runtime {
     /// way, and also if the future is dropped.
     pub async fn stop(&self) -> Result<()> {
         self.check_outside("stop")?;
-        self.core.check_started("stop")?;
-        self.core.stop().await
+        self.core.lifecycle().check_started("stop")?;
+        control::stop(&self.core).await
     }
 
     /// Stops at the first instant when nothing is queued, running, spawned or due from a one-shot
@@ -139,27 +140,27 @@ impl Runtime {
     /// Dropping the future leaves the runtime running.
     pub async fn stop_when_idle(&self) -> Result<()> {
         self.check_outside("stop_when_idle")?;
-        self.core.idle("stop_when_idle", true).await
+        control::idle(&self.core, control::WhenIdle::Stop).await
     }
 
     /// Calls [`stop`](Self::stop) when `condition` finishes, or as soon as something else has
     /// stopped the runtime. Dropping the future before then leaves the runtime running.
     pub async fn stop_when(&self, condition: impl IntoFuture) -> Result<()> {
         self.check_outside("stop_when")?;
-        self.core.check_started("stop_when")?;
+        self.core.lifecycle().check_started("stop_when")?;
         tokio::select! {
             biased;
             _ = condition => {}
-            () = self.core.lifecycle.reaches(|mode| !mode.delivers()) => {}
+            () = self.core.lifecycle().reaches(|mode| !mode.delivers()) => {}
         }
-        self.core.stop().await
+        control::stop(&self.core).await
     }
 
     /// As [`stop_when_idle`](Self::stop_when_idle), but the runtime goes on running. Dropping
     /// the future changes nothing.
     pub async fn idle(&self) -> Result<()> {
         self.check_outside("idle")?;
-        self.core.idle("idle", false).await
+        control::idle(&self.core, control::WhenIdle::GoOn).await
     }
 
     /// Handles one waiting message of a stopped runtime, with the requests that its handler awaits.
@@ -169,7 +170,13 @@ impl Runtime {
     /// dropped, a message that has begun is still handled.
     pub async fn step(&self) -> Result<bool> {
         self.check_outside("step")?;
-        self.core.step().await
+        control::step(&self.core).await
+    }
+
+    /// Lists each busy agent, what it waits for and its queue depth, with the runtime's counts.
+    /// It waits for no handler, and takes time in proportion to the number of live agents.
+    pub fn inspect(&self) -> Status {
+        Status::of(&self.core.router)
     }
 }
 

@@ -8,10 +8,12 @@ use super::handler::SendFn;
 use super::runtime::Runtime;
 use super::scope_events::Events;
 use super::sending::{sending, try_sending};
-use crate::error::Result;
-use crate::kernel::{Origin, ScopeSettings, ScopeState};
+use crate::context::{Origin, ScopeHandle};
+use crate::error::{Error, ErrorKind, Result};
 use crate::message::Message;
 use crate::recorder::Recorder;
+use crate::router::BreakableWait;
+use crate::scope::ScopeSettings;
 
 /// Covers the messages sent through it, and all sends, publishes, timers and spawned work that they
 /// cause, while other requests share the runtime and its agents.
@@ -20,7 +22,8 @@ use crate::recorder::Recorder;
 /// messages become dead letters, new ones are refused, its timers and spawned work are dropped, and
 /// every wait in its handlers that the library offers fails.
 ///
-/// **Dropping the last handle cancels what is left**, unless it was [detached](Self::detach).
+/// **Dropping the last handle cancels what is left**, unless it was [detached](Self::detach). If
+/// nobody had waited for the scope, the failures that this causes come back from the runtime.
 ///
 /// ```
 /// # use agentbus::prelude::*;
@@ -33,15 +36,19 @@ use crate::recorder::Recorder;
 /// scope.idle().await
 /// # }
 /// ```
-#[derive(Clone)]
 #[must_use = "dropping a scope cancels its work"]
-pub struct Scope(Arc<Handle>);
+pub struct Scope(ScopeHandle);
 
-struct Handle(Arc<ScopeState>);
+impl Clone for Scope {
+    fn clone(&self) -> Self {
+        self.0.state.add_handle();
+        Self(self.0.clone())
+    }
+}
 
-impl Drop for Handle {
+impl Drop for Scope {
     fn drop(&mut self) {
-        self.0.seal();
+        self.0.state.drop_handle();
     }
 }
 
@@ -85,7 +92,7 @@ impl ScopeBuilder<'_> {
     /// Adds a value for handlers to read with [`Context::value`](crate::Context::value). It
     /// replaces an earlier one of its type.
     pub fn value(mut self, value: impl Any + Send + Sync) -> Self {
-        self.settings.values.push(Box::new(value));
+        self.settings.values.push(Arc::new(value));
         self
     }
 
@@ -104,19 +111,19 @@ impl ScopeBuilder<'_> {
     pub fn open(self) -> Scope {
         let Self { runtime, settings, unscoped } = self;
         let parent =
-            runtime.origin().call(None, |caller| caller.parent?.header.inherited_scope().cloned());
-        Scope(Arc::new(Handle(ScopeState::open(
-            &runtime.core,
-            parent.filter(|_| !unscoped),
-            settings,
-        ))))
+            runtime.origin().call(|caller| Some(caller.handler?.inherited_scope()?.into_owned()));
+        let router = runtime.core.for_scopes.local().clone();
+        Scope(ScopeHandle {
+            state: router.open_scope(parent.filter(|_| !unscoped), settings),
+            router,
+        })
     }
 }
 
 impl Scope {
     #[inline(always)]
     fn origin(&self) -> Origin<'_> {
-        Origin::Scope(&self.0.0)
+        Origin::Scope(&self.0)
     }
 
     sending!();
@@ -128,26 +135,38 @@ impl Scope {
     /// If the scope ends early, this returns the reason at once, while handlers that do not watch
     /// for it may still be running. Dropping the future changes nothing.
     pub async fn idle(&self) -> Result<()> {
-        self.origin().call(None, |caller| self.0.0.check_outside(caller.parent))?;
-        self.0.0.idle().await
+        let state = &self.0.state;
+        state.set_awaited();
+        if self.0.covers_caller() {
+            let text = "a handler cannot wait for its own scope to be idle";
+            return Err(Error::new(ErrorKind::Deadlock, text));
+        }
+        if !state.is_settled() {
+            tokio::select! {
+                biased;
+                settled = state.settled() => settled?,
+                deadlock = BreakableWait::broken(self.0.add_wait()) => return Err(deadlock),
+            }
+        }
+        state.take_result()
     }
 
     /// Ends the scope with [`Cancelled`](crate::ErrorKind::Cancelled).
     pub fn cancel(&self) {
-        self.0.0.cancel();
+        self.0.state.cancel();
     }
 
     /// Gives up this handle, and lets the scope's work run to its end without one. Failures go to
     /// the event stream if there is one, and otherwise to the runtime.
     pub fn detach(self) {
-        self.0.0.detach();
+        self.0.state.detach();
     }
 
     /// The stream of the events of type `E` that handlers [`emit`](crate::Context::emit) from now
     /// on. A scope has one stream; asking again fails. Events that have a wire name also come from
     /// other workers, for what is sent after this call.
     pub fn events<E: Message>(&self) -> Result<Events<E>> {
-        Events::open(&self.0.0, std::future::ready(Ok(())))
+        Events::open(&self.0, std::future::ready(Ok(())))
     }
 
     /// As [`events`](Self::events), for a request whose reply should end the stream. Reading the
@@ -181,7 +200,7 @@ impl Scope {
         F: AsyncFnOnce(&Self) -> Result<T> + Send + 'static,
         F: for<'a> SendFn<(&'a Self,), Result<T>>,
     {
-        Events::open(&self.0.0.clone(), async move {
+        Events::open(&self.0.clone(), async move {
             let result = work.invoke((&self,)).await;
             self.detach();
             result

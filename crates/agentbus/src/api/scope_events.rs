@@ -1,16 +1,21 @@
 //! The stream of a scope's events.
 
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use futures_util::future::{FusedFuture, maybe_done};
 use futures_util::stream::{self, Stream, StreamExt};
 
 use super::outlet::Outlet;
+use crate::context::ScopeHandle;
 use crate::error::{Error, ErrorKind, Result};
-use crate::kernel::ScopeState;
 use crate::message::Message;
+use crate::payload::TypeInfo;
+use crate::router::BreakableWait;
+use crate::scope::{Reader, ScopeState, events};
+use crate::wire::Coder;
 
 /// An entry of an [`Events`] stream. It will never have more variants.
 #[derive(Debug)]
@@ -51,7 +56,11 @@ pub enum Event<E, T = ()> {
 /// # }
 /// ```
 #[must_use = "dropping the stream cancels the scope"]
-pub struct Events<E, T = ()>(Outlet<Event<E, T>>);
+pub struct Events<E, T = ()> {
+    entries: Outlet<Event<E, T>>,
+    /// Until the end has been read.
+    scope: Option<ScopeHandle>,
+}
 
 struct CancelOnDrop(Arc<ScopeState>);
 
@@ -64,21 +73,22 @@ impl Drop for CancelOnDrop {
 impl<E: Message, T: Send + 'static> Events<E, T> {
     /// Reading the stream polls `work`, whose result it ends with.
     pub(super) fn open(
-        scope: &Arc<ScopeState>,
+        handle: &ScopeHandle,
         work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<Self> {
-        if !scope.open_events::<E>() {
+        let scope = &handle.state;
+        if !events::open(scope, Reader::Local(TypeInfo::of::<E>(), Coder::of::<E>())) {
             let text = "the scope already has an event stream";
             return Err(Error::new(ErrorKind::InvalidOption, text));
         }
         let reading = (CancelOnDrop(scope.clone()), Box::pin(maybe_done(work)));
-        let events = stream::unfold(Some(reading), async |reading| {
+        let entries = stream::unfold(Some(reading), async |reading| {
             let (scope, mut work) = reading?;
             let event = loop {
                 tokio::select! {
                     biased;
                     () = &mut work, if !work.is_terminated() => {}
-                    event = scope.0.next_event() => break event,
+                    event = events::next(&scope.0) => break event,
                 }
             };
             if let Some(event) = event.and_then(|event| event.downcast().ok()) {
@@ -92,14 +102,30 @@ impl<E: Message, T: Send + 'static> Events<E, T> {
             };
             Some((Event::End(end), None))
         });
-        Ok(Self(Outlet::new(events)))
+        Ok(Self { entries: Outlet::new(entries), scope: Some(handle.clone()) })
     }
 }
 
 impl<E, T> Events<E, T> {
     /// The next entry, or `None` after the end. Dropping the future loses none.
     pub async fn next(&mut self) -> Option<Event<E, T>> {
-        self.0.stream().next().await
+        if let Poll::Ready(entry) = poll_fn(|cx| Poll::Ready(self.poll_entry(cx))).await {
+            return entry;
+        }
+        let scope = self.scope.clone().filter(|scope| !scope.covers_caller());
+        let wait = scope.as_ref().and_then(ScopeHandle::add_wait);
+        tokio::select! {
+            biased;
+            entry = poll_fn(|cx| self.poll_entry(cx)) => return entry,
+            deadlock = BreakableWait::broken(wait) => scope?.state.end(Err(deadlock)),
+        }
+        poll_fn(|cx| self.poll_entry(cx)).await
+    }
+
+    fn poll_entry(&mut self, cx: &mut Context<'_>) -> Poll<Option<Event<E, T>>> {
+        let entry = ready!(self.entries.stream().poll_next_unpin(cx));
+        self.scope.take_if(|_| matches!(entry, Some(Event::End(_))));
+        Poll::Ready(entry)
     }
 }
 
@@ -107,7 +133,7 @@ impl<E, T> Stream for Events<E, T> {
     type Item = Event<E, T>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.0.stream().poll_next_unpin(cx)
+        self.poll_entry(cx)
     }
 }
 

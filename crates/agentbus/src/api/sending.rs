@@ -13,26 +13,34 @@ macro_rules! sending {
             message: M,
             to: impl $crate::Recipient<'a, M>,
         ) -> $crate::Request<'a, M> {
-            $crate::Request::new(self.origin(), message, to.into_target())
+            $crate::Request::new(
+                self.origin(),
+                message,
+                to.into_target(super::address::Lookup(self.origin().router())),
+            )
         }
 
         /// Queues a message for one agent, without waiting for it to be handled.
         ///
-        /// If the future is dropped before it finishes, nothing has been sent, unless it was only
-        /// waiting for a durable recipient's store.
+        /// The message is queued at the first poll, unless it has to wait for capacity. If the future
+        /// is dropped during that wait, nothing has been sent.
         #[inline(always)]
         pub fn tell<'a, M: $crate::Message>(
             &'a self,
             message: M,
             to: impl $crate::Recipient<'a, M>,
         ) -> $crate::Tell<'a, M> {
-            $crate::Tell::new(self.origin(), message, to.into_target())
+            $crate::Tell::new(
+                self.origin(),
+                message,
+                to.into_target(super::address::Lookup(self.origin().router())),
+            )
         }
 
         /// Queues a copy of a message for each of the topic's subscribers, except its sender.
         ///
-        /// If the future is dropped before it finishes, nothing has been sent, unless it was only
-        /// waiting for a durable subscriber's store.
+        /// The copies are queued at the first poll, unless they have to wait for capacity. If the
+        /// future is dropped during that wait, nothing has been sent.
         #[inline(always)]
         pub fn publish<M: $crate::Message + Clone>(
             &self,
@@ -46,8 +54,11 @@ macro_rules! sending {
         /// timer that has ended is no error. Dropping the future after its first poll does not undo
         /// it.
         pub async fn cancel_timer(&self, timer: $crate::TimerId) -> $crate::Result<()> {
-            let receipt = self.origin().call(None, |caller| caller.cancel_timer(timer))?;
-            super::one_way::once_stored(((), receipt)).await
+            let cancel = |caller: &$crate::context::Caller| {
+                $crate::context::one_way::cancel_timer(caller, timer)
+            };
+            let commit = self.origin().call(cancel)?;
+            super::one_way::once_stored(((), commit)).await
         }
     };
 }

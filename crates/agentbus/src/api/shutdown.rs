@@ -3,29 +3,8 @@
 use std::time::Duration;
 
 use super::runtime::Runtime;
-use super::status::{BusyAgent, Status};
-use crate::error::{Error, Result};
-use crate::sync::Ordering::Relaxed;
-
-/// What a [`shutdown`](Runtime::shutdown) left undone.
-#[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct ShutdownReport {
-    /// The agents that still had work at the deadline.
-    pub unfinished: Vec<BusyAgent>,
-    /// Messages and one-shot timers that never reached a handler. Each failed to its caller or is a
-    /// dead letter.
-    pub undelivered: u64,
-    /// The failures not yet collected, with those of close hooks and of handlers cut short.
-    pub failures: Option<Error>,
-}
-
-impl ShutdownReport {
-    /// Whether everything was handled, and nothing failed.
-    pub fn is_clean(&self) -> bool {
-        self.unfinished.is_empty() && self.undelivered == 0 && self.failures.is_none()
-    }
-}
+use crate::error::Result;
+use crate::runtime::{ShutdownReport, close};
 
 impl Runtime {
     /// Ends the runtime for good, and returns the failures not yet collected.
@@ -38,7 +17,7 @@ impl Runtime {
     /// Dropping the future ends the runtime at once, without the remaining close hooks.
     pub async fn close(&self) -> Result<()> {
         self.check_outside("close")?;
-        self.end(None).await.failures.map_or(Ok(()), Err)
+        close::close(&self.core).await
     }
 
     /// Refuses new outside messages, lets all accepted work go on for up to `timeout`, and then
@@ -46,8 +25,8 @@ impl Runtime {
     /// task of the runtime is left.
     ///
     /// Periodic timers end at once, as do one-shot timers that are due after the deadline. It fails
-    /// only if a handler calls it. If the runtime is already closing, it waits for that and its
-    /// report is empty. Dropping the future ends the runtime at once.
+    /// only if a handler calls it. If the runtime is already closing, it waits for that and gives
+    /// the same report. Dropping the future ends the runtime at once.
     ///
     /// ```
     /// # use agentbus::prelude::*;
@@ -60,17 +39,6 @@ impl Runtime {
     /// ```
     pub async fn shutdown(&self, timeout: Duration) -> Result<ShutdownReport> {
         self.check_outside("shutdown")?;
-        Ok(self.end(Some(timeout)).await)
-    }
-
-    async fn end(&self, drain_within: Option<Duration>) -> ShutdownReport {
-        let core = &self.core;
-        let Some(closer) = core.begin_closing(drain_within).await else {
-            return ShutdownReport::default();
-        };
-        let unfinished = Status::of(core).busy;
-        closer.finish().await;
-        let failures = core.ledger.failures.lock().take().err();
-        ShutdownReport { unfinished, undelivered: core.ledger.undelivered.load(Relaxed), failures }
+        Ok(close::shut_down(&self.core, Some(timeout)).await)
     }
 }

@@ -2,6 +2,7 @@
 
 use super::agent::AgentId;
 use super::check::{Part, parsed};
+use super::name::split;
 use crate::error::Result;
 
 parsed!(AgentId, "agent id", "type/key");
@@ -24,6 +25,13 @@ impl AgentId {
 pub trait IntoAgentId {
     /// Checks and converts.
     fn into_agent_id(self) -> Result<AgentId>;
+
+    /// The unchecked type and key, if they are at hand. A live agent is then found without making
+    /// its id.
+    #[doc(hidden)]
+    fn as_parts(&self) -> Option<(&str, &str)> {
+        None
+    }
 }
 
 impl IntoAgentId for AgentId {
@@ -42,11 +50,21 @@ impl IntoAgentId for &str {
     fn into_agent_id(self) -> Result<AgentId> {
         self.parse()
     }
+
+    #[inline]
+    fn as_parts(&self) -> Option<(&str, &str)> {
+        split(self)
+    }
 }
 
 impl IntoAgentId for String {
     fn into_agent_id(self) -> Result<AgentId> {
         self.as_str().into_agent_id()
+    }
+
+    #[inline]
+    fn as_parts(&self) -> Option<(&str, &str)> {
+        split(self)
     }
 }
 
@@ -54,10 +72,20 @@ impl IntoAgentId for &String {
     fn into_agent_id(self) -> Result<AgentId> {
         self.as_str().into_agent_id()
     }
+
+    #[inline]
+    fn as_parts(&self) -> Option<(&str, &str)> {
+        split(self)
+    }
 }
 
 impl<T: AsRef<str>, K: AsRef<str>> IntoAgentId for (T, K) {
     fn into_agent_id(self) -> Result<AgentId> {
         AgentId::new(self.0, self.1)
+    }
+
+    #[inline]
+    fn as_parts(&self) -> Option<(&str, &str)> {
+        Some((self.0.as_ref(), self.1.as_ref()))
     }
 }

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::sync::OnceLock;
 
 use arcstr::ArcStr;
 
@@ -73,5 +74,44 @@ impl std::str::FromStr for MessageId {
     fn from_str(text: &str) -> Result<Self> {
         Part::Text("message id").check(text)?;
         Ok(Self(text.into()))
+    }
+}
+
+/// A message's id that is spelled out only when somebody reads it, as most interventions do not.
+#[derive(Clone)]
+pub(crate) struct LazyId {
+    runtime: u64,
+    serial: u64,
+    id: OnceLock<MessageId>,
+}
+
+impl LazyId {
+    #[inline]
+    pub(crate) fn generated(runtime: u64, serial: u64) -> Self {
+        Self { runtime, serial, id: OnceLock::new() }
+    }
+
+    pub(crate) fn get(&self) -> &MessageId {
+        self.id.get_or_init(|| MessageId::generated(self.runtime, self.serial))
+    }
+}
+
+impl From<MessageId> for LazyId {
+    fn from(id: MessageId) -> Self {
+        Self { runtime: 0, serial: 0, id: id.into() }
+    }
+}
+
+impl PartialEq for LazyId {
+    fn eq(&self, other: &Self) -> bool {
+        self.get() == other.get()
+    }
+}
+
+impl Eq for LazyId {}
+
+impl fmt::Debug for LazyId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.get().fmt(f)
     }
 }

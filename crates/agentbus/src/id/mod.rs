@@ -11,6 +11,7 @@ mod topic;
 pub use agent::AgentId;
 pub(crate) use check::{Part, quoted};
 pub use into_agent::IntoAgentId;
+pub(crate) use message::LazyId;
 pub use message::MessageId;
 pub use timer::TimerId;
 pub(crate) use topic::{DEFAULT, Topic};

@@ -31,7 +31,8 @@ macro_rules! text_form {
                 &self.0
             }
 
-            fn parts(&self) -> (&str, &str) {
+            #[inline]
+            pub(crate) fn parts(&self) -> (&str, &str) {
                 $crate::id::name::split(&self.0).unwrap_or_default()
             }
         }

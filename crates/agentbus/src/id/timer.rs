@@ -14,6 +14,13 @@ impl TimerId {
         Self(super::message::serial_uuid(runtime, serial))
     }
 
+    /// The serial number of a timer in memory that this runtime has set.
+    pub(crate) fn serial_in(self, runtime: u64) -> Option<u64> {
+        let [a, b, c, d, e, f, .., g, h] = self.0.into_bytes();
+        let serial = u64::from_be_bytes([a, b, c, d, e, f, g, h]);
+        (self == Self::volatile(runtime, serial)).then_some(serial)
+    }
+
     pub(crate) fn is_stored(self) -> bool {
         self.0.get_version() == Some(uuid::Version::Sha1)
     }

@@ -48,8 +48,14 @@ pub struct DefaultTopic;
 
 impl DefaultTopic {
     /// A topic of another type, whose source is chosen in the same way.
+    #[inline]
     pub fn with_type(self, topic_type: &str) -> impl IntoTopic + use<> {
-        Topic::OwnSource(Some(topic_type.into()))
+        let mut bytes = [0; SHORT];
+        let Some(start) = bytes.get_mut(..topic_type.len()) else {
+            return Topic::LongType(topic_type.into());
+        };
+        start.copy_from_slice(topic_type.as_bytes());
+        Topic::ShortType(topic_type.len() as u8, bytes)
     }
 }
 
@@ -59,23 +65,30 @@ impl fmt::Display for DefaultTopic {
     }
 }
 
+const SHORT: usize = 22;
+
 /// A topic whose source may still depend on who publishes.
 #[derive(Clone, PartialEq)]
 #[expect(missing_debug_implementations, reason = "seals `IntoTopic`")]
 pub enum Topic {
-    /// The publisher's key, with this type or the default one.
-    OwnSource(Option<ArcStr>),
+    /// The source of these three is the publisher's key.
+    Default,
+    /// The length and the bytes of a type that needs no allocation.
+    ShortType(u8, [u8; SHORT]),
+    LongType(ArcStr),
     Exact(TopicId),
 }
 
 impl Topic {
     pub(crate) fn resolve(&self, publisher: Option<&AgentId>) -> Result<TopicId> {
+        let source = publisher.map_or(DEFAULT, AgentId::key);
         match self {
             Self::Exact(topic) => Ok(topic.clone()),
-            Self::OwnSource(topic_type) => TopicId::new(
-                topic_type.as_deref().unwrap_or(DEFAULT),
-                publisher.map_or(DEFAULT, AgentId::key),
-            ),
+            Self::Default => TopicId::new(DEFAULT, source),
+            Self::ShortType(len, bytes) => {
+                TopicId::new(String::from_utf8_lossy(&bytes[..usize::from(*len)]), source)
+            }
+            Self::LongType(topic_type) => TopicId::new(topic_type, source),
         }
     }
 }
@@ -92,6 +105,7 @@ pub trait IntoTopic {
 }
 
 impl IntoTopic for Topic {
+    #[inline]
     fn into_topic(self) -> Result<Topic> {
         Ok(self)
     }
@@ -100,7 +114,7 @@ impl IntoTopic for Topic {
 impl IntoTopic for DefaultTopic {
     #[inline]
     fn into_topic(self) -> Result<Topic> {
-        Ok(Topic::OwnSource(None))
+        Ok(Topic::Default)
     }
 }
 

@@ -8,7 +8,7 @@ pub(crate) use shuttle::future::{JoinHandle, yield_now};
 use shuttle::rand::RngCore;
 use tokio::time::Instant;
 
-pub(crate) const LONGEST_DELAY: Duration = Duration::ZERO;
+pub(crate) const MAX_DELAY: Duration = Duration::ZERO;
 
 pub(crate) struct Host;
 
@@ -55,4 +55,12 @@ impl Stopwatch {
     pub(crate) fn elapsed(&self) -> Duration {
         if random().is_multiple_of(3) { Duration::MAX } else { Duration::ZERO }
     }
+}
+
+pub(crate) fn sleep_until(_: Instant) -> Pending<()> {
+    pending()
+}
+
+pub(crate) fn thread_number() -> usize {
+    random() as usize % 2
 }

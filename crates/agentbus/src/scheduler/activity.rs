@@ -7,17 +7,6 @@ use super::local;
 use crate::sync::Ordering::SeqCst;
 use crate::sync::{AtomicU64, AtomicUsize, until};
 
-/// What a background task keeps the runtime from.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Weight {
-    /// Neither stopping nor idleness.
-    Nothing,
-    /// Being idle, but not stopping.
-    Timer,
-    /// Both.
-    Busy,
-}
-
 const ONE_TIMER: u64 = 1 << 32;
 
 /// The count may run high for the length of a worker's slice, but never low: a worker keeps what
@@ -58,26 +47,26 @@ impl Activity {
         }
     }
 
-    pub(crate) fn begin_task(&self, weight: Weight) {
-        match weight {
-            Weight::Nothing => {}
-            Weight::Timer => drop(self.count.fetch_add(ONE_TIMER, SeqCst)),
-            Weight::Busy => self.begin(),
-        }
+    /// Counts a one-shot timer, which keeps the runtime from being idle but not from stopping.
+    pub(crate) fn begin_timer(&self) {
+        self.count.fetch_add(ONE_TIMER, SeqCst);
     }
 
-    pub(crate) fn end_task(&self, weight: Weight) {
-        match weight {
-            Weight::Nothing => {}
-            Weight::Timer => self.subtract(ONE_TIMER),
-            Weight::Busy => self.end(),
+    pub(crate) fn end_timer(&self) {
+        self.subtract(ONE_TIMER);
+    }
+
+    #[inline]
+    fn subtract(&self, amount: u64) {
+        let left = self.count.fetch_sub(amount, SeqCst) - amount;
+        if left.is_multiple_of(ONE_TIMER) {
+            self.notify_if_watched();
         }
     }
 
     #[inline]
-    pub(super) fn subtract(&self, amount: u64) {
-        let left = self.count.fetch_sub(amount, SeqCst) - amount;
-        if left.is_multiple_of(ONE_TIMER) && self.watchers.load(SeqCst) > 0 {
+    pub(super) fn notify_if_watched(&self) {
+        if self.watchers.load(SeqCst) > 0 {
             self.notify();
         }
     }

@@ -1,14 +1,39 @@
 //! What a scheduler runs.
 
-use super::slice::Slice;
+use std::sync::Arc;
 
-pub(crate) trait Job: From<Self::Next> + Send + 'static {
-    /// The kind of job that may run next, ahead of the queue. It should be one pointer.
-    type Next: Send;
+use super::slice::{Ran, Slice};
+use super::task::Task;
 
-    /// Gives itself back if the slice ran out before its quantum did.
-    fn run(self, slice: &mut Slice) -> Option<Self>;
+/// Something that is scheduled again and again, as an agent is.
+pub(crate) trait Job: Send + Sync + 'static {
+    /// Memory that a worker lends to each job in turn.
+    type Scratch: Default + Send;
+
+    fn run(self: &Arc<Self>, scratch: &mut Self::Scratch, slice: &mut Slice) -> Ran;
 
     /// Called instead of `run` once the scheduler is shut.
-    fn abandon(self);
+    fn abandon(&self);
+}
+
+pub(super) enum Runnable<J> {
+    Job(Arc<J>),
+    Task(Arc<Task>),
+}
+
+impl<J: Job> Runnable<J> {
+    #[inline(always)]
+    pub(super) fn run(&self, scratch: &mut J::Scratch, slice: &mut Slice) -> Ran {
+        match self {
+            Self::Job(job) => job.run(scratch, slice),
+            Self::Task(task) => task.run(slice),
+        }
+    }
+
+    pub(super) fn abandon(self) {
+        match self {
+            Self::Job(job) => job.abandon(),
+            Self::Task(task) => task.abort(),
+        }
+    }
 }

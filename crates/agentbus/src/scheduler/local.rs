@@ -1,12 +1,22 @@
 //! What a thread remembers between messages. None of it is shared between runtimes.
 
 use std::cell::Cell;
+use std::task;
+
+use tokio::task::coop;
 
 use crate::host;
 use crate::sync::thread_local;
 
 /// Each level of a request that runs on its caller's stack takes about a kilobyte of it.
-const DEEPEST: u8 = 16;
+const MAX_DEPTH: u8 = 16;
+
+/// How many messages a handler sends in one poll before it yields.
+const MAX_SENDS: u32 = 128;
+
+/// How many one-way messages from outside cost one unit of tokio's budget. They only fill mailboxes,
+/// so this lets a loop of them run for about as long as a worker's slice.
+const ONE_WAY_SENDS_PER_UNIT: u32 = 64;
 
 #[derive(Clone, Copy)]
 struct Worker {
@@ -19,6 +29,10 @@ struct Local {
     worker: Cell<Worker>,
     credit: Cell<u64>,
     depth: Cell<u8>,
+    /// What the handler that is being polled, and those that it polls in turn, have sent.
+    sends: Cell<u32>,
+    /// The one-way messages from outside that have not been paid for.
+    unpaid: Cell<u32>,
     dealt: Cell<usize>,
     /// Random, and zero until first used.
     thread: Cell<u64>,
@@ -31,6 +45,8 @@ thread_local! {
             worker: Cell::new(Worker { scheduler: 0, index: 0 }),
             credit: Cell::new(0),
             depth: Cell::new(0),
+            sends: Cell::new(0),
+            unpaid: Cell::new(0),
             dealt: Cell::new(0),
             thread: Cell::new(0),
             serial: Cell::new(0),
@@ -47,6 +63,7 @@ pub(super) struct Working<F: Fn(u64)> {
 impl<F: Fn(u64)> Working<F> {
     pub(super) fn enter(scheduler: usize, index: usize, settle: F) -> Self {
         let worker = Worker { scheduler, index };
+        take_sends();
         let outer = LOCAL.with(|local| (local.worker.replace(worker), local.credit.take()));
         Self { settle, outer }
     }
@@ -122,7 +139,7 @@ impl Nesting {
     #[inline]
     pub(crate) fn enter() -> Option<Self> {
         LOCAL.with(|local| {
-            (local.depth.get() < DEEPEST).then(|| {
+            (local.depth.get() < MAX_DEPTH).then(|| {
                 local.depth.update(|depth| depth + 1);
                 Self(())
             })
@@ -135,4 +152,36 @@ impl Drop for Nesting {
     fn drop(&mut self) {
         LOCAL.with(|local| local.depth.update(|depth| depth - 1));
     }
+}
+
+#[inline(always)]
+pub(super) fn take_sends() -> u32 {
+    LOCAL.with(|local| local.sends.take())
+}
+
+/// Counts the messages of a handler's send. If this returns true, the handler must yield.
+///
+/// Tokio refills its budget by the clock. So a handler goes by a count of its own, which keeps the
+/// order of delivery repeatable, and its worker's slice ends the sooner for it.
+#[inline(always)]
+pub(crate) fn spend_handler_budget(messages: u32) -> bool {
+    LOCAL.with(|local| {
+        local.sends.update(|sends| sends.saturating_add(messages));
+        local.sends.get() >= MAX_SENDS
+    })
+}
+
+/// Spends tokio's budget on a send from outside: a request, or else this many one-way messages. If
+/// this returns true, the caller must be `Pending` once, and will be woken.
+#[inline(always)]
+pub(crate) fn spend_budget(cx: &mut task::Context<'_>, one_way: Option<u32>) -> bool {
+    let mut spend = || coop::poll_proceed(cx).map(|it| it.made_progress()).is_pending();
+    let Some(messages) = one_way else {
+        // These are the sends of a handler that has run on the caller's stack.
+        take_sends();
+        return spend();
+    };
+    let unpaid = LOCAL.with(|local| local.unpaid.get()).saturating_add(messages);
+    LOCAL.with(|local| local.unpaid.set(unpaid % ONE_WAY_SENDS_PER_UNIT));
+    (0..unpaid / ONE_WAY_SENDS_PER_UNIT).any(|_| spend())
 }

@@ -1,176 +1,129 @@
-//! Runs jobs on a few long-lived tokio tasks, and knows exactly when there are none.
-//!
-//! Each worker has a queue. Two rules keep a job from being stranded, and both rest on the queues'
-//! locks: whoever pushes looks for sleepers *afterwards*, and whoever goes to sleep says so
-//! *before* a last look at every queue.
+//! Runs jobs and tasks on a few long-lived tokio tasks, and knows exactly when there are none.
 
 mod activity;
+mod deadlines;
 mod job;
 mod local;
+mod permits;
+mod pool;
 mod queue;
 mod slice;
+mod task;
 mod worker;
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-pub(crate) use activity::{Activity, Weight};
+pub(crate) use activity::Activity;
+pub(crate) use deadlines::{Deadline, Deadlines};
 pub(crate) use job::Job;
-pub(crate) use local::{Nesting, next_serial};
-use queue::{Queue, Seat};
-pub(crate) use slice::{QUANTUM, Slice};
+pub(crate) use local::{Nesting, next_serial, spend_budget, spend_handler_budget};
+pub(crate) use permits::{Permit, Permits};
+pub(crate) use pool::{Flavor, Pool};
+pub(crate) use slice::{CLOCK_STRIDE, QUANTUM, Ran, Slice};
+pub(crate) use task::TaskKind;
+use task::Tasks;
+use worker::Worker;
 
-use crate::host::Host;
-use crate::sync::Ordering::SeqCst;
-use crate::sync::{AtomicBool, AtomicU64, AtomicUsize, Mutex};
+use crate::error::{Error, ErrorKind, Result};
+use crate::host::{Host, JoinHandle};
+use crate::sync::Mutex;
 
-pub(crate) struct Scheduler<J: Job> {
-    pub(crate) activity: Activity,
-    pub(crate) host: OnceLock<Host>,
-    queues: Box<[Queue<J>]>,
-    /// Picks jobs at random, for tests that look for races.
-    shuffle: Option<Mutex<fastrand::Rng>>,
-    sleepers: AtomicUsize,
-    /// The thread that last roused a worker which has yet to look at the queues, or zero.
-    roused_by: AtomicU64,
-    /// Whether a sleeping worker wakes now and then to look for a blocked one.
-    watched: AtomicBool,
+type Callback = Arc<dyn Fn() + Send + Sync>;
+
+pub(crate) struct Scheduler<J> {
+    pub(crate) pool: Arc<Pool<J>>,
+    pub(crate) deadlines: Arc<Deadlines>,
+    pub(crate) permits: Arc<Permits>,
+    tasks: Arc<Tasks>,
+    host_tasks: Mutex<Vec<JoinHandle<()>>>,
+    on_worker_exit: OnceLock<Callback>,
 }
 
 impl<J: Job> Scheduler<J> {
-    pub(crate) fn new(workers: usize, shuffle: Option<u64>) -> Self {
+    pub(crate) fn new(flavor: Flavor, task_limit: usize) -> Self {
+        let activity = Arc::new(Activity::default());
+        let pool = Arc::new(Pool::new(flavor, activity.clone()));
         Self {
-            activity: Activity::default(),
-            host: OnceLock::new(),
-            queues: (0..workers).map(|_| Queue::new()).collect(),
-            shuffle: shuffle.map(|seed| Mutex::new(fastrand::Rng::with_seed(seed))),
-            sleepers: AtomicUsize::new(0),
-            roused_by: AtomicU64::new(0),
-            watched: AtomicBool::new(false),
+            deadlines: Deadlines::new(),
+            permits: Permits::new(task_limit, activity.clone()),
+            tasks: Tasks::new(pool.clone(), activity),
+            pool,
+            host_tasks: Mutex::default(),
+            on_worker_exit: OnceLock::new(),
         }
     }
 
     #[inline]
-    pub(crate) fn workers(&self) -> usize {
-        self.queues.len()
+    pub(crate) fn activity(&self) -> &Arc<Activity> {
+        &self.pool.activity
     }
 
+    /// Has `callback` called when a worker ends, also if that is because tokio has dropped it.
+    pub(crate) fn on_worker_exit(&self, callback: impl Fn() + Send + Sync + 'static) {
+        let _ = self.on_worker_exit.set(Arc::new(callback));
+    }
+
+    /// Spawns the workers on the current tokio runtime, unless that has been done.
     #[inline]
-    pub(crate) fn is_shuffled(&self) -> bool {
-        self.shuffle.is_some()
+    pub(crate) fn start(&self) -> Result<&Host> {
+        self.pool.host.get().map_or_else(|| self.spawn_workers(), Ok)
     }
 
-    /// A random index below `len`, if the scheduler shuffles.
-    #[inline]
-    pub(crate) fn shuffled_index(&self, len: usize) -> Option<usize> {
-        self.shuffle.as_ref().filter(|_| len > 0).map(|rng| rng.lock().usize(..len))
-    }
-
-    /// Has a job that the running one woke run next, while its message is still in the cache.
-    /// Any other job is queued.
-    #[inline(always)]
-    pub(crate) fn push_next(&self, job: J::Next) {
-        let own = local::worker_of(self.activity.address());
-        match own.and_then(|index| Some((index, self.queues.get(index)?))) {
-            Some((index, queue)) if !queue.has_next() && !self.is_shuffled() => {
-                queue.set_next(job);
-                self.ensure_watched(index);
-            }
-            _ => self.push(job.into()),
-        }
-    }
-
-    /// Queues a job behind the others.
-    #[inline(never)]
-    pub(crate) fn push(&self, job: J) {
-        let own = local::worker_of(self.activity.address());
-        let index = own.unwrap_or_else(|| local::deal(self.workers()));
-        let queue = &self.queues[index];
-        let mut shared = queue.shared.lock();
-        if shared.shut {
-            drop(shared);
-            return job.abandon();
-        }
-        let runs_next = own.is_some() && shared.jobs.is_empty() && !queue.has_next();
-        shared.jobs.push_back(job);
-        drop(shared);
-        if runs_next {
-            self.ensure_watched(index);
-        } else if self.sleepers.load(SeqCst) > 0 {
-            self.rouse(index, own.is_some());
-        }
-    }
-
-    /// A job that runs next needs no second worker, only one that notices if the first blocks.
-    #[inline(always)]
-    fn ensure_watched(&self, index: usize) {
-        if self.sleepers.load(SeqCst) > 0 && !self.watched.load(SeqCst) {
-            self.rouse(index, true);
-        }
-    }
-
-    /// Wakes one sleeping worker, preferring the one at `first`.
     #[cold]
-    fn rouse(&self, first: usize, from_worker: bool) {
-        // That worker will rouse the next if there is work to spare. Only the thread that woke it
-        // relies on this, as tokio may keep it waiting until that thread yields.
-        let thread = local::thread();
-        if self.roused_by.load(SeqCst) == thread {
-            return;
-        }
-        for queue in self.queues_from(first) {
-            let mut queue = queue.shared.lock();
-            let Some(sleeper) = queue.take_sleeper() else { continue };
-            self.sleepers.fetch_sub(1, SeqCst);
-            self.roused_by.store(thread, SeqCst);
-            drop(queue);
-            sleeper.wake();
-            if from_worker && let Some(host) = self.host.get() {
-                host.share_woken_task();
+    fn spawn_workers(&self) -> Result<&Host> {
+        struct ExitGuard(Option<Callback>);
+        impl Drop for ExitGuard {
+            fn drop(&mut self) {
+                self.0.iter().for_each(|callback| callback());
             }
-            return;
         }
+
+        let text = "agentbus must be started from within a tokio runtime";
+        let current = Host::current().ok_or_else(|| Error::new(ErrorKind::NotStarted, text))?;
+        let mut host_tasks = self.host_tasks.lock();
+        if let Some(host) = self.pool.host.get() {
+            return Ok(host);
+        }
+        let host = self.pool.host.get_or_init(|| current);
+        host_tasks.extend((0..self.pool.workers()).map(|index| {
+            let (pool, guard) = (self.pool.clone(), ExitGuard(self.on_worker_exit.get().cloned()));
+            host.spawn(async move {
+                let _guard = guard;
+                Worker::new(&pool, index).run().await;
+            })
+        }));
+        // Not on a worker, so that a handler which blocks its thread holds up no timeout.
+        let deadlines = self.deadlines.clone();
+        host_tasks.push(host.spawn(async move { deadlines.drive().await }));
+        Ok(host)
     }
 
-    fn queues_from(&self, first: usize) -> impl Iterator<Item = &Queue<J>> {
-        let (before, from) = self.queues.split_at(first);
-        from.iter().chain(before)
+    /// Runs `future` on the workers until it ends or the tasks are aborted.
+    pub(crate) fn spawn(
+        &self,
+        kind: TaskKind,
+        future: impl Future<Output = ()> + Send + 'static,
+    ) -> Result<()> {
+        self.start()?;
+        self.tasks.spawn(kind, Box::pin(future))
     }
 
-    /// Takes the place of the only worker, if it sleeps and has nothing to do.
-    #[inline]
-    pub(crate) fn borrow_seat(&self) -> Option<BorrowedSeat<'_, J>> {
-        let mut queue = self.queues[0].shared.lock();
-        (queue.seat == Seat::Asleep && queue.jobs.is_empty()).then(|| {
-            queue.seat = Seat::Lent;
-            BorrowedSeat(self)
-        })
+    /// Aborts all tasks, and refuses new ones.
+    pub(crate) fn abort_tasks(&self) {
+        self.tasks.close();
     }
 
     /// Ends the workers, and abandons all jobs from now on.
     pub(crate) fn shut(&self) {
-        for queue in self.queues_from(0) {
-            let mut shared = queue.shared.lock();
-            shared.shut = true;
-            let (jobs, sleeper) = (std::mem::take(&mut shared.jobs), shared.sleeper.take());
-            drop(shared);
-            sleeper.into_iter().for_each(std::task::Waker::wake);
-            queue.steal_next().map(J::from).into_iter().chain(jobs).for_each(J::abandon);
-        }
+        self.pool.shut();
+        self.deadlines.close();
     }
-}
 
-/// While this exists, the only worker stays asleep.
-pub(crate) struct BorrowedSeat<'a, J: Job>(&'a Scheduler<J>);
-
-impl<J: Job> Drop for BorrowedSeat<'_, J> {
-    #[inline]
-    fn drop(&mut self) {
-        let mut queue = self.0.queues[0].shared.lock();
-        queue.seat = Seat::Asleep;
-        let has_work = !queue.jobs.is_empty();
-        drop(queue);
-        if has_work {
-            self.0.rouse(0, false);
+    /// Waits until the tokio tasks of a scheduler that is shut have ended.
+    pub(crate) async fn join(&self) {
+        let host_tasks = std::mem::take(&mut *self.host_tasks.lock());
+        for task in host_tasks {
+            let _ = task.await;
         }
     }
 }

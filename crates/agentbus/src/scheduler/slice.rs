@@ -1,17 +1,29 @@
-//! How long a worker may keep its thread from the host's other tasks.
+//! How long a worker keeps its thread from the host's tasks, and a job keeps its worker.
 
 use std::time::Duration;
 
+use super::local;
 use crate::host::Stopwatch;
 
 /// This ends a slice when tokio's clock is paused.
-const MOST_TURNS: u32 = 16_384;
-const LONGEST: Duration = Duration::from_micros(500);
-/// Reading the clock costs about as much as a turn, so it is read at most this many turns apart.
-const CLOCK_STRIDE: u32 = 32;
+const MAX_TURNS: u32 = 16_384;
+const MAX_TIME: Duration = Duration::from_micros(500);
 
-/// How many messages an agent handles in a row while others wait.
+/// Reading the clock costs about as much as a turn, so it is read at most this many turns apart.
+pub(crate) const CLOCK_STRIDE: u32 = 32;
+
+/// How many messages a job, and the jobs that run next after it, handle while others wait.
 pub(crate) const QUANTUM: u32 = 64;
+
+/// What a job that has run wants next.
+pub(crate) enum Ran {
+    /// Nothing, until somebody schedules it.
+    Done,
+    /// Another turn, behind the others.
+    Yielded,
+    /// To go on, as the worker's slice ran out before the job's quantum did.
+    Interrupted,
+}
 
 pub(crate) struct Slice {
     /// What is left of the running job's quantum.
@@ -20,15 +32,29 @@ pub(crate) struct Slice {
     turns: u32,
     left: u32,
     clock: Option<Stopwatch>,
+    /// Whether the order of jobs must not depend on the clock.
+    is_ordered: bool,
+    /// Whether the slice ends at the next check, whatever the clock says.
+    is_last_stride: bool,
+    /// Whether the running future has already been polled again for lack of tokio's budget.
+    has_retried: bool,
 }
 
 impl Slice {
-    pub(super) fn new() -> Self {
-        Self { quantum: QUANTUM, turns: 1, left: 1, clock: None }
+    pub(super) fn new(is_ordered: bool) -> Self {
+        Self {
+            quantum: QUANTUM,
+            turns: 1,
+            left: 1,
+            clock: None,
+            is_ordered,
+            is_last_stride: false,
+            has_retried: false,
+        }
     }
 
     pub(super) fn renew(&mut self) {
-        *self = Self { quantum: self.quantum, ..Self::new() };
+        (self.turns, self.left, self.clock, self.is_last_stride) = (1, 1, None, false);
     }
 
     #[inline(always)]
@@ -37,40 +63,61 @@ impl Slice {
     }
 
     #[inline(always)]
+    pub(super) fn used_quantum(&self) -> u32 {
+        QUANTUM - self.quantum
+    }
+
+    #[inline(always)]
     pub(crate) fn has_quantum(&self) -> bool {
         self.quantum > 0
     }
 
-    /// How many turns may pass before they must be counted.
+    /// How many turns may pass before the quantum or the slice can end.
     #[inline(always)]
     pub(crate) fn allowance(&self) -> u32 {
         self.left.min(self.quantum)
     }
 
-    /// Counts polls of user code.
+    /// Counts a poll of user code. One that has sent much counts for more.
     #[inline(always)]
-    pub(crate) fn count(&mut self, turns: u32) {
+    pub(crate) fn count(&mut self) {
+        let turns = 1 + local::take_sends() / 2;
         self.quantum = self.quantum.saturating_sub(turns);
         self.left = self.left.saturating_sub(turns);
+        self.has_retried = false;
         if self.left == 0 {
             self.check_limits();
         }
     }
 
-    /// Counts polls of which the last had to wait, perhaps because tokio's budget has run out. Without budget,
-    /// every tokio future that a handler awaits would be `Pending`.
+    /// Counts a poll that was `Pending`. Returns true if the future should keep its place, and be
+    /// polled again in the next slice.
+    ///
+    /// Tokio refills its budget, and wakes the futures that have yielded to it, when the worker
+    /// yields. The clock decides when that is, so neither may show in the order of an ordered worker.
     #[inline]
-    pub(crate) fn count_wait(&mut self, turns: u32) {
-        self.count(turns);
-        if !tokio::task::coop::has_budget_remaining() {
-            self.left = 0;
+    pub(crate) fn count_wait(&mut self, is_woken: bool) -> bool {
+        // Without budget, every tokio future that a handler awaits would be `Pending`.
+        let has_budget = tokio::task::coop::has_budget_remaining();
+        if !has_budget && self.is_ordered && !is_woken && !self.has_retried {
+            (self.left, self.has_retried) = (0, true);
+            return true;
         }
+        let starts_last_stride = self.is_ordered && !is_woken && !self.is_last_stride;
+        self.count();
+        if !has_budget {
+            self.left = 0;
+        } else if starts_last_stride {
+            (self.left, self.is_last_stride) = (CLOCK_STRIDE, true);
+        }
+        false
     }
 
     #[cold]
     fn check_limits(&mut self) {
         match &self.clock {
-            Some(clock) if self.turns >= MOST_TURNS || clock.elapsed() >= LONGEST => return,
+            _ if self.is_last_stride => return,
+            Some(clock) if self.turns >= MAX_TURNS || clock.elapsed() >= MAX_TIME => return,
             Some(_) => {}
             None => self.clock = Some(Stopwatch::start()),
         }

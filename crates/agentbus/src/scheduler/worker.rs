@@ -4,185 +4,268 @@ use std::future::poll_fn;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::queue::{Queue, Seat};
-use super::{Job, Scheduler, Slice};
+use super::job::{Job, Runnable};
+use super::pool::Pool;
+use super::queue::{Entry, Queue, Seat};
+use super::slice::{QUANTUM, Ran, Slice};
 use crate::host;
 use crate::sync::Ordering::SeqCst;
 
-/// How many jobs in a row may run ahead of the queue.
-const LONGEST_STREAK: u32 = 64;
+/// While this many jobs are ready, one that was ready itself has no job run next after it.
+const CROWD: usize = 16;
+
+/// What a trip through the ready queue is charged, so that an endless cascade soon counts as busy.
+const REQUEUE_TURNS: u32 = 8;
 
 /// How often a sleeping worker looks for one that is blocked with a job waiting to run next.
 const WATCH_PERIOD: Duration = Duration::from_millis(1);
 
-/// Where a worker left off. The clock decides when a slice ends, so a lone worker goes on exactly
-/// from here, and the order of its jobs does not depend on the clock.
-struct Position<J> {
-    job: Option<J>,
-    streak: u32,
+/// The clock decides when a slice ends, so a lone worker goes on exactly where it stopped. All that
+/// decides the order of its jobs is counted in turns.
+pub(super) struct Worker<'a, J: Job> {
+    pool: &'a Pool<J>,
+    index: usize,
+    scratch: J::Scratch,
     slice: Slice,
+    /// The job that the last slice ended with.
+    in_hand: Option<Runnable<J>>,
+    /// What the running job had been charged when it left its queue.
+    charged: u32,
+    /// How many ready jobs run before the busy ones have their turns.
+    round: usize,
+    /// How many turns the busy jobs are owed.
+    owed: u32,
+    /// The progress of each worker when this one last looked.
+    seen: Vec<u64>,
 }
 
-impl<J: Job> Scheduler<J> {
-    /// Runs until the scheduler is shut.
-    pub(crate) async fn work(&self, index: usize) {
-        let mut position = Position { job: None, streak: 0, slice: Slice::new() };
-        while !self.queues[index].shared.lock().shut {
-            let ran_dry = self.run_slice(index, &mut position);
+impl<'a, J: Job> Worker<'a, J> {
+    pub(super) fn new(pool: &'a Pool<J>, index: usize) -> Self {
+        Self {
+            pool,
+            index,
+            scratch: J::Scratch::default(),
+            slice: Slice::new(pool.is_single),
+            in_hand: None,
+            charged: 0,
+            round: 0,
+            owed: 0,
+            seen: vec![0; pool.workers()],
+        }
+    }
+
+    #[inline]
+    fn queue(&self) -> &'a Queue<J> {
+        &self.pool.queues[self.index]
+    }
+
+    fn others(&self) -> impl Iterator<Item = &'a Queue<J>> + use<'a, J> {
+        self.pool.queues_from(self.index).skip(1)
+    }
+
+    /// Runs until the pool is shut.
+    pub(super) async fn run(mut self) {
+        while !self.queue().state.lock().is_shut {
+            let ran_dry = self.run_slice();
             if !ran_dry {
                 host::yield_now().await;
-            } else if !self.sleep(index).await {
+            } else if !self.sleep().await {
                 // No yield: tokio hides a task that yields from other threads, so this worker would
                 // be stuck if its thread went on to a slow handler.
                 continue;
             }
-            position.slice.renew();
+            self.slice.renew();
         }
-        let next = self.queues[index].steal_next().map(J::from);
-        position.job.into_iter().chain(next).for_each(J::abandon);
+        let next = self.queue().steal_next().map(Runnable::Job);
+        self.in_hand.take().into_iter().chain(next).for_each(Runnable::abandon);
     }
 
     /// Returns true if it ran out of jobs rather than time.
-    fn run_slice(&self, index: usize, position: &mut Position<J>) -> bool {
-        let _working = self.activity.enter(index);
-        self.roused_by.store(0, SeqCst);
-        let Position { job: in_hand, streak, slice } = position;
-        let own = &self.queues[index];
-        // The last slice may have left a job to run next, and the rest may have been stolen since.
-        let first = in_hand.take().or_else(|| own.take_next().map(J::from));
-        let Some(mut job) = first.or_else(|| self.find(index)) else { return true };
-        self.pass_on_spare_work(index);
-        while !slice.is_spent() {
-            job = match job.run(slice) {
-                Some(unfinished) => unfinished,
-                None => {
-                    slice.refill_quantum();
-                    *streak += 1;
-                    match own.take_next() {
-                        Some(next) if *streak < LONGEST_STREAK => next.into(),
-                        next => {
-                            next.into_iter().for_each(|next| self.push(next.into()));
-                            *streak = 0;
-                            let Some(queued) = self.find(index) else { return true };
-                            queued
-                        }
-                    }
-                }
-            };
+    fn run_slice(&mut self) -> bool {
+        let _working = self.pool.activity.enter(self.index);
+        self.pool.unparked_by.store(0, SeqCst);
+        let Some(mut job) = self.in_hand.take().or_else(|| self.next_job()) else { return true };
+        self.pass_on_spare_work();
+        while !self.slice.is_spent() {
+            match job.run(&mut self.scratch, &mut self.slice) {
+                Ran::Interrupted => continue,
+                Ran::Yielded => self.requeue(job),
+                Ran::Done => drop(job),
+            }
+            let Some(next) = self.next_job() else { return true };
+            job = next;
         }
-        let mut shared = own.shared.lock();
-        if self.workers() == 1 || shared.shut {
-            *in_hand = Some(job);
+        if self.pool.workers() == 1 {
+            self.in_hand = Some(job);
         } else {
-            // Tokio may keep this worker waiting, so others must be able to take its job.
-            shared.jobs.push_front(job);
-            drop(shared);
-            self.ensure_watched(index);
-            // A streak of slow handlers has kept the others waiting long enough.
-            *streak = LONGEST_STREAK;
+            // Tokio may keep this worker waiting, so others must be able to take its jobs.
+            self.requeue(job);
+            self.queue().take_next().into_iter().for_each(|next| self.requeue(Runnable::Job(next)));
+            self.relieve_blocked_workers();
         }
         false
     }
 
-    fn find(&self, index: usize) -> Option<J> {
-        let mut queue = self.queues[index].shared.lock();
-        if let Some(pick) = self.shuffled_index(queue.jobs.len()) {
-            return queue.jobs.swap_remove_back(pick);
+    #[inline(always)]
+    fn next_job(&mut self) -> Option<Runnable<J>> {
+        if let Some(next) = self.queue().take_next() {
+            if self.may_run_next() {
+                return Some(Runnable::Job(next));
+            }
+            self.requeue(Runnable::Job(next));
         }
-        let job = queue.jobs.pop_front();
-        drop(queue);
-        job.or_else(|| self.steal(index))
+        self.pop()
     }
 
-    /// Takes the older half of the first other queue that has jobs waiting.
-    #[cold]
-    fn steal(&self, index: usize) -> Option<J> {
-        let loot = self.queues_from(index).skip(1).find_map(|victim| {
-            let mut victim = victim.shared.lock();
-            let half = victim.jobs.len().div_ceil(2);
-            (half > 0).then(|| victim.jobs.drain(..half).collect::<Vec<_>>())
-        })?;
-        let mut loot = loot.into_iter();
-        let first = loot.next();
-        let mut queue = self.queues[index].shared.lock();
-        if queue.shut {
-            drop(queue);
-            loot.for_each(J::abandon);
+    /// Whether a job that the last one woke may go ahead of the queues, on the same quantum.
+    #[inline(always)]
+    fn may_run_next(&self) -> bool {
+        let ready = self.queue().ready_len();
+        let has_turn = if self.charged < QUANTUM {
+            ready < CROWD
         } else {
-            queue.jobs.extend(loot);
-            drop(queue);
-            // A worker may have gone to sleep while these jobs were in no queue.
-            self.pass_on_spare_work(index);
+            ready == 0 || self.slice.used_quantum() < self.owed
+        };
+        has_turn && self.slice.has_quantum()
+    }
+
+    fn requeue(&self, runnable: Runnable<J>) {
+        let turns = (self.charged + self.slice.used_quantum() + REQUEUE_TURNS).min(QUANTUM);
+        let turns = if self.pool.is_shuffled() { 0 } else { turns };
+        self.pool.push_entry(Entry { runnable, turns });
+    }
+
+    /// Ends the last job's quantum, and takes the next job from the queues.
+    fn pop(&mut self) -> Option<Runnable<J>> {
+        let used = self.slice.used_quantum();
+        let was_busy = self.charged >= QUANTUM;
+        self.owed = if was_busy { self.owed.saturating_sub(used) } else { self.owed + used };
+        self.slice.refill_quantum();
+
+        let queue = self.queue();
+        let mut state = queue.state.lock();
+        if self.round == 0 && (self.owed == 0 || state.busy.is_empty()) {
+            (self.round, self.owed) = (state.ready.len(), 0);
         }
+        let entry = if let Some(pick) = self.pool.shuffled_index(state.ready.len()) {
+            state.ready.swap_remove_back(pick)
+        } else if self.round > 0 && !state.ready.is_empty() {
+            state.ready.pop_front()
+        } else {
+            self.round = 0;
+            state.busy.pop_front()
+        };
+        self.round = self.round.saturating_sub(1);
+        queue.note_ready_len(&state);
+        drop(state);
+
+        let entry = entry.or_else(|| self.steal())?;
+        self.charged = entry.turns;
+        Some(entry.runnable)
+    }
+
+    /// Takes half of the first other queue that has jobs waiting.
+    #[cold]
+    fn steal(&self) -> Option<Entry<J>> {
+        let mut stolen =
+            self.others().map(Queue::steal_half).find(|it| !it.is_empty())?.into_iter();
+        let first = stolen.next();
+        self.adopt(stolen);
         first
     }
 
-    fn pass_on_spare_work(&self, index: usize) {
-        let is_unwatched = |queue: &Queue<J>| queue.has_next() && !self.watched.load(SeqCst);
-        let needs_help = || self.queues_from(index).any(|it| it.has_jobs() || is_unwatched(it));
-        if self.sleepers.load(SeqCst) > 0 && needs_help() {
-            self.rouse(index, true);
+    fn adopt(&self, entries: impl Iterator<Item = Entry<J>>) {
+        let mut state = self.queue().state.lock();
+        if state.is_shut {
+            drop(state);
+            return entries.for_each(|entry| entry.runnable.abandon());
+        }
+        entries.for_each(|entry| state.push(entry));
+        self.queue().note_ready_len(&state);
+        drop(state);
+        // A worker may have gone to sleep while these jobs were in no queue.
+        self.pass_on_spare_work();
+    }
+
+    /// Takes jobs from each worker that has been on one job since this one's last slice ended. A
+    /// worker that is never idle would otherwise never steal.
+    fn relieve_blocked_workers(&mut self) {
+        for (other, index) in self.others().zip(0..) {
+            if std::mem::replace(&mut self.seen[index], other.progress()) == self.seen[index] {
+                let next = other.steal_next().map(|job| Entry::new(Runnable::Job(job)));
+                self.adopt(next.into_iter().chain(other.steal_half()));
+            }
+        }
+    }
+
+    fn pass_on_spare_work(&self) {
+        let pool = self.pool;
+        let is_unwatched = |queue: &Queue<J>| queue.has_next() && !pool.watched.load(SeqCst);
+        let needs_help =
+            || pool.queues_from(self.index).any(|it| it.has_jobs() || is_unwatched(it));
+        if pool.sleepers.load(SeqCst) > 0 && needs_help() {
+            pool.unpark(self.index);
         }
     }
 
     /// Sleeps until there may be work. Returns false if it never gave the thread back.
-    async fn sleep(&self, index: usize) -> bool {
-        let own = &self.queues[index].shared;
+    async fn sleep(&mut self) -> bool {
+        let (pool, own) = (self.pool, &self.queue().state);
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-        if !self.lie_down(index, waker) {
+        if !self.park(waker) {
             return false;
         }
         let mut slept = false;
-        if !self.queues_from(index).skip(1).any(Queue::has_jobs) {
-            let roused = poll_fn(|cx| {
-                let mut queue = own.lock();
-                if queue.seat == Seat::Awake || queue.shut {
+        if !self.others().any(Queue::has_jobs) {
+            let unparked = poll_fn(|cx| {
+                let mut state = own.lock();
+                if state.seat == Seat::Awake || state.is_shut {
                     return Poll::Ready(());
                 }
-                queue.sleeper.iter_mut().for_each(|sleeper| sleeper.clone_from(cx.waker()));
+                state.sleeper.iter_mut().for_each(|sleeper| sleeper.clone_from(cx.waker()));
                 slept = true;
                 Poll::Pending
             });
-            if self.sleepers.load(SeqCst) < self.workers() && !self.watched.swap(true, SeqCst) {
+            if pool.sleepers.load(SeqCst) < pool.workers() && !pool.watched.swap(true, SeqCst) {
                 tokio::select! {
                     biased;
-                    () = roused => {}
-                    () = self.watch(index) => {}
+                    () = unparked => {}
+                    () = self.watch() => {}
                 }
-                self.watched.store(false, SeqCst);
+                pool.watched.store(false, SeqCst);
             } else {
-                roused.await;
+                unparked.await;
             }
         }
-        let mut queue = own.lock();
-        if queue.take_sleeper().is_some() {
-            self.sleepers.fetch_sub(1, SeqCst);
+        let mut state = own.lock();
+        if state.take_sleeper().is_some() {
+            pool.sleepers.fetch_sub(1, SeqCst);
         }
         slept
     }
 
-    fn lie_down(&self, index: usize, waker: Waker) -> bool {
-        let mut queue = self.queues[index].shared.lock();
-        let may_sleep = queue.jobs.is_empty() && !queue.shut;
+    fn park(&self, waker: Waker) -> bool {
+        let mut state = self.queue().state.lock();
+        let may_sleep = state.is_empty() && !state.is_shut;
         if may_sleep {
-            (queue.seat, queue.sleeper) = (Seat::Asleep, Some(waker));
-            self.sleepers.fetch_add(1, SeqCst);
+            (state.seat, state.sleeper) = (Seat::Asleep, Some(waker));
+            self.pool.sleepers.fetch_add(1, SeqCst);
         }
         may_sleep
     }
 
     /// Returns when all workers sleep, or when there is a job to take from a blocked one.
-    async fn watch(&self, index: usize) {
-        let others = || self.queues_from(index).skip(1);
-        let mut progress: Vec<_> = others().map(Queue::progress).collect();
-        while self.sleepers.load(SeqCst) < self.workers() {
+    async fn watch(&mut self) {
+        let pool = self.pool;
+        self.others().zip(&mut self.seen).for_each(|(queue, seen)| *seen = queue.progress());
+        while pool.sleepers.load(SeqCst) < pool.workers() {
             host::sleep(WATCH_PERIOD).await;
-            for (queue, before) in others().zip(&mut progress) {
-                if std::mem::replace(before, queue.progress()) != *before {
+            for (queue, seen) in self.others().zip(&mut self.seen) {
+                if std::mem::replace(seen, queue.progress()) != *seen {
                     continue;
                 }
                 if let Some(job) = queue.steal_next() {
-                    return self.push(job.into());
+                    return pool.push(job);
                 }
                 if queue.has_jobs() {
                     return;

@@ -18,7 +18,7 @@ use crate::error::BoxError;
 use crate::id::{AgentId, MessageId};
 
 /// How long a runtime waits for its predecessor to let go.
-const PATIENCE: Duration = Duration::from_secs(2);
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A store in memory, for testing durable agents. Clones share their contents, so a second runtime
 /// can go on where a dropped one left off.
@@ -128,7 +128,8 @@ impl Tables {
 impl Store for MemoryStore {
     async fn recover(&self) -> Result<Recovered, BoxError> {
         if self.claim.lock().is_none() {
-            let claim = tokio::time::timeout(PATIENCE, self.ownership.clone().lock_owned()).await;
+            let claim =
+                tokio::time::timeout(CLAIM_TIMEOUT, self.ownership.clone().lock_owned()).await;
             *self.claim.lock() = Some(claim.map_err(|_| "another runtime is using the store")?);
         }
         let tables = self.tables.lock();

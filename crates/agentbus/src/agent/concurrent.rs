@@ -1,0 +1,177 @@
+//! Overlaps an agent's concurrent handlers.
+//!
+//! To its cell, a run of them is one turn. The turn lends the agent to each, and takes further
+//! messages from the mailbox until it meets one that needs the agent to itself.
+
+use std::any::Any;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Poll, ready};
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
+use super::agent_type::AgentType;
+use super::command::Command;
+use super::handlers::{Call, Concurrent, Share, observe};
+use super::instance::{Instance, Slot};
+use crate::cell::{Cell, Outcome};
+use crate::context::Context;
+use crate::context::outcome::conclude;
+use crate::envelope::Envelope;
+use crate::error::{Error, Result};
+use crate::payload::Payload;
+use crate::reply::Responder;
+use crate::report::undeliverable;
+use crate::router::Role;
+use crate::scheduler::QUANTUM;
+use crate::unwind::discard;
+
+/// A message whose concurrent handler has been chosen.
+struct Chosen<'a> {
+    ctx: Context,
+    handler: &'a Concurrent,
+    payload: Payload,
+    reply: Option<Responder>,
+}
+
+impl Chosen<'_> {
+    /// Returns the cause if the handler crashed.
+    async fn run(self, agent: &(dyn Any + Sync)) -> Option<Error> {
+        let Self { mut ctx, handler, payload, reply } = self;
+        let outcome = handler(agent, payload, &ctx).await;
+        let crash = if let Outcome::Crashed(cause) = &outcome { Some(cause.clone()) } else { None };
+        conclude(&mut ctx, outcome, reply);
+        crash
+    }
+}
+
+#[cfg_attr(test, expect(clippy::large_enum_variant, reason = "the model's locks are large"))]
+enum Next<'a> {
+    Chosen(Chosen<'a>),
+    /// A message was accounted for without a handler.
+    Settled,
+    Nothing,
+    /// The next message must wait until all running handlers have ended.
+    Exclusive,
+}
+
+/// The turn that begins with the message that is open in `instance`, and whose value and responder
+/// are in `envelope`.
+pub(super) async fn overlap(
+    agent_type: Arc<AgentType>,
+    mut instance: Box<Instance>,
+    (handler, share): (Concurrent, Share),
+    Envelope { payload, reply, .. }: Envelope,
+) -> Slot {
+    let cell = instance.ctx.cell.clone();
+    let mut ctx = Context::new(&cell, agent_type.router(), Role::Concurrent);
+    ctx.open(instance.ctx.close(), payload.info(), reply.is_some());
+    let Some(agent) = share(&instance.agent) else { return Some(instance) };
+    let first = Chosen { ctx, handler: &handler, payload, reply };
+    let Some(cause) = run_all(&agent_type, &cell, agent, first).await else {
+        return Some(instance);
+    };
+    agent_type.supervisor.count_crash(&cell, &cause);
+    discard(instance);
+    None
+}
+
+async fn run_all<'a>(
+    agent_type: &'a AgentType,
+    cell: &'a Arc<Cell>,
+    agent: &(dyn Any + Sync),
+    first: Chosen<'a>,
+) -> Option<Error> {
+    let mut running = FuturesUnordered::new();
+    running.push(first.run(agent));
+    let (mut crash, mut draining) = (None, None);
+    poll_fn(|cx| {
+        for _ in 0..QUANTUM {
+            let polled = running.poll_next_unpin(cx);
+            match &polled {
+                Poll::Ready(None) => return Poll::Ready(()),
+                Poll::Ready(Some(cause)) => crash = crash.take().or(cause.clone()),
+                Poll::Pending => {}
+            }
+            let next = match (&draining, &crash) {
+                (None, None) if !running.is_empty() => take_next(agent_type, cell, running.len()),
+                (None, Some(_)) => Next::Exclusive,
+                _ => Next::Nothing,
+            };
+            match next {
+                Next::Chosen(chosen) => running.push(chosen.run(agent)),
+                Next::Settled => {}
+                Next::Exclusive => draining = Some(DrainGuard::new(agent_type, cell)),
+                Next::Nothing => drop(ready!(polled)),
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
+    cell.lock().listening = false;
+    crash
+}
+
+/// Fails unless a message may begin: its scope and the runtime must not have ended.
+#[inline(always)]
+pub(super) fn check_may_begin(cell: &Cell, envelope: &mut Envelope) -> Result<()> {
+    if cell.kind.shared.lifecycle.is_closed() && !Command::closes(envelope) {
+        return Err(Error::closed());
+    }
+    envelope.header.check_scope()
+}
+
+fn take_next<'a>(agent_type: &'a AgentType, cell: &Arc<Cell>, running: usize) -> Next<'a> {
+    let is_capped = running >= agent_type.max_concurrent;
+    let Some(mut envelope) = cell.take_another(is_capped) else { return Next::Nothing };
+    if let Err(reason) = check_may_begin(cell, &mut envelope) {
+        undeliverable(&cell.kind.shared, envelope, Some(&cell.id), reason);
+        return Next::Settled;
+    }
+    if envelope.is_command() {
+        cell.put_back(envelope);
+        return Next::Exclusive;
+    }
+
+    let Envelope { payload, header, reply } = envelope;
+    let mut ctx = Context::new(cell, agent_type.router(), Role::Concurrent);
+    ctx.open(header, payload.info(), reply.is_some());
+    let group = agent_type.handlers.group(payload.info());
+    let handler = match group.map_or(Ok(None), |group| group.select(&payload, &ctx)) {
+        Ok(Some(Call::Concurrent(handler, _))) => Some(handler),
+        Ok(None) if agent_type.handlers.unhandled.is_none() => None,
+        _ => {
+            cell.put_back(Envelope { payload, header: ctx.close(), reply });
+            return Next::Exclusive;
+        }
+    };
+    if reply.as_ref().is_some_and(|reply| !reply.begin()) {
+        discard(payload);
+        return Next::Settled;
+    }
+    observe(&mut ctx, group, &payload);
+    let Some(handler) = handler else {
+        conclude(&mut ctx, Outcome::Unhandled(Some(Box::new(payload))), reply);
+        return Next::Settled;
+    };
+    Next::Chosen(Chosen { ctx, handler, payload, reply })
+}
+
+/// While this exists, the agent's queued messages wait for all of its running handlers.
+struct DrainGuard<'a>(&'a AgentType, &'a Cell);
+
+impl<'a> DrainGuard<'a> {
+    fn new(agent_type: &'a AgentType, cell: &'a Cell) -> Self {
+        cell.lock().listening = false;
+        agent_type.router().waits.start_draining(&cell.id);
+        Self(agent_type, cell)
+    }
+}
+
+impl Drop for DrainGuard<'_> {
+    fn drop(&mut self) {
+        self.0.router().waits.stop_draining(&self.1.id);
+    }
+}

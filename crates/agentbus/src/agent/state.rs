@@ -1,0 +1,232 @@
+//! Moves an agent's state between its instance and where it is kept: a store if its type has opted
+//! in, and otherwise the runtime's memory.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use super::instance::{Instance, Slot};
+use crate::cell::{Cell, SavedState};
+use crate::config::{Migration, Persistence};
+use crate::error::{BoxError, Error, ErrorKind, Result};
+use crate::id::AgentId;
+use crate::store::State;
+use crate::sync::DashMap;
+use crate::unwind::{catch_panic, discard};
+
+const MAX_STORED_BYTES: usize = 64 << 20;
+
+pub(crate) type Json = Arc<str>;
+
+type Save = Box<dyn Fn(&mut Instance) -> Result<String, BoxError> + Send + Sync>;
+type Load = Box<dyn Fn(&mut Instance, &str) -> Result<(), BoxError> + Send + Sync>;
+
+/// The user's code that gives and takes an agent's state, as JSON text.
+pub(crate) struct StateAccess {
+    pub(crate) save: Save,
+    pub(crate) load: Load,
+    /// Decodes state, and drops it.
+    pub(crate) check: fn(&str) -> serde_json::Result<()>,
+}
+
+/// Keeps state beyond the process.
+#[async_trait]
+pub(crate) trait StateStore: Send + Sync {
+    async fn get(&self, agent: &AgentId) -> Result<Option<State>>;
+
+    /// Replaces the agent's state, or with `None` removes it.
+    async fn set(&self, agent: &AgentId, state: Option<State>) -> Result<()>;
+}
+
+/// The state of one type's agents.
+pub(crate) struct States {
+    access: Option<StateAccess>,
+    pub(crate) version: u32,
+    migration: Option<Migration>,
+    store: Option<Arc<dyn StateStore>>,
+    /// The last saved state of each agent, if there is no store.
+    pub(crate) in_memory: DashMap<AgentId, Json>,
+    /// Whether an instance must never be ahead of the store, and so goes back if a save fails.
+    pub(super) rolls_back: bool,
+}
+
+fn state_error(id: &AgentId, verb: &str, cause: impl Into<BoxError>) -> Error {
+    Error::caused(ErrorKind::State, format_args!("cannot {verb} the state of `{id}`"), cause).at(id)
+}
+
+/// Runs the user's code for saving, loading or migrating.
+fn attempt<T>(id: &AgentId, verb: &str, code: impl FnOnce() -> Result<T, BoxError>) -> Result<T> {
+    let result = catch_panic(code).unwrap_or_else(|panic| Err(panic.into()));
+    result.map_err(|cause| state_error(id, verb, cause))
+}
+
+pub(super) fn parse(id: &AgentId, json: &str) -> Result<Value> {
+    serde_json::from_str(json).map_err(|cause| state_error(id, "read", cause))
+}
+
+fn saved(cell: &Cell) -> Option<SavedState> {
+    cell.lock().rare.as_ref()?.saved.clone()
+}
+
+impl States {
+    pub(super) fn new(
+        access: Option<StateAccess>,
+        (version, migration): (u32, Option<Migration>),
+        persistence: Persistence,
+        store: Option<Arc<dyn StateStore>>,
+    ) -> Self {
+        let store = store.filter(|_| persistence != Persistence::None);
+        let rolls_back = persistence == Persistence::Durable;
+        Self { access, version, migration, store, in_memory: DashMap::default(), rolls_back }
+    }
+
+    /// Whether the type has any.
+    pub(crate) fn is_declared(&self) -> bool {
+        self.access.is_some()
+    }
+
+    pub(crate) fn is_persistent(&self) -> bool {
+        self.store.is_some()
+    }
+
+    /// Brings state to this type's version.
+    pub(crate) fn migrate(&self, id: &AgentId, State { version, json }: State) -> Result<Json> {
+        match &self.migration {
+            _ if version == self.version => Ok(json),
+            Some(migrate) if version < self.version => attempt(id, "migrate", || {
+                Ok(migrate(version, serde_json::from_str(&json)?)?.to_string().into())
+            }),
+            _ => {
+                let cause = format!("it has version {version}, and its type has {}", self.version);
+                Err(state_error(id, "load", cause))
+            }
+        }
+    }
+
+    /// Checks that `json` is state which the type can read.
+    pub(crate) fn check(&self, id: &AgentId, verb: &str, json: &str) -> Result<()> {
+        match &self.access {
+            Some(access) => attempt(id, verb, || Ok((access.check)(json)?)),
+            None if matches!(json, "null" | "{}") => Ok(()),
+            None => Err(state_error(id, verb, "its type declares no state")),
+        }
+    }
+
+    /// The record that stores `json`, unless that could not be read back.
+    pub(crate) fn record(&self, id: &AgentId, json: Json) -> Result<State> {
+        if json.len() > MAX_STORED_BYTES {
+            let cause = format!("it has {} bytes, and the limit is {MAX_STORED_BYTES}", json.len());
+            return Err(state_error(id, "save", cause));
+        }
+        self.check(id, "read back", &json)?;
+        Ok(State { version: self.version, json })
+    }
+
+    /// The instance's state, if its type has any.
+    fn capture(&self, id: &AgentId, instance: &mut Instance) -> Result<Option<Json>> {
+        let Some(access) = &self.access else { return Ok(None) };
+        attempt(id, "save", || (access.save)(instance)).map(|json| Some(json.into()))
+    }
+
+    pub(super) fn restore(&self, id: &AgentId, instance: &mut Instance, json: &str) -> Result<()> {
+        match &self.access {
+            Some(access) => attempt(id, "load", || (access.load)(instance, json)),
+            None => self.check(id, "load", json),
+        }
+    }
+
+    /// The last saved state, and whether it is kept in just that form.
+    pub(super) async fn read(&self, id: &AgentId) -> Result<Option<(Json, bool)>> {
+        let Some(store) = &self.store else {
+            return Ok(self.in_memory.get(id).map(|json| (json.clone(), true)));
+        };
+        let Some(state) = store.get(id).await? else { return Ok(None) };
+        let is_current = state.version == self.version;
+        Ok(Some((self.migrate(id, state)?, is_current)))
+    }
+
+    /// Gives a new instance the `given` state, or else its last saved one.
+    pub(super) async fn initialise(
+        &self,
+        cell: &Cell,
+        instance: &mut Instance,
+        given: Option<&str>,
+    ) -> Result<()> {
+        let mut is_stored = false;
+        if let Some(json) = given {
+            self.restore(&cell.id, instance, json)?;
+        } else if self.is_declared()
+            && let Some((json, is_current)) = self.read(&cell.id).await?
+        {
+            self.restore(&cell.id, instance, &json)?;
+            is_stored = is_current;
+        }
+        if self.rolls_back {
+            let saved =
+                self.capture(&cell.id, instance)?.map(|json| SavedState { json, is_stored });
+            cell.lock().rare().saved = saved;
+        }
+        Ok(())
+    }
+
+    /// The instance's state, and the record to write unless it is stored already. Once that has been
+    /// written, the state goes to [`note_saved`](Self::note_saved).
+    pub(crate) fn stage(
+        &self,
+        cell: &Cell,
+        instance: &mut Instance,
+    ) -> Result<(Option<Json>, Option<State>)> {
+        let Some(json) = self.capture(&cell.id, instance)? else { return Ok((None, None)) };
+        let is_stored = saved(cell).is_some_and(|it| it.is_stored && it.json == json);
+        let record = (!is_stored).then(|| self.record(&cell.id, json.clone())).transpose()?;
+        Ok((Some(json), record))
+    }
+
+    pub(crate) fn note_saved(&self, cell: &Cell, json: Option<Json>) {
+        if self.rolls_back {
+            cell.lock().rare().saved = json.map(|json| SavedState { json, is_stored: true });
+        }
+    }
+
+    /// Saves the instance's state, and gives it.
+    pub(super) async fn save(&self, cell: &Cell, slot: &mut Slot) -> Result<Option<Json>> {
+        let (id, Some(instance)) = (&cell.id, &mut *slot) else { return Ok(None) };
+        let Some(store) = &self.store else {
+            let json = self.capture(id, instance)?;
+            json.iter().for_each(|json| drop(self.in_memory.insert(id.clone(), json.clone())));
+            return Ok(json);
+        };
+        let saved = async {
+            let (json, record) = self.stage(cell, instance)?;
+            if record.is_some() {
+                store.set(id, record).await.map_err(|cause| {
+                    let context = format_args!("cannot save the state of `{id}`");
+                    Error::caused(cause.kind(), context, cause).at(id)
+                })?;
+            }
+            self.note_saved(cell, json.clone());
+            Ok(json)
+        };
+        saved.await.inspect_err(|_| self.roll_back(cell, slot))
+    }
+
+    pub(super) async fn remove(&self, id: &AgentId) -> Result<()> {
+        self.in_memory.remove(id);
+        let Some(store) = &self.store else { return Ok(()) };
+        store.set(id, None).await
+    }
+
+    /// Returns an instance to its last saved state if its type does that, or else drops it.
+    pub(crate) fn roll_back(&self, cell: &Cell, slot: &mut Slot) {
+        let (Some(instance), Some(SavedState { json, .. })) = (slot.as_mut(), saved(cell)) else {
+            return;
+        };
+        let is_unchanged =
+            self.capture(&cell.id, instance).is_ok_and(|now| now.as_ref() == Some(&json));
+        if !is_unchanged && self.restore(&cell.id, instance, &json).is_err() {
+            discard(slot.take());
+            cell.lose_instance();
+        }
+    }
+}

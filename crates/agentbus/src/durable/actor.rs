@@ -1,0 +1,206 @@
+//! The actor of a durable type. It handles each agent's mail in the store's order.
+//!
+//! Mail that a fault stands in the way of, such as a full disk or unreadable state, is safe in the
+//! store. It is postponed here, and tried again before the agent's next message and after a backoff.
+//! Meanwhile it does not keep the runtime from being idle.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use super::durability::Durability;
+use super::handling::Handling;
+use super::stored::{StoredMessage, Unfinished};
+use crate::agent::{Command, Dispatcher, Slot, downcast};
+use crate::backpressure::Limit;
+use crate::cell::{Actor, AnyInstance, Cell, Finished, Polled, Poller};
+use crate::envelope::Envelope;
+use crate::error::{Error, ErrorKind, Result};
+use crate::host;
+use crate::id::AgentId;
+use crate::lifecycle::Mode;
+use crate::payload::Payload;
+use crate::reply::Responder;
+use crate::report;
+use crate::scheduler::TaskKind;
+use crate::sync::DashMap;
+use crate::unwind::discard;
+
+const FIRST_WAIT: Duration = Duration::from_millis(100);
+const MAX_WAIT: Duration = Duration::from_secs(60);
+
+#[derive(Clone)]
+pub(crate) struct DurableActor(Arc<Inner>);
+
+struct Inner {
+    /// Commands go to this, as they do for a plain type.
+    plain: Dispatcher,
+    durability: Arc<Durability>,
+    /// An agent has an entry for exactly as long as a retry is due.
+    postponed: DashMap<AgentId, VecDeque<Unfinished>>,
+}
+
+/// The command to try the postponed mail, with the wait that has come before it.
+struct Retry(Duration);
+
+impl Actor for DurableActor {
+    fn dispatch(
+        &self,
+        cell: &Arc<Cell>,
+        instance: Option<AnyInstance>,
+        envelope: &mut Envelope,
+        poller: Poller,
+        waker: &Waker,
+    ) -> Polled {
+        if !envelope.payload.is::<StoredMessage>() && !envelope.payload.is::<Retry>() {
+            return self.0.plain.dispatch(cell, instance, envelope, poller, waker);
+        }
+        if cell.kind.shared.lifecycle.is_closed() {
+            self.abandon(cell, envelope.take());
+            return Polled::skipped(instance);
+        }
+        Polled::begin_task(
+            self.clone().turn(cell.clone(), downcast(instance), envelope.take()),
+            waker,
+        )
+    }
+
+    fn settle(
+        &self,
+        cell: &Arc<Cell>,
+        finished: Finished,
+        reply: Option<Responder>,
+    ) -> Option<AnyInstance> {
+        self.0.plain.settle(cell, finished, reply)
+    }
+
+    /// The next runtime finds stored mail in the store.
+    fn abandon(&self, cell: &Cell, envelope: Envelope) {
+        if envelope.is_command() { self.0.plain.abandon(cell, envelope) } else { discard(envelope) }
+    }
+
+    fn remove_resident(&self, residence: u64) {
+        self.0.plain.remove_resident(residence);
+    }
+}
+
+impl DurableActor {
+    pub(crate) fn new(plain: Dispatcher, durability: Arc<Durability>) -> Self {
+        Self(Arc::new(Inner { plain, durability, postponed: DashMap::default() }))
+    }
+
+    async fn turn(
+        self,
+        cell: Arc<Cell>,
+        slot: Slot,
+        Envelope { mut payload, header, reply }: Envelope,
+    ) -> Slot {
+        let Inner { plain, durability, .. } = &*self.0;
+        let mut agent = Handling { durability, agent_type: &plain.0, cell: &cell, slot };
+        if let Ok(stored) = payload.take() {
+            self.handle(
+                &mut agent,
+                Unfinished { stored, header, reply, has_outlasted_scope: false },
+            )
+            .await;
+        } else if let Ok(Retry(waited)) = payload.take() {
+            self.retry(&mut agent, waited).await;
+            discard(reply.map(|reply| reply.answer(Ok(Payload::new(())))));
+        }
+        agent.slot
+    }
+
+    /// Handles `mail` after all that was postponed, or else postpones it too.
+    async fn handle(&self, agent: &mut Handling<'_>, mut mail: Unfinished) {
+        if let Some((write, is_watched)) = mail.stored.write.take()
+            && let Err(reason) = write.wait().await
+        {
+            if !is_watched {
+                agent.report(mail, reason.at(&agent.cell.id));
+            }
+            return;
+        }
+        let handled = match self.catch_up(agent).await {
+            Ok(()) => agent.handle(&mut mail).await,
+            Err(fault) => Err(fault),
+        };
+        if let Err(fault) = handled {
+            self.postpone(agent, mail, fault).await;
+        }
+    }
+
+    async fn retry(&self, agent: &mut Handling<'_>, waited: Duration) {
+        let cell = agent.cell;
+        if cell.kind.shared.lifecycle.delivers()
+            && let Err(fault) = self.catch_up(agent).await
+        {
+            tracing::warn!(target: "agentbus", agent = cell.id.as_str(), %fault, "mail is still postponed");
+        }
+        if self.0.postponed.remove_if(&cell.id, |_, mail| mail.is_empty()).is_some() {
+            cell.lock().rare().postponed = None;
+        } else {
+            self.retry_after(cell, (2 * waited).min(MAX_WAIT));
+        }
+    }
+
+    /// Changes an agent's postponed mail, and tells its cell how much there is.
+    fn edit<T>(&self, cell: &Cell, edit: impl FnOnce(&mut VecDeque<Unfinished>) -> T) -> T {
+        let mut postponed = self.0.postponed.entry(cell.id.clone()).or_default();
+        let (result, len) = (edit(&mut postponed), postponed.len());
+        drop(postponed);
+        cell.lock().rare().postponed = Some(len);
+        result
+    }
+
+    async fn catch_up(&self, agent: &mut Handling<'_>) -> Result<()> {
+        let cell = agent.cell;
+        if cell.lock().postponed().is_none() {
+            return Ok(());
+        }
+        while let Some(mut mail) = self.edit(cell, VecDeque::pop_front) {
+            if let Err(fault) = agent.handle(&mut mail).await {
+                self.edit(cell, |postponed| postponed.push_front(mail));
+                return Err(fault);
+            }
+        }
+        Ok(())
+    }
+
+    async fn postpone(&self, agent: &mut Handling<'_>, mut mail: Unfinished, fault: Error) {
+        if mail.stored.has_moved() {
+            return agent.leave_to_next_owner(&mail);
+        }
+        let (cell, shared) = (agent.cell, &agent.cell.kind.shared);
+        // A caller who is told of the fault decides what follows, unless it may be going too.
+        let is_closing = shared.lifecycle.mode().is_ending();
+        if !is_closing && mail.has_caller() && agent.remove(&mail).await.is_ok() {
+            let fault = if mail.stored.has_begun { fault.in_doubt() } else { fault };
+            return agent.report(mail, fault);
+        }
+        let context = format!("a `{}` for `{}` waits in the store", agent.type_of(&mail), cell.id);
+        let failure = Error::caused(fault.kind(), context, fault).at(&cell.id).in_doubt();
+        let is_told = mail.reply.take().is_some_and(|it| it.answer(Err(failure.clone())).is_ok());
+        if !is_told && failure.kind() != ErrorKind::Closed {
+            tracing::warn!(target: "agentbus", %failure);
+            report::collect(shared, mail.header.scope(), mail.header.serial, failure);
+        }
+        let extras = mail.header.extras_mut();
+        let _released = (extras.ticket.take(), extras.token.take(), extras.trace.take());
+        let is_first = cell.lock().postponed().is_none();
+        self.edit(cell, |postponed| postponed.push_back(mail));
+        if is_first {
+            self.retry_after(cell, FIRST_WAIT);
+        }
+    }
+
+    fn retry_after(&self, cell: &Arc<Cell>, wait: Duration) {
+        let cell = cell.clone();
+        // If the runtime has closed, the next one finds the mail.
+        let _ = self.0.durability.router.scheduler.spawn(TaskKind::Daemon, async move {
+            host::sleep(wait).await;
+            cell.kind.shared.lifecycle.reaches(Mode::delivers).await;
+            let _ = cell.post(&mut Command::envelope(Retry(wait)).0, Limit::None);
+        });
+    }
+}

@@ -1,0 +1,180 @@
+//! What a runtime with a store has beyond one without, and how it commits.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use ahash::HashMap;
+
+use super::batch::{AfterCommit, Batch, Outbound};
+use super::stored::StoredMessage;
+use super::writer::Writer;
+use crate::backpressure::Limit;
+use crate::commit::{CommitFuture, CommitSender};
+use crate::config::Config;
+use crate::envelope::Envelope;
+use crate::error::{Error, ErrorKind, Result};
+use crate::id::AgentId;
+use crate::intercept::Interventions;
+use crate::payload::Payload;
+use crate::reply::Responder;
+use crate::router::{Outgoing, Router};
+use crate::store::{Change, Commit, DeadMail, Mail, Store};
+use crate::sync::Mutex;
+
+/// Carries mail through a store that runtimes share. Without one, mail is numbered in this process
+/// and posted to its mailbox.
+pub(crate) trait MailLog: Send + Sync {
+    /// The change that sends the mail to whichever runtime has its recipient. `is_watched` says
+    /// whether its sender hears if `write` fails.
+    fn append(&self, mail: Outbound, write: CommitFuture, is_watched: bool) -> Change;
+}
+
+pub(crate) struct Durability {
+    pub(super) router: Arc<Router>,
+    pub(crate) writer: Arc<Writer>,
+    pub(crate) mail_log: OnceLock<Weak<dyn MailLog>>,
+    interventions: Option<Arc<Interventions>>,
+    pub(super) idempotency_window: Duration,
+    pub(super) recovered: tokio::sync::OnceCell<()>,
+    /// Recovered mail, by the agent type that has yet to be registered for it.
+    pub(super) unclaimed: Mutex<BTreeMap<String, Vec<Mail>>>,
+    /// Held at the start of a last try, so that a message which kills the process takes no other
+    /// message's last try with it.
+    pub(super) last_try: tokio::sync::Mutex<()>,
+    /// The periodic reminders whose last message may still be about.
+    pub(super) ticks: tokio::sync::Mutex<HashMap<String, Weak<()>>>,
+    /// Held while a dead letter or a subscription is looked up and then changed.
+    pub(crate) editing: tokio::sync::Mutex<()>,
+}
+
+impl Durability {
+    pub(crate) fn new(
+        router: &Arc<Router>,
+        store: Box<dyn Store>,
+        interventions: Option<Arc<Interventions>>,
+        config: &Config,
+    ) -> Arc<Self> {
+        let (mail_log, recovered, unclaimed, last_try, ticks, editing) = Default::default();
+        Arc::new(Self {
+            router: router.clone(),
+            writer: Writer::new(store, config.stored_dead_letter_limit),
+            idempotency_window: config.idempotency_window,
+            mail_log,
+            interventions,
+            recovered,
+            unclaimed,
+            last_try,
+            ticks,
+            editing,
+        })
+    }
+
+    /// Whether the store is the transport's, and so carries the mail of durable agents.
+    pub(crate) fn is_shared(&self) -> bool {
+        self.mail_log.get().is_some()
+    }
+
+    pub(crate) fn is_recovered(&self) -> bool {
+        self.recovered.initialized()
+    }
+
+    /// With an `agent`, it is for the work of that one.
+    pub(crate) fn batch(&self, agent: Option<&AgentId>) -> Batch {
+        Batch::new(&self.router, self.is_shared(), agent)
+    }
+
+    /// Adds a message to `batch`, after the interventions.
+    pub(super) async fn examine_into(
+        &self,
+        batch: &mut Batch,
+        mut message: Outgoing,
+    ) -> Result<()> {
+        let Some(interventions) = &self.interventions else { return batch.add(message) };
+        match interventions.examine(&mut message).await {
+            Ok(()) => batch.add(message),
+            Err(reason) if reason.kind() == ErrorKind::Dropped => {
+                batch.add_dropped(message, reason);
+                Ok(())
+            }
+            // To go on after a failure would commit a handler without one of its messages.
+            Err(reason) => Err(reason),
+        }
+    }
+
+    /// Writes the batch, and then does what follows it. Dropping the future does not stop the write.
+    pub(crate) async fn commit(&self, batch: Batch) -> Result<()> {
+        let commit = CommitFuture::default();
+        let after_commit = self.queue(batch, Some(commit.sender()));
+        let written = commit.wait().await;
+        if written.is_ok() {
+            after_commit.run()
+        } else {
+            after_commit.abandon()
+        }
+        written
+    }
+
+    /// Waits until all that has been queued so far is written.
+    pub(crate) async fn flush(&self) -> Result<()> {
+        let commit = CommitFuture::default();
+        self.writer.push(&mut self.writer.lock(), Commit::default(), commit.sender());
+        commit.wait().await
+    }
+
+    /// Queues a batch that has only changes.
+    pub(super) fn write_ahead(&self, batch: Batch) -> CommitFuture {
+        let commit = CommitFuture::default();
+        self.queue(batch, Some(commit.sender()));
+        commit
+    }
+
+    /// Queues the batch and posts its mail. Without `sender`, nobody waits to hear of a failure.
+    pub(super) fn queue(&self, batch: Batch, sender: Option<CommitSender>) -> AfterCommit {
+        let (is_watched, sender, is_empty) =
+            (sender.is_some(), sender.unwrap_or_default(), batch.is_empty());
+        let Batch { mut commit, mut mail, dead_mail, after_commit, .. } = batch;
+        if is_empty {
+            sender.send(Ok(()));
+            return after_commit;
+        }
+        if let Some(log) = self.mail_log.get() {
+            let Some(log) = log.upgrade() else {
+                sender.send(Err(Error::closed()));
+                return after_commit;
+            };
+            for (mail, _) in mail.drain(..) {
+                if mail.reply.as_ref().is_none_or(Responder::begin) {
+                    commit.changes.push(log.append(mail, sender.future(), is_watched));
+                }
+            }
+        }
+        // Numbered and posted under one lock, so that each mailbox has the store's order.
+        let mut queue = self.writer.lock();
+        for (Outbound { cell, message, header, reply, .. }, body) in mail {
+            let (number, recipient, id) =
+                (queue.next_number(), cell.id.clone(), message.id.clone());
+            commit.changes.push(Change::AddMail(Mail { number, recipient, id, tries: 0, body }));
+            reply.iter().for_each(Responder::set_stored);
+            let write = Some((sender.future(), is_watched));
+            let payload =
+                Payload::new(StoredMessage { write, ..StoredMessage::new(number, message) });
+            let _ = cell.post(&mut Envelope { payload, header, reply }, Limit::None);
+        }
+        for dead in dead_mail {
+            let number = queue.next_number();
+            commit.changes.push(Change::AddDeadMail(DeadMail { number, ..dead }));
+        }
+        self.writer.push(&mut queue, commit, sender);
+        after_commit
+    }
+
+    /// Whether the error says nothing about the message, which should therefore run again later.
+    pub(super) fn is_fault(&self, error: &Error) -> bool {
+        let mode = self.router.shared.lifecycle.mode();
+        matches!(error.kind(), ErrorKind::Store | ErrorKind::Transport | ErrorKind::WorkerLost)
+            || (error.kind() == ErrorKind::Closed && mode.is_ending())
+            // A handler may pass on in any words that the close has cut it short.
+            || mode.is_closed()
+    }
+}

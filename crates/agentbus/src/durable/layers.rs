@@ -1,0 +1,87 @@
+//! The store as the router and the agents see it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::batch::Batch;
+use super::durability::Durability;
+use super::reminders;
+use super::writer::call_store;
+use crate::agent::StateStore;
+use crate::backpressure::Limit;
+use crate::cell::{Cell, Inbox, Route};
+use crate::commit::{CommitFuture, CommitSender};
+use crate::envelope::{Envelope, Header};
+use crate::error::Result;
+use crate::id::{AgentId, TimerId};
+use crate::router::{MailStore, Outgoing, Timing};
+use crate::store::{Change, State};
+use crate::wire::Provenance;
+
+/// The inbox of a durable type.
+pub(crate) struct StoreInbox(pub(crate) Arc<Durability>);
+
+/// What a handler sends ahead of its commit must not overtake its journal, and so is its agent's work.
+fn batch_for(durability: &Durability, header: &Header) -> Batch {
+    let is_ahead = Provenance::of(header).is_some_and(|it| it.holder.is_some() && !it.has_arrived);
+    durability.batch(header.sender.as_ref().filter(|_| is_ahead))
+}
+
+impl Inbox for StoreInbox {
+    fn route(&self, _: &AgentId) -> Route {
+        Route::Store
+    }
+
+    fn put(
+        &self,
+        cell: &Arc<Cell>,
+        envelope: &mut Envelope,
+        limit: Limit,
+        commit: &mut Option<CommitSender>,
+    ) -> Result<()> {
+        let mut batch = batch_for(&self.0, &envelope.header);
+        batch.add_mail(cell, envelope, limit)?;
+        self.0.queue(batch, commit.take()).run();
+        Ok(())
+    }
+}
+
+impl MailStore for Durability {
+    fn put_copies(
+        &self,
+        subscribers: &[Arc<Cell>],
+        envelope: &Envelope,
+        limit: Limit,
+        commit: &mut Option<CommitSender>,
+    ) -> Result<()> {
+        let mut batch = batch_for(self, &envelope.header);
+        batch.add_copies(subscribers, envelope, limit)?;
+        self.queue(batch, commit.take()).run();
+        Ok(())
+    }
+
+    fn set_timer(&self, message: Outgoing, timing: Timing) -> Result<(TimerId, CommitFuture)> {
+        let (id, change) = reminders::add(self, &message, timing, reminders::random_id)?;
+        Ok((id, self.write_ahead(self.batch(None).with(change))))
+    }
+
+    fn cancel_timer(&self, timer: TimerId) -> CommitFuture {
+        self.write_ahead(self.batch(None).with(reminders::remove(timer)))
+    }
+}
+
+#[async_trait]
+impl StateStore for Durability {
+    async fn get(&self, agent: &AgentId) -> Result<Option<State>> {
+        call_store("read", self.writer.store.state(agent)).await.map_err(|error| error.at(agent))
+    }
+
+    async fn set(&self, agent: &AgentId, state: Option<State>) -> Result<()> {
+        let change = match state {
+            Some(state) => Change::SetState(agent.clone(), state),
+            None => Change::RemoveState(agent.clone()),
+        };
+        self.commit(self.batch(Some(agent)).with(change)).await
+    }
+}

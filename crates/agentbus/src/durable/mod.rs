@@ -1,0 +1,36 @@
+//! Agents whose mail, state and reminders outlast the process.
+//!
+//! Mail for a durable agent is encoded, queued for the writer and posted in one step. Its turn waits
+//! for that write, runs the handler in a transaction that holds back what it sends, and commits the
+//! results as one [`Batch`].
+//!
+//! This attaches to the rest as the [`Inbox`](crate::cell::Inbox) and the
+//! [`Actor`](crate::cell::Actor) of durable types, and as the [`Outbox`](crate::context::Outbox) of
+//! their handlers.
+
+mod actor;
+mod batch;
+mod clock;
+pub(crate) mod dead_mail;
+mod durability;
+mod effect;
+pub(crate) mod format;
+mod handling;
+mod journal;
+mod layers;
+mod lease;
+pub(crate) mod recovery;
+pub(crate) mod reminders;
+mod stored;
+mod transaction;
+mod writer;
+
+pub(crate) use actor::DurableActor;
+pub(crate) use batch::{Batch, Outbound};
+pub(crate) use clock::micros;
+pub(crate) use durability::{Durability, MailLog};
+pub(crate) use effect::effect;
+pub(crate) use layers::StoreInbox;
+pub(crate) use lease::Lease;
+pub(crate) use stored::StoredMessage;
+pub(crate) use writer::call_store;

@@ -1,0 +1,83 @@
+//! What a durable agent's mailbox holds.
+
+use std::sync::Arc;
+
+use super::lease::Lease;
+use crate::agent::AgentType;
+use crate::commit::CommitFuture;
+use crate::envelope::Header;
+use crate::error::{Error, ErrorKind, Result};
+use crate::reply::{Responder, Stage};
+use crate::wire::EncodedMessage;
+
+/// Stands in a durable agent's mailbox for a message that is in the store, or on its way there.
+pub(crate) struct StoredMessage {
+    pub(super) number: u64,
+    pub(super) message: Arc<EncodedMessage>,
+    /// How often its handler has begun, or may have.
+    pub(super) tries: u32,
+    /// An earlier process had it.
+    pub(super) is_recovered: bool,
+    /// Its handler may have run, and so have left entries in the journal.
+    pub(super) has_begun: bool,
+    /// The write that stores it, and whether its sender hears if that fails.
+    pub(super) write: Option<(CommitFuture, bool)>,
+    /// Present if the store is shared.
+    pub(super) lease: Option<Arc<Lease>>,
+}
+
+/// A stored message that has left its mailbox, with what belongs to this process alone.
+pub(super) struct Unfinished {
+    pub(super) stored: StoredMessage,
+    pub(super) header: Header,
+    pub(super) reply: Option<Responder>,
+    pub(super) has_outlasted_scope: bool,
+}
+
+impl StoredMessage {
+    pub(super) fn new(number: u64, message: EncodedMessage) -> Self {
+        let (message, write, lease) = (Arc::new(message), None, None);
+        Self { number, message, tries: 0, is_recovered: false, has_begun: false, write, lease }
+    }
+
+    /// For a message that an earlier process or owner has had, and has committed `tries` for.
+    pub(crate) fn recovered(self, tries: u32, agent_type: &AgentType) -> Self {
+        // A first try is not written down, unless it is also the last.
+        let tries = tries.max(u32::from(agent_type.max_tries > 1));
+        Self { tries, is_recovered: true, has_begun: true, ..self }
+    }
+
+    pub(crate) fn shared(number: u64, message: EncodedMessage, lease: Arc<Lease>) -> Self {
+        Self { lease: Some(lease), ..Self::new(number, message) }
+    }
+
+    /// Whether it is for another runtime to handle.
+    pub(super) fn has_moved(&self) -> bool {
+        self.lease.as_ref().is_some_and(|lease| lease.is_leaving())
+    }
+}
+
+impl Unfinished {
+    /// Whether a caller is sure to hear what comes of it.
+    pub(super) fn has_caller(&self) -> bool {
+        // In a cluster, the slot stands in for a caller who may have gone.
+        let may_have_gone = self.stored.lease.is_some()
+            && (self.stored.is_recovered || self.has_outlasted_scope || self.header.is_cancelled());
+        !may_have_gone && self.reply.as_ref().is_some_and(|it| it.slot().stage() != Stage::Over)
+    }
+
+    pub(super) fn check_lease(&self) -> Result<()> {
+        if self.stored.lease.as_ref().is_some_and(|lease| lease.has_ended()) {
+            return Err(Error::new(ErrorKind::WorkerLost, "the agent has moved to another worker"));
+        }
+        Ok(())
+    }
+
+    /// A scope that has ended cannot take back what is stored, so the message goes on without it.
+    /// Returns whether it has left its scope just now.
+    pub(super) fn outlast_scope(&mut self) -> bool {
+        let has_left = self.header.leave_ended_scope();
+        self.has_outlasted_scope |= has_left;
+        has_left
+    }
+}

@@ -1,0 +1,252 @@
+//! One run of a durable handler: what it holds back for its commit, and the ids of what it sends
+//! ahead of that.
+
+use std::sync::{Arc, OnceLock};
+
+use ahash::HashMap;
+use futures_util::future::BoxFuture;
+use uuid::Uuid;
+
+use super::batch::{check_takes, has_room};
+use super::format::{self, JournalEntry};
+use super::journal::Journal;
+use super::reminders;
+use crate::backpressure::{Limit, mailbox_overloaded, overloaded};
+use crate::cell::{Cell, Route};
+use crate::commit::CommitFuture;
+use crate::context::{OnFailure, Outbox, Work};
+use crate::envelope::{Envelope, Header};
+use crate::error::{Error, Result};
+use crate::id::{MessageId, TimerId};
+use crate::router::{Destination, Outgoing, Timing, timers};
+use crate::scheduler::Permit;
+use crate::scope::ScopeState;
+use crate::store::Change;
+use crate::sync::Ordering::Relaxed;
+use crate::sync::{AtomicU64, Mutex, scoped_thread_local};
+use crate::wire::{self, Provenance};
+
+pub(super) struct Transaction {
+    pub(super) journal: Arc<Journal>,
+    /// The scope that the handler runs in.
+    scope: Option<Arc<ScopeState>>,
+    handler: Arc<Step>,
+    outputs: Mutex<Vec<Output>>,
+    /// How many effects have begun, by the key of their name.
+    effects: Mutex<HashMap<Uuid, u64>>,
+}
+
+/// What takes effect only if the handler commits.
+pub(super) enum Output {
+    Message(Outgoing),
+    Change(Change),
+    Spawn(Work, Permit),
+    CancelTimer(TimerId),
+}
+
+/// The handler or one of its effects. Each numbers what it sends by itself, so skipping a finished
+/// effect leaves the ids of everything else as they were.
+#[derive(Default)]
+struct Step {
+    key: OnceLock<Uuid>,
+    sent: [AtomicU64; 3],
+}
+
+#[derive(Clone, Copy)]
+enum Series {
+    Request,
+    OneWay,
+    Timer,
+}
+
+/// An effect that is under way, and the address of its transaction.
+pub(super) struct Effect(usize, Arc<Step>);
+
+scoped_thread_local! {
+    /// The effect that this thread is polling.
+    pub(super) static EFFECT: Effect
+}
+
+impl Transaction {
+    pub(super) fn new(journal: &Arc<Journal>, scope: Option<&Arc<ScopeState>>) -> Arc<Self> {
+        let (handler, outputs, effects) = Default::default();
+        Arc::new(Self {
+            journal: journal.clone(),
+            scope: scope.cloned(),
+            handler,
+            outputs,
+            effects,
+        })
+    }
+
+    pub(super) fn take_outputs(&self) -> Vec<Output> {
+        std::mem::take(&mut self.outputs.lock())
+    }
+
+    /// The key of the next effect of this name, which is the same in every run.
+    pub(super) fn next_effect(&self, name: &str) -> (Uuid, Effect) {
+        let series = self.derive(|_| format!("effect/{name}"));
+        let ordinal = *self.effects.lock().entry(series).and_modify(|last| *last += 1).or_default();
+        let key = format::derive(&series, &[&ordinal.to_be_bytes()]);
+        let step = Arc::new(Step { key: key.into(), ..Step::default() });
+        (key, Effect(std::ptr::from_ref(self).addr(), step))
+    }
+
+    /// The effect of this run from within which a call is being made.
+    fn effect(&self) -> Option<Arc<Step>> {
+        let own = |it: &Effect| (it.0 == std::ptr::from_ref(self).addr()).then(|| it.1.clone());
+        EFFECT.is_set().then(|| EFFECT.with(own))?
+    }
+
+    /// Whether what is sent now waits for the commit. What an effect sends does not, as a later
+    /// run may skip the effect.
+    fn is_holding_back(&self) -> bool {
+        self.effect().is_none()
+    }
+
+    /// An id that is the same in every run.
+    fn derive(&self, name: impl FnOnce(&Step) -> String) -> Uuid {
+        let step = self.effect().unwrap_or_else(|| self.handler.clone());
+        let key = step.key.get_or_init(|| {
+            let Journal { agent, message, .. } = &*self.journal;
+            format::derive(&Uuid::nil(), &[agent.as_str(), message.id.as_str()].map(str::as_bytes))
+        });
+        format::derive(key, &[name(&step).as_bytes()])
+    }
+
+    fn next_id(&self, series: Series) -> Uuid {
+        let series = series as usize;
+        self.derive(|step| format!("{series}/{}", step.sent[series].fetch_add(1, Relaxed)))
+    }
+
+    /// Makes a message one that its recipient handles once, however often this run is repeated.
+    fn stamp(&self, header: &mut Header, id: Uuid) {
+        header.own_mut().id.get_or_insert_with(|| MessageId::of_uuid(id));
+        Provenance::edit(header, |it| it.holder = Some(self.journal.message.id.clone()));
+    }
+
+    fn hold_back(&self, output: Output) -> Result<()> {
+        let mut outputs = self.outputs.lock();
+        if outputs.len() >= self.journal.durability.router.bounds.overload_limit {
+            return Err(overloaded("a durable handler's outbox"));
+        }
+        outputs.push(output);
+        Ok(())
+    }
+
+    fn write_or_hold_back(&self, change: Change) -> Result<Option<CommitFuture>> {
+        if self.is_holding_back() {
+            return self.hold_back(Output::Change(change)).map(|()| None);
+        }
+        let durability = &self.journal.durability;
+        Ok(Some(durability.write_ahead(durability.batch(None).with(change))))
+    }
+
+    /// Gives what writes down that a request or an effect has failed, so that the next run takes the
+    /// same turn.
+    pub(super) fn on_failure(&self, name: String, input: Uuid) -> OnFailure {
+        let (journal, scope) = (self.journal.clone(), self.scope.clone());
+        Box::new(move |error| -> BoxFuture<'static, Error> {
+            Box::pin(async move {
+                // The end of the scope may be why, and the next run goes on without that.
+                if journal.durability.is_fault(&error) || scope.is_some_and(|it| it.is_outlasted())
+                {
+                    return error;
+                }
+                let failure = JournalEntry::Asked(input, Some((&error).into()));
+                async { journal.write(name, failure)?.wait().await }.await.err().unwrap_or(error)
+            })
+        })
+    }
+}
+
+impl Outbox for Transaction {
+    fn offer(&self, mut message: Outgoing, is_awaited: bool) -> Result<Option<Outgoing>> {
+        if is_awaited || !self.is_holding_back() {
+            self.stamp(&mut message.envelope.header, self.next_id(Series::OneWay));
+            return Ok(Some(message));
+        }
+        let durability = &self.journal.durability;
+        if let Destination::Agent(cell) = &message.to {
+            match cell.route() {
+                // It may turn out to be durable, and this could then not be part of the commit.
+                Route::Unknown if durability.is_shared() => {
+                    Err(durability.router.unknown_type(&cell.id))?
+                }
+                Route::Store => {
+                    check_takes(&durability.router, cell, message.envelope.payload.info())?
+                }
+                _ => {}
+            }
+            if !durability.is_shared() && !has_room(cell, Limit::Overload) {
+                return Err(mailbox_overloaded(&cell.id));
+            }
+            message.limit = Limit::None;
+        }
+        self.hold_back(Output::Message(message)).map(|()| None)
+    }
+
+    fn prepare_request(&self, request: &mut Envelope, to: &Cell) -> Result<Option<OnFailure>> {
+        if to.route() != Route::Store {
+            return Ok(None);
+        }
+        let (journal, id) = (&self.journal, self.next_id(Series::Request));
+        let (router, ours) = (&journal.durability.router, request.payload.info());
+        self.stamp(&mut request.header, id);
+        if !self.is_holding_back() {
+            // An effect that was interrupted runs afresh, and is free to get another answer.
+            return Ok(None);
+        }
+        check_takes(router, to, ours)?;
+        let encoded = wire::encode(router, request, Some(&to.id))?;
+        let (name, input) = (id.to_string(), format::fingerprint(&encoded));
+        match journal.get(&name) {
+            Some(JournalEntry::Asked(before, None)) if before == input => {}
+            Some(JournalEntry::Asked(before, Some(failure))) if before == input => Err(failure)?,
+            Some(_) => {
+                return Err(journal.conflict(&format!(
+                    "is being handled again, and its request `{ours}` to `{}` is not the one that \
+                     it made before; get whatever may differ through `effect`",
+                    to.id
+                )));
+            }
+            // The request is queued behind this, so there is no need to wait.
+            None => drop(journal.write(name.clone(), JournalEntry::Asked(input, None))?),
+        }
+        // A failure leaves no trace at the callee.
+        Ok(Some(self.on_failure(name, input)))
+    }
+
+    fn offer_work(&self, work: Work, permit: Permit) -> Result<Option<(Work, Permit)>> {
+        if !self.is_holding_back() {
+            return Ok(Some((work, permit)));
+        }
+        self.hold_back(Output::Spawn(work, permit)).map(|()| None)
+    }
+
+    fn set_timer(
+        &self,
+        mut message: Outgoing,
+        timing: Timing,
+    ) -> Result<(TimerId, Option<CommitFuture>)> {
+        // An effect that runs again sets its timer again, though that may have been sent by then.
+        if !self.is_holding_back() && !timing.repeats {
+            self.stamp(&mut message.envelope.header, self.next_id(Series::Timer));
+        }
+        let new_id = || self.next_id(Series::Timer);
+        let (id, change) = reminders::add(&self.journal.durability, &message, timing, new_id)?;
+        Ok((id, self.write_or_hold_back(change)?))
+    }
+
+    fn cancel_timer(&self, timer: TimerId) -> Result<Option<CommitFuture>> {
+        if timer.is_stored() {
+            return self.write_or_hold_back(reminders::remove(timer));
+        }
+        if self.is_holding_back() {
+            self.hold_back(Output::CancelTimer(timer))?;
+        } else {
+            timers::cancel(&self.journal.durability.router, timer);
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,193 @@
+//! A message on its way.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+use tracing::Span;
+
+use crate::delivery::Delivery;
+use crate::error::Result;
+use crate::id::{AgentId, LazyId, MessageId, TopicId};
+use crate::payload::Payload;
+use crate::reply::Responder;
+use crate::scope::{ScopeState, Ticket};
+use crate::shared::Shared;
+use crate::trace::Trace;
+
+/// It takes 64 bytes. Functions borrow it and take out what they keep, as moving it costs more than
+/// most handlers do.
+pub(crate) struct Envelope {
+    pub(crate) payload: Payload,
+    pub(crate) header: Header,
+    /// Present for a request, unless its caller is polling the handler itself.
+    pub(crate) reply: Option<Responder>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Header {
+    pub(crate) sender: Option<AgentId>,
+    pub(crate) serial: u64,
+    pub(crate) extras: Option<Arc<Extras>>,
+}
+
+/// What a plain message does without. The messages of a cascade mostly share one.
+#[derive(Clone, Default)]
+pub(crate) struct Extras {
+    pub(crate) topic: Option<TopicId>,
+    pub(crate) trace: Option<Arc<Trace>>,
+    pub(crate) token: Option<Arc<Token>>,
+    /// Keeps the scope from being idle for as long as any message refers to this.
+    pub(crate) ticket: Option<Ticket>,
+    pub(crate) own: Option<Box<Own>>,
+}
+
+pub(crate) struct Token {
+    pub(crate) token: CancellationToken,
+    /// What a layer keeps for as long as any message has the token.
+    pub(crate) guard: Option<Box<dyn Any + Send + Sync>>,
+}
+
+/// What belongs to one message, and is not inherited.
+#[derive(Clone, Default)]
+pub(crate) struct Own {
+    /// The id that its sender chose.
+    pub(crate) id: Option<MessageId>,
+    /// Tells a periodic timer that its last message is still about.
+    pub(crate) tick: Option<Arc<()>>,
+    /// It is durable work, or was sent by some, and so goes on when its scope ends.
+    pub(crate) outlasts_scope: bool,
+    /// What a layer notes about it.
+    pub(crate) layer: Option<Arc<dyn Any + Send + Sync>>,
+}
+
+impl Envelope {
+    #[inline(always)]
+    pub(crate) fn new(payload: Payload, header: Header) -> Self {
+        Self { payload, header, reply: None }
+    }
+
+    /// An envelope that owns nothing, and so needs no dropping.
+    #[inline(always)]
+    pub(crate) fn blank() -> Self {
+        Self::new(Payload::new(()), Header::default())
+    }
+
+    #[inline(always)]
+    pub(crate) fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::blank())
+    }
+
+    /// Moves `other` into this one, which must be blank.
+    #[inline(always)]
+    pub(crate) fn fill(&mut self, other: Self) {
+        std::mem::forget(std::mem::replace(self, other));
+    }
+
+    /// Whether it is from the runtime itself, and not a message.
+    #[inline]
+    pub(crate) fn is_command(&self) -> bool {
+        self.reply.as_ref().is_some_and(Responder::is_command)
+    }
+
+    pub(crate) fn is_withdrawn(&self) -> bool {
+        self.reply.as_ref().is_some_and(Responder::is_withdrawn)
+    }
+}
+
+impl Header {
+    #[inline]
+    pub(crate) fn topic(&self) -> Option<&TopicId> {
+        self.extras.as_ref()?.topic.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn token(&self) -> Option<&CancellationToken> {
+        Some(&self.extras.as_ref()?.token.as_ref()?.token)
+    }
+
+    #[inline]
+    pub(crate) fn scope(&self) -> Option<&Arc<ScopeState>> {
+        self.extras.as_ref()?.ticket.as_ref().map(Ticket::scope)
+    }
+
+    #[inline]
+    pub(crate) fn trace(&self) -> Option<&Arc<Trace>> {
+        self.extras.as_ref()?.trace.as_ref()
+    }
+
+    #[inline]
+    pub(crate) fn span(&self) -> Option<&Span> {
+        self.trace().map(|trace| &trace.span)
+    }
+
+    #[inline]
+    pub(crate) fn own(&self) -> Option<&Own> {
+        self.extras.as_ref()?.own.as_deref()
+    }
+
+    pub(crate) fn extras_mut(&mut self) -> &mut Extras {
+        Arc::make_mut(self.extras.get_or_insert_default())
+    }
+
+    pub(crate) fn own_mut(&mut self) -> &mut Own {
+        self.extras_mut().own.get_or_insert_default()
+    }
+
+    #[inline]
+    pub(crate) fn outlasts_scope(&self) -> bool {
+        self.own().is_some_and(|own| own.outlasts_scope)
+    }
+
+    /// Fails if the message's scope has ended, unless the message outlasts it.
+    #[inline]
+    pub(crate) fn check_scope(&mut self) -> Result<()> {
+        if self.scope().is_some_and(|scope| scope.has_ended()) {
+            if self.outlasts_scope() {
+                self.leave_ended_scope();
+            }
+            return self.scope().map_or(Ok(()), |scope| scope.check_live());
+        }
+        Ok(())
+    }
+
+    /// Moves durable work to the successor of its scope, if it has outlasted that. Returns whether
+    /// it has.
+    #[cold]
+    pub(crate) fn leave_ended_scope(&mut self) -> bool {
+        let Some(scope) = self.scope().filter(|scope| scope.is_outlasted()) else { return false };
+        self.extras_mut().ticket = scope.successor().as_ref().map(Ticket::new);
+        true
+    }
+
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.token().is_some_and(CancellationToken::is_cancelled)
+            || self.scope().is_some_and(|scope| scope.has_ended())
+    }
+
+    #[inline]
+    fn lazy_id(&self, shared: &Shared) -> LazyId {
+        let given = self.own().and_then(|own| own.id.clone());
+        given.map_or_else(|| LazyId::generated(shared.nonce, self.serial), LazyId::from)
+    }
+
+    pub(crate) fn id(&self, shared: &Shared) -> MessageId {
+        self.lazy_id(shared).get().clone()
+    }
+
+    #[inline]
+    pub(crate) fn delivery(
+        &self,
+        shared: &Shared,
+        recipient: Option<&AgentId>,
+        is_request: bool,
+    ) -> Delivery {
+        Delivery {
+            id: self.lazy_id(shared),
+            sender: self.sender.clone(),
+            recipient: recipient.cloned(),
+            topic: self.topic().cloned(),
+            is_request,
+        }
+    }
+}

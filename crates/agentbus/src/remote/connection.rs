@@ -1,0 +1,86 @@
+//! Joins a runtime to others, and tells them of its types and subscriptions.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::exchange::Exchanges;
+use super::link::Link;
+use super::peers::{Registered, Remote};
+use super::transport::{Hosting, Transport};
+use crate::cell::Inbox;
+use crate::durable::Durability;
+use crate::error::Result;
+use crate::router::Router;
+use crate::subscription::Subscription;
+
+pub(crate) struct Connection {
+    pub(crate) transport: Arc<dyn Transport>,
+    remote: Arc<Remote>,
+    connected: tokio::sync::OnceCell<()>,
+}
+
+impl Connection {
+    /// `shares_store` says that `durability` has the transport's own store.
+    pub(crate) fn new(
+        router: &Arc<Router>,
+        transport: Arc<dyn Transport>,
+        (durability, shares_store): (Option<&Arc<Durability>>, bool),
+        timeout: Duration,
+    ) -> Self {
+        let exchanges = Exchanges::new(router, Box::new(transport.clone()), timeout);
+        let remote = Remote::new(exchanges, durability.cloned());
+        let _ = router.peers.set(Arc::downgrade(&remote) as _);
+        if let Some(durability) = durability.filter(|_| shares_store) {
+            let _ = durability.mail_log.set(Arc::downgrade(&remote) as _);
+        }
+        Self { transport, remote, connected: tokio::sync::OnceCell::new() }
+    }
+
+    fn router(&self) -> &Router {
+        &self.remote.exchanges.router
+    }
+
+    /// Does nothing the second time.
+    pub(crate) async fn connect(&self) -> Result<()> {
+        self.router().shared.lifecycle.check_open()?;
+        self.router().scheduler.start()?;
+        let connect = || self.transport.connect(Link::new(&self.remote));
+        self.connected.get_or_try_init(connect).await.copied()
+    }
+
+    /// A private type has none, so its messages never meet the transport.
+    pub(crate) fn inbox(&self, hosting: Hosting) -> Option<Box<dyn Inbox>> {
+        match hosting {
+            Hosting::Private => None,
+            Hosting::Durable => Some(self.remote.inbox(Registered::Durable)),
+            Hosting::ReadyMade | Hosting::Movable => Some(self.remote.inbox(Registered::Plain)),
+        }
+    }
+
+    /// Tells the transport of a type that has been registered, and of its subscriptions.
+    pub(crate) async fn announce(&self, agent_type: &str, hosting: Hosting) -> Result<()> {
+        if hosting == Hosting::Private {
+            return Ok(());
+        }
+        self.transport.host(agent_type, hosting).await?;
+        let all = self.router().topics.subscriptions.read().all();
+        for subscription in all.iter().filter(|it| it.agent_type() == Some(agent_type)) {
+            self.transport.subscribe(subscription).await?;
+        }
+        Ok(())
+    }
+
+    /// Whether other runtimes have a use for this subscription.
+    pub(crate) fn is_wanted(&self, subscription: &Subscription) -> bool {
+        let is_reachable = |name| self.router().kinds.get(name).is_none_or(|it| it.is_reachable);
+        subscription.agent_type().is_some_and(is_reachable)
+    }
+
+    pub(crate) async fn disconnect(&self) -> Result<()> {
+        if self.connected.initialized() { self.transport.close().await } else { Ok(()) }
+    }
+
+    pub(crate) fn close(&self) {
+        self.remote.close();
+    }
+}

@@ -1,0 +1,31 @@
+//! Agents that live in other runtimes.
+//!
+//! Where a message goes is decided as it is sent. One that leaves opens an *exchange*, which holds
+//! its caller, scope and token until the other side has reported on each.
+//!
+//! A scope is idle across runtimes by the rule of Dijkstra and Scholten. The first message of a scope
+//! that reaches a runtime opens a proxy scope there, and is reported only when that is idle. Later
+//! ones join the proxy, and are reported at once. So however long a cascade runs, each runtime holds
+//! one proxy for it. Tokens are followed in the same way.
+//!
+//! This attaches to the rest as the [`Inbox`](crate::cell::Inbox) of each type that other runtimes
+//! can reach, and as the router's [`Peers`](crate::router::Peers).
+
+mod arrival;
+mod connection;
+mod exchange;
+mod in_flight;
+mod link;
+mod peers;
+mod proxies;
+mod scope_news;
+mod sender;
+mod tenure;
+mod transport;
+
+pub use arrival::Arrival;
+pub(crate) use connection::Connection;
+pub use link::Link;
+pub use sender::Placement;
+pub use tenure::{Stored, Tenure};
+pub use transport::{Hosting, Transport};

@@ -1,0 +1,245 @@
+//! Other runtimes as the router and the store see them.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
+
+use super::exchange::Exchanges;
+use super::sender::Placement;
+use crate::agent::AgentType;
+use crate::backpressure::{Full, Limit, Load, WhenFull, mailbox_overloaded};
+use crate::cell::{Actor, AnyInstance, Cell, Finished, Inbox, Kind, Polled, Poller, Route};
+use crate::commit::{CommitFuture, CommitSender};
+use crate::context::outcome::count_skip;
+use crate::counters::Counters;
+use crate::durable::{Durability, MailLog, Outbound, StoreInbox};
+use crate::envelope::{Envelope, Header};
+use crate::error::{Error, ErrorKind, Result};
+use crate::host;
+use crate::id::{AgentId, TopicId};
+use crate::packet::Packet;
+use crate::reply::Responder;
+use crate::report::undeliverable;
+use crate::router::{Peers, Role};
+use crate::store::Change;
+use crate::sync::{AtomicU64, Mutex};
+use crate::unwind::discard;
+use crate::wire::{self, Provenance};
+
+/// How many waiting agents a request names. A longer cycle ends at a deadline.
+const MAX_WAITERS: usize = 32;
+
+/// What a runtime with a transport has beyond one without.
+pub(super) struct Remote {
+    pub(super) exchanges: Arc<Exchanges>,
+    pub(super) durability: Option<Arc<Durability>>,
+    /// Stands for every type that is not registered here.
+    proxy_kind: Mutex<Option<Arc<Kind>>>,
+    /// How many messages have come in.
+    pub(super) arrivals: AtomicU64,
+}
+
+/// The inbox of a type that other runtimes can reach or have.
+struct RemoteInbox {
+    exchanges: Arc<Exchanges>,
+    store: Option<StoreInbox>,
+    registered: Registered,
+}
+
+/// How a type is registered in this runtime.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Registered {
+    No,
+    Plain,
+    Durable,
+}
+
+/// The actor of a type that is not registered here. Its cells only name agents, and get no mail.
+struct NoActor;
+
+impl Remote {
+    pub(super) fn new(exchanges: Arc<Exchanges>, durability: Option<Arc<Durability>>) -> Arc<Self> {
+        let arrivals = AtomicU64::new(0);
+        let remote = Self { exchanges, durability, proxy_kind: Mutex::default(), arrivals };
+        let inbox = Some(remote.inbox(Registered::No));
+        let kind = remote.exchanges.router.kind(Box::new(NoActor), Counters::new("remote"));
+        *remote.proxy_kind.lock() = Some(Arc::new(Kind { inbox, ..kind }));
+        Arc::new(remote)
+    }
+
+    pub(super) fn inbox(&self, registered: Registered) -> Box<dyn Inbox> {
+        let (exchanges, store) = (self.exchanges.clone(), self.durability.clone().map(StoreInbox));
+        Box::new(RemoteInbox { exchanges, store, registered })
+    }
+
+    /// From now on, a type that is not registered here is unknown.
+    pub(super) fn close(&self) {
+        let _kind = self.proxy_kind.lock().take();
+    }
+}
+
+impl Peers for Remote {
+    fn proxy_kind(&self) -> Option<Arc<Kind>> {
+        self.proxy_kind.lock().clone()
+    }
+
+    fn publish(&self, envelope: &Envelope) -> Result<()> {
+        if Provenance::of(&envelope.header).is_some_and(|it| it.has_arrived) {
+            return Ok(());
+        }
+        let message = wire::encode(&self.exchanges.router, envelope, None)?;
+        self.exchanges
+            .sender
+            .publish(Packet { span: envelope.header.span().cloned(), ..Packet::of(message) })
+    }
+
+    fn listen(&self, topic: &TopicId, gained: bool) {
+        self.exchanges.sender.listen(topic, gained);
+    }
+
+    /// Gives a request its deadline, and the agents that wait for it. No runtime sees the whole of a
+    /// cycle that spans several, so those are how it is found.
+    fn prepare_request(
+        &self,
+        header: &mut Header,
+        callee: &Cell,
+        caller: Option<(&Cell, &Header, Role)>,
+        timeout: Option<Duration>,
+    ) -> Result<()> {
+        let caller = caller.filter(|&(.., role)| role != Role::Spawned);
+        let before = caller.and_then(|(_, header, _)| Provenance::of(header));
+        let remote = before.map_or(&[][..], |it| &it.waiters[..it.remote_waiters]);
+        let mut waiters = before.map_or_else(Vec::new, |it| it.waiters.clone());
+        let exclusive = caller.filter(|&(.., role)| role == Role::Exclusive).map(|(cell, ..)| cell);
+        waiters.extend(exclusive.map(|cell| cell.id.clone()));
+        // The mail of a durable agent leaves the runtime even if it is for that agent itself.
+        let is_own = exclusive
+            .is_some_and(|cell| cell.id == callee.id && cell.route() == Route::Store)
+            && self.durability.as_ref().is_some_and(|it| it.is_shared());
+        if is_own || remote.contains(&callee.id) {
+            let cycle = waiters.iter().skip_while(|waiter| **waiter != callee.id);
+            let path: String = cycle.map(|waiter| format!("{waiter} -> ")).collect();
+            let text =
+                format!("deadlock: these agents would wait for each other: {path}{}", callee.id);
+            return Err(waiters
+                .last()
+                .into_iter()
+                .fold(Error::new(ErrorKind::Deadlock, text), Error::at));
+        }
+        // A wait that has a timeout of its own ends by that.
+        if let Some(timeout) = timeout {
+            Provenance::edit(header, |it| it.deadline = Some(host::after(timeout)));
+        } else if (1..=MAX_WAITERS).contains(&waiters.len()) {
+            Provenance::edit(header, |it| {
+                (it.waiters, it.remote_waiters) = (waiters, remote.len())
+            });
+        }
+        Ok(())
+    }
+}
+
+impl MailLog for Remote {
+    fn append(&self, mail: Outbound, write: CommitFuture, is_watched: bool) -> Change {
+        Change::Relay(Box::new(self.exchanges.open(mail, Some((write, is_watched)))))
+    }
+}
+
+impl Inbox for RemoteInbox {
+    fn route(&self, agent: &AgentId) -> Route {
+        if self.registered == Registered::Durable {
+            return Route::Store;
+        }
+        match (self.exchanges.sender.place(agent), self.registered) {
+            (Placement::Here, Registered::Plain) => Route::Mailbox,
+            (Placement::Stored, Registered::No) => Route::Store,
+            (Placement::Unknown, _) => Route::Unknown,
+            _ => Route::Remote,
+        }
+    }
+
+    fn put(
+        &self,
+        cell: &Arc<Cell>,
+        envelope: &mut Envelope,
+        limit: Limit,
+        commit: &mut Option<CommitSender>,
+    ) -> Result<()> {
+        if let Some(store) = self.store.as_ref().filter(|_| self.route(&cell.id) == Route::Store) {
+            return store.put(cell, envelope, limit, commit);
+        }
+        let (exchanges, message_type) = (&self.exchanges, envelope.payload.info());
+        let router = &exchanges.router;
+        let is_handled =
+            || AgentType::of(cell).is_some_and(|it| it.handlers.group(message_type).is_some());
+        if envelope.header.topic().is_some()
+            && !router.coders.can_encode(message_type)
+            && !is_handled()
+        {
+            count_skip(cell);
+            discard(envelope.take());
+            return Ok(());
+        }
+        if limit == Limit::Overload
+            && exchanges.in_flight.count(&cell.id) >= cell.kind.bounds.overload_limit
+        {
+            return Err(mailbox_overloaded(&cell.id));
+        }
+        let message =
+            wire::encode(router, envelope, Some(&cell.id)).map_err(|it| it.at(&cell.id))?;
+        let Envelope { payload, header, reply } = envelope.take();
+        if reply.as_ref().is_none_or(Responder::begin) {
+            let packet = exchanges
+                .open(Outbound { cell: cell.clone(), message, message_type, header, reply }, None);
+            let exchange = packet.exchange;
+            if let Err(reason) = exchanges.sender.send(packet)
+                && let Some((header, reply)) = exchange.and_then(|it| exchanges.take_back(it))
+            {
+                *envelope = Envelope { payload, header, reply };
+                return Err(reason.at(&cell.id));
+            }
+        }
+        discard(payload);
+        Ok(())
+    }
+
+    fn check_room(&self, cell: &Cell, when_full: WhenFull) -> Result<Load, Full> {
+        self.exchanges.in_flight.check_room(cell, when_full)
+    }
+
+    fn check_local(&self, agent: &AgentId) -> Result<()> {
+        match self.exchanges.sender.place(agent) {
+            Placement::Unknown => Err(self.exchanges.router.unknown_type(agent)),
+            placement if placement != Placement::Away && self.registered != Registered::No => {
+                Ok(())
+            }
+            _ => {
+                let text = format!("agent `{agent}` lives on another worker");
+                Err(Error::new(ErrorKind::UnknownInstance, text).at(agent))
+            }
+        }
+    }
+
+    fn check_hosted(&self, agent: &AgentId) -> Result<()> {
+        self.exchanges.check_hosted(agent)
+    }
+}
+
+impl Actor for NoActor {
+    fn dispatch(
+        &self,
+        cell: &Arc<Cell>,
+        _: Option<AnyInstance>,
+        envelope: &mut Envelope,
+        _: Poller,
+        _: &Waker,
+    ) -> Polled {
+        let text = format!("agent `{}` lives on another worker", cell.id);
+        let reason = Error::new(ErrorKind::UnknownInstance, text);
+        undeliverable(&cell.kind.shared, envelope.take(), Some(&cell.id), reason);
+        Polled::skipped(None)
+    }
+
+    fn settle(&self, _: &Arc<Cell>, _: Finished, _: Option<Responder>) -> Option<AnyInstance> {
+        None
+    }
+}

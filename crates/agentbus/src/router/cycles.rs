@@ -1,0 +1,242 @@
+//! Searches the wait graph for cycles, and breaks them.
+//!
+//! A search holds one lock at a time, and may see waits that never existed together. As the stage
+//! of a wait only moves forward, a cycle whose stages are all unchanged afterwards is real.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ahash::{HashMap, HashSet};
+
+use super::wait::{Awaited, Role, Wait};
+use crate::cell::Phase;
+use crate::error::{Error, ErrorKind};
+use crate::id::AgentId;
+use crate::reply::Stage;
+use crate::sync::{DashMap, Mutex};
+
+/// One agent's waits, by the waiter's role, its message and the wait's id.
+#[derive(Default)]
+pub(super) struct AgentWaits {
+    pub(super) waits: BTreeMap<(Role, u64, u64), Arc<Wait>>,
+    /// The agent's queued messages wait for all of its concurrent handlers to end.
+    pub(super) is_draining: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Waits {
+    pub(super) by_agent: DashMap<AgentId, AgentWaits>,
+    /// Held from checking a cycle to breaking it, so that two who find it fail only one wait.
+    breaking: Mutex<()>,
+}
+
+/// Something that cannot go on until all of its successors have.
+#[derive(Clone)]
+enum Node {
+    Wait(Arc<Wait>),
+    /// The messages that are queued for an agent.
+    Mailbox(AgentId),
+    /// The work of the scope with this key.
+    Scope(u64),
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum NodeKey {
+    Wait(u64),
+    Mailbox(AgentId),
+    Scope(u64),
+}
+
+struct Step {
+    node: Node,
+    /// That of a wait, when it was seen.
+    stage: Stage,
+    unexplored: Vec<Node>,
+}
+
+/// The search has looked at as many nodes as it may.
+pub(super) struct OverBudget;
+
+/// A depth-first search. What it has found to lead to no cycle, it does not look at again.
+pub(super) struct Search<'a> {
+    waits: &'a Waits,
+    budget: usize,
+    cleared: HashSet<NodeKey>,
+    /// What each awaited scope's work is held up by.
+    scopes: HashMap<u64, Vec<Node>>,
+}
+
+impl AgentWaits {
+    fn of(&self, role: Role, handling: Option<u64>) -> impl Iterator<Item = &Arc<Wait>> {
+        let (first, last) = (handling.unwrap_or(0), handling.unwrap_or(u64::MAX));
+        self.waits.range((role, first, 0)..=(role, last, u64::MAX)).map(|(_, wait)| wait)
+    }
+
+    /// The waits that hold up the agent's queued messages.
+    fn before_mailbox(&self) -> impl Iterator<Item = &Arc<Wait>> {
+        let concurrent = self.of(Role::Concurrent, None).take_while(|_| self.is_draining);
+        self.of(Role::Exclusive, None).chain(concurrent)
+    }
+}
+
+impl Waits {
+    pub(super) fn all(&self) -> Vec<Arc<Wait>> {
+        let mut all = Vec::new();
+        self.by_agent.iter().for_each(|agent| all.extend(agent.value().waits.values().cloned()));
+        all
+    }
+}
+
+impl Node {
+    fn key(&self) -> NodeKey {
+        match self {
+            Self::Wait(wait) => NodeKey::Wait(wait.id),
+            Self::Mailbox(agent) => NodeKey::Mailbox(agent.clone()),
+            Self::Scope(key) => NodeKey::Scope(*key),
+        }
+    }
+}
+
+impl<'a> Search<'a> {
+    pub(super) fn new(waits: &'a Waits, budget: usize) -> Self {
+        Self { waits, budget, cleared: HashSet::default(), scopes: HashMap::default() }
+    }
+
+    /// Finds what holds up each scope that one of `all` waits for. Returns false if some agent's
+    /// mailbox could not be seen whole.
+    pub(super) fn index_scopes(&mut self, all: &[Arc<Wait>]) -> bool {
+        for wait in all {
+            if let Awaited::Scope(scope) = &wait.on {
+                self.scopes.entry(scope.key).or_default();
+            }
+        }
+        if self.scopes.is_empty() {
+            return true;
+        }
+        let (mut agents, mut is_whole) = (HashSet::default(), true);
+        for wait in all {
+            for scope in wait.waiter.scope.iter().flat_map(|scope| scope.lineage()) {
+                self.scopes.entry(scope.key).and_modify(|it| it.push(Node::Wait(wait.clone())));
+            }
+            let cell = &wait.waiter.cell;
+            if wait.waiter.role.is_handler() && agents.insert(&cell.id) {
+                let state = cell.lock();
+                // A worker may have some of its mail in a batch.
+                is_whole &= state.phase != Phase::Running;
+                let mail = state.mailbox.iter().filter(|mail| !mail.is_withdrawn());
+                let scopes =
+                    mail.filter_map(|mail| mail.header.scope()).flat_map(|it| it.lineage());
+                for key in scopes.map(|scope| scope.key).collect::<HashSet<_>>() {
+                    // First, so that it is explored last: a request is the better wait to fail.
+                    self.scopes
+                        .entry(key)
+                        .and_modify(|it| it.insert(0, Node::Mailbox(cell.id.clone())));
+                }
+            }
+        }
+        is_whole
+    }
+
+    /// Breaks each cycle that `start` leads to.
+    pub(super) fn break_cycles(&mut self, start: &Arc<Wait>) -> Result<(), OverBudget> {
+        while let Some(cycle) = self.find_cycle(start)? {
+            let _breaking = self.waits.breaking.lock();
+            let waits = Vec::from_iter(cycle.iter().filter_map(|step| match &step.node {
+                Node::Wait(wait) => Some((&**wait, step.stage)),
+                _ => None,
+            }));
+            if waits.iter().all(|&(wait, stage)| stage_of(wait) == stage) && !break_cycle(&waits) {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn find_cycle(&mut self, start: &Arc<Wait>) -> Result<Option<Vec<Step>>, OverBudget> {
+        let mut path = vec![self.step(Node::Wait(start.clone()))?];
+        let mut on_path = HashMap::from_iter([(NodeKey::Wait(start.id), 0)]);
+        while let Some(last) = path.last_mut() {
+            let Some(node) = last.unexplored.pop() else {
+                let key = last.node.key();
+                on_path.remove(&key);
+                self.cleared.insert(key);
+                path.pop();
+                continue;
+            };
+            let key = node.key();
+            if let Some(&index) = on_path.get(&key) {
+                return Ok(Some(path.split_off(index)));
+            }
+            if !self.cleared.contains(&key) {
+                on_path.insert(key, path.len());
+                path.push(self.step(node)?);
+            }
+        }
+        Ok(None)
+    }
+
+    fn step(&mut self, node: Node) -> Result<Step, OverBudget> {
+        let stage = if let Node::Wait(wait) = &node { stage_of(wait) } else { Stage::Queued };
+        let unexplored = match &node {
+            Node::Mailbox(agent) => self.waits_of(agent, |it| Box::new(it.before_mailbox())),
+            Node::Scope(key) => self.scopes.get(key).cloned().unwrap_or_default(),
+            Node::Wait(wait) => match (&wait.on, stage) {
+                (_, Stage::Over) => Vec::new(),
+                (Awaited::Scope(scope), _) => vec![Node::Scope(scope.key)],
+                (Awaited::Room(agent), _) | (Awaited::Reply(agent), Stage::Queued) => {
+                    vec![Node::Mailbox(agent.clone())]
+                }
+                // A command has no handler. It waits for whichever hook or factory it is running.
+                (Awaited::Reply(agent), _) if wait.slot.is_command() => {
+                    self.waits_of(agent, |it| Box::new(it.of(Role::Exclusive, None)))
+                }
+                (Awaited::Reply(agent), _) => {
+                    let (roles, id) =
+                        ([Role::Exclusive, Role::Concurrent, Role::Deferred], wait.id);
+                    self.waits_of(agent, |it| {
+                        Box::new(roles.into_iter().flat_map(move |role| it.of(role, Some(id))))
+                    })
+                }
+            },
+        };
+        self.budget = self.budget.checked_sub(unexplored.len()).ok_or(OverBudget)?;
+        Ok(Step { node, stage, unexplored })
+    }
+
+    /// Those of an agent's waits that `choose` gives, up to just past the budget.
+    fn waits_of(
+        &self,
+        agent: &AgentId,
+        choose: impl for<'w> FnOnce(&'w AgentWaits) -> Box<dyn Iterator<Item = &'w Arc<Wait>> + 'w>,
+    ) -> Vec<Node> {
+        let Some(waits) = self.waits.by_agent.get(agent) else { return Vec::new() };
+        choose(&waits).take(self.budget.saturating_add(1)).cloned().map(Node::Wait).collect()
+    }
+}
+
+fn stage_of(wait: &Wait) -> Stage {
+    match &wait.on {
+        Awaited::Scope(scope) if scope.is_settled() => Stage::Over,
+        _ => wait.slot.stage(),
+    }
+}
+
+/// Fails the wait that costs least. Returns false if none can be.
+fn break_cycle(cycle: &[(&Wait, Stage)]) -> bool {
+    // Giving up on room may lose nothing, and a request that has not begun is safe to send again.
+    let cost = |wait: &Wait| match wait.on {
+        Awaited::Room(_) => 0,
+        Awaited::Reply(_) => 1,
+        Awaited::Scope(_) => 2,
+    };
+    let queued = cycle.iter().enumerate().filter(|(_, (_, stage))| *stage == Stage::Queued);
+    let Some((index, (victim, _))) = queued.min_by_key(|(_, (wait, _))| cost(wait)) else {
+        return false;
+    };
+    let agents =
+        cycle[index..].iter().chain(&cycle[..=index]).map(|(it, _)| it.waiter.cell.id.as_str());
+    let path = Vec::from_iter(agents).join(" -> ");
+    let text = format!("deadlock: these agents would wait for each other: {path}");
+    victim.slot.withdraw(Error::new(ErrorKind::Deadlock, text).at(&victim.waiter.cell.id));
+    true
+}

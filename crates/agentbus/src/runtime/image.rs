@@ -1,0 +1,74 @@
+//! The contents of a snapshot. As JSON, this is its format 1.
+
+use serde::{Deserialize, Serialize};
+
+use crate::durable::format::{NoteBody, SubscriptionBody};
+use crate::error::{Error, ErrorKind, Result};
+use crate::id::{AgentId, MessageId, TimerId};
+use crate::store::State;
+use crate::wire::EncodedMessage;
+
+const FORMAT: u32 = 1;
+
+/// Times are microseconds from the taking of the snapshot.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Image {
+    format: u32,
+    pub(super) states: Vec<(AgentId, State)>,
+    /// Each recipient's are in their order.
+    pub(super) mail: Vec<EncodedMessage>,
+    /// What has yet to be routed.
+    pub(super) backlog: Vec<EncodedMessage>,
+    pub(super) subscriptions: Vec<(String, SubscriptionBody)>,
+    pub(super) timers: Vec<SavedTimer>,
+    pub(super) notes: Vec<SavedNote>,
+    /// With their reasons.
+    pub(super) dead_letters: Vec<(EncodedMessage, String)>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct SavedTimer {
+    pub(super) id: TimerId,
+    pub(super) due: u64,
+    pub(super) period: Option<u64>,
+    #[serde(rename = "letter")]
+    pub(super) message: EncodedMessage,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct SavedNote {
+    pub(super) agent: AgentId,
+    pub(super) message: MessageId,
+    pub(super) name: String,
+    pub(super) holder: Option<MessageId>,
+    pub(super) expires: u64,
+    pub(super) memo: NoteBody,
+}
+
+impl Image {
+    pub(super) fn new() -> Self {
+        let (states, mail, backlog, subscriptions, timers, notes, dead_letters) =
+            Default::default();
+        Self { format: FORMAT, states, mail, backlog, subscriptions, timers, notes, dead_letters }
+    }
+
+    pub(crate) fn to_json(&self) -> String {
+        // It has no map keys, floats or user types, so this cannot fail.
+        serde_json::to_string(self).unwrap_or_default()
+    }
+
+    pub(crate) fn from_json(json: &str) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Version {
+            format: u32,
+        }
+        let unreadable = |cause| Error::caused(ErrorKind::State, "cannot read the snapshot", cause);
+        let parse_error = |cause: serde_json::Error| unreadable(cause.to_string());
+        match serde_json::from_str::<Version>(json).map_err(parse_error)?.format {
+            FORMAT => serde_json::from_str(json).map_err(parse_error),
+            other => {
+                Err(unreadable(format!("it has format {other}, and this release reads {FORMAT}")))
+            }
+        }
+    }
+}

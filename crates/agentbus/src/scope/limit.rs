@@ -1,0 +1,75 @@
+//! Counts a scope's messages against its limit.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::id::{AgentId, TopicId};
+use crate::sync::Ordering::Relaxed;
+use crate::sync::{AtomicU64, Mutex};
+
+/// The error at the message limit names the senders and recipients of this many last messages.
+const MESSAGES_NAMED: u64 = 16;
+
+pub(super) struct MessageLimit {
+    limit: u64,
+    count: AtomicU64,
+    last: Mutex<BTreeSet<String>>,
+}
+
+/// From whom a message is, and where it goes.
+#[derive(Clone, Copy)]
+pub(crate) struct Hop<'a> {
+    pub(crate) sender: Option<&'a AgentId>,
+    pub(crate) recipient: Option<&'a AgentId>,
+    pub(crate) topic: Option<&'a TopicId>,
+}
+
+impl MessageLimit {
+    pub(super) fn new(limit: u64) -> Self {
+        Self { limit, count: AtomicU64::new(0), last: Mutex::default() }
+    }
+
+    pub(super) fn left(&self) -> u64 {
+        self.limit.saturating_sub(self.count.load(Relaxed))
+    }
+
+    /// Counts a message, and fails if it is one too many.
+    #[inline]
+    pub(super) fn count(&self, hop: &Hop) -> Result<()> {
+        if self.limit == u64::MAX {
+            return Ok(());
+        }
+        let count = self.count.fetch_add(1, Relaxed);
+        if self.limit.saturating_sub(count) < MESSAGES_NAMED {
+            return self.approach(hop, count);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn approach(&self, hop: &Hop, count: u64) -> Result<()> {
+        let mut last = self.last.lock();
+        last.insert(hop.to_string());
+        if count < self.limit {
+            return Ok(());
+        }
+        let (limit, last) = (self.limit, Vec::from_iter(std::mem::take(&mut *last)).join(", "));
+        let text =
+            format!("the scope reached its limit of {limit} messages; the last were from {last}");
+        Err(hop.sender.into_iter().fold(Error::new(ErrorKind::LimitExceeded, text), Error::at))
+    }
+}
+
+impl fmt::Display for Hop<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.sender {
+            Some(sender) => write!(f, "`{sender}`")?,
+            None => f.write_str("outside")?,
+        }
+        match self.recipient {
+            Some(recipient) => write!(f, " to `{recipient}`"),
+            None => write!(f, " on topic `{}`", self.topic.map_or("", TopicId::as_str)),
+        }
+    }
+}

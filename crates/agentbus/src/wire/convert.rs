@@ -1,0 +1,106 @@
+//! Turns envelopes into encoded messages, and back.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::coder::{EncodedPayload, unknown_wire_name};
+use super::encoded::EncodedMessage;
+use crate::envelope::{Envelope, Extras, Header, Own};
+use crate::error::{Error, ErrorKind, Result};
+use crate::id::{AgentId, MessageId};
+use crate::payload::Payload;
+use crate::reply::{self, Asker, Stage};
+use crate::router::{Destination, Outgoing, Router};
+use crate::scheduler::next_serial;
+
+/// What stores and transports note in a header's slot for layers.
+#[derive(Clone, Default)]
+pub(crate) struct Provenance {
+    /// The message whose durable handler sent this one ahead of its commit.
+    pub(crate) holder: Option<MessageId>,
+    /// Whether it came through the transport.
+    pub(crate) has_arrived: bool,
+    pub(crate) deadline: Option<Instant>,
+    /// The agents that wait for this request, and how many of those are beyond the wait graph.
+    pub(crate) waiters: Vec<AgentId>,
+    pub(crate) remote_waiters: usize,
+}
+
+impl Provenance {
+    pub(crate) fn of(header: &Header) -> Option<&Self> {
+        header.own()?.layer.as_ref()?.downcast_ref()
+    }
+
+    pub(crate) fn edit(header: &mut Header, edit: impl FnOnce(&mut Self)) {
+        let mut provenance = Self::of(header).cloned().unwrap_or_default();
+        edit(&mut provenance);
+        header.own_mut().layer = Some(Arc::new(provenance));
+    }
+}
+
+/// It counts as having passed the interventions.
+pub(crate) fn encode(
+    router: &Router,
+    Envelope { payload, header, reply }: &Envelope,
+    recipient: Option<&AgentId>,
+) -> Result<EncodedMessage> {
+    let EncodedPayload { wire_name, content } = match payload.downcast_ref::<EncodedPayload>() {
+        Some(encoded) => encoded.clone(),
+        None => router.coders.get(payload.info())?.encode(payload)?,
+    };
+    Ok(EncodedMessage {
+        id: header.id(&router.shared),
+        is_key: header.own().is_some_and(|own| own.id.is_some()),
+        holder: Provenance::of(header).and_then(|it| it.holder.clone()),
+        sender: header.sender.clone(),
+        recipient: recipient.cloned(),
+        topic: header.topic().cloned(),
+        is_request: reply.is_some(),
+        examined: true,
+        wire_name,
+        content,
+    })
+}
+
+/// Whether a message that is sent again keeps its id.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Id {
+    Same,
+    New,
+}
+
+/// A header with no token, scope or span.
+pub(crate) fn header(message: &EncodedMessage, id: Id) -> Header {
+    let holder = message.holder.clone();
+    let own = Own {
+        id: (id == Id::Same).then(|| message.id.clone()),
+        layer: holder
+            .is_some()
+            .then(|| Arc::new(Provenance { holder, ..Provenance::default() }) as _),
+        ..Own::default()
+    };
+    let extras =
+        Extras { topic: message.topic.clone(), own: Some(Box::new(own)), ..Extras::default() };
+    Header { sender: message.sender.clone(), serial: next_serial(), extras: Some(extras.into()) }
+}
+
+/// Decodes a message for sending again. If it was a request, its caller is gone.
+pub(crate) fn decode(router: &Router, message: &EncodedMessage, id: Id) -> Result<Outgoing> {
+    let EncodedMessage { wire_name, content, .. } = message;
+    let (payload, copy) = match router.coders.by_name(wire_name) {
+        Some(coder) => (coder.message.decode(content)?, coder.copy),
+        None if router.peers.get().is_some() => {
+            let encoded = EncodedPayload { wire_name: wire_name.clone(), content: content.clone() };
+            (Payload::new(encoded), Payload::copy::<EncodedPayload> as _)
+        }
+        None => return Err(unknown_wire_name(wire_name)),
+    };
+    let to = match (&message.recipient, &message.topic) {
+        (Some(recipient), _) => Destination::Agent(router.cell(recipient.clone())?),
+        (None, Some(topic)) => Destination::Topic(topic.clone(), copy),
+        (None, None) => return Err(Error::new(ErrorKind::InvalidId, "it has no destination")),
+    };
+    let reply = message.is_request.then(|| reply::channel(Stage::Queued, Asker::Outside).0);
+    Ok(Outgoing::new(Envelope { payload, header: header(message, id), reply }, to))
+}

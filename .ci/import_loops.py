@@ -1,8 +1,5 @@
 #!/usr/bin/env python3
-"""Fails if modules of a crate import each other in a loop, and names them.
-
-The core's `kernel` counts as one module, for the reason that docs/architecture.md gives.
-"""
+"""Fails if modules of a crate import each other in a loop, and names them."""
 
 import re
 import sys
@@ -49,7 +46,7 @@ def home(sources: dict[Module, str], module: Module, path: list[str]) -> Module 
 
 
 def name(module: Module) -> str:
-    return "kernel" if module[:1] == ("kernel",) else "::".join(module) or "crate"
+    return "::".join(module) or "crate"
 
 
 def find_loop(folder: Path) -> list[str]:

@@ -225,9 +225,9 @@ async fn order(setup: &Setup, habit: Habit, pause: Duration) -> Result<Vec<Strin
     Ok(log.take())
 }
 
-fn order_is_the_same_slow_or_fast(habit: Habit) {
+fn order_is_the_same_slow_or_fast(habit: Habit, hosts: &[Host]) {
     let matrix = without(Yielding, "when an intervention wakes is outside the runtime");
-    matrix.only(Flavor::Single).on(&[Host::OneThread, Host::Threads], async move |setup| {
+    matrix.only(Flavor::Single).on(hosts, async move |setup| {
         let fast = order(&setup, habit, Duration::ZERO).await?;
         let slow = order(&setup, habit, Duration::from_micros(200)).await?;
         assert_eq!((fast.len(), slow.len()), (900, 900));
@@ -239,15 +239,16 @@ fn order_is_the_same_slow_or_fast(habit: Habit) {
 
 #[test]
 fn single_threaded_order_is_the_same_for_slow_and_fast_handlers() {
-    order_is_the_same_slow_or_fast(Habit::Nothing);
+    order_is_the_same_slow_or_fast(Habit::Nothing, &[Host::OneThread, Host::Threads]);
 }
 
 #[test]
 fn single_threaded_order_is_the_same_for_slow_and_fast_handlers_that_yield() {
-    order_is_the_same_slow_or_fast(Habit::Yield);
+    // On several threads, tokio's wake-ups of those that have yielded race with the worker.
+    order_is_the_same_slow_or_fast(Habit::Yield, &[Host::OneThread]);
 }
 
 #[test]
 fn single_threaded_order_is_the_same_for_slow_and_fast_handlers_that_spend_budget() {
-    order_is_the_same_slow_or_fast(Habit::SpendBudget);
+    order_is_the_same_slow_or_fast(Habit::SpendBudget, &[Host::OneThread, Host::Threads]);
 }

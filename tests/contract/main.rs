@@ -1,21 +1,50 @@
 //! The promises of docs/semantics.md and docs/embedding.md, each under every configuration that
 //! applies. [`harness`] says how a test chooses those.
 
+mod autogen_defects;
+mod background;
+mod backpressure;
+mod cancellation;
+mod closing;
+mod concurrent;
 mod concurrent_calls;
+mod dead_letters;
+mod deadlock;
 mod dropped_scopes;
+mod errors;
+mod failures;
 mod fairness;
-#[path = "../embedding/fixtures.rs"]
+#[path = "../runtime/fixtures.rs"]
 mod fixtures;
 #[path = "../durability/flaky.rs"]
 mod flaky;
 mod harness;
 mod indirect_deadlock;
+mod inspect;
+mod interventions;
 mod large_graphs;
+mod lifecycle;
+mod listeners;
+mod nested_scopes;
+mod order;
 mod overload;
+mod recorder;
+mod registration;
+mod release;
+mod routing;
+mod scope_endings;
+mod scope_events;
+mod scopes;
 mod send_loops;
 mod senders_span;
+mod sending;
+mod shutdown;
+mod state;
+mod supervision;
 #[path = "../runtime/support.rs"]
 mod support;
 mod timer_order;
+mod timers;
+mod topics;
 mod unrouted;
 mod wire_names;

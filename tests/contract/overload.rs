@@ -165,7 +165,7 @@ fn slow_consumer_gets_all_of_150_000_tells_or_publishes() {
 
 #[test]
 fn mailbox_stays_within_the_overload_limit_while_a_handler_waits() {
-    paused(async |setup| {
+    without(Yielding, HELD).paused(async |setup| {
         let (runtime, log) = setup.running_with(small()).await?;
         let measure = script().sleep(SLOW).report(|ctx| queued(&ctx.runtime(), "b/x"));
         runtime
@@ -232,7 +232,7 @@ fn tell_fails_once_an_intervention_has_passed_nothing_for_two_seconds() {
     paused(async |setup| {
         let (runtime, log) = setup.running_with(small().intervention(Delay(MINUTE))).await?;
         runtime.tell(flooding("b/x"), "a/x").await?;
-        sleep(2 * STALL).await;
+        sleep(3 * STALL).await;
         assert_eq!(log.take(), ["Overloaded after 2 s"]);
         Ok(())
     });

@@ -56,7 +56,7 @@ fn all_of_300_000_timers_for_one_agent_are_handled_in_order() {
 
 #[test]
 fn due_timer_waits_for_room_while_timers_for_other_agents_go_on() {
-    paused(async |setup| {
+    without(Yielding, HELD).paused(async |setup| {
         let small = Runtime::builder().mailbox_capacity(4).overload_limit(10);
         let (runtime, log) = setup.running_with(small).await?;
         let gate = occupy(&runtime, "a/full", script()).await?;

@@ -1,26 +1,19 @@
-//! What the runtime promises, tested through its public API on both kinds of runtime.
+//! What depends on no feature, or needs a subscriber, threads or a size of its own. The other
+//! promises of the runtime are in `tests/contract`.
 
 mod auto_traits;
-mod autogen_defects;
-mod cancellation;
-mod closing;
-mod concurrent;
-mod dead_letters;
-mod deadlock;
 mod erasure;
-mod errors;
-mod failures;
+mod fixtures;
+#[path = "../durability/flaky.rs"]
+mod flaky;
 mod ids;
 mod inline;
-mod interventions;
-mod lifecycle;
-mod order;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod parallelism;
 mod properties;
-mod registration;
-mod routing;
-mod sending;
-mod state;
+mod scale;
+mod spans;
 mod support;
-mod topics;
+mod test_kit;
 mod wire;

@@ -5,21 +5,6 @@
 //! again without the scope, and call its model for nobody. It gives an error answer instead.
 
 use agentbus::{Context, Error, ErrorKind, Result};
-use serde::{Deserialize, Serialize};
-
-/// Whether the handler is durable.
-pub(crate) async fn is_durable(ctx: &Context) -> bool {
-    #[derive(Serialize, Deserialize)]
-    struct Probe {
-        #[serde(skip)]
-        is_original: bool,
-    }
-
-    // Only a durable handler gets an effect's result by way of the store. That costs a write, so
-    // this is for turns that have gone wrong.
-    let probe = ctx.effect("durable", |_| async { Ok(Probe { is_original: true }) }).await;
-    !probe.is_ok_and(|probe| probe.is_original)
-}
 
 /// Whether the runtime keeps a durable message that fails with this, to run it again.
 fn is_fault(error: &Error) -> bool {
@@ -28,8 +13,8 @@ fn is_fault(error: &Error) -> bool {
 }
 
 /// Whether failing with this error would lose what the handler has done.
-pub(crate) async fn would_be_lost(ctx: &Context, error: &Error) -> bool {
-    !is_fault(error) && is_durable(ctx).await
+pub(crate) fn would_be_lost(ctx: &Context, error: &Error) -> bool {
+    !is_fault(error) && ctx.is_durable()
 }
 
 /// Whether a handler has met this error as its message was cancelled, and not as the runtime has cut
@@ -51,7 +36,7 @@ pub(crate) fn report(ctx: &Context, error: Error) {
 pub(crate) async fn after_answer<T>(ctx: &Context, sent: Result<Option<T>>) -> Result<Option<T>> {
     match sent {
         Err(error) if is_called_off(ctx, &error).await => Ok(None),
-        Err(error) if would_be_lost(ctx, &error).await => {
+        Err(error) if would_be_lost(ctx, &error) => {
             report(ctx, error);
             Ok(None)
         }

@@ -4,11 +4,9 @@ use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use agentbus::{Context, ErrorKind};
-use futures_util::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::commit::is_durable;
 use crate::error::Result;
 
 /// Runs work that a durable handler must not repeat once it has finished, and gives it its
@@ -70,9 +68,7 @@ where
     // After a close it runs again with the same key, so it need not hold that up.
     let may_finish = on_cancel == OnCancel::Finish && reason.kind() != ErrorKind::Closed;
     // The result of finished work is on the way to the store, and must not be lost.
-    if has_finished.load(Relaxed)
-        || may_finish && has_begun.load(Relaxed) && is_durable(ctx).boxed().await
-    {
+    if has_finished.load(Relaxed) || may_finish && has_begun.load(Relaxed) && ctx.is_durable() {
         return Ok(effect.await?);
     }
     Err(reason.into())

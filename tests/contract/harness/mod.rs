@@ -27,3 +27,6 @@ pub(crate) use self::setup::Setup;
 pub(crate) use self::subscriber::{dispatch, subscriber_at};
 pub(crate) use self::test_runtime::{TestRuntime, occupy};
 pub(crate) use crate::fixtures::*;
+
+/// Why a test that counts on when a message is queued leaves out `Yielding`.
+pub(crate) const HELD: &str = "a message that an intervention holds is in no mailbox yet";

@@ -271,7 +271,7 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
         Ok(Some(match ran.await {
             Ok(ran) => ran.map_or_else(AgentMessage::error, AgentMessage::structured),
             Err(error) if error.kind() == ErrorKind::Tool => AgentMessage::error(error.to_string()),
-            Err(error) => answer_or_fail(error.into(), &progress, ctx).await?,
+            Err(error) => answer_or_fail(error.into(), &progress, ctx)?,
         }))
     }
 
@@ -298,7 +298,7 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
             Err(error) if has_progressed && commit::is_called_off(ctx, &error).await => {
                 Ok(called_off(&error))
             }
-            Err(error) => answer_or_fail(error, &progress, ctx).await,
+            Err(error) => answer_or_fail(error, &progress, ctx),
         };
         // A question that came to nothing is forgotten, so that it can be asked again. One that a
         // durable agent has accepted is not undone by a cancel.
@@ -361,13 +361,13 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
 }
 
 /// Ends a turn that has met an error.
-async fn answer_or_fail(
+fn answer_or_fail(
     error: agentbus::Error,
     progress: &Progress,
     ctx: &Context,
 ) -> Result<AgentMessage> {
     let must_commit = progress.has_run_tool() || ctx.is_cancelled();
-    if !(must_commit && commit::would_be_lost(ctx, &error).await) {
+    if !(must_commit && commit::would_be_lost(ctx, &error)) {
         return Err(error);
     }
     if ctx.is_cancelled() {

@@ -194,7 +194,7 @@ impl GroupChatActor {
             Ok(answer) => answer,
             Err(error) => {
                 let can_fail = ctx.is_request() || ctx.is_cancelled();
-                if can_fail && !commit::would_be_lost(ctx, &error).await {
+                if can_fail && !commit::would_be_lost(ctx, &error) {
                     return Err(error);
                 }
                 AgentMessage::failure(&error)

@@ -161,6 +161,12 @@ impl Context {
         durable::effect(self, name, act).await
     }
 
+    /// Whether this is a [durable](crate::Registration::durable) handler, which is rolled back if it
+    /// fails.
+    pub fn is_durable(&self) -> bool {
+        self.outbox().is_some()
+    }
+
     /// A handle to the runtime. It does not keep the runtime alive, so an agent may store it.
     pub fn runtime(&self) -> Runtime {
         Runtime::borrowing(Core::of(&self.router))

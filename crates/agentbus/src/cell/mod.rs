@@ -224,7 +224,11 @@ impl Cell {
             state.rare().senders.check(len, *bounds, when_full)
         };
         self.may_be_full.store(inbox.is_some() || !matches!(load, Ok(Load::Normal)), Relaxed);
-        Ok(load.map_err(|room| Full::mailbox(&self.id, room))?.max(on_the_way))
+        let load = load.map_err(|room| Full::mailbox(&self.id, room))?;
+        // On one thread, a running recipient is further up the sender's stack. Yielding to it would
+        // gain nothing, and would let the size of its batch show in the order.
+        let is_own = self.kind.pool.is_single && state.phase == Phase::Running;
+        Ok(if load == Load::High && is_own { on_the_way } else { load.max(on_the_way) })
     }
 
     /// Moves a message into the mailbox, or leaves it and fails if that is at `limit`.
@@ -673,11 +677,10 @@ impl Job for Cell {
                     match kind.actor.dispatch(self, instance, envelope, Poller::Worker, &waker) {
                         Polled::Done(done)
                             if begun + 1 < taken
-                                && slice.allowance() > 1
-                                && kind.shared.lifecycle.delivers() =>
+                                && kind.shared.lifecycle.delivers()
+                                && slice.count_within_allowance() =>
                         {
                             (instance, begun) = (Some(done), begun + 1);
-                            slice.count();
                         }
                         polled => break polled,
                     }
@@ -691,6 +694,11 @@ impl Job for Cell {
             state = self.keep(instance);
             if taken > 1 {
                 state.mailbox.end_batch(&mut batch.0[begun + 1..taken]);
+                // The batch has counted towards the capacity, so senders may wait for its end.
+                if state.rare.is_some() {
+                    self.unlock_and_make_room(state);
+                    state = self.lock();
+                }
             }
             if let Some(turn) = turn {
                 let keeps_its_place = slice.count_wait(state.woken);

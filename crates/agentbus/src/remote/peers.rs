@@ -179,6 +179,9 @@ impl Inbox for RemoteInbox {
             discard(envelope.take());
             return Ok(());
         }
+        if !router.coders.can_encode(message_type) && self.route(&cell.id) == Route::Unknown {
+            return Err(router.unknown_type(&cell.id));
+        }
         if limit == Limit::Overload
             && exchanges.in_flight.count(&cell.id) >= cell.kind.bounds.overload_limit
         {

@@ -9,14 +9,14 @@ use std::sync::Arc;
 use ahash::{HashMap, HashSet};
 
 use super::wait::{Awaited, Role, Wait};
-use crate::cell::Phase;
+use crate::cell::{Mailbox, Phase};
 use crate::error::{Error, ErrorKind};
 use crate::id::AgentId;
 use crate::reply::Stage;
 use crate::sync::{DashMap, Mutex};
 
 /// One agent's waits, by the waiter's role, its message and the wait's id.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct AgentWaits {
     pub(super) waits: BTreeMap<(Role, u64, u64), Arc<Wait>>,
     /// The agent's queued messages wait for all of its concurrent handlers to end.
@@ -82,7 +82,9 @@ impl AgentWaits {
 impl Waits {
     pub(super) fn all(&self) -> Vec<Arc<Wait>> {
         let mut all = Vec::new();
-        self.by_agent.iter().for_each(|agent| all.extend(agent.value().waits.values().cloned()));
+        for agent in self.by_agent.iter() {
+            all.extend(agent.value().waits.values().cloned());
+        }
         all
     }
 }
@@ -123,10 +125,7 @@ impl<'a> Search<'a> {
                 let state = cell.lock();
                 // A worker may have some of its mail in a batch.
                 is_whole &= state.phase != Phase::Running;
-                let mail = state.mailbox.iter().filter(|mail| !mail.is_withdrawn());
-                let scopes =
-                    mail.filter_map(|mail| mail.header.scope()).flat_map(|it| it.lineage());
-                for key in scopes.map(|scope| scope.key).collect::<HashSet<_>>() {
+                for key in scopes_in(&state.mailbox).collect::<HashSet<_>>() {
                     // First, so that it is explored last: a request is the better wait to fail.
                     self.scopes
                         .entry(key)
@@ -141,6 +140,9 @@ impl<'a> Search<'a> {
     pub(super) fn break_cycles(&mut self, start: &Arc<Wait>) -> Result<(), OverBudget> {
         while let Some(cycle) = self.find_cycle(start)? {
             let _breaking = self.waits.breaking.lock();
+            if self.drop_withdrawn_mail(&cycle) {
+                continue;
+            }
             let waits = Vec::from_iter(cycle.iter().filter_map(|step| match &step.node {
                 Node::Wait(wait) => Some((&**wait, step.stage)),
                 _ => None,
@@ -150,6 +152,22 @@ impl<'a> Search<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Forgets that a mailbox holds up a scope of the cycle, if the scope's requests in it have been
+    /// withdrawn since. Returns whether there was such a mailbox.
+    fn drop_withdrawn_mail(&mut self, cycle: &[Step]) -> bool {
+        let node = |index: usize| &cycle[index % cycle.len()].node;
+        for index in 0..cycle.len() {
+            if let (Node::Scope(key), mailbox @ Node::Mailbox(_), Node::Wait(wait)) =
+                (node(index), node(index + 1), node(index + 2))
+                && !scopes_in(&wait.waiter.cell.lock().mailbox).any(|it| it == *key)
+            {
+                self.scopes.entry(*key).or_default().retain(|it| it.key() != mailbox.key());
+                return true;
+            }
+        }
+        false
     }
 
     fn find_cycle(&mut self, start: &Arc<Wait>) -> Result<Option<Vec<Step>>, OverBudget> {
@@ -212,6 +230,12 @@ impl<'a> Search<'a> {
         let Some(waits) = self.waits.by_agent.get(agent) else { return Vec::new() };
         choose(&waits).take(self.budget.saturating_add(1)).cloned().map(Node::Wait).collect()
     }
+}
+
+/// The keys of the scopes that have mail in it.
+fn scopes_in(mailbox: &Mailbox) -> impl Iterator<Item = u64> {
+    let mail = mailbox.iter().filter(|mail| !mail.is_withdrawn());
+    mail.filter_map(|mail| mail.header.scope()).flat_map(|it| it.lineage()).map(|it| it.key)
 }
 
 fn stage_of(wait: &Wait) -> Stage {

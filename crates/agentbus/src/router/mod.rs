@@ -488,11 +488,14 @@ impl Router {
                 Filtered::Pending(check) => return filter.queue_message(message, check),
             }
         }
-        let limit = message.limit;
+        let (limit, reply) = (message.limit, message.envelope.reply.as_ref());
+        let outside_caller = reply.filter(|it| !it.is_urgent()).map(|it| it.slot().clone());
         match self.with_target(&mut message, |it, to, commit| self.deliver(it, to, limit, commit)) {
             Ok(()) => message.commit.into_iter().for_each(|commit| commit.send(Ok(()))),
             Err(reason) => message.lose(&self.shared, reason),
         }
+        // A stop tells only the callers whose requests are in a mailbox by then.
+        outside_caller.filter(|_| !self.shared.lifecycle.delivers()).inspect(|slot| slot.hold());
     }
 
     /// Calls `act` with the message's recipients as they are now.

@@ -155,6 +155,11 @@ impl Drop for Nesting {
 }
 
 #[inline(always)]
+pub(super) fn sends() -> u32 {
+    LOCAL.with(|local| local.sends.get())
+}
+
+#[inline(always)]
 pub(super) fn take_sends() -> u32 {
     LOCAL.with(|local| local.sends.take())
 }

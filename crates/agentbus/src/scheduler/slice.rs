@@ -78,16 +78,27 @@ impl Slice {
         self.left.min(self.quantum)
     }
 
-    /// Counts a poll of user code. One that has sent much counts for more.
+    /// Counts a poll of user code.
     #[inline(always)]
     pub(crate) fn count(&mut self) {
-        let turns = 1 + local::take_sends() / 2;
+        let turns = turns_for(local::take_sends());
         self.quantum = self.quantum.saturating_sub(turns);
         self.left = self.left.saturating_sub(turns);
         self.has_retried = false;
         if self.left == 0 {
             self.check_limits();
         }
+    }
+
+    /// Counts a poll, unless that would end the quantum or need a look at the clock. Returns whether
+    /// it has.
+    #[inline(always)]
+    pub(crate) fn count_within_allowance(&mut self) -> bool {
+        let is_within = turns_for(local::sends()) < self.allowance();
+        if is_within {
+            self.count();
+        }
+        is_within
     }
 
     /// Counts a poll that was `Pending`. Returns true if the future should keep its place, and be
@@ -130,4 +141,10 @@ impl Slice {
     pub(crate) fn is_spent(&self) -> bool {
         self.left == 0
     }
+}
+
+/// A poll that has sent much counts for more.
+#[inline(always)]
+fn turns_for(sends: u32) -> u32 {
+    1 + sends / 2
 }

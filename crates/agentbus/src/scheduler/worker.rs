@@ -11,9 +11,6 @@ use super::slice::{QUANTUM, Ran, Slice};
 use crate::host;
 use crate::sync::Ordering::SeqCst;
 
-/// While this many jobs are ready, one that was ready itself has no job run next after it.
-const CROWD: usize = 16;
-
 /// What a trip through the ready queue is charged, so that an endless cascade soon counts as busy.
 const REQUEUE_TURNS: u32 = 8;
 
@@ -69,6 +66,7 @@ impl<'a, J: Job> Worker<'a, J> {
             let ran_dry = self.run_slice();
             if !ran_dry {
                 host::yield_now().await;
+                self.relieve_blocked_workers();
             } else if !self.sleep().await {
                 // No yield: tokio hides a task that yields from other threads, so this worker would
                 // be stuck if its thread went on to a slow handler.
@@ -101,7 +99,6 @@ impl<'a, J: Job> Worker<'a, J> {
             // Tokio may keep this worker waiting, so others must be able to take its jobs.
             self.requeue(job);
             self.queue().take_next().into_iter().for_each(|next| self.requeue(Runnable::Job(next)));
-            self.relieve_blocked_workers();
         }
         false
     }
@@ -122,7 +119,8 @@ impl<'a, J: Job> Worker<'a, J> {
     fn may_run_next(&self) -> bool {
         let ready = self.queue().ready_len();
         let has_turn = if self.charged < QUANTUM {
-            ready < CROWD
+            // The ready jobs share one quantum for this, so that a round of them stays short.
+            self.slice.used_quantum() as usize * ready < QUANTUM as usize
         } else {
             ready == 0 || self.slice.used_quantum() < self.owed
         };
@@ -187,7 +185,7 @@ impl<'a, J: Job> Worker<'a, J> {
         self.pass_on_spare_work();
     }
 
-    /// Takes jobs from each worker that has been on one job since this one's last slice ended. A
+    /// Takes jobs from each worker that has been on one job since this one's last slice began. A
     /// worker that is never idle would otherwise never steal.
     fn relieve_blocked_workers(&mut self) {
         for (other, index) in self.others().zip(0..) {

@@ -8,7 +8,7 @@ use agentbus::ClosureAgent;
 use agentbus::prelude::*;
 use futures_util::future::join_all;
 
-use crate::support::*;
+use crate::harness::*;
 
 struct Reader(Log);
 
@@ -182,7 +182,7 @@ fn exactly_one_of_several_racing_registrations_wins() {
 
 #[test]
 fn unknown_type_lists_the_known_ones() {
-    everywhere(async |setup| {
+    without(Transport, "another worker may have the type").everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         for result in [
             runtime.send(script(), "checkr/1").await,
@@ -313,7 +313,7 @@ fn lookup_as_another_rust_type_names_both() {
 
 #[test]
 fn runtimes_in_one_process_share_nothing() {
-    everywhere(async |setup| {
+    without(Transport, "another worker may have the type").everywhere(async |setup| {
         let ((one, log), (other, _)) = (setup.running().await?, setup.running().await?);
         one.register("mine", Puppet::factory(&log)).await?;
         assert_fails(other.send(Add(1), "mine/1").await, ErrorKind::UnknownType, &[]);

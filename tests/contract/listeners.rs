@@ -5,7 +5,7 @@ use agentbus::prelude::*;
 use futures_util::{FutureExt, StreamExt};
 use tokio::time::Instant;
 
-use crate::fixtures::*;
+use crate::harness::*;
 
 const NEWS: &str = "news/x";
 
@@ -21,7 +21,7 @@ async fn rest(runtime: &Runtime, listener: Listener<Count>) -> Result<Vec<u64>> 
 
 #[test]
 fn listener_gets_its_type_on_its_topic_from_when_it_began() {
-    everywhere(async |setup| {
+    without(Yielding, HELD).everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         runtime.publish(Count(90), NEWS).await?;
         let first = runtime.listen::<Count>(NEWS).await?;
@@ -75,7 +75,7 @@ fn slow_listener_loses_nothing_from_outside_publishers() {
 
 #[test]
 fn full_listener_holds_publishers_back_until_it_is_dropped() {
-    paused(async |setup| {
+    without(Yielding, HELD).paused(async |setup| {
         let (runtime, _) = setup.running().await?;
         let listener = runtime.listen::<Count>(NEWS).capacity(1).await?;
         runtime.publish(Count(0), NEWS).await?;
@@ -91,7 +91,7 @@ fn full_listener_holds_publishers_back_until_it_is_dropped() {
 
 #[test]
 fn handlers_pass_a_listeners_capacity_and_lose_only_beyond_the_overload_limit() {
-    everywhere(async |setup| {
+    without(Yielding, HELD).everywhere(async |setup| {
         let small = Runtime::builder().mailbox_capacity(2).overload_limit(5);
         let (runtime, _) = setup.running_with(small).await?;
         let listener = runtime.listen::<Count>(NEWS).await?;
@@ -106,7 +106,7 @@ fn handlers_pass_a_listeners_capacity_and_lose_only_beyond_the_overload_limit() 
 
 #[test]
 fn lossy_listener_keeps_the_newest_and_counts_the_rest() {
-    everywhere(async |setup| {
+    without(Yielding, HELD).everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         let listener = runtime.listen::<Count>(NEWS).capacity(3).lossy().await?;
         for n in 0..10 {

@@ -4,7 +4,7 @@ use agentbus::prelude::*;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 
-use crate::support::*;
+use crate::harness::*;
 
 #[test]
 fn send_to_self_fails_and_is_never_handled() {

@@ -5,7 +5,7 @@ use agentbus::prelude::*;
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
-use crate::fixtures::*;
+use crate::harness::*;
 
 #[derive(Debug)]
 struct User(&'static str);

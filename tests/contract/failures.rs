@@ -3,7 +3,7 @@
 use agentbus::prelude::*;
 use agentbus::{FailurePolicy, RuntimeBuilder};
 
-use crate::support::*;
+use crate::harness::*;
 
 fn policy(policy: FailurePolicy) -> RuntimeBuilder {
     Runtime::builder().on_failure(policy)
@@ -92,7 +92,7 @@ fn only_the_first_few_failures_are_kept_and_all_are_counted() {
 
 #[test]
 fn idle_stop_and_close_also_return_failures() {
-    everywhere(async |setup| {
+    without(Scoped, "a scope keeps its own failures").everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         let fail = async |text| {
             runtime.tell(script().fail(text), "a/1").await?;
@@ -123,7 +123,7 @@ fn ignored_failure_is_still_a_dead_letter() {
 
 #[test]
 fn stop_at_first_keeps_later_messages_for_the_next_start() {
-    everywhere(async |setup| {
+    without(Scoped, "a scope keeps its own failures").everywhere(async |setup| {
         let (runtime, log) = setup.stopped_with(policy(FailurePolicy::StopAtFirst)).await?;
         runtime.tell(script().note("before"), "a/1").await?;
         runtime.tell(script().fail("bad"), "a/1").await?;
@@ -141,7 +141,7 @@ fn stop_at_first_keeps_later_messages_for_the_next_start() {
 
 #[test]
 fn stop_at_first_ends_a_wait_for_a_condition() {
-    everywhere(async |setup| {
+    without(Scoped, "a scope keeps its own failures").everywhere(async |setup| {
         let (runtime, _) = setup.running_with(policy(FailurePolicy::StopAtFirst)).await?;
         runtime.tell(script().fail("bad"), "a/1").await?;
         let result = runtime.stop_when(std::future::pending::<()>()).await;
@@ -152,7 +152,7 @@ fn stop_at_first_ends_a_wait_for_a_condition() {
 
 #[test]
 fn stop_at_first_still_brings_the_failed_publish_to_every_subscriber() {
-    everywhere(async |setup| {
+    without(Scoped, "a scope keeps its own failures").everywhere(async |setup| {
         let (runtime, log) = setup.running_with(policy(FailurePolicy::StopAtFirst)).await?;
         subscribe(&runtime, "news", &["a", "b", "c"]).await?;
         runtime.publish(script().sign().fail("bad"), "news/1").await?;

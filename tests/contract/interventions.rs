@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use agentbus::prelude::*;
 use agentbus::{Delivery, Intervention, Payload, Verdict, async_trait};
 
-use crate::support::*;
+use crate::harness::*;
 
 /// Holds each message with the id `slow` at the gate.
 struct Checkpoint(Gate);
@@ -210,7 +210,7 @@ fn intervention_can_consult_an_agent_without_seeing_that_exchange() {
         let handle = Arc::new(OnceLock::new());
         let builder = Runtime::builder().intervention(Quota(handle.clone()));
         let (runtime, _) = setup.running_with(builder).await?;
-        handle.set(runtime.clone()).unwrap();
+        handle.set(Runtime::clone(&runtime)).unwrap();
         assert_eq!(runtime.send(Add(5), "a/1").await?, 5);
         assert_eq!(runtime.send(Add(5), "a/1").await?, 10);
         assert_fails(runtime.send(Add(5), "a/1").await, ErrorKind::Dropped, &[]);

@@ -4,7 +4,7 @@ use agentbus::prelude::*;
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
-use crate::support::*;
+use crate::harness::*;
 
 #[test]
 fn later_concurrent_handler_can_finish_first() {

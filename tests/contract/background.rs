@@ -3,7 +3,7 @@
 use agentbus::prelude::*;
 use agentbus::{Deferred, Replier, RuntimeBuilder};
 
-use crate::fixtures::*;
+use crate::harness::*;
 
 /// Asks for what the function gives once the gate is open.
 #[derive(Message)]
@@ -46,7 +46,7 @@ impl Clerk {
 
 const CLERK: &str = "clerk/x";
 
-async fn with_clerk(setup: Setup, builder: RuntimeBuilder) -> Result<Runtime> {
+async fn with_clerk(setup: Setup, builder: RuntimeBuilder) -> Result<TestRuntime> {
     let (runtime, _) = setup.running_with(builder).await?;
     runtime.register("clerk", |_| Clerk::default()).await?;
     Ok(runtime)
@@ -164,7 +164,7 @@ fn held_request_keeps_its_scope_busy_until_that_is_cancelled() {
 fn reply_that_was_given_is_not_lost_to_a_shutdown() {
     everywhere(async |setup| {
         for _ in 0..200 {
-            let runtime = with_clerk(setup, Runtime::builder()).await?;
+            let runtime = with_clerk(setup.clone(), Runtime::builder()).await?;
             let held = begin(runtime.send(Hold, CLERK)).await;
             runtime.tell(Settle(|it| it.reply(7)), CLERK).await?;
             let report = runtime.shutdown(MINUTE).await?;
@@ -177,7 +177,7 @@ fn reply_that_was_given_is_not_lost_to_a_shutdown() {
 
 #[test]
 fn shutdown_waits_for_a_reply_that_the_host_has_yet_to_give() {
-    paused(async |setup| {
+    without(Yielding, HELD).paused(async |setup| {
         let runtime = with_clerk(setup, Runtime::builder()).await?;
         let held = begin(runtime.send(Hold, CLERK)).await;
         let replier = runtime.with_agent(CLERK, |clerk: &mut Clerk| clerk.0.remove(0)).await?;

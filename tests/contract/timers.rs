@@ -5,7 +5,7 @@ use std::time::Duration;
 use agentbus::prelude::*;
 use tokio::time::{Instant, sleep};
 
-use crate::fixtures::*;
+use crate::harness::*;
 
 /// Logs the whole seconds from now until it is handled.
 fn stopwatch() -> Script {
@@ -75,7 +75,7 @@ fn delayed_publish_goes_to_the_subscribers_of_its_time_past_the_interventions() 
 
 #[test]
 fn bad_timer_is_refused_when_it_is_set() {
-    paused(async |setup| {
+    without(Transport, "another worker may have the type").paused(async |setup| {
         let (runtime, _) = setup.running().await?;
         let unknown = runtime.tell(Add(1), "nobody/x").after(SECOND).await;
         assert_fails(unknown, ErrorKind::UnknownType, &["nobody"]);
@@ -142,7 +142,7 @@ fn work_that_a_tick_starts_does_not_hold_back_the_next_tick() {
 
 #[test]
 fn periodic_timer_ends_with_its_scope() {
-    paused(async |setup| {
+    without(Scoped, "it counts scopes").paused(async |setup| {
         let (runtime, log) = setup.running().await?;
         let scope = runtime.scope().open();
         scope.tell(stopwatch(), "a/x").every(2 * SECOND).await?;

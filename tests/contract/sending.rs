@@ -8,7 +8,7 @@ use agentbus::prelude::*;
 use agentbus::testing::Probe;
 use futures_util::FutureExt;
 
-use crate::support::*;
+use crate::harness::*;
 
 /// Logs `id sender topic is_request`.
 fn describe() -> Script {

@@ -4,7 +4,7 @@ use agentbus::prelude::*;
 use futures_util::FutureExt;
 use serde_json::{Value, json};
 
-use crate::fixtures::*;
+use crate::harness::*;
 
 fn busy(runtime: &Runtime) -> Value {
     serde_json::to_value(runtime.inspect().busy).unwrap()
@@ -46,7 +46,7 @@ fn each_busy_agent_is_listed_with_what_it_waits_for_and_its_queue() {
 
 #[test]
 fn queue_depth_falls_with_each_message_that_begins() {
-    everywhere(async |setup| {
+    without(Yielding, HELD).everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         let mut gate = occupy(&runtime, "a/x", script()).await?;
         let stages = [gates(), gates(), gates(), gates()];
@@ -112,7 +112,7 @@ fn agent_whose_factory_hangs_is_listed() {
 
 #[test]
 fn counts_follow_what_the_runtime_holds() {
-    paused(async |setup| {
+    without(Scoped, "it counts scopes").paused(async |setup| {
         let (runtime, _) = setup.stopped().await?;
         subscribe(&runtime, "news", &["a", "b"]).await?;
         let _held = (runtime.listen::<Count>("news/x").await?, runtime.scope().open());
@@ -125,7 +125,7 @@ fn counts_follow_what_the_runtime_holds() {
         settle().await;
         let expected = json!({
             "running": true, "agents": 3, "mailboxes": 3, "subscriptions": 5, "listeners": 1,
-            "scopes": 1, "timers": 1, "waiting_for_start": 0, "dead_letters": 1, "skipped": 2,
+            "scopes": 1, "timers": 1, "waiting_for_start": 0, "dead_letters": 1, "unrouted": 0, "skipped": 2,
             "busy": [],
         });
         assert_eq!(serde_json::to_value(runtime.inspect()).unwrap(), expected);

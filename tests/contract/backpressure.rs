@@ -5,7 +5,7 @@ use agentbus::{Delivery, Intervention, Payload, RuntimeBuilder, Verdict, async_t
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 
-use crate::fixtures::*;
+use crate::harness::*;
 
 const CAPACITY: u64 = 4;
 const LIMIT: u64 = 10;
@@ -15,7 +15,7 @@ fn small(builder: RuntimeBuilder) -> RuntimeBuilder {
 }
 
 /// Occupies the agent, and fills its mailbox with `Add(1)`.
-async fn fill(runtime: &Runtime, agent: &str, rest: Script) -> Result<Gate> {
+async fn fill(runtime: &TestRuntime, agent: &str, rest: Script) -> Result<Gate> {
     let gate = occupy(runtime, agent, rest).await?;
     for _ in 0..CAPACITY {
         runtime.try_tell(Add(1), agent).await?;
@@ -34,7 +34,7 @@ async fn total(runtime: &Runtime, agent: &str) -> Result<u64> {
 
 #[test]
 fn default_capacity_is_1024() {
-    everywhere(async |setup| {
+    without(Yielding, HELD).everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         occupy(&runtime, "a/x", script()).await?;
         for _ in 0..1_024 {
@@ -47,7 +47,7 @@ fn default_capacity_is_1024() {
 
 #[test]
 fn type_can_have_its_own_capacity() {
-    everywhere(async |setup| {
+    without(Yielding, HELD).everywhere(async |setup| {
         let (runtime, log) = setup.running_with(small(Runtime::builder())).await?;
         for capacity in [1, 2 * LIMIT as usize] {
             let (name, agent) = (format!("of{capacity}"), format!("of{capacity}/x"));
@@ -64,7 +64,7 @@ fn type_can_have_its_own_capacity() {
 
 #[test]
 fn outside_callers_wait_at_a_full_mailbox_and_others_are_served() {
-    paused(async |setup| {
+    without(Yielding, HELD).paused(async |setup| {
         let (runtime, _) = setup.running_with(small(Runtime::builder())).await?;
         subscribe(&runtime, "news", &["a"]).await?;
         let gate = fill(&runtime, "a/x", script()).await?;
@@ -83,7 +83,7 @@ fn outside_callers_wait_at_a_full_mailbox_and_others_are_served() {
 
 #[test]
 fn try_forms_fail_at_a_full_mailbox_and_deliver_nothing() {
-    everywhere(async |setup| {
+    without(Yielding, HELD).everywhere(async |setup| {
         let (runtime, _) = setup.running_with(small(Runtime::builder())).await?;
         subscribe(&runtime, "news", &["b", "a", "c"]).await?;
         let (gate, scope) = (fill(&runtime, "a/x", script()).await?, runtime.scope().open());
@@ -106,7 +106,7 @@ fn try_forms_fail_at_a_full_mailbox_and_deliver_nothing() {
 
 #[test]
 fn caller_that_stops_waiting_has_sent_nothing() {
-    paused(async |setup| {
+    without(Yielding, HELD).paused(async |setup| {
         let (runtime, _) = setup.running_with(small(Runtime::builder())).await?;
         let (gate, scope) = (fill(&runtime, "a/x", script()).await?, runtime.scope().open());
         drop(begin(runtime.tell(Add(1), "a/x")).await);
@@ -161,7 +161,7 @@ fn handler_passes_the_capacity_and_fails_at_the_overload_limit() {
 
 #[test]
 fn publish_past_the_overload_limit_is_a_dead_letter_for_that_subscriber_only() {
-    everywhere(async |setup| {
+    without(Yielding, HELD).everywhere(async |setup| {
         let (runtime, _) = setup.running_with(small(Runtime::builder())).await?;
         subscribe(&runtime, "news", &["b", "c"]).await?;
         let gate = occupy(&runtime, "b/x", script()).await?;
@@ -189,7 +189,7 @@ fn replies_and_control_pass_an_overloaded_mailbox() {
 
 #[test]
 fn two_full_mailboxes_do_not_hang_each_other() {
-    everywhere(async |setup| {
+    without(Yielding, HELD).everywhere(async |setup| {
         let (runtime, _) = setup.running_with(small(Runtime::builder())).await?;
         let [a_done, b_done] = gates();
         let a = fill(&runtime, "a/x", adding(3, "b/x").open(&a_done).wait(&b_done)).await?;
@@ -287,7 +287,7 @@ fn stopped_runtime_queues_up_to_the_overload_limit() {
 
 #[test]
 fn wait_for_capacity_ends_when_the_runtime_stays_stopped() {
-    paused(async |setup| {
+    without(Yielding, HELD).paused(async |setup| {
         let (runtime, _) = setup.running_with(small(Runtime::builder())).await?;
         let gate = fill(&runtime, "a/x", script()).await?;
         let waiting = begin(runtime.tell(Add(1), "a/x")).await;
@@ -301,7 +301,7 @@ fn wait_for_capacity_ends_when_the_runtime_stays_stopped() {
 
 #[test]
 fn address_from_before_the_agent_existed_meets_the_same_capacity() {
-    everywhere(async |setup| {
+    without(Yielding, HELD).everywhere(async |setup| {
         let (runtime, _) = setup.running_with(small(Runtime::builder())).await?;
         let early = runtime.address::<Puppet>("a/1")?;
         let _busy = occupy(&runtime, "a/1", script()).await?;

@@ -4,7 +4,7 @@ use agentbus::prelude::*;
 use agentbus::{Payload, Verdict};
 use futures_util::future::try_join_all;
 
-use crate::support::*;
+use crate::harness::*;
 
 #[test]
 fn stop_when_idle_returns_after_an_intervention_drops_a_message() {
@@ -55,7 +55,7 @@ fn each_intervention_sees_the_last_ones_message_and_passing_changes_nothing() {
 
 #[test]
 fn subscriber_that_cannot_be_built_costs_the_others_nothing() {
-    everywhere(async |setup| {
+    without(Transport, "another worker may have the type").everywhere(async |setup| {
         let (runtime, log) = setup.running().await?;
         runtime.register_fallible("broken", |_| Err::<Puppet, _>("no parts")).await?;
         subscribe(&runtime, "news", &["a", "unregistered", "broken", "b"]).await?;
@@ -136,7 +136,7 @@ fn named_sender_is_not_built_and_need_not_be_registered() {
 
 #[test]
 fn registration_checks_the_name_and_is_undone_if_a_subscription_fails() {
-    everywhere(async |setup| {
+    without(Transport, "another worker may have the type").everywhere(async |setup| {
         let (runtime, log) = setup.running().await?;
         let register = |name: &str| runtime.register(name, Puppet::factory(&log));
         for name in ["", "two words", "a/b", "a:"] {
@@ -171,7 +171,7 @@ fn subscriptions_of_different_kinds_cannot_share_an_id() {
 
 #[test]
 fn nothing_is_kept_for_a_topic_that_was_published_to() {
-    everywhere(async |setup| {
+    without(Yielding, "subscribers are looked up again after the wait").everywhere(async |setup| {
         let (runtime, log) = setup.running().await?;
         let asked = log.clone();
         let witness = Subscription::custom(move |topic| {

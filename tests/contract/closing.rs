@@ -8,7 +8,8 @@ use futures_util::FutureExt;
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::support::*;
+use crate::harness::*;
+use crate::support;
 
 /// Its key says how its close hook behaves.
 struct Tidy(Log);
@@ -33,7 +34,7 @@ impl Tidy {
     }
 }
 
-async fn with_tidy(setup: Setup, keys: &[&str]) -> Result<(Runtime, Log)> {
+async fn with_tidy(setup: Setup, keys: &[&str]) -> Result<(TestRuntime, Log)> {
     let (runtime, log) = setup.stopped().await?;
     let shared = log.clone();
     runtime.register("tidy", move |_| Tidy(shared.clone())).await?;
@@ -66,7 +67,7 @@ fn bad_close_hook_is_reported_and_the_others_still_run() {
             ("panics", ErrorKind::Panicked, "disk gone"),
             ("hangs", ErrorKind::Timeout, "close hooks"),
         ] {
-            let (runtime, log) = with_tidy(setup, &["a", key, "z"]).await?;
+            let (runtime, log) = with_tidy(setup.clone(), &["a", key, "z"]).await?;
             assert_fails(runtime.close().await, kind, &[key, cause]);
             assert_eq!(log.take_sorted(), ["a", "z"]);
         }
@@ -113,20 +114,22 @@ fn every_call_after_close_says_that_the_runtime_is_closed() {
 
 #[test]
 fn close_finishes_the_handler_under_way_and_accounts_for_the_queue() {
-    everywhere(async |setup| {
-        let (runtime, log) = setup.running().await?;
-        let gate = occupy(&runtime, "a/1", script().send(script().sign(), "b/1")).await?;
-        runtime.tell(script().note("told"), "a/1").await?;
-        let sent = begin(runtime.send(script().note("sent"), "a/1")).await;
-        let closing = begin(runtime.close()).await;
-        assert_fails(runtime.tell(Add(1), "c/1").await, ErrorKind::Closed, &[]);
-        gate.open();
-        closing.await?;
-        assert!(!assert_fails(sent.await, ErrorKind::Closed, &[]).may_have_run());
-        assert_eq!(log.take(), ["b/1"]);
-        assert_eq!(dead_letter_kinds(&runtime), [ErrorKind::Closed]);
-        Ok(())
-    });
+    without(Scoped, "a caller whose scope ends leaves before its request's turn").everywhere(
+        async |setup| {
+            let (runtime, log) = setup.running().await?;
+            let gate = occupy(&runtime, "a/1", script().send(script().sign(), "b/1")).await?;
+            runtime.tell(script().note("told"), "a/1").await?;
+            let sent = begin(runtime.send(script().note("sent"), "a/1")).await;
+            let closing = begin(runtime.close()).await;
+            assert_fails(runtime.tell(Add(1), "c/1").await, ErrorKind::Closed, &[]);
+            gate.open();
+            closing.await?;
+            assert!(!assert_fails(sent.await, ErrorKind::Closed, &[]).may_have_run());
+            assert_eq!(log.take(), ["b/1"]);
+            assert_eq!(dead_letter_kinds(&runtime), [ErrorKind::Closed]);
+            Ok(())
+        },
+    );
 }
 
 #[test]
@@ -145,7 +148,7 @@ fn close_accounts_for_messages_that_wait_for_start() {
 
 #[test]
 fn close_cuts_stuck_handlers_short_after_the_grace_period() {
-    paused(async |setup| {
+    without(Scoped, "a scope keeps its own failures").paused(async |setup| {
         let (runtime, _) = setup.running().await?;
         let alone = begin(runtime.send(script().hang(), "a/1")).await;
         let shared = begin(runtime.send(script().hang().shared(), "b/1")).await;
@@ -216,10 +219,10 @@ fn dropped_runtime_frees_agents_that_hold_handles_and_addresses() {
 #[test]
 fn callers_are_released_when_the_tokio_runtime_goes_away() -> Result<()> {
     for flavor in [Flavor::Single, Flavor::Multi] {
-        let setup = Setup(flavor, Host::Threads);
+        let setup = support::Setup(flavor, Host::Threads);
         let host = setup.tokio();
         let (runtime, _) = host.block_on(setup.running())?;
-        host.block_on(occupy(&runtime, "a/1", script()))?;
+        host.block_on(support::occupy(&runtime, "a/1", script()))?;
         let sent = host.block_on(begin(runtime.send(Add(1), "a/1")));
         drop(host);
         assert_fails(sent.now_or_never().expect("the caller still waits"), ErrorKind::Closed, &[]);

@@ -3,7 +3,7 @@
 use agentbus::prelude::*;
 use futures_util::future::try_join_all;
 
-use crate::support::*;
+use crate::harness::*;
 
 fn numbers(count: usize) -> Vec<String> {
     (0..count).map(|n| n.to_string()).collect()

@@ -4,7 +4,7 @@ use agentbus::prelude::*;
 use futures_util::FutureExt;
 use tokio::time::{Instant, sleep};
 
-use crate::support::*;
+use crate::harness::*;
 
 #[test]
 fn messages_queue_until_start() {
@@ -295,7 +295,7 @@ fn step_takes_one_concurrent_message_at_a_time() {
 
 #[test]
 fn step_answers_a_waiting_request_and_reports_a_failure() {
-    everywhere(async |setup| {
+    without(Scoped, "a scope keeps its own failures").everywhere(async |setup| {
         let (runtime, _) = setup.stopped().await?;
         let sent = begin(runtime.send(Add(3), "a/1")).await;
         runtime.tell(script().fail("broken"), "a/1").await?;

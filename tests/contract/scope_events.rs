@@ -4,7 +4,7 @@ use agentbus::prelude::*;
 use agentbus::{Event, Events, Scope};
 use tokio::time::Instant;
 
-use crate::fixtures::*;
+use crate::harness::*;
 
 /// Opens the scope's stream, and has `a/x` play the script in it.
 async fn stream(scope: &Scope, script: Script) -> Result<Events<Tick>> {
@@ -185,7 +185,7 @@ fn events_with_no_stream_of_their_type_are_discarded() {
 
 #[test]
 fn dropping_the_stream_cancels_the_scope() {
-    everywhere(async |setup| {
+    without(Scoped, "it counts scopes").everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         let scope = runtime.scope().event_capacity(1).open();
         let mut events = stream(&scope, script().emit(0..u32::MAX)).await?;

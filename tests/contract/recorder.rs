@@ -5,7 +5,7 @@ use agentbus::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::fixtures::*;
+use crate::harness::*;
 
 /// Keys that mean something to Mermaid, to HTML or to a reader of lines.
 const HOSTILE: [&str; 13] = [

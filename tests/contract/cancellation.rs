@@ -6,7 +6,7 @@ use agentbus::prelude::*;
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
-use crate::support::*;
+use crate::harness::*;
 
 fn cancelled_token() -> CancellationToken {
     let token = CancellationToken::new();

@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use crate::background::{Clerk, Hold};
-use crate::fixtures::*;
+use crate::harness::*;
 
 /// Registers `hooked`, whose close hook takes `time` and then logs the agent's id and total.
 async fn register_hooked(runtime: &Runtime, log: &Log, time: Duration) -> Result<()> {
@@ -66,44 +66,44 @@ fn shutdown_of_a_stopped_runtime_handles_what_waited_for_the_start() {
 
 #[test]
 fn at_the_deadline_the_report_says_what_was_left() {
-    paused(async |setup| {
-        let (runtime, log) = setup.running().await?;
-        register_hooked(&runtime, &log, SECOND).await?;
-        runtime.tell(Add(1), "hooked/x").await?;
-        let scope = runtime.scope().open();
-        enter(&scope, "a/stuck", Script::hang).await?;
-        runtime.tell(Add(1), "a/stuck").await?;
-        let queued = begin(runtime.send(Add(1), "a/stuck")).await;
-        runtime.tell(script().spawn_tell(&Gate::default(), script(), "c/x"), "b/spawning").await?;
+    without(Scoped, "a caller whose scope ends leaves before its request's turn").paused(
+        async |setup| {
+            let (runtime, log) = setup.running().await?;
+            register_hooked(&runtime, &log, SECOND).await?;
+            runtime.tell(Add(1), "hooked/x").await?;
+            let scope = runtime.scope().open();
+            enter(&scope, "a/stuck", Script::hang).await?;
+            runtime.tell(Add(1), "a/stuck").await?;
+            let queued = begin(runtime.send(Add(1), "a/stuck")).await;
+            runtime
+                .tell(script().spawn_tell(&Gate::default(), script(), "c/x"), "b/spawning")
+                .await?;
 
-        let began = Instant::now();
-        let report = runtime.shutdown(MINUTE).await?;
-        assert_eq!(began.elapsed(), MINUTE + SECOND);
-        let left = report.unfinished.iter().map(|it| (it.id.as_str(), it.queued, it.spawned));
-        assert_eq!(Vec::from_iter(left), [("a/stuck", 2, 0), ("b/spawning", 0, 1)]);
-        assert_eq!(report.undelivered, 2);
-        assert!(!report.is_clean());
-        assert!(!assert_fails(queued.await, ErrorKind::Closed, &[]).may_have_run());
-        assert_fails(scope.idle().await, ErrorKind::Closed, &[]);
-        assert_eq!(dead_letter_kinds(&runtime), [ErrorKind::Closed; 3]);
-        assert_eq!(log.take(), ["hooked/x closed at 1"]);
-        Ok(())
-    });
+            let began = Instant::now();
+            let report = runtime.shutdown(MINUTE).await?;
+            assert_eq!(began.elapsed(), MINUTE + SECOND);
+            let left = report.unfinished.iter().map(|it| (it.id.as_str(), it.queued, it.spawned));
+            assert_eq!(Vec::from_iter(left), [("a/stuck", 2, 0), ("b/spawning", 0, 1)]);
+            assert_eq!(report.undelivered, 2);
+            assert!(!report.is_clean());
+            assert!(!assert_fails(queued.await, ErrorKind::Closed, &[]).may_have_run());
+            assert_fails(scope.idle().await, ErrorKind::Closed, &[]);
+            assert_eq!(dead_letter_kinds(&runtime), [ErrorKind::Closed; 3]);
+            assert_eq!(log.take(), ["hooked/x closed at 1"]);
+            Ok(())
+        },
+    );
 }
 
 #[test]
 fn deadline_ends_a_loop_that_never_waits() {
-    for flavor in [Flavor::Single, Flavor::Multi] {
-        for host in [Host::OneThread, Host::Threads] {
-            Setup(flavor, host).run(async |setup| {
-                let (runtime, _) = setup.running().await?;
-                register_game(&runtime).await?;
-                runtime.tell(Count(u64::MAX), "ping/x").await?;
-                assert!(!runtime.shutdown(10 * MILLISECOND).await?.is_clean());
-                Ok(())
-            });
-        }
-    }
+    matrix().on(&[Host::OneThread, Host::Threads], async |setup| {
+        let (runtime, _) = setup.running().await?;
+        register_game(&runtime).await?;
+        runtime.tell(Count(u64::MAX), "ping/x").await?;
+        assert!(!runtime.shutdown(10 * MILLISECOND).await?.is_clean());
+        Ok(())
+    });
 }
 
 #[test]
@@ -123,7 +123,7 @@ fn only_timers_due_before_the_deadline_are_waited_for() {
 
 #[test]
 fn report_has_the_uncollected_failures_and_the_slow_close_hook() {
-    paused(async |setup| {
+    without(Scoped, "a scope keeps its own failures").paused(async |setup| {
         let (runtime, log) = setup.running_with(Runtime::builder().grace_period(SECOND)).await?;
         register_hooked(&runtime, &log, MINUTE).await?;
         runtime.tell(script().fail("no"), "hooked/x").await?;
@@ -139,7 +139,7 @@ fn report_has_the_uncollected_failures_and_the_slow_close_hook() {
 
 #[test]
 fn shutdown_saves_state_to_the_store() {
-    everywhere(async |setup| {
+    without(Store, "it has its own").everywhere(async |setup| {
         let shelf = Shelf::default();
         let (runtime, log) = setup.running_with(shelf.builder()).await?;
         register_kept(&runtime, &log).persistent().await?;
@@ -209,7 +209,7 @@ fn no_task_agent_or_message_outlives_the_shutdown() {
         runtime.shutdown(MILLISECOND).await?;
         let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
         // On threads, tokio counts a task for a moment after its handle has seen it end.
-        assert!(setup.1 == Host::Threads || tasks() == 0);
+        assert!(setup.host == Host::Threads || tasks() == 0);
         eventually(|| tasks() == 0).await;
         assert_fails(held.await, ErrorKind::Closed, &[]);
         drop(dead_letters(&runtime));

@@ -3,7 +3,7 @@
 use agentbus::prelude::*;
 use agentbus::{Behavior, Handles, Payload};
 
-use crate::support::*;
+use crate::harness::*;
 
 #[derive(Clone, Message)]
 #[message(reply = &'static str)]
@@ -63,7 +63,7 @@ impl Fallback {
     }
 }
 
-async fn running(setup: Setup) -> Result<(Runtime, Log)> {
+async fn running(setup: Setup) -> Result<(TestRuntime, Log)> {
     let (runtime, log) = setup.running().await?;
     runtime.register_instance("sorter/1", Sorter(log.clone())).await?;
     runtime.register_instance("fallback/1", Fallback(log.clone())).await?;

@@ -4,7 +4,7 @@ use agentbus::prelude::*;
 use agentbus::testing::Probe;
 use futures_util::FutureExt;
 
-use crate::support::*;
+use crate::harness::*;
 
 /// The agents that receive a publish from outside.
 async fn audience(runtime: &Runtime, log: &Log, topic: &str) -> Result<Vec<String>> {
@@ -171,7 +171,7 @@ fn subscribers_get_copies_of_their_own_under_one_id() {
 
 #[test]
 fn single_threaded_delivery_follows_the_order_of_subscription() {
-    Setup(Flavor::Single, Host::Paused).run(async |setup| {
+    matrix().only(Flavor::Single).paused(async |setup| {
         let (runtime, log) = setup.running().await?;
         runtime.add_subscription(Subscription::custom(|_| Some(id("c/1")))).await?;
         subscribe(&runtime, "news", &["a"]).await?;
@@ -207,7 +207,7 @@ fn agents_next_publish_sees_each_change_to_the_subscriptions() {
 
 #[test]
 fn removing_a_subscription_keeps_what_it_has_routed() {
-    everywhere(async |setup| {
+    without(Yielding, HELD).everywhere(async |setup| {
         let (runtime, log) = setup.running().await?;
         runtime.add_subscription(Subscription::topic("news", "a")?.with_id("mine")).await?;
         let gate = occupy(&runtime, "a/1", script()).await?;

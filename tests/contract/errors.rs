@@ -7,7 +7,7 @@ use agentbus::BoxError;
 use agentbus::prelude::*;
 use anyhow::Context as _;
 
-use crate::support::*;
+use crate::harness::*;
 
 /// A user's error type that has an agentbus error as its source.
 #[derive(Debug)]

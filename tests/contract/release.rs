@@ -5,7 +5,7 @@ use agentbus::prelude::*;
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::fixtures::*;
+use crate::harness::*;
 
 /// Adds a close hook that waits at the gate, and then logs the agent's id and total.
 fn closing_at<'a>(
@@ -22,7 +22,7 @@ fn closing_at<'a>(
     })
 }
 
-async fn on_shelf(setup: Setup) -> Result<(Runtime, Log, Shelf)> {
+async fn on_shelf(setup: Setup) -> Result<(TestRuntime, Log, Shelf)> {
     let shelf = Shelf::default();
     let (runtime, log) = setup.running_with(shelf.builder()).await?;
     Ok((runtime, log, shelf))
@@ -34,7 +34,7 @@ fn residents(runtime: &Runtime) -> usize {
 
 #[test]
 fn released_agent_is_saved_to_the_store_and_comes_back_with_its_state() {
-    everywhere(async |setup| {
+    without(Store, "it has its own").without(Yielding, HELD).everywhere(async |setup| {
         let (runtime, log, shelf) = on_shelf(setup).await?;
         register_kept(&runtime, &log).persistent().await?;
         runtime.tell(Add(5), "kept/x").await?;
@@ -49,7 +49,7 @@ fn released_agent_is_saved_to_the_store_and_comes_back_with_its_state() {
 
 #[test]
 fn state_outlives_the_runtime_in_its_store() {
-    everywhere(async |setup| {
+    without(Store, "it has its own").everywhere(async |setup| {
         let shelf = Shelf::default();
         for expected in 1..=3 {
             let (runtime, log) = setup.running_with(shelf.builder()).await?;
@@ -182,7 +182,7 @@ fn busy_agents_outlast_the_idle_time_and_the_cap() {
 
 #[test]
 fn release_waits_its_turn_and_the_next_instance_waits_for_the_close_hook() {
-    paused(async |setup| {
+    without(Yielding, HELD).paused(async |setup| {
         let ((runtime, log), hook) = (setup.running().await?, Gate::default());
         closing_at(&hook, &log, register_kept(&runtime, &log)).await?;
         let handler = occupy(&runtime, "kept/x", script().note("handled")).await?;
@@ -214,7 +214,7 @@ fn handler_that_releases_its_own_agent_gets_an_error_and_not_a_hang() {
 
 #[test]
 fn agent_stays_when_its_state_cannot_be_saved() {
-    paused(async |setup| {
+    without(Store, "it has its own").paused(async |setup| {
         let (runtime, log, shelf) = on_shelf(setup).await?;
         register_kept(&runtime, &log).persistent().release_after(MINUTE).await?;
         runtime.send(Add(5), "kept/x").await?;
@@ -232,7 +232,7 @@ fn agent_stays_when_its_state_cannot_be_saved() {
 
 #[test]
 fn cap_holds_again_once_the_store_is_mended() {
-    paused(async |setup| {
+    without(Store, "it has its own").paused(async |setup| {
         let (runtime, log, shelf) = on_shelf(setup).await?;
         register_kept(&runtime, &log).persistent().max_resident(1).await?;
         let first = occupy(&runtime, "kept/x", script()).await?;
@@ -251,7 +251,7 @@ fn cap_holds_again_once_the_store_is_mended() {
 
 #[test]
 fn agent_never_starts_afresh_because_its_state_cannot_be_read() {
-    everywhere(async |setup| {
+    without(Store, "it has its own").everywhere(async |setup| {
         let (runtime, log, shelf) = on_shelf(setup).await?;
         register_kept(&runtime, &log).persistent().await?;
         runtime.send(Add(5), "kept/x").await?;

@@ -4,7 +4,7 @@ use agentbus::prelude::*;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::support::*;
+use crate::harness::*;
 
 /// All of it is state.
 #[derive(Default, Serialize, Deserialize)]
@@ -60,7 +60,7 @@ impl Percent {
     }
 }
 
-async fn running(setup: Setup) -> Result<Runtime> {
+async fn running(setup: Setup) -> Result<TestRuntime> {
     let (runtime, _) = setup.running().await?;
     runtime.register("tally", |_| Tally::default()).await?;
     runtime.register("partial", |_| Partial { kept: vec![1], setting: 9 }).await?;
@@ -87,7 +87,7 @@ fn one_agents_state_moves_to_another() {
 #[test]
 fn all_state_moves_to_another_runtime_as_json() {
     everywhere(async |setup| {
-        let old = running(setup).await?;
+        let old = running(setup.clone()).await?;
         for (n, agent) in [(1, "tally/x"), (2, "tally/y"), (3, "a/stateless")] {
             old.tell(Add(n), agent).await?;
         }
@@ -164,7 +164,7 @@ fn panic_while_saving_is_an_error_that_names_the_agent() {
 
 #[test]
 fn saving_waits_for_the_messages_before_it() {
-    everywhere(async |setup| {
+    without(Yielding, HELD).everywhere(async |setup| {
         let runtime = running(setup).await?;
         for _ in 0..50 {
             runtime.tell(Add(1), "tally/1").await?;

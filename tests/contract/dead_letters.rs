@@ -3,7 +3,7 @@
 use agentbus::prelude::*;
 use futures_util::StreamExt;
 
-use crate::support::*;
+use crate::harness::*;
 
 #[test]
 fn dead_letter_has_the_delivery_the_reason_and_the_untouched_message() {

@@ -5,14 +5,14 @@ use agentbus::prelude::*;
 use futures_util::StreamExt;
 use tokio::time::Instant;
 
-use crate::fixtures::*;
+use crate::harness::*;
 
 async fn crash(runtime: &Runtime, agent: &str) {
     assert_fails(runtime.send(script().panic("boom"), agent).await, ErrorKind::Panicked, &["boom"]);
 }
 
 /// Queues ten messages, which log their numbers, except that the third panics.
-async fn queue_ten(runtime: &Runtime, agent: &str) -> Result<()> {
+async fn queue_ten(runtime: &TestRuntime, agent: &str) -> Result<()> {
     let gate = occupy(runtime, agent, script()).await?;
     for n in 1..=10 {
         runtime.tell(if n == 3 { script().panic("boom") } else { script().note(n) }, agent).await?;
@@ -159,7 +159,7 @@ fn handler_timeout_is_for_each_message_and_not_for_its_wait_in_the_mailbox() {
 
 #[test]
 fn dead_letter_stream_wakes_its_reader_and_is_bounded_by_default() {
-    everywhere(async |setup| {
+    without(Scoped, "a scope keeps its own failures").everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         let mut letters = runtime.dead_letters();
         let first = begin(letters.next()).await;

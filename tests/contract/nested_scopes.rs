@@ -3,7 +3,7 @@
 use agentbus::prelude::*;
 use agentbus::{Event, Scope, ScopeBuilder};
 
-use crate::fixtures::*;
+use crate::harness::*;
 
 /// Opens a scope with these settings, and tells `b/inner` the script in it.
 async fn open_inner(
@@ -158,7 +158,7 @@ fn handlers_token_passes_through_a_scope_that_it_opens() {
 
 #[test]
 fn scopes_lie_at_most_64_deep_unless_they_stand_alone() {
-    everywhere(async |setup| {
+    without(Scoped, "it counts scopes").everywhere(async |setup| {
         let (runtime, log) = setup.running().await?;
         let chain = |settings: fn(ScopeBuilder<'_>) -> ScopeBuilder<'_>, depth| {
             (0..depth).fold(script().sign(), |it, _| detaching(settings, it))

@@ -4,7 +4,7 @@ use agentbus::prelude::*;
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
-use crate::fixtures::*;
+use crate::harness::*;
 
 #[test]
 fn cancel_reaches_a_nested_handler_with_no_token_passed() {
@@ -133,7 +133,7 @@ fn idle_reports_a_cancel_without_waiting_for_a_deaf_handler() {
 
 #[test]
 fn only_dropping_the_last_handle_cancels() {
-    paused(async |setup| {
+    without(Scoped, "it counts scopes").paused(async |setup| {
         let (runtime, log) = setup.running().await?;
         let scope = runtime.scope().open();
         enter(&scope, "a/x", Script::await_cancel).await?;
@@ -150,7 +150,7 @@ fn only_dropping_the_last_handle_cancels() {
 
 #[test]
 fn detached_scope_runs_to_its_end_and_fails_to_the_runtime() {
-    everywhere(async |setup| {
+    without(Scoped, "it counts scopes").everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         let (scope, gate) = (runtime.scope().open(), Gate::default());
         scope.tell(script().wait(&gate).tell(script().fail("later"), "b/x"), "a/x").await?;
@@ -208,7 +208,7 @@ fn timeout_ends_the_scope_on_time() {
 
 #[test]
 fn unexpired_timeout_keeps_nothing_from_being_idle() {
-    paused(async |setup| {
+    without(Scoped, "it counts scopes").paused(async |setup| {
         let (runtime, _) = setup.running().await?;
         for timeout in [MINUTE, std::time::Duration::MAX] {
             let scope = runtime.scope().timeout(timeout).open();
@@ -223,16 +223,14 @@ fn unexpired_timeout_keeps_nothing_from_being_idle() {
 
 #[test]
 fn timeout_stops_a_loop_that_never_waits() {
-    for flavor in [Flavor::Single, Flavor::Multi] {
-        Setup(flavor, Host::OneThread).run(async |setup| {
-            let (runtime, _) = setup.running().await?;
-            register_game(&runtime).await?;
-            let scope = runtime.scope().timeout(20 * MILLISECOND).open();
-            let played = scope.tell(Count(u64::MAX), "ping/x").await.and(scope.idle().await);
-            assert_fails(played, ErrorKind::Timeout, &[]);
-            runtime.stop_when_idle().await
-        });
-    }
+    matrix().on(&[Host::OneThread], async |setup| {
+        let (runtime, _) = setup.running().await?;
+        register_game(&runtime).await?;
+        let scope = runtime.scope().timeout(20 * MILLISECOND).open();
+        let played = scope.tell(Count(u64::MAX), "ping/x").await.and(scope.idle().await);
+        assert_fails(played, ErrorKind::Timeout, &[]);
+        runtime.stop_when_idle().await
+    });
 }
 
 #[test]
@@ -282,7 +280,7 @@ fn publish_counts_once_however_many_subscribe() {
 
 #[test]
 fn refused_messages_count_so_the_limit_ends_a_loop_of_retries() {
-    everywhere(async |setup| {
+    without(Yielding, HELD).everywhere(async |setup| {
         let (runtime, _) = setup.running_with(Runtime::builder().mailbox_capacity(1)).await?;
         occupy(&runtime, "a/x", script()).await?;
         let scope = runtime.scope().message_limit(3).open();

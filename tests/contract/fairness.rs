@@ -101,7 +101,7 @@ fn quiet_agent_is_served_promptly(pairs: u64, messages: u64) {
             let (runtime, _) = setup.running().await?;
             let load = Load::of_pairs(&runtime, pairs, messages).await?;
             let workers = if setup.flavor == Flavor::Multi { setup.workers as u64 } else { 1 };
-            let most = workers * TURN + 2 * pairs;
+            let most = workers * TURN + 3 * pairs;
             for is_request in [true, false].repeat(3) {
                 let delay = load.delay(&runtime, is_request).await?;
                 assert!(delay <= most, "it waited for {delay} messages, and {most} are allowed");

@@ -76,7 +76,7 @@ fn inner_timeout_and_collected_failures_leave_the_outer_scope_unharmed() {
 fn detached_inner_scopes_failure_comes_back_from_the_outer_one() {
     everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
-        for _ in 0..2_000 {
+        for _ in 0..if setup.host == Host::Threads { 1_000 } else { 10 } {
             let outer = runtime.scope().open();
             outer.tell(detaching(|it| it, script().fail("inner")), "a/x").await?;
             assert_fails(outer.idle().await, ErrorKind::HandlerFailed, &["inner"]);

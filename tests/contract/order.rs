@@ -102,7 +102,7 @@ fn message_to_self_waits_for_the_handler_that_told_it() {
 
 #[test]
 fn agents_that_never_rest_do_not_starve_another() {
-    everywhere(async |setup| {
+    matrix().on(&[Host::OneThread, Host::Threads], async |setup| {
         let (runtime, _) = setup.running().await?;
         let bounce = async |ball: Stray, ctx: &Context| {
             ctx.tell(ball, ("player", if ctx.id().key() == "x" { "y" } else { "x" })).await

@@ -141,7 +141,7 @@ impl Supervisor {
         self.note_crash(cell, cause);
         if count == 1 && !self.is_ready_made() {
             let (cell, window) = (cell.clone(), host::sleep(self.policy.window));
-            let _ = self.router.scheduler.spawn(TaskKind::Daemon, async move {
+            let _ = self.router.scheduler.spawn(TaskKind::Housekeeping, async move {
                 window.await;
                 cell.lock().rare().crashes = None;
                 cell.unlist_if_vacant();

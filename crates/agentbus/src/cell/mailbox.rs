@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use crate::envelope::Envelope;
+use crate::envelope::{Envelope, Header};
 use crate::payload::TypeInfo;
 
 /// A ring that needs no allocation while it holds one message, as it mostly does.
@@ -132,6 +132,19 @@ impl Mailbox {
         (1..=index).for_each(|later| mem::swap(&mut carried, self.slot(later)));
         *self.slot(0) = carried;
         self.pop()
+    }
+
+    /// Takes the headers of the requests that have been withdrawn, so that those no longer keep their
+    /// scopes busy.
+    pub(crate) fn release_withdrawn(&mut self) -> Vec<Header> {
+        let mut headers = Vec::new();
+        for offset in 0..self.len {
+            let envelope = self.slot(offset);
+            if envelope.is_withdrawn() && envelope.header.scope().is_some() {
+                headers.push(mem::take(&mut envelope.header));
+            }
+        }
+        headers
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &Envelope> {

@@ -197,7 +197,7 @@ impl DurableActor {
     fn retry_after(&self, cell: &Arc<Cell>, wait: Duration) {
         let cell = cell.clone();
         // If the runtime has closed, the next one finds the mail.
-        let _ = self.0.durability.router.scheduler.spawn(TaskKind::Daemon, async move {
+        let _ = self.0.durability.router.scheduler.spawn(TaskKind::Housekeeping, async move {
             host::sleep(wait).await;
             cell.kind.shared.lifecycle.reaches(Mode::delivers).await;
             let _ = cell.post(&mut Command::envelope(Retry(wait)).0, Limit::None);

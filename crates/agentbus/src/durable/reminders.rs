@@ -73,7 +73,7 @@ pub(super) fn remove(timer: TimerId) -> Change {
 /// Has the reminders sent whenever one is due.
 pub(super) fn watch(durability: &Arc<Durability>) -> Result<()> {
     let own = durability.clone();
-    durability.router.scheduler.spawn(TaskKind::Daemon, async move {
+    durability.router.scheduler.spawn(TaskKind::Housekeeping, async move {
         loop {
             own.writer.clock.alarm().await;
             own.writer.clock.clear_alarm();
@@ -86,8 +86,9 @@ pub(super) fn watch(durability: &Arc<Durability>) -> Result<()> {
 }
 
 pub(super) fn spawn_sender(durability: &Arc<Durability>) -> Result<()> {
-    let own = durability.clone();
-    durability.router.scheduler.spawn(TaskKind::Work, async move {
+    let (own, busy) = (durability.clone(), durability.router.scheduler.activity().guard());
+    durability.router.scheduler.spawn(TaskKind::Housekeeping, async move {
+        let _busy = busy;
         if let Err(failure) = send_overdue(&own).await {
             tracing::warn!(target: "agentbus", %failure, "reminders are held up");
             collect_unscoped(&own.router.shared, failure);

@@ -120,7 +120,7 @@ impl Exchanges {
         self.open
             .insert(exchange, Mutex::new(Exchange { message, scope, token, events: 0, _follower }));
         // If the runtime has closed, dropping the follower has accounted for the message.
-        let _ = self.router.scheduler.spawn(TaskKind::Daemon, async move {
+        let _ = self.router.scheduler.spawn(TaskKind::Housekeeping, async move {
             tokio::select! {
                 biased;
                 () = over.cancelled() => {}

@@ -154,17 +154,23 @@ impl<'a> Search<'a> {
         Ok(())
     }
 
-    /// Forgets that a mailbox holds up a scope of the cycle, if the scope's requests in it have been
-    /// withdrawn since. Returns whether there was such a mailbox.
+    /// Takes a mailbox out of the cycle if only requests that have been withdrawn make it hold up a
+    /// scope. Returns whether there was such a mailbox.
     fn drop_withdrawn_mail(&mut self, cycle: &[Step]) -> bool {
         let node = |index: usize| &cycle[index % cycle.len()].node;
         for index in 0..cycle.len() {
             if let (Node::Scope(key), mailbox @ Node::Mailbox(_), Node::Wait(wait)) =
                 (node(index), node(index + 1), node(index + 2))
-                && !scopes_in(&wait.waiter.cell.lock().mailbox).any(|it| it == *key)
             {
-                self.scopes.entry(*key).or_default().retain(|it| it.key() != mailbox.key());
-                return true;
+                let mut state = wait.waiter.cell.lock();
+                let released = state.mailbox.release_withdrawn();
+                let holds_up = scopes_in(&state.mailbox).any(|it| it == *key);
+                drop(state);
+                drop(released);
+                if !holds_up {
+                    self.scopes.entry(*key).or_default().retain(|it| it.key() != mailbox.key());
+                    return true;
+                }
             }
         }
         false
@@ -234,8 +240,11 @@ impl<'a> Search<'a> {
 
 /// The keys of the scopes that have mail in it.
 fn scopes_in(mailbox: &Mailbox) -> impl Iterator<Item = u64> {
-    let mail = mailbox.iter().filter(|mail| !mail.is_withdrawn());
-    mail.filter_map(|mail| mail.header.scope()).flat_map(|it| it.lineage()).map(|it| it.key)
+    mailbox
+        .iter()
+        .filter_map(|mail| mail.header.scope())
+        .flat_map(|it| it.lineage())
+        .map(|it| it.key)
 }
 
 fn stage_of(wait: &Wait) -> Stage {

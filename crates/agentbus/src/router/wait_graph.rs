@@ -123,7 +123,7 @@ impl WaitGraph {
         let graph = self.clone();
         let delay = SWEEP_DELAY + SWEEP_DELAY_PER_WAIT * self.last_sweep_size.load(SeqCst) as u32;
         // If the runtime has closed, all waits are ending.
-        let _ = self.scheduler.spawn(TaskKind::Daemon, async move {
+        let _ = self.scheduler.spawn(TaskKind::Housekeeping, async move {
             host::sleep(delay).await;
             graph.sweep();
         });

@@ -105,7 +105,7 @@ impl<'a> NewType<'a> {
             Ok(subscriptions)
         })?;
         if agent_type.supervisor.residents.is_some() {
-            scheduler.spawn(TaskKind::Daemon, async move {
+            scheduler.spawn(TaskKind::Housekeeping, async move {
                 if let Some(residents) = &agent_type.supervisor.residents {
                     residents.sweep().await;
                 }

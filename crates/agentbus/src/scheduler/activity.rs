@@ -1,5 +1,7 @@
 //! Counts outstanding work, so that idleness is exact.
 
+use std::sync::Arc;
+
 use crossbeam_utils::CachePadded;
 use tokio::sync::Notify;
 
@@ -45,6 +47,12 @@ impl Activity {
         if !local::earn_credit(self.address()) {
             self.subtract(1);
         }
+    }
+
+    /// Counts work until the guard is dropped.
+    pub(crate) fn guard(self: &Arc<Self>) -> ActivityGuard {
+        self.begin();
+        ActivityGuard(self.clone())
     }
 
     /// Counts a one-shot timer, which keeps the runtime from being idle but not from stopping.
@@ -101,5 +109,13 @@ impl Activity {
         self.watchers.fetch_add(1, SeqCst);
         let _watching = Watching(&self.watchers);
         until(&self.changed, check).await
+    }
+}
+
+pub(crate) struct ActivityGuard(Arc<Activity>);
+
+impl Drop for ActivityGuard {
+    fn drop(&mut self) {
+        self.0.end();
     }
 }

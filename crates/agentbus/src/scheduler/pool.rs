@@ -10,7 +10,7 @@ use std::task::Waker;
 use super::activity::Activity;
 use super::job::{Job, Runnable};
 use super::local;
-use super::queue::{Entry, Queue, Seat};
+use super::queue::{Entry, Queue, Seat, State};
 use super::task::{Schedule, Task};
 use crate::host::Host;
 use crate::sync::Ordering::SeqCst;
@@ -182,12 +182,13 @@ impl<J: Job> Pool<J> {
         for queue in &self.queues {
             let mut state = queue.state.lock();
             state.is_shut = true;
-            let (ready, busy) = (std::mem::take(&mut state.ready), std::mem::take(&mut state.busy));
+            let State { ready, busy, housekeeping, .. } = &mut *state;
+            let entries = [ready, busy, housekeeping].map(std::mem::take);
             let sleeper = state.sleeper.take();
             drop(state);
             sleeper.into_iter().for_each(Waker::wake);
             queue.steal_next().inspect(|job| job.abandon());
-            ready.into_iter().chain(busy).for_each(|entry| entry.runnable.abandon());
+            entries.into_iter().flatten().for_each(|entry| entry.runnable.abandon());
         }
     }
 }

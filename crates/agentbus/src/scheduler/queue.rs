@@ -10,6 +10,7 @@ use std::task::Waker;
 
 use super::job::Runnable;
 use super::slice::QUANTUM;
+use super::task::TaskKind;
 use crate::sync::Ordering::{Relaxed, SeqCst};
 use crate::sync::{AtomicBool, AtomicCell, AtomicU64, AtomicUsize, Mutex};
 
@@ -44,6 +45,7 @@ pub(super) struct Queue<J> {
 pub(super) struct State<J> {
     pub(super) ready: VecDeque<Entry<J>>,
     pub(super) busy: VecDeque<Entry<J>>,
+    pub(super) housekeeping: VecDeque<Entry<J>>,
     pub(super) seat: Seat,
     pub(super) sleeper: Option<Waker>,
     pub(super) is_shut: bool,
@@ -51,7 +53,7 @@ pub(super) struct State<J> {
 
 impl<J> Queue<J> {
     pub(super) fn new() -> Self {
-        let (ready, busy) = Default::default();
+        let (ready, busy, housekeeping) = Default::default();
         Self {
             next: AtomicCell::new(None),
             has_next: AtomicBool::new(false),
@@ -60,6 +62,7 @@ impl<J> Queue<J> {
             state: Mutex::new(State {
                 ready,
                 busy,
+                housekeeping,
                 seat: Seat::Awake,
                 sleeper: None,
                 is_shut: false,
@@ -117,9 +120,10 @@ impl<J> Queue<J> {
     /// Takes the older half of each queue.
     pub(super) fn steal_half(&self) -> Vec<Entry<J>> {
         let mut guard = self.state.lock();
-        let State { ready, busy, .. } = &mut *guard;
+        let State { ready, busy, housekeeping, .. } = &mut *guard;
         let (of_ready, of_busy) = (ready.len().div_ceil(2), busy.len().div_ceil(2));
-        let stolen = ready.drain(..of_ready).chain(busy.drain(..of_busy)).collect();
+        let jobs = ready.drain(..of_ready).chain(busy.drain(..of_busy));
+        let stolen = jobs.chain(housekeeping.drain(..)).collect();
         self.note_ready_len(&guard);
         stolen
     }
@@ -135,12 +139,16 @@ impl<J> Entry<J> {
 impl<J> State<J> {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.ready.is_empty() && self.busy.is_empty()
+        self.ready.is_empty() && self.busy.is_empty() && self.housekeeping.is_empty()
     }
 
     #[inline]
     pub(super) fn push(&mut self, entry: Entry<J>) {
-        let queue = if entry.turns < QUANTUM { &mut self.ready } else { &mut self.busy };
+        let queue = match &entry.runnable {
+            Runnable::Task(task) if task.kind == TaskKind::Housekeeping => &mut self.housekeeping,
+            _ if entry.turns < QUANTUM => &mut self.ready,
+            _ => &mut self.busy,
+        };
         queue.push_back(entry);
     }
 

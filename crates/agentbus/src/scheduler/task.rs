@@ -20,6 +20,9 @@ pub(crate) enum TaskKind {
     Work,
     /// Nothing waits for it.
     Daemon,
+    /// A daemon of the runtime's own, which the clock or a store wakes. It runs between two slices and
+    /// takes no turn, so it leaves the order of the agents as it is.
+    Housekeeping,
 }
 
 /// Where a task goes when it is woken.
@@ -38,7 +41,7 @@ pub(super) struct Tasks {
 pub(super) struct Task {
     tasks: Arc<Tasks>,
     key: u64,
-    kind: TaskKind,
+    pub(super) kind: TaskKind,
     state: Mutex<State>,
 }
 

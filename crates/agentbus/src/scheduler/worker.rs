@@ -62,8 +62,8 @@ impl<'a, J: Job> Worker<'a, J> {
 
     /// Runs until the pool is shut.
     pub(super) async fn run(mut self) {
-        while !self.queue().state.lock().is_shut {
-            let ran_dry = self.run_slice();
+        while let Some(housekeeping) = self.take_housekeeping() {
+            let ran_dry = self.run_slice(housekeeping);
             if !ran_dry {
                 host::yield_now().await;
                 self.relieve_blocked_workers();
@@ -78,10 +78,21 @@ impl<'a, J: Job> Worker<'a, J> {
         self.in_hand.take().into_iter().chain(next).for_each(Runnable::abandon);
     }
 
+    /// It is `None` once the pool is shut.
+    fn take_housekeeping(&self) -> Option<Vec<Entry<J>>> {
+        let mut state = self.queue().state.lock();
+        (!state.is_shut).then(|| state.housekeeping.drain(..).collect())
+    }
+
     /// Returns true if it ran out of jobs rather than time.
-    fn run_slice(&mut self) -> bool {
+    fn run_slice(&mut self, housekeeping: Vec<Entry<J>>) -> bool {
         let _working = self.pool.activity.enter(self.index);
         self.pool.unparked_by.store(0, SeqCst);
+        for task in housekeeping {
+            if !matches!(task.runnable.run(&mut self.scratch, &mut Slice::new(false)), Ran::Done) {
+                self.pool.push_entry(task);
+            }
+        }
         let Some(mut job) = self.in_hand.take().or_else(|| self.next_job()) else { return true };
         self.pass_on_spare_work();
         while !self.slice.is_spent() {

@@ -61,6 +61,13 @@ pub(crate) struct Own {
     pub(crate) layer: Option<Arc<dyn Any + Send + Sync>>,
 }
 
+impl Extras {
+    #[inline]
+    pub(crate) fn is_token_cancelled(&self) -> bool {
+        self.token.as_ref().is_some_and(|it| it.token.is_cancelled())
+    }
+}
+
 impl Envelope {
     #[inline(always)]
     pub(crate) fn new(payload: Payload, header: Header) -> Self {
@@ -84,6 +91,16 @@ impl Envelope {
         std::mem::forget(std::mem::replace(self, other));
     }
 
+    /// Calls `act` with the envelope in another place. Only that place needs an address, so on the
+    /// paths that do not come here the compiler can keep a new envelope in registers.
+    #[inline(always)]
+    pub(crate) fn spill<T>(&mut self, act: impl FnOnce(&mut Self) -> T) -> T {
+        let mut moved = self.take();
+        let result = act(&mut moved);
+        self.fill(moved);
+        result
+    }
+
     /// Whether it is from the runtime itself, and not a message.
     #[inline]
     pub(crate) fn is_command(&self) -> bool {
@@ -96,6 +113,18 @@ impl Envelope {
 }
 
 impl Header {
+    #[inline(always)]
+    pub(crate) fn is_from(&self, agent: &AgentId) -> bool {
+        self.sender.as_ref().is_some_and(|sender| sender == agent)
+    }
+
+    /// Drops what it owns.
+    #[inline(always)]
+    pub(crate) fn clear(&mut self) {
+        drop(self.sender.take());
+        drop(self.extras.take());
+    }
+
     #[inline]
     pub(crate) fn topic(&self) -> Option<&TopicId> {
         self.extras.as_ref()?.topic.as_ref()
@@ -139,16 +168,24 @@ impl Header {
         self.own().is_some_and(|own| own.outlasts_scope)
     }
 
+    /// Whether the message has no scope that has ended.
+    #[inline]
+    pub(crate) fn is_live(&self) -> bool {
+        self.scope().is_none_or(|scope| !scope.has_ended())
+    }
+
     /// Fails if the message's scope has ended, unless the message outlasts it.
     #[inline]
     pub(crate) fn check_scope(&mut self) -> Result<()> {
-        if self.scope().is_some_and(|scope| scope.has_ended()) {
-            if self.outlasts_scope() {
-                self.leave_ended_scope();
-            }
-            return self.scope().map_or(Ok(()), |scope| scope.check_live());
+        if self.is_live() { Ok(()) } else { self.check_ended_scope() }
+    }
+
+    #[cold]
+    fn check_ended_scope(&mut self) -> Result<()> {
+        if self.outlasts_scope() {
+            self.leave_ended_scope();
         }
-        Ok(())
+        self.scope().map_or(Ok(()), |scope| scope.check_live())
     }
 
     /// Moves durable work to the successor of its scope, if it has outlasted that. Returns whether

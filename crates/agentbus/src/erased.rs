@@ -1,6 +1,6 @@
 //! Type erasure without allocations or virtual calls. This is the crate's only unsafe code.
 //!
-//! Nothing here is shared between threads, and each of the two parts keeps its invariant behind
+//! Nothing here is shared between threads, and each of the three parts keeps its invariant behind
 //! private fields:
 //!
 //! - [`Inline`]: `info` is that of the one type `T` whose value it owns. `space` holds that `T` if
@@ -8,6 +8,8 @@
 
 //! - The pool: a block in class `n` is from the global allocator, has the size of `n` words and the
 //!   alignment of one, holds no value, and has no other owner.
+//! - [`Lent`]: while there is an `owner`, nothing but `future` and `shared` refers to it. The future
+//!   is dropped before the owner is given back or dropped, and no reference that it has can get out.
 
 use std::alloc::{Layout, dealloc};
 use std::any::{Any, TypeId, type_name};
@@ -16,6 +18,9 @@ use std::marker::PhantomData;
 use std::mem::{MaybeUninit, needs_drop};
 use std::pin::Pin;
 use std::ptr::NonNull;
+use std::task::Poll;
+
+use crate::send_fn::SendFn;
 
 type Space = MaybeUninit<[usize; 3]>;
 
@@ -92,7 +97,7 @@ impl Inline {
 
     /// Stores `value` in place of a `()`. Any other value that was here leaks.
     #[inline(always)]
-    fn put<T: Any + Send>(&mut self, value: T) {
+    pub(crate) fn put<T: Any + Send>(&mut self, value: T) {
         let space = self.space.as_ptr();
         // SAFETY: `fits` has checked the size and the alignment, and a `Box<T>` is one word.
         unsafe {
@@ -243,6 +248,86 @@ pub(crate) fn recycle<T: ?Sized>(boxed: Pin<Box<T>>) {
         value.drop_in_place();
         if POOL.try_with(|pool| pool.push(class, value.cast())) != Ok(true) {
             dealloc(value.cast().as_ptr(), layout);
+        }
+    }
+}
+
+/// A future together with the box that it borrows from. An `async` block that owns the box would do
+/// the same, but could not show `C` to its poller, nor be inlined into it.
+pub(crate) struct Lent<T, C, F> {
+    /// Pinned whenever this is.
+    future: Option<F>,
+    shared: NonNull<C>,
+    owner: Option<RawBox<T>>,
+}
+
+/// A box that may be moved while there are references into it.
+struct RawBox<T>(NonNull<T>);
+
+impl<T> Drop for RawBox<T> {
+    fn drop(&mut self) {
+        // SAFETY: it came from a box, and the future that borrowed from it has been dropped.
+        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+    }
+}
+
+// SAFETY: it owns a `T` and an `F`, and has a `&C`.
+unsafe impl<T: Send, C: Sync, F: Send> Send for Lent<T, C, F> {}
+
+/// Makes the future that calls `handler` with the two parts of `owner`. Without the first, it gives
+/// `None`.
+#[inline(always)]
+pub(crate) fn lend<T, A: Send + 'static, C: Sync + 'static, M: Send + 'static, O, H>(
+    owner: Box<T>,
+    split: impl FnOnce(&mut T) -> (Option<&mut A>, &C),
+    handler: H,
+    message: M,
+) -> Lent<T, C, impl Future<Output = Option<O>> + Send>
+where
+    H: for<'a> SendFn<(&'a mut A, M, &'a C), O> + Send + 'static,
+{
+    let mut owner = RawBox(NonNull::from(Box::leak(owner)));
+    // SAFETY: the owner outlives the future. `split` and `handler` work for any lifetime, and `O`
+    // depends on none, so they cannot keep these references anywhere else.
+    let (exclusive, shared) = split(unsafe { owner.0.as_mut() });
+    let exclusive: Option<&'static mut A> = exclusive.map(|it| unsafe { &mut *(&raw mut *it) });
+    let shared: &'static C = unsafe { &*(&raw const *shared) };
+    let future = async move { Some(handler.invoke((exclusive?, message, shared)).await) };
+    Lent { future: Some(future), shared: shared.into(), owner: Some(owner) }
+}
+
+impl<T, C, F: Future> Lent<T, C, F> {
+    /// Puts one that has not been polled in the place of this one.
+    #[inline(always)]
+    pub(crate) fn fill(mut self: Pin<&mut Self>, new: Self) {
+        if self.owner.is_some() {
+            return self.set(new);
+        }
+        // SAFETY: without an owner there is no future, so nothing that is pinned is overwritten.
+        unsafe { std::ptr::from_mut(self.get_unchecked_mut()).write(new) }
+    }
+
+    /// The shared part, and a way to poll the future. It is `None` once the owner has been taken.
+    #[inline(always)]
+    pub(crate) fn parts(
+        self: Pin<&mut Self>,
+    ) -> Option<(&C, impl FnOnce(&mut std::task::Context<'_>) -> Poll<F::Output>)> {
+        // SAFETY: the future is not moved. As it is there, so is the owner that `shared` points into.
+        unsafe {
+            let Self { future, shared, .. } = self.get_unchecked_mut();
+            let future = Pin::new_unchecked(future.as_mut()?);
+            Some((shared.as_ref(), |cx: &mut std::task::Context<'_>| future.poll(cx)))
+        }
+    }
+
+    /// Drops the future, and gives the box back.
+    #[inline(always)]
+    pub(crate) fn take_owner(self: Pin<&mut Self>) -> Option<Box<T>> {
+        // SAFETY: the future is dropped in its place, after which nothing refers to the owner.
+        unsafe {
+            let Self { future, owner, .. } = self.get_unchecked_mut();
+            *future = None;
+            Some(Box::from_raw(std::mem::ManuallyDrop::new(owner.take()?).0.as_ptr()))
         }
     }
 }

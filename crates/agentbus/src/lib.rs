@@ -53,6 +53,7 @@ mod api;
 mod backpressure;
 mod cell;
 mod codec;
+mod cold;
 mod commit;
 mod config;
 mod context;
@@ -85,6 +86,7 @@ mod router;
 mod runtime;
 mod scheduler;
 mod scope;
+mod send_fn;
 mod sharded;
 mod shared;
 pub mod store;
@@ -105,7 +107,7 @@ pub use tokio_util::sync::CancellationToken;
 pub use api::{
     Address, Agent, AgentMetadata, Behavior, ClosureAgent, DeadLetters, Deferred, Event, Events,
     HandlerOutput, Handles, Listen, Listener, Publish, Recipient, Registration, Replier, Request,
-    RouteOptions, Runtime, RuntimeBuilder, RuntimeState, Scope, ScopeBuilder, SendFn, Snapshot,
+    RouteOptions, Runtime, RuntimeBuilder, RuntimeState, Scope, ScopeBuilder, Snapshot,
     StoredDeadLetter, Tell,
 };
 pub use codec::Codec;
@@ -121,6 +123,7 @@ pub use message::{Message, Wire};
 pub use payload::Payload;
 pub use recorder::Recorder;
 pub use runtime::{BusyAgent, ShutdownReport, Status};
+pub use send_fn::SendFn;
 pub use store::memory::MemoryStore;
 pub use subscription::Subscription;
 

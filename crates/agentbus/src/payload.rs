@@ -17,6 +17,12 @@ pub struct Payload(Inline);
 pub(crate) type Copier = fn(&Payload) -> Result<Payload>;
 
 impl Payload {
+    /// Puts a value in a payload whose own has been taken.
+    #[inline(always)]
+    pub(crate) fn fill<T: Any + Send>(&mut self, value: T) {
+        self.0.put(value);
+    }
+
     /// Wraps a value.
     #[inline(always)]
     pub fn new<T: Any + Send>(value: T) -> Self {
@@ -29,6 +35,7 @@ impl Payload {
     }
 
     /// Whether the value is a `T`.
+    #[inline]
     pub fn is<T: Any>(&self) -> bool {
         self.info().is::<T>()
     }

@@ -5,7 +5,7 @@ use std::task::{Poll, Waker};
 
 use slab::Slab;
 
-use crate::sync::Ordering::SeqCst;
+use crate::sync::Ordering::{Relaxed, SeqCst};
 use crate::sync::{AtomicBool, Mutex};
 
 /// As tokio's `Notify`, but a wait is a key rather than a pinned future, so an `Unpin` future can
@@ -13,21 +13,47 @@ use crate::sync::{AtomicBool, Mutex};
 /// that first, and then calls [`wake_all`](Self::wake_all).
 #[derive(Default)]
 pub(crate) struct WaitList {
-    wakers: Mutex<Slab<Option<Waker>>>,
+    wakers: Mutex<Wakers>,
     has_wakers: AtomicBool,
 }
 
-/// A waiter's place in a list, once it has one.
+/// A waiter keeps its place when its waker has been taken.
 #[derive(Default)]
-pub(crate) struct WaitKey(Option<u32>);
+struct Wakers {
+    /// Mostly there is one, which then needs no allocation.
+    first: Option<Option<Waker>>,
+    others: Option<Box<Slab<Option<Waker>>>>,
+}
+
+/// A waiter's place in a list.
+#[derive(Clone, Copy, Default)]
+pub(crate) enum WaitKey {
+    #[default]
+    None,
+    First,
+    Other(u32),
+}
+
+impl Wakers {
+    fn place(&mut self, key: &mut WaitKey) -> &mut Option<Waker> {
+        if matches!((*key, &self.first), (WaitKey::None, None) | (WaitKey::First, _)) {
+            *key = WaitKey::First;
+            return self.first.get_or_insert_default();
+        }
+        let others = self.others.get_or_insert_default();
+        let index =
+            if let WaitKey::Other(index) = *key { index as usize } else { others.insert(None) };
+        *key = WaitKey::Other(index as u32);
+        &mut others[index]
+    }
+}
 
 impl WaitList {
     pub(crate) fn register(&self, key: &mut WaitKey, waker: &Waker) {
         let mut wakers = self.wakers.lock();
-        match key.0.and_then(|index| wakers.get_mut(index as usize)) {
-            Some(Some(registered)) => registered.clone_from(waker),
-            Some(woken) => *woken = Some(waker.clone()),
-            None => key.0 = Some(wakers.insert(Some(waker.clone())) as u32),
+        match wakers.place(key) {
+            Some(registered) => registered.clone_from(waker),
+            place => *place = Some(waker.clone()),
         }
         if !self.has_wakers.load(SeqCst) {
             self.has_wakers.store(true, SeqCst);
@@ -36,10 +62,14 @@ impl WaitList {
 
     #[inline]
     pub(crate) fn remove(&self, key: &mut WaitKey) {
-        if let Some(index) = key.0.take() {
-            // Dropped after the lock, as a waker may own anything.
-            let _waker = self.wakers.lock().try_remove(index as usize);
-        }
+        // Dropped after the lock, as a waker may own anything.
+        let _waker = match std::mem::take(key) {
+            WaitKey::None => None,
+            WaitKey::First => self.wakers.lock().first.take(),
+            WaitKey::Other(index) => {
+                self.wakers.lock().others.as_mut().and_then(|it| it.try_remove(index as usize))
+            }
+        };
     }
 
     #[inline]
@@ -51,12 +81,15 @@ impl WaitList {
 
     fn wake_registered(&self) {
         let mut wakers = self.wakers.lock();
-        self.has_wakers.store(false, SeqCst);
-        let mut taken = wakers.iter_mut().filter_map(|(_, waker)| waker.take());
-        // Mostly there is one, which then needs no vector.
-        let (first, rest) = (taken.next(), Vec::from_iter(taken));
+        self.has_wakers.store(false, Relaxed);
+        let first = wakers.first.as_mut().and_then(Option::take);
+        let take_all = |all: &mut Box<Slab<Option<Waker>>>| {
+            Vec::from_iter(all.iter_mut().filter_map(|(_, waker)| waker.take()))
+        };
+        let others = wakers.others.as_mut().map(take_all);
         drop(wakers);
-        first.into_iter().chain(rest).for_each(Waker::wake);
+        first.into_iter().for_each(Waker::wake);
+        others.into_iter().flatten().for_each(Waker::wake);
     }
 
     /// Waits until `check` gives a value.

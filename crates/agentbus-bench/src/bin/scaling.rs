@@ -54,12 +54,12 @@ fn main() -> Result<(), BoxError> {
 }
 
 async fn timers(runtime: &Runtime) -> Result<(), BoxError> {
-    let (scope, before) = (runtime.scope().open(), resident_bytes()?);
+    let before = resident_bytes()?;
     for _ in 0..TIMERS {
-        scope.tell(Note, "hub/1").after(Duration::from_secs(3)).await?;
+        runtime.tell(Note, "hub/1").after(Duration::from_secs(3)).await?;
     }
     println!("a timer takes {} bytes", (resident_bytes()? - before) / TIMERS);
-    Ok(scope.idle().await?)
+    Ok(runtime.idle().await?)
 }
 
 /// Prints the median time of a round with `count`, and with ten times as many.

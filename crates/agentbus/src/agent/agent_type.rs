@@ -2,17 +2,20 @@
 
 use std::sync::Arc;
 
-use super::handlers::Handlers;
+use super::handlers::{HandlerGroup, Handlers};
+use super::index::Index;
 use super::residents::Residents;
 use super::state::{StateAccess, StateStore, States};
 use super::supervisor::{Source, Supervisor};
 use crate::cell::Cell;
 use crate::config::{Persistence, TypeConfig};
 use crate::error::{Error, ErrorKind, Result};
+use crate::payload::TypeInfo;
 use crate::router::Router;
 
 pub(crate) struct AgentType {
     pub(crate) handlers: Handlers,
+    pub(super) index: Index,
     pub(crate) supervisor: Supervisor,
     pub(crate) persistence: Persistence,
     pub(crate) max_tries: u32,
@@ -39,6 +42,7 @@ impl AgentType {
                 states: States::new(state, (state_version, migration), persistence, store),
                 residents: Residents::new(config.release_after, config.max_resident),
             },
+            index: Index::of(&handlers),
             handlers,
             persistence,
             max_tries,
@@ -49,6 +53,11 @@ impl AgentType {
     /// The type of a cell's agent, unless that is registered only in other runtimes.
     pub(crate) fn of(cell: &Cell) -> Option<&Self> {
         cell.kind.agent_type.as_ref()?.downcast_ref()
+    }
+
+    #[inline(always)]
+    pub(super) fn group(&self, message: &TypeInfo) -> Option<&HandlerGroup> {
+        self.handlers.groups.get(self.index.get(message)?.group)
     }
 
     #[inline]

@@ -66,7 +66,7 @@ pub(super) async fn overlap(
 ) -> Slot {
     let cell = instance.ctx.cell.clone();
     let mut ctx = Context::new(&cell, agent_type.router(), Role::Concurrent);
-    ctx.open(instance.ctx.close(), payload.info(), reply.is_some());
+    ctx.open(&mut instance.ctx.close(), payload.info(), reply.is_some());
     let Some(agent) = share(&instance.agent) else { return Some(instance) };
     let first = Chosen { ctx, handler: &handler, payload, reply };
     let Some(cause) = run_all(&agent_type, &cell, agent, first).await else {
@@ -135,10 +135,10 @@ fn take_next<'a>(agent_type: &'a AgentType, cell: &Arc<Cell>, running: usize) ->
         return Next::Exclusive;
     }
 
-    let Envelope { payload, header, reply } = envelope;
+    let Envelope { payload, mut header, reply } = envelope;
     let mut ctx = Context::new(cell, agent_type.router(), Role::Concurrent);
-    ctx.open(header, payload.info(), reply.is_some());
-    let group = agent_type.handlers.group(payload.info());
+    ctx.open(&mut header, payload.info(), reply.is_some());
+    let group = agent_type.group(payload.info());
     let handler = match group.map_or(Ok(None), |group| group.select(&payload, &ctx)) {
         Ok(Some(Call::Concurrent(handler, _))) => Some(handler),
         Ok(None) if agent_type.handlers.unhandled.is_none() => None,
@@ -151,7 +151,7 @@ fn take_next<'a>(agent_type: &'a AgentType, cell: &Arc<Cell>, running: usize) ->
         discard(payload);
         return Next::Settled;
     }
-    observe(&mut ctx, group, &payload);
+    observe(&mut ctx, &payload);
     let Some(handler) = handler else {
         conclude(&mut ctx, Outcome::Unhandled(Some(Box::new(payload))), reply);
         return Next::Settled;

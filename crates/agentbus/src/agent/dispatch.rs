@@ -1,16 +1,15 @@
 //! The one way from a cell to a handler.
 
-use std::mem;
 use std::sync::Arc;
 use std::task::Waker;
 
 use super::agent_type::AgentType;
 use super::concurrent::{check_may_begin, overlap};
-use super::handlers::{Call, HandlerGroup, observe};
-use super::instance::{Instance, Slot, downcast};
+use super::handlers::{Call, HandlerGroup, begin};
+use super::instance::{Instance, Slot};
 use super::perform::perform;
 use crate::backpressure::Limit;
-use crate::cell::{Actor, AnyInstance, Cell, Finished, Outcome, Polled, Poller};
+use crate::cell::{Actor, Batch, Cell, Finished, Outcome, Polled};
 use crate::context::outcome::conclude;
 use crate::envelope::Envelope;
 use crate::error::Error;
@@ -23,55 +22,45 @@ use crate::unwind::discard;
 pub(crate) struct Dispatcher(pub(crate) Arc<AgentType>);
 
 impl Actor for Dispatcher {
-    fn dispatch(
+    fn dispatch<'a>(
         &self,
         cell: &Arc<Cell>,
-        instance: Option<AnyInstance>,
-        envelope: &mut Envelope,
-        poller: Poller,
+        instance: Slot,
+        envelope: &'a mut Envelope,
+        batch: &mut Batch<'a>,
         waker: &Waker,
     ) -> Polled {
-        let (agent_type, message) = (&self.0, envelope.payload.info());
-        let group = agent_type.handlers.group(message);
-        let is_request = poller == Poller::Caller || envelope.reply.is_some();
-        // Several slow requests from one caller must run in parallel, so those are told apart.
-        let timed = group.filter(|_| is_request && cell.kind.pool.workers() > 1);
-        let may_begin = check_may_begin(cell, envelope);
-        if poller == Poller::Caller
-            && !(may_begin.is_ok()
-                && group.is_some_and(HandlerGroup::is_unconditional)
-                && timed.is_none_or(HandlerGroup::is_quick))
-        {
-            return instance.map_or_else(|| Polled::skipped(None), Polled::Declined);
-        }
-        if let Err(reason) = may_begin {
+        if let Err(reason) = check_may_begin(cell, envelope) {
             return refuse(cell, instance, envelope, reason);
         }
-        let slot = downcast(instance);
-        if group.is_none() && envelope.is_command() {
-            let turn = perform(agent_type.clone(), cell.clone(), slot, envelope.take());
-            return Polled::begin_task(turn, waker);
-        }
-        let instance = match slot.map_or_else(|| self.build(cell, envelope, waker), Ok) {
-            Ok(instance) => instance,
-            Err(polled) => return polled,
-        };
-        if envelope.reply.as_ref().is_some_and(|reply| !reply.begin()) {
-            discard(envelope.take());
-            return Polled::Done(instance);
-        }
-
-        let timed = timed.filter(|group| group.should_time(envelope.header.serial));
-        let clock = timed.map(|group| (group, Stopwatch::start()));
-        let polled = start_in(agent_type, group, instance, envelope, is_request, waker);
-        clock.inspect(|(group, clock)| group.note_time(clock));
-        match polled {
-            Polled::Replied(instance) if poller == Poller::Worker => {
-                agent_type.router().reply(envelope.take(), &cell.id, message);
-                Polled::Done(instance)
+        match instance {
+            Some(instance) if envelope.reply.is_none() => {
+                start(&self.0, instance, envelope, false, batch, waker)
             }
-            polled => polled,
+            slot => self.prepare_and_start(cell, slot, envelope, waker),
         }
+    }
+
+    fn dispatch_inline(
+        &self,
+        cell: &Arc<Cell>,
+        mut instance: Box<Instance>,
+        envelope: &mut Envelope,
+        waker: &Waker,
+    ) -> Polled {
+        let entry = self.0.index.get(envelope.payload.info());
+        let Some((entry, handler)) = entry.and_then(|it| Some((it, it.handler(true)?))) else {
+            return Polled::Declined(instance);
+        };
+        let group = timed_group(cell, || self.0.handlers.groups.get(entry.group));
+        // Several slow requests from one caller must run in parallel.
+        if group.is_some_and(|it| !it.is_quick()) || !envelope.header.is_live() {
+            return Polled::Declined(instance);
+        }
+        timed(group, envelope.header.serial, || {
+            begin(&mut instance.ctx, envelope, true);
+            handler(instance, envelope, &mut Batch::empty(), waker)
+        })
     }
 
     fn settle(
@@ -79,9 +68,9 @@ impl Actor for Dispatcher {
         cell: &Arc<Cell>,
         Finished { instance, outcome }: Finished,
         reply: Option<Responder>,
-    ) -> Option<AnyInstance> {
+    ) -> Slot {
         let supervisor = &self.0.supervisor;
-        let Some(mut instance) = downcast(instance) else {
+        let Some(mut instance) = instance else {
             if let Outcome::Crashed(error) = outcome {
                 let error = error.raised_by(&cell.id, "a destructor");
                 supervisor.count_crash(cell, &error);
@@ -105,6 +94,51 @@ impl Actor for Dispatcher {
 }
 
 impl Dispatcher {
+    /// For a command, a request, or a message whose agent has no instance.
+    #[inline(never)]
+    fn prepare_and_start(
+        &self,
+        cell: &Arc<Cell>,
+        slot: Slot,
+        envelope: &mut Envelope,
+        waker: &Waker,
+    ) -> Polled {
+        let (agent_type, message) = (&self.0, envelope.payload.info());
+        if envelope.is_command() {
+            return self.perform(cell, slot, envelope, waker);
+        }
+        let instance = match slot.map_or_else(|| self.build(cell, envelope, waker), Ok) {
+            Ok(instance) => instance,
+            Err(polled) => return polled,
+        };
+        if envelope.reply.as_ref().is_some_and(|reply| !reply.begin()) {
+            discard(envelope.take());
+            return Polled::Done(instance);
+        }
+        let is_request = envelope.reply.is_some();
+        let group = timed_group(cell, || agent_type.group(message).filter(|_| is_request));
+        match timed(group, envelope.header.serial, || {
+            start(agent_type, instance, envelope, is_request, &mut Batch::empty(), waker)
+        }) {
+            Polled::Replied(instance) => {
+                agent_type.router().reply(envelope.take(), &cell.id, message);
+                Polled::Done(instance)
+            }
+            polled => polled,
+        }
+    }
+
+    #[cold]
+    fn perform(
+        &self,
+        cell: &Arc<Cell>,
+        slot: Slot,
+        command: &mut Envelope,
+        waker: &Waker,
+    ) -> Polled {
+        Polled::begin_task(perform(self.0.clone(), cell.clone(), slot, command.take()), waker)
+    }
+
     /// Builds the instance for a message, or else gives what has been done about that instead.
     #[inline(never)]
     fn build(
@@ -144,44 +178,62 @@ async fn build_for_oldest(agent_type: Arc<AgentType>, cell: Arc<Cell>) -> Slot {
 }
 
 #[cold]
-fn refuse(
-    cell: &Cell,
-    instance: Option<AnyInstance>,
-    envelope: &mut Envelope,
-    reason: Error,
-) -> Polled {
+fn refuse(cell: &Cell, instance: Slot, envelope: &mut Envelope, reason: Error) -> Polled {
     undeliverable(&cell.kind.shared, envelope.take(), Some(&cell.id), reason);
     Polled::skipped(instance)
 }
 
+/// Requests are timed only if there are several workers.
+#[inline(always)]
+fn timed_group<'a>(
+    cell: &Cell,
+    group: impl FnOnce() -> Option<&'a HandlerGroup>,
+) -> Option<&'a HandlerGroup> {
+    (cell.kind.pool.workers() > 1).then(group)?
+}
+
+/// Now and then notes how long the first poll of a request takes.
+#[inline(always)]
+fn timed(group: Option<&HandlerGroup>, serial: u64, poll: impl FnOnce() -> Polled) -> Polled {
+    let group = group.filter(|it| it.should_time(serial));
+    let clock = group.map(|group| (group, Stopwatch::start()));
+    let polled = poll();
+    clock.inspect(|(group, clock)| group.note_time(clock));
+    polled
+}
+
 /// Chooses the handler for a message, and polls it once.
-pub(crate) fn start(
+#[inline(always)]
+pub(crate) fn start<'a>(
+    agent_type: &Arc<AgentType>,
+    mut instance: Box<Instance>,
+    envelope: &'a mut Envelope,
+    is_request: bool,
+    batch: &mut Batch<'a>,
+    waker: &Waker,
+) -> Polled {
+    let entry = agent_type.index.get(envelope.payload.info());
+    begin(&mut instance.ctx, envelope, is_request);
+    match entry.and_then(|entry| entry.handler(is_request)) {
+        Some(handler) => handler(instance, envelope, batch, waker),
+        None => start_selected(agent_type, instance, envelope, waker),
+    }
+}
+
+/// For a message whose handler depends on a predicate, is concurrent, or does not exist.
+#[inline(never)]
+fn start_selected(
     agent_type: &Arc<AgentType>,
     instance: Box<Instance>,
     envelope: &mut Envelope,
-    is_request: bool,
     waker: &Waker,
 ) -> Polled {
-    let group = agent_type.handlers.group(envelope.payload.info());
-    start_in(agent_type, group, instance, envelope, is_request, waker)
-}
-
-#[inline(always)]
-fn start_in(
-    agent_type: &Arc<AgentType>,
-    group: Option<&HandlerGroup>,
-    mut instance: Box<Instance>,
-    envelope: &mut Envelope,
-    is_request: bool,
-    waker: &Waker,
-) -> Polled {
-    let (ctx, payload) = (&mut instance.ctx, &envelope.payload);
-    ctx.open(mem::take(&mut envelope.header), payload.info(), is_request);
-    observe(ctx, group, payload);
-    let chosen = group.map_or(Ok(None), |group| group.select(payload, ctx));
+    let (ctx, payload) = (&instance.ctx, &envelope.payload);
+    let chosen =
+        agent_type.group(payload.info()).map_or(Ok(None), |group| group.select(payload, ctx));
     match (chosen, &agent_type.handlers.unhandled) {
         (Ok(Some(Call::Exclusive(handler))), _) | (Ok(None), Some(handler)) => {
-            handler(instance, envelope, waker)
+            handler(instance, envelope, &mut Batch::empty(), waker)
         }
         (Ok(Some(Call::Concurrent(handler, share))), _) => {
             let turn =

@@ -1,7 +1,6 @@
 //! An agent type's handlers and hooks, with their types erased.
 
 use std::any::{Any, TypeId};
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -9,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use super::instance::Instance;
-use crate::cell::{Outcome, Polled};
+use crate::cell::{Batch, Outcome, Polled};
 use crate::context::Context;
 use crate::counters::Count;
 use crate::envelope::Envelope;
@@ -26,16 +25,12 @@ use crate::trace::Trace;
 use crate::unwind::catch_panic;
 use crate::wire::Coder;
 
-const HINTS: usize = 32;
-
 /// A handler that takes longer than this is worth the trip to another thread.
 const QUICK: Duration = Duration::from_micros(50);
 
 #[derive(Default)]
 pub(crate) struct Handlers {
-    groups: Vec<HandlerGroup>,
-    /// For each hint, the first group that has it. That is nearly always the one looked for.
-    first_with_hint: [u8; HINTS],
+    pub(super) groups: Vec<HandlerGroup>,
     pub(crate) unhandled: Option<Exclusive>,
     pub(crate) on_close: Option<CloseHook>,
     pub(crate) description: String,
@@ -69,9 +64,11 @@ pub(crate) enum Call {
 }
 
 type Predicate = Box<dyn Fn(&Payload, &Context) -> bool + Send + Sync>;
-/// Polls a handler once. It takes the message out of the envelope, and may leave the reply there.
-pub(crate) type Exclusive =
-    Box<dyn Fn(Box<Instance>, &mut Envelope, &Waker) -> Polled + Send + Sync>;
+/// Polls a handler once. It takes the message out of the envelope, and may leave the reply there. For
+/// as long as the handler returns at once, it goes on with the batch.
+pub(crate) type Exclusive = Arc<
+    dyn for<'a> Fn(Box<Instance>, &'a mut Envelope, &mut Batch<'a>, &Waker) -> Polled + Send + Sync,
+>;
 pub(super) type Concurrent = Arc<
     dyn for<'a> Fn(&'a (dyn Any + Sync), Payload, &'a Context) -> BoxFuture<'a, Outcome>
         + Send
@@ -82,16 +79,7 @@ pub(super) type Share = fn(&Inline) -> Option<&(dyn Any + Sync)>;
 type CloseHook = Box<dyn Fn(Box<Instance>) -> BoxFuture<'static, Result<()>> + Send + Sync>;
 
 impl Handlers {
-    #[inline(always)]
     pub(crate) fn group(&self, message: &TypeInfo) -> Option<&HandlerGroup> {
-        let likely = self.groups.get(usize::from(self.first_with_hint[hint(message.id())]));
-        likely
-            .filter(|group| std::ptr::eq(group.message, message) || group.id == message.id())
-            .or_else(|| self.search(message))
-    }
-
-    #[inline(never)]
-    fn search(&self, message: &TypeInfo) -> Option<&HandlerGroup> {
         self.groups.iter().find(|group| group.id == message.id())
     }
 
@@ -112,10 +100,6 @@ impl Handlers {
         let message = TypeInfo::of::<M>();
         let index = self.groups.iter().position(|group| group.id == message.id());
         let index = index.unwrap_or_else(|| {
-            if self.groups.iter().all(|group| hint(group.id) != hint(message.id())) {
-                self.first_with_hint[hint(message.id())] =
-                    self.groups.len().try_into().unwrap_or(0);
-            }
             self.groups.push(HandlerGroup {
                 id: message.id(),
                 message,
@@ -129,29 +113,19 @@ impl Handlers {
     }
 }
 
-/// A few bits of a type's id, which is a hash already.
-#[inline(always)]
-fn hint(id: TypeId) -> usize {
-    struct Bits(u64);
-    impl Hasher for Bits {
-        fn write(&mut self, bytes: &[u8]) {
-            self.0 = bytes.first().copied().map_or(0, u64::from);
-        }
-        fn finish(&self) -> u64 {
-            self.0
-        }
+impl Handler {
+    fn takes(&self, kind: Only) -> bool {
+        self.only.is_none_or(|only| only == kind)
     }
-    let mut bits = Bits(0);
-    id.hash(&mut bits);
-    bits.finish() as usize % HINTS
 }
 
 impl HandlerGroup {
-    /// Whether one exclusive handler gets every request, so that a caller may poll it.
-    #[inline]
-    pub(super) fn is_unconditional(&self) -> bool {
-        let first = self.handlers.iter().find(|it| it.only != Some(Only::Events));
-        matches!(first, Some(Handler { when: None, call: Call::Exclusive(_), .. }))
+    /// The exclusive handler that gets each such message, if one does.
+    pub(super) fn unconditional(&self, kind: Only) -> Option<&Exclusive> {
+        match self.handlers.iter().find(|it| it.takes(kind))? {
+            Handler { when: None, call: Call::Exclusive(handler), .. } => Some(handler),
+            _ => None,
+        }
     }
 
     #[inline]
@@ -174,11 +148,10 @@ impl HandlerGroup {
     }
 
     /// The first handler that accepts the message. It fails if a predicate panics.
-    #[inline(always)]
     pub(super) fn select(&self, payload: &Payload, ctx: &Context) -> Result<Option<&Call>> {
         let kind = if ctx.is_request { Only::Requests } else { Only::Events };
         for handler in &self.handlers {
-            let accepts = handler.only.is_none_or(|only| only == kind)
+            let accepts = handler.takes(kind)
                 && handler
                     .when
                     .as_ref()
@@ -191,17 +164,23 @@ impl HandlerGroup {
     }
 }
 
-/// Tells counters, recorders and subscribers of spans that the context's message begins.
+/// Gives the context its message's header, and tells counters, recorders and spans that it begins.
 #[inline(always)]
-pub(super) fn observe(ctx: &mut Context, group: Option<&HandlerGroup>, payload: &Payload) {
+pub(super) fn begin(ctx: &mut Context, envelope: &mut Envelope, is_request: bool) {
+    ctx.open(&mut envelope.header, envelope.payload.info(), is_request);
+    observe(ctx, &envelope.payload);
+}
+
+#[inline(always)]
+pub(super) fn observe(ctx: &mut Context, payload: &Payload) {
     ctx.cell.kind.counters.add(Count::Delivered);
     if Trace::may_open_spans() || report::is_recorded(&ctx.router.shared, &ctx.header) {
-        observe_closely(ctx, group, payload);
+        record_and_trace(ctx, payload);
     }
 }
 
 #[cold]
-fn observe_closely(ctx: &mut Context, group: Option<&HandlerGroup>, payload: &Payload) {
+fn record_and_trace(ctx: &mut Context, payload: &Payload) {
     let (shared, message) = (&ctx.router.shared, payload.info());
     let delivery = ctx.header.delivery(shared, Some(&ctx.cell.id), ctx.is_request);
     let step = match (ctx.is_request, ctx.header.topic()) {
@@ -209,7 +188,7 @@ fn observe_closely(ctx: &mut Context, group: Option<&HandlerGroup>, payload: &Pa
         (false, None) => Step::Tell,
         (false, Some(_)) => Step::Publish,
     };
-    let json = || group?.coder?.json(payload);
+    let json = || ctx.router.coders.by_type(message)?.json(payload);
     report::record(shared, &ctx.header, step, message, &delivery, None, &json);
     if let Some(trace) = Trace::deliver(ctx.header.trace(), message, &delivery) {
         ctx.header.extras_mut().trace = Some(trace);

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use crate::cell::{AnyInstance, Cell};
+use crate::cell::{Agents, Cell, HasInstance};
 use crate::context::Context;
 use crate::erased::Inline;
 use crate::error::{Error, ErrorKind, Result};
@@ -23,6 +23,10 @@ impl Instance {
     }
 
     #[inline(always)]
+    pub(super) fn split<A: Any>(&mut self) -> (Option<&mut A>, &Context) {
+        (self.agent.get_mut(), &self.ctx)
+    }
+
     pub(crate) fn parts<A: Any>(&mut self) -> Result<(&mut A, &mut Context)> {
         match self.agent.get_mut() {
             Some(agent) => Ok((agent, &mut self.ctx)),
@@ -38,8 +42,6 @@ impl Instance {
     }
 }
 
-/// A cell holds no other kind of instance.
-#[inline(always)]
-pub(crate) fn downcast(instance: Option<AnyInstance>) -> Slot {
-    instance?.downcast().ok()
+impl HasInstance for Agents {
+    type Instance = Instance;
 }

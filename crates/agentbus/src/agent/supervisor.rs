@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 
-use super::instance::{Instance, downcast};
+use super::instance::Instance;
 use super::residents::Residents;
 use super::state::States;
 use crate::cell::{Cell, CrashRecord};
@@ -60,7 +60,7 @@ impl Supervisor {
         given: Option<&str>,
     ) -> Result<Box<Instance>> {
         // A ready-made instance may have been registered since this turn began.
-        if let Some(installed) = downcast(cell.lock().instance.take()) {
+        if let Some(installed) = cell.lock().instance.take() {
             return Ok(installed);
         }
         if let Some(wait) = self.wait_before_building(cell)? {
@@ -117,7 +117,7 @@ impl Supervisor {
     /// Puts a ready-made instance in a cell that has none.
     pub(crate) fn install(&self, cell: &Arc<Cell>, make: impl FnOnce(Context) -> Box<Instance>) {
         cell.with_listed(|cell, mut state| {
-            (state.instance, state.resident) = (Some(make(self.context(cell)) as _), true);
+            (state.instance, state.resident) = (Some(make(self.context(cell))), true);
             state.rare.iter_mut().for_each(|rare| rare.crashes = None);
         });
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::behavior::{Agent, Handles};
 use crate::agent::Instance;
 use crate::cell::Cell;
+use crate::cold::ColdOption;
 use crate::error::{Error, Result};
 use crate::id::{AgentId, IntoAgentId};
 use crate::message::Message;
@@ -110,8 +111,8 @@ pub trait Recipient<'a, M> {
 impl<M, T: IntoAgentId> Recipient<'_, M> for T {
     #[inline]
     fn into_target(self, Lookup(router): Lookup<'_>) -> Target<'static> {
-        Target(match self.as_parts().and_then(|parts| router.cells.directory.find(parts)) {
-            Some(cell) => Name::Owned(cell),
+        Target::owned(match self.as_parts().and_then(|parts| router.cells.directory.find(parts)) {
+            Some(cell) => Name::Cell(cell),
             None => self.into_agent_id().map_or_else(Name::Invalid, Name::Id),
         })
     }
@@ -120,19 +121,19 @@ impl<M, T: IntoAgentId> Recipient<'_, M> for T {
 impl<'a, M: Message, A: Handles<M>> Recipient<'a, M> for &'a Address<A> {
     #[inline(always)]
     fn into_target(self, Lookup(router): Lookup<'_>) -> Target<'a> {
-        Target(if self.is_in(router) {
-            Name::Borrowed(&self.cell)
+        if self.is_in(router) {
+            Target::borrowed(&self.cell)
         } else {
-            Name::Id(self.id().clone())
-        })
+            Target::owned(Name::Id(self.id().clone()))
+        }
     }
 }
 
 #[diagnostic::do_not_recommend]
 impl<M: Message, A: Handles<M>> Recipient<'_, M> for Address<A> {
     fn into_target(self, Lookup(router): Lookup<'_>) -> Target<'static> {
-        Target(if self.is_in(router) {
-            Name::Owned(self.cell)
+        Target::owned(if self.is_in(router) {
+            Name::Cell(self.cell)
         } else {
             Name::Id(self.id().clone())
         })
@@ -143,26 +144,42 @@ impl<M: Message, A: Handles<M>> Recipient<'_, M> for Address<A> {
 pub struct Lookup<'a>(pub(super) &'a Router);
 
 #[expect(missing_debug_implementations, reason = "only seals `Recipient`")]
-pub struct Target<'a>(Name<'a>);
+pub struct Target<'a> {
+    borrowed: Option<&'a Arc<Cell>>,
+    other: ColdOption<Name>,
+}
 
-enum Name<'a> {
-    Borrowed(&'a Arc<Cell>),
-    Owned(Arc<Cell>),
+enum Name {
+    Cell(Arc<Cell>),
     Id(AgentId),
     Invalid(Error),
 }
 
-impl Target<'_> {
+impl<'a> Target<'a> {
+    #[inline(always)]
+    fn borrowed(cell: &'a Arc<Cell>) -> Self {
+        Self { borrowed: Some(cell), other: ColdOption::default() }
+    }
+
+    #[inline(always)]
+    fn owned(name: Name) -> Self {
+        Self { borrowed: None, other: name.into() }
+    }
+
     #[inline(always)]
     pub(super) fn resolve(&mut self, router: &Router) -> Result<&Arc<Cell>> {
-        if let Name::Id(id) = &self.0 {
-            self.0 = router.cell(id.clone()).map_or_else(Name::Invalid, Name::Owned);
+        if let Some(cell) = self.borrowed { Ok(cell) } else { self.look_up(router) }
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, router: &Router) -> Result<&Arc<Cell>> {
+        if let Some(Name::Id(id)) = &*self.other {
+            *self.other = Some(router.cell(id.clone()).map_or_else(Name::Invalid, Name::Cell));
         }
-        match &self.0 {
-            Name::Borrowed(cell) => Ok(cell),
-            Name::Owned(cell) => Ok(cell),
-            Name::Id(id) => Err(router.unknown_type(id)),
-            Name::Invalid(error) => Err(error.clone()),
+        match &*self.other {
+            Some(Name::Cell(cell)) => Ok(cell),
+            Some(Name::Invalid(error)) => Err(error.clone()),
+            Some(Name::Id(_)) | None => Err(Error::closed()),
         }
     }
 }

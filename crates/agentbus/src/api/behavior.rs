@@ -8,16 +8,16 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::handler::{HandlerOutput, SendFn, exclusive};
-use crate::agent::{Call, Handler, Handlers, Instance, Only, StateAccess};
-use crate::cell::{Outcome, Polled};
+use super::handler::HandlerOutput;
+use crate::agent::{Call, Handler, Handlers, Instance, Only, StateAccess, exclusive};
+use crate::cell::Outcome;
 use crate::context::{Context, guard};
 use crate::error::{BoxError, Error, Result};
 use crate::id::DEFAULT;
 use crate::message::Message;
 use crate::payload::{Payload, TypeInfo};
+use crate::send_fn::SendFn;
 use crate::subscription::Subscription;
-use crate::unwind::{catch_panic, discard};
 
 /// A type whose instances handle messages. [`#[agent]`](crate::agent) implements it.
 #[diagnostic::on_unimplemented(
@@ -119,18 +119,8 @@ impl<A: Agent> Behavior<A> {
         O: HandlerOutput<M::Reply> + 'static,
         F: for<'a> SendFn<(&'a mut A, M, &'a Context), O> + Clone + Send + Sync + 'static,
     {
-        self.route(Call::Exclusive(Box::new(move |instance, envelope, waker| {
-            match envelope
-                .payload
-                .take::<M>()
-                .and_then(|message| Ok((message, catch_panic(|| handler.clone())?)))
-            {
-                Ok((message, handler)) => {
-                    exclusive(instance, message, handler, O::into_outcome, envelope, waker)
-                }
-                Err(error) => Polled::ended(Some(instance), Outcome::Failed(error)),
-            }
-        })))
+        let take = Payload::take::<M>;
+        self.route(Call::Exclusive(exclusive::<A, M, _, O, F>(handler, take, O::into_reply)))
     }
 
     /// Adds a handler that may overlap with the agent's other concurrent handlers, each running
@@ -177,27 +167,14 @@ impl<A: Agent> Behavior<A> {
         F: Clone + Send + Sync + 'static,
         E: Into<BoxError> + 'static,
     {
-        self.handlers.unhandled = Some(Box::new(move |instance, envelope, waker| {
-            let conclude = |answer: Result<Option<Payload>, E>, _| match answer {
-                Ok(Some(reply)) => Outcome::Replied(reply),
-                Ok(None) => Outcome::Unhandled(None),
-                Err(error) => Outcome::Failed(Error::other(error)),
-            };
-            match catch_panic(|| hook.clone()) {
-                Ok(hook) => exclusive(
-                    instance,
-                    envelope.payload.take_out(),
-                    hook,
-                    conclude,
-                    envelope,
-                    waker,
-                ),
-                Err(panic) => {
-                    discard(envelope.payload.take_out());
-                    Polled::ended(Some(instance), Outcome::Failed(panic.into()))
-                }
-            }
-        }));
+        let outcome = |answer: Result<Option<Payload>, E>| match answer {
+            Ok(Some(reply)) => Outcome::Replied(reply),
+            Ok(None) => Outcome::Unhandled(None),
+            Err(error) => Outcome::Failed(Error::other(error)),
+        };
+        let take = |payload: &mut Payload| Ok(payload.take_out());
+        let conclude = move |answer, _| Err(Box::new(outcome(answer)));
+        self.handlers.unhandled = Some(exclusive::<A, _, (), _, F>(hook, take, conclude));
         self
     }
 

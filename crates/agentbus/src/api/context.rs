@@ -8,7 +8,6 @@ use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
 use super::deferred::Deferred;
-use super::handler::SendFn;
 use super::runtime::Runtime;
 use super::sending::sending;
 use crate::context::{Context, Origin, Watch, outcome};
@@ -20,6 +19,7 @@ use crate::message::Message;
 use crate::payload::Payload;
 use crate::runtime::Core;
 use crate::scope::events;
+use crate::send_fn::SendFn;
 use crate::wire::Coder;
 
 impl Context {

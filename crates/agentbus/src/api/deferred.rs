@@ -4,12 +4,13 @@ use std::marker::PhantomData;
 
 use tokio::sync::oneshot;
 
-use super::handler::{HandlerOutput, SendFn};
+use super::handler::HandlerOutput;
 use crate::cell::Outcome;
 use crate::context::{Context, Work};
 use crate::error::{BoxError, Error, ErrorKind, Result};
 use crate::payload::Payload;
 use crate::scheduler::TaskKind;
+use crate::send_fn::SendFn;
 
 /// A reply that a handler returns in place of its value, so that the agent can go on meanwhile.
 ///

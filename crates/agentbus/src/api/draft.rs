@@ -1,5 +1,6 @@
 //! What `send`, `tell` and `publish` share.
 
+use crate::cold::ColdOption;
 use crate::context::{Options, Origin};
 use crate::error::Result;
 use crate::message::Message;
@@ -11,13 +12,13 @@ pub(super) struct Draft<'a, M> {
     pub(super) origin: Origin<'a>,
     /// Taken at the first poll.
     pub(super) message: Option<M>,
-    pub(super) options: Option<Options>,
+    pub(super) options: ColdOption<Options>,
 }
 
 impl<'a, M: Message> Draft<'a, M> {
     #[inline(always)]
     pub(super) fn new(origin: Origin<'a>, message: M) -> Self {
-        Self { origin, message: Some(message), options: None }
+        Self { origin, message: Some(message), options: ColdOption::default() }
     }
 
     #[inline]

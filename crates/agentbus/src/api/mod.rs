@@ -27,7 +27,7 @@ pub use builder::RuntimeBuilder;
 pub use dead_letters::DeadLetters;
 pub use deferred::{Deferred, Replier};
 pub use durability::{Snapshot, StoredDeadLetter};
-pub use handler::{HandlerOutput, SendFn};
+pub use handler::HandlerOutput;
 pub use instances::{AgentMetadata, RuntimeState};
 pub use listener::{Listen, Listener};
 pub use one_way::{Publish, Tell};

@@ -8,15 +8,15 @@ use std::time::Duration;
 use super::address::Target;
 use super::draft::{Draft, learn, options};
 use super::listener::Listener;
+use crate::cold::ColdOption;
 use crate::commit::CommitFuture;
-use crate::context::one_way::{self, Accepting, Sent, To};
+use crate::context::one_way::{self, Accepting, To};
 use crate::context::{Caller, Options, Origin, Watch};
-use crate::envelope::{Envelope, Header};
 use crate::error::{Error, ErrorKind, Result};
 use crate::feed::Feed;
 use crate::id::{IntoTopic, TimerId, Topic};
 use crate::message::Message;
-use crate::payload::{Payload, TypeInfo};
+use crate::payload::{Copier, Payload, TypeInfo};
 use crate::router::{Outgoing, Sink};
 
 /// A message for one agent that is queued when it is first polled. [`tell`](crate::Runtime::tell) says
@@ -25,7 +25,7 @@ use crate::router::{Outgoing, Sink};
 pub struct Tell<'a, M> {
     draft: Draft<'a, M>,
     to: Target<'a>,
-    accepting: Option<Accepting>,
+    accepting: ColdOption<Accepting>,
 }
 
 /// A message for a topic's subscribers that is queued when it is first polled.
@@ -34,7 +34,7 @@ pub struct Tell<'a, M> {
 pub struct Publish<'a, M> {
     draft: Draft<'a, M>,
     topic: Result<Topic>,
-    accepting: Option<Accepting>,
+    accepting: ColdOption<Accepting>,
 }
 
 /// `after` and `every`, for a builder with a `prepare` method.
@@ -91,7 +91,7 @@ pub(super) async fn once_stored<T>((value, commit): (T, Option<CommitFuture>)) -
 impl<'a, M: Message> Tell<'a, M> {
     #[inline(always)]
     pub(super) fn new(origin: Origin<'a>, message: M, to: Target<'a>) -> Self {
-        Self { draft: Draft::new(origin, message), to, accepting: None }
+        Self { draft: Draft::new(origin, message), to, accepting: ColdOption::default() }
     }
 
     options!("Gives up waiting for capacity after this long.");
@@ -109,7 +109,7 @@ impl<'a, M: Message> Tell<'a, M> {
 impl<'a, M: Message + Clone> Publish<'a, M> {
     #[inline(always)]
     pub(super) fn new(origin: Origin<'a>, message: M, topic: Result<Topic>) -> Self {
-        Self { draft: Draft::new(origin, message), topic, accepting: None }
+        Self { draft: Draft::new(origin, message), topic, accepting: ColdOption::default() }
     }
 
     options!("Gives up waiting for capacity after this long.");
@@ -187,38 +187,47 @@ fn prepare<M: Message, T>(
     })
 }
 
-/// Polls a tell or a publish. The first time, `send` gets its envelope.
+/// Polls a tell or a publish. The first time, `to` says where it goes.
 #[inline(always)]
-fn poll_send<M: Message>(
+fn poll_send<'t, M: Message, T: Into<To<'t>>>(
     Draft { origin, message, options }: &mut Draft<'_, M>,
     accepting: &mut Option<Accepting>,
     cx: &mut Context<'_>,
-    send: impl FnOnce(&mut Envelope, Option<&mut Options>, &mut Context<'_>) -> Result<Sent>,
+    to: impl FnOnce() -> Result<T>,
 ) -> Poll<Result<()>> {
-    if let Some(message) = message.take() {
-        let mut envelope = Envelope::new(Payload::new(message), Header::default());
-        let sent =
-            learn::<M>(origin.router()).and_then(|()| send(&mut envelope, options.as_mut(), cx));
-        if let Ok(Sent::Accepted) = sent {
-            // All of it has been taken, so there is nothing to drop.
-            std::mem::forget((envelope, sent));
-            return Poll::Ready(Ok(()));
-        }
-        match sent {
-            Ok(Sent::Waiting(waiting)) => *accepting = Some(waiting),
-            Ok(_) => return Poll::Pending,
-            // A loop of sends that fail must let others run too.
-            Err(error) if origin.must_yield(cx) => {
-                *accepting = Some(Box::pin(std::future::ready(Err(error))));
-                return Poll::Pending;
-            }
-            Err(error) => return Poll::Ready(Err(error)),
-        }
+    let Some(message) = message.take() else { return poll_accepting(accepting, cx) };
+    let sent = match learn::<M>(origin.router()).and_then(|()| to()) {
+        Ok(to) => one_way::send(*origin, message, to, options.as_mut(), accepting, cx),
+        Err(error) => Poll::Ready(Err(error)),
+    };
+    match sent {
+        Poll::Ready(Err(error)) => fail(*origin, error, accepting, cx),
+        Poll::Pending if accepting.is_some() => poll_accepting(accepting, cx),
+        sent => sent,
     }
+}
+
+#[inline(never)]
+fn poll_accepting(accepting: &mut Option<Accepting>, cx: &mut Context<'_>) -> Poll<Result<()>> {
     let Some(waiting) = accepting else { return Poll::Ready(Ok(())) };
     let accepted = ready!(waiting.as_mut().poll(cx));
     *accepting = None;
     Poll::Ready(accepted)
+}
+
+/// A loop of sends that fail must let others run too.
+#[cold]
+fn fail(
+    origin: Origin,
+    error: Error,
+    accepting: &mut Option<Accepting>,
+    cx: &mut Context<'_>,
+) -> Poll<Result<()>> {
+    if !origin.must_yield(cx) {
+        return Poll::Ready(Err(error));
+    }
+    *accepting = Some(Box::pin(std::future::ready(Err(error))));
+    Poll::Pending
 }
 
 /// The message is never pinned.
@@ -231,16 +240,8 @@ impl<M: Message> Future for Tell<'_, M> {
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
         let Self { draft, to, accepting } = self.get_mut();
-        let origin = draft.origin;
-        poll_send(
-            draft,
-            accepting,
-            cx,
-            #[inline(always)]
-            |envelope, options, cx| {
-                one_way::tell(origin, envelope, to.resolve(origin.router())?, options, cx)
-            },
-        )
+        let router = draft.origin.router();
+        poll_send(draft, accepting, cx, || to.resolve(router))
     }
 }
 
@@ -250,17 +251,8 @@ impl<M: Message + Clone> Future for Publish<'_, M> {
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<()>> {
         let Self { draft, topic, accepting } = self.get_mut();
-        let origin = draft.origin;
-        poll_send(
-            draft,
-            accepting,
-            cx,
-            #[inline(always)]
-            |envelope, options, cx| {
-                let topic = topic.as_ref().map_err(Error::clone)?;
-                one_way::publish(origin, envelope, (topic, Payload::copy::<M>), options, cx)
-            },
-        )
+        let to = || Ok((topic.as_ref().map_err(Error::clone)?, Payload::copy::<M> as Copier));
+        poll_send(draft, accepting, cx, to)
     }
 }
 

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use serde_json::Value;
 
 use super::behavior::{Agent, Behavior, Declared};
-use super::handler::{HandlerOutput, SendFn};
+use super::handler::HandlerOutput;
 use super::runtime::Runtime;
 use crate::agent::{Instance, Source};
 use crate::config::{Persistence, RestartPolicy, TypeConfig};
@@ -18,6 +18,7 @@ use crate::message::Message;
 use crate::payload::TypeInfo;
 use crate::runtime::Core;
 use crate::runtime::registration::{Definition, NewType};
+use crate::send_fn::SendFn;
 use crate::subscription::Subscription;
 use crate::wire::{Coder, no_wire_name};
 

@@ -1,10 +1,12 @@
 //! The future of `send`.
 
+use std::mem::ManuallyDrop;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use super::address::Target;
 use super::draft::{Draft, learn, options};
+use crate::cold::ColdOption;
 use crate::context::Origin;
 use crate::context::request::{self, ReplyFuture};
 use crate::envelope::{Envelope, Header};
@@ -18,15 +20,20 @@ use crate::payload::Payload;
 pub struct Request<'a, M> {
     draft: Draft<'a, M>,
     to: Target<'a>,
-    waiting: Option<ReplyFuture>,
+    waiting: ColdOption<ReplyFuture>,
     /// What came at once, while the caller yields.
-    result: Option<Box<Result<Payload>>>,
+    result: ColdOption<Box<Result<Payload>>>,
 }
 
 impl<'a, M: Message> Request<'a, M> {
     #[inline(always)]
     pub(super) fn new(origin: Origin<'a>, message: M, to: Target<'a>) -> Self {
-        Self { draft: Draft::new(origin, message), to, waiting: None, result: None }
+        Self {
+            draft: Draft::new(origin, message),
+            to,
+            waiting: ColdOption::default(),
+            result: ColdOption::default(),
+        }
     }
 
     options!("Gives up waiting for capacity and for the reply after this long.");
@@ -44,34 +51,44 @@ impl<M: Message> Future for Request<'_, M> {
             self.get_mut();
         let router = origin.router();
         if let Some(message) = message.take() {
-            let mut envelope = Envelope::new(Payload::new(message), Header::default());
+            // Once its reply has been taken, it has nothing to drop.
+            let envelope =
+                &mut *ManuallyDrop::new(Envelope::new(Payload::new(message), Header::default()));
             let (sent, must_yield) = match learn::<M>(router).and_then(|()| to.resolve(router)) {
                 Ok(cell) => {
-                    request::request(*origin, &mut envelope, cell, options.as_mut(), waiting, cx)
+                    request::request(*origin, envelope, cell, options.as_mut(), waiting, cx)
                 }
                 Err(error) => (Err(error), origin.must_yield(cx)),
             };
-            if waiting.is_none() && !must_yield {
-                return Poll::Ready(sent.and_then(|()| {
-                    let reply = take_reply(&mut envelope.payload)?;
-                    // All of it has been taken, so there is nothing to drop.
-                    std::mem::forget(envelope);
-                    Ok(reply)
-                }));
+            if sent.is_ok() && waiting.is_none() && !must_yield && envelope.payload.is::<M::Reply>()
+            {
+                return Poll::Ready(take_reply(&mut envelope.payload));
             }
-            *result = waiting.is_none().then(|| Box::new(sent.map(|()| envelope.payload)));
+            keep(sent, envelope, waiting, result);
             if must_yield {
                 return Poll::Pending;
             }
         }
-        let answered = match (result.take(), &mut *waiting) {
+        let answered = match (result.take(), &mut **waiting) {
             (Some(result), _) => *result,
             (None, Some(future)) => ready!(future.poll(cx, router, to.resolve(router)?)),
             (None, None) => return Poll::Pending,
         };
-        *waiting = None;
+        **waiting = None;
         Poll::Ready(take_reply(&mut answered?))
     }
+}
+
+/// Keeps what has come at once, if anything has.
+#[inline(never)]
+fn keep(
+    sent: Result<()>,
+    envelope: &mut Envelope,
+    waiting: &Option<ReplyFuture>,
+    result: &mut Option<Box<Result<Payload>>>,
+) {
+    let payload = envelope.take().payload;
+    *result = waiting.is_none().then(|| Box::new(sent.map(|()| payload)));
 }
 
 /// Only an unhandled hook can give a reply of the wrong type.

@@ -4,7 +4,6 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::handler::SendFn;
 use super::runtime::Runtime;
 use super::scope_events::Events;
 use super::sending::{sending, try_sending};
@@ -14,6 +13,7 @@ use crate::message::Message;
 use crate::recorder::Recorder;
 use crate::router::BreakableWait;
 use crate::scope::ScopeSettings;
+use crate::send_fn::SendFn;
 
 /// Covers the messages sent through it, and all sends, publishes, timers and spawned work that they
 /// cause, while other requests share the runtime and its agents.

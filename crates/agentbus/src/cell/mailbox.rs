@@ -66,8 +66,8 @@ impl Mailbox {
     pub(crate) fn push(&mut self, envelope: &mut Envelope) {
         self.count(envelope, 1);
         self.make_room();
+        self.slot(self.len).fill(envelope.take());
         self.len += 1;
-        self.slot(self.len - 1).fill(envelope.take());
     }
 
     pub(crate) fn push_front(&mut self, envelope: Envelope) {
@@ -80,7 +80,11 @@ impl Mailbox {
     /// Moves the oldest message, which must exist, into a blank envelope.
     #[inline(always)]
     pub(crate) fn pop_into(&mut self, blank: &mut Envelope) {
-        blank.fill(self.slot(0).take());
+        self.peak = self.peak.max(self.len);
+        let oldest = self.slot(0);
+        mem::swap(&mut blank.payload, &mut oldest.payload);
+        mem::swap(&mut blank.header, &mut oldest.header);
+        mem::swap(&mut blank.reply, &mut oldest.reply);
         (self.head, self.len) = (self.head.wrapping_add(1), self.len - 1);
         self.count(blank, -1);
     }
@@ -95,13 +99,15 @@ impl Mailbox {
     /// Returns how many.
     #[inline]
     pub(crate) fn pop_batch(&mut self, message: &TypeInfo, blanks: &mut [Envelope]) -> usize {
-        let mut count = 0;
-        for blank in blanks.iter_mut().take(self.len()) {
-            let oldest = self.slot(count);
+        let Slots::Many(slots) = &mut self.slots else { return 0 };
+        let (head, mut count) = (self.head as usize & (slots.len() - 1), 0);
+        // A batch ends where the ring wraps.
+        for (oldest, blank) in slots[head..].iter_mut().take(self.len as usize).zip(blanks) {
             if oldest.reply.is_some() || !std::ptr::eq(oldest.payload.info(), message) {
                 break;
             }
-            blank.fill(oldest.take());
+            mem::swap(&mut blank.payload, &mut oldest.payload);
+            mem::swap(&mut blank.header, &mut oldest.header);
             count += 1;
         }
         (self.head, self.len, self.batched) =
@@ -161,7 +167,9 @@ impl Mailbox {
     pub(crate) fn trim(&mut self) {
         // Starting over keeps short bursts in the same cache lines.
         self.head = 0;
-        if let Slots::Many(slots) = &self.slots {
+        if let Slots::Many(slots) = &self.slots
+            && slots.len() > ALWAYS_KEPT
+        {
             // Slowly, as a reader that keeps catching up with its writer would regrow it each time.
             self.peak = self.peak.saturating_sub(self.peak / 256 + 1);
             if self.peak as usize * 8 + ALWAYS_KEPT < slots.len() {
@@ -190,9 +198,7 @@ impl Mailbox {
     fn make_room(&mut self) {
         match &mut self.slots {
             Slots::One(_) if self.len == 0 => {}
-            Slots::Many(slots) if (self.len as usize) < slots.len() => {
-                self.peak = self.peak.max(self.len + 1);
-            }
+            Slots::Many(slots) if (self.len as usize) < slots.len() => {}
             _ => self.grow(),
         }
     }

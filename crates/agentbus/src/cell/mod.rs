@@ -10,6 +10,7 @@
 //! then a reply slot; and a store's writer before all. No user code runs under any of them, except
 //! that a snapshot encodes messages where they lie.
 
+mod batch;
 mod directory;
 mod mailbox;
 mod state;
@@ -21,11 +22,12 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
+pub(crate) use batch::{Batch, Scratch};
 pub(crate) use directory::Directory;
 use futures_util::task::{ArcWake, waker_ref};
 pub(crate) use mailbox::Mailbox;
 pub(crate) use state::{CellState, CrashRecord, Housekeeping, Phase, SavedState};
-pub(crate) use turn::{AnyInstance, Finished, Outcome, Polled, Turn};
+pub(crate) use turn::{Agents, AnyInstance, Finished, HasInstance, Outcome, Polled, Turn};
 
 use crate::backpressure::{Bounds, Full, Limit, Load, Room, WhenFull, mailbox_overloaded};
 use crate::commit::CommitSender;
@@ -37,7 +39,7 @@ use crate::lifecycle::Mode;
 use crate::payload::TypeInfo;
 use crate::reply::{self, Asker, PendingReply, Responder, Stage};
 use crate::report::undeliverable;
-use crate::scheduler::{CLOCK_STRIDE, Job, Nesting, Pool, Ran, Slice};
+use crate::scheduler::{Job, Nesting, Pool, Ran, Slice};
 use crate::shared::Shared;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicBool, Mutex, MutexGuard};
@@ -47,14 +49,26 @@ use crate::unwind::discard;
 pub(crate) trait Actor: Send + Sync {
     /// Begins a message, and polls its turn once. It leaves the envelope blank but for the
     /// responder, which is the cell's to keep while the turn goes on, and as [`Polled`] says.
-    fn dispatch(
+    /// While turns end at once, it may go on with the `batch`, and then this holds for the last.
+    fn dispatch<'a>(
         &self,
         cell: &Arc<Cell>,
         instance: Option<AnyInstance>,
-        envelope: &mut Envelope,
-        poller: Poller,
+        envelope: &'a mut Envelope,
+        batch: &mut Batch<'a>,
         waker: &Waker,
     ) -> Polled;
+
+    /// As `dispatch`, for a request whose caller waits on this stack and has no responder.
+    fn dispatch_inline(
+        &self,
+        _cell: &Arc<Cell>,
+        instance: AnyInstance,
+        _envelope: &mut Envelope,
+        _waker: &Waker,
+    ) -> Polled {
+        Polled::Declined(instance)
+    }
 
     /// Accounts for a turn that has ended, and gives back the instance if it lives on.
     fn settle(
@@ -71,14 +85,6 @@ pub(crate) trait Actor: Send + Sync {
 
     /// Says that the resident with this key has lost its instance.
     fn remove_resident(&self, _residence: u64) {}
-}
-
-/// Who calls [`Actor::dispatch`].
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Poller {
-    Worker,
-    /// The caller of a request, on its own stack.
-    Caller,
 }
 
 /// Takes the messages of an agent type that do not go straight to a mailbox.
@@ -140,6 +146,13 @@ pub(crate) struct Kind {
     pub(crate) rust_type: Option<&'static TypeInfo>,
 }
 
+impl Kind {
+    #[inline(always)]
+    fn may_batch(&self) -> bool {
+        self.takes_batches && self.shared.lifecycle.delivers() && !self.pool.is_shuffled()
+    }
+}
+
 /// A runtime's cells.
 pub(crate) struct Cells {
     pub(crate) directory: Directory<Cell>,
@@ -166,15 +179,6 @@ pub(crate) enum Called {
     Replied,
     /// The handler has begun, and has waited, failed or deferred its reply.
     Pending(PendingReply),
-}
-
-/// Where a worker puts the messages that it takes from a mailbox. They are blank in between.
-pub(crate) struct Batch(Box<[Envelope; CLOCK_STRIDE as usize]>);
-
-impl Default for Batch {
-    fn default() -> Self {
-        Self(Box::new(std::array::from_fn(|_| Envelope::blank())))
-    }
 }
 
 /// The senders' side.
@@ -237,7 +241,7 @@ impl Cell {
         let state = self.lock();
         if state.phase == Phase::Unlisted {
             drop(state);
-            return self.post_unlisted(envelope, limit);
+            return envelope.spill(|it| self.post_unlisted(it, limit));
         }
         self.post_locked(state, envelope, limit)
     }
@@ -302,8 +306,7 @@ impl Cell {
         let Some(_nesting) = Nesting::enter().filter(|_| may_poll) else { return Called::Declined };
         let Some(instance) = self.claim(envelope.payload.info()) else { return Called::Declined };
 
-        let polled =
-            actor.dispatch(self, Some(instance), envelope, Poller::Caller, &waker_ref(self));
+        let polled = actor.dispatch_inline(self, instance, envelope, &waker_ref(self));
         let (instance, called) = match polled {
             Polled::Replied(instance) => (instance, Called::Replied),
             Polled::Declined(instance) => (instance, Called::Declined),
@@ -337,7 +340,7 @@ impl Cell {
     fn hand_over(self: &Arc<Self>, polled: Polled, is_filtered: bool) -> PendingReply {
         let (reply, pending) = reply::filtered_channel(Stage::Begun, Asker::Inside, is_filtered);
         if let Polled::Waiting(turn) = polled {
-            if let Ran::Yielded = self.park(self.lock(), turn, Some(reply)) {
+            if let Ran::Yielded = self.park(self.lock(), turn.into_turn(), Some(reply)) {
                 self.kind.pool.push(self.clone());
             }
         } else {
@@ -357,21 +360,22 @@ impl Cell {
     /// Schedules an idle or held cell.
     #[inline(always)]
     fn activate(self: &Arc<Self>, state: Locked<'_>) {
-        self.kind.pool.activity.begin();
-        self.schedule(state);
+        let pool = &*self.kind.pool;
+        pool.activity.begin();
+        self.schedule(state, pool);
     }
 
     #[inline(always)]
-    fn schedule(self: &Arc<Self>, mut state: Locked<'_>) {
+    fn schedule(self: &Arc<Self>, mut state: Locked<'_>, pool: &Pool<Self>) {
         state.phase = Phase::Scheduled;
         drop(state);
-        self.kind.pool.push_next(self.clone());
+        pool.push_next(self.clone());
     }
 
     #[inline]
     fn wake_locked(self: &Arc<Self>, mut state: Locked<'_>) {
         match state.phase {
-            Phase::Parked => self.schedule(state),
+            Phase::Parked => self.schedule(state, &self.kind.pool),
             Phase::Running => state.woken = true,
             _ => {}
         }
@@ -440,30 +444,57 @@ impl Cell {
 
 /// The side of whoever runs it.
 impl Cell {
-    /// Moves the next messages that may begin into the batch, and returns how many.
+    /// Moves the next message that may begin into a blank envelope. Returns whether there is one.
     #[inline(always)]
-    fn take_batch(&self, state: &mut CellState, Batch(batch): &mut Batch, max: usize) -> usize {
-        let kind = &*self.kind;
-        let (first, rest) = batch.split_at_mut(1);
-        let (first, mut taken) = (&mut first[0], 1);
-        if kind.shared.lifecycle.delivers() && !kind.pool.is_shuffled() && !state.mailbox.is_empty()
-        {
+    fn take_next(&self, state: &mut CellState, next: &mut Envelope) -> bool {
+        let Kind { shared, pool, .. } = &*self.kind;
+        if shared.lifecycle.delivers() && !pool.is_shuffled() && !state.mailbox.is_empty() {
             state.pass = false;
-            state.mailbox.pop_into(first);
-            let may_batch = kind.takes_batches && state.instance.is_some() && first.reply.is_none();
-            if !state.mailbox.is_empty() && may_batch {
-                let rest = &mut rest[..max.clamp(1, CLOCK_STRIDE as usize) - 1];
-                taken += state.mailbox.pop_batch(first.payload.info(), rest);
-            }
+            state.mailbox.pop_into(next);
         } else if let Some(envelope) = self.next_mail(state) {
-            first.fill(envelope);
+            next.fill(envelope);
         } else {
-            return 0;
+            return false;
         }
-        let is_command = first.is_command();
+        let is_command = next.is_command();
         state.handling =
-            Some(if is_command { TypeInfo::of::<Housekeeping>() } else { first.payload.info() });
-        taken
+            Some(if is_command { TypeInfo::of::<Housekeeping>() } else { next.payload.info() });
+        true
+    }
+
+    /// Dispatches the message that has been taken, and the like ones that follow it.
+    #[inline(never)]
+    fn dispatch_batch(
+        self: &Arc<Self>,
+        mut state: Locked<'_>,
+        Scratch { first, rest }: &mut Scratch,
+        slice: &mut Slice,
+        waker: &Waker,
+    ) -> Polled {
+        let Kind { shared, actor, .. } = &*self.kind;
+        let max = rest.len().min(slice.allowance().saturating_sub(1) as usize);
+        let taken = state.mailbox.pop_batch(first.payload.info(), &mut rest[..max]);
+        let mut instance = state.instance.take();
+        self.unlock_and_make_room(state);
+
+        let mut batch = Batch::new(&mut rest[..taken], slice.allowance(), &shared.lifecycle);
+        let mut envelope = first;
+        let polled = loop {
+            match actor.dispatch(self, instance, envelope, &mut batch, waker) {
+                Polled::Done(done) if let Some(next) = batch.next_if(|_| true) => {
+                    (instance, envelope) = (Some(done), next);
+                }
+                polled => break polled,
+            }
+        };
+        slice.charge(slice.allowance() - batch.allowance);
+        if taken > 0 {
+            let mut state = self.lock();
+            state.mailbox.end_batch(batch.into_rest());
+            // The batch has counted towards the capacity, so senders may wait for its end.
+            self.unlock_and_make_room(state);
+        }
+        polled
     }
 
     /// The next message that the runtime's mode lets begin.
@@ -527,7 +558,14 @@ impl Cell {
     }
 
     #[inline(always)]
-    fn unlock_and_make_room(&self, mut state: Locked<'_>) {
+    fn unlock_and_make_room(&self, state: Locked<'_>) {
+        if state.rare.is_some() {
+            self.tell_senders(state);
+        }
+    }
+
+    #[inline(never)]
+    fn tell_senders(&self, mut state: Locked<'_>) {
         let has_room = state.mailbox.len() <= self.kind.bounds.capacity / 2;
         if let Some(rare) = &mut state.rare {
             let room = rare.senders.advance(has_room);
@@ -567,6 +605,18 @@ impl Cell {
         });
         drop(state);
         residence.into_iter().for_each(|key| self.kind.actor.remove_resident(key));
+    }
+
+    /// Ends a run whose turn has to wait.
+    #[inline]
+    fn wait(self: &Arc<Self>, turn: Turn, reply: Option<Responder>, slice: &mut Slice) -> Ran {
+        let mut state = self.lock();
+        let keeps_its_place = slice.count_wait(state.woken);
+        state.woken |= keeps_its_place;
+        match self.park(state, turn, reply) {
+            Ran::Yielded if keeps_its_place => Ran::Interrupted,
+            ran => ran,
+        }
     }
 
     #[inline]
@@ -652,62 +702,39 @@ impl Cell {
 }
 
 impl Job for Cell {
-    type Scratch = Batch;
+    type Scratch = Scratch;
 
     #[inline(always)]
-    fn run(self: &Arc<Self>, batch: &mut Batch, slice: &mut Slice) -> Ran {
+    fn run(self: &Arc<Self>, scratch: &mut Scratch, slice: &mut Slice) -> Ran {
         let (kind, waker) = (&*self.kind, waker_ref(self));
         let mut state = self.lock();
         loop {
             (state.phase, state.woken) = (Phase::Running, false);
-            let (mut begun, mut taken) = (0, 1);
+            let first = &mut scratch.first;
             let polled = if let Some(turn) = state.turn.take() {
-                std::mem::swap(&mut batch.0[0].reply, &mut state.reply);
+                std::mem::swap(&mut first.reply, &mut state.reply);
                 drop(state);
                 Polled::resume(turn, &waker)
+            } else if !self.take_next(&mut state, first) {
+                return self.rest_or_hold(state);
+            } else if !state.mailbox.is_empty()
+                && first.reply.is_none()
+                && state.instance.is_some()
+                && kind.may_batch()
+            {
+                self.dispatch_batch(state, scratch, slice, &waker)
             } else {
-                taken = self.take_batch(&mut state, batch, slice.allowance() as usize);
-                if taken == 0 {
-                    return self.rest_or_hold(state);
-                }
-                let mut instance = state.instance.take();
+                let instance = state.instance.take();
                 self.unlock_and_make_room(state);
-                loop {
-                    let envelope = &mut batch.0[begun];
-                    match kind.actor.dispatch(self, instance, envelope, Poller::Worker, &waker) {
-                        Polled::Done(done)
-                            if begun + 1 < taken
-                                && kind.shared.lifecycle.delivers()
-                                && slice.count_within_allowance() =>
-                        {
-                            (instance, begun) = (Some(done), begun + 1);
-                        }
-                        polled => break polled,
-                    }
-                }
+                kind.actor.dispatch(self, instance, first, &mut Batch::empty(), &waker)
             };
-            let (instance, turn) = match polled {
-                Polled::Done(instance) => (Some(instance), None),
-                Polled::Waiting(turn) => (None, Some(turn)),
-                polled => (self.finish(polled, batch.0[begun].reply.take()), None),
-            };
-            state = self.keep(instance);
-            if taken > 1 {
-                state.mailbox.end_batch(&mut batch.0[begun + 1..taken]);
-                // The batch has counted towards the capacity, so senders may wait for its end.
-                if state.rare.is_some() {
-                    self.unlock_and_make_room(state);
-                    state = self.lock();
+            state = match polled {
+                Polled::Done(instance) => self.keep(Some(instance)),
+                Polled::Waiting(turn) => {
+                    return self.wait(turn.into_turn(), scratch.first.reply.take(), slice);
                 }
-            }
-            if let Some(turn) = turn {
-                let keeps_its_place = slice.count_wait(state.woken);
-                state.woken |= keeps_its_place;
-                return match self.park(state, turn, batch.0[begun].reply.take()) {
-                    Ran::Yielded if keeps_its_place => Ran::Interrupted,
-                    ran => ran,
-                };
-            }
+                polled => self.keep(self.finish(polled, scratch.first.reply.take())),
+            };
             slice.count();
             if state.mailbox.is_empty() || !slice.has_quantum() || kind.pool.is_shuffled() {
                 return self.rest(state);

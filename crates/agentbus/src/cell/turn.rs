@@ -1,7 +1,5 @@
 //! One stretch of work on an agent's instance.
 
-use std::any::Any;
-use std::mem;
 use std::pin::Pin;
 use std::task::{self, Poll, Waker};
 
@@ -12,14 +10,20 @@ use crate::error::Error;
 use crate::payload::Payload;
 use crate::unwind::catch_panic;
 
-/// An agent's instance. Only its [`Actor`](super::Actor) looks inside.
-pub(crate) type AnyInstance = Box<dyn Any + Send>;
+/// Lets the module that defines instances name their type. A cell holds them without looking inside.
+pub(crate) trait HasInstance {
+    type Instance: Send;
+}
 
-/// A future that owns the instance until it ends.
+pub(crate) struct Agents;
+
+pub(crate) type AnyInstance = Box<<Agents as HasInstance>::Instance>;
+
+/// A future that owns the instance until it ends, and is then `Done` or `Ended`.
 ///
 /// Its memory comes from a pool of the thread, so handling a message allocates nothing and an idle
 /// agent keeps no future.
-pub(crate) type Turn = BoxFuture<'static, Finished>;
+pub(crate) type Turn = BoxFuture<'static, Polled>;
 
 pub(crate) struct Finished {
     pub(crate) instance: Option<AnyInstance>,
@@ -41,8 +45,8 @@ pub enum Outcome {
     Crashed(Error),
 }
 
-/// What came of polling a turn. It is small, as moving a [`Finished`] about costs more than most
-/// handlers do.
+/// What came of polling a turn. It fits two registers, as moving a [`Finished`] about costs more than
+/// most handlers do.
 pub(crate) enum Polled {
     /// The message has been accounted for.
     Done(AnyInstance),
@@ -52,74 +56,53 @@ pub(crate) enum Polled {
     Declined(AnyInstance),
     /// The message has yet to be [settled](super::Actor::settle).
     Ended(Box<Finished>),
-    Waiting(Turn),
+    Waiting(Waiting),
+}
+
+/// A turn behind a thin pointer.
+pub(crate) struct Waiting(Pin<Box<Turn>>);
+
+impl Waiting {
+    #[inline]
+    pub(crate) fn into_turn(mut self) -> Turn {
+        let turn = std::mem::replace(&mut *self.0, Box::pin(std::future::pending()));
+        recycle(self.0);
+        turn
+    }
 }
 
 impl Polled {
-    /// Makes a turn and polls it. If that gives a reply, `replied` says what comes of it.
-    #[inline(always)]
-    pub(crate) fn begin<F: Future<Output = Finished> + Send + 'static>(
-        make: impl FnOnce() -> F,
-        waker: &Waker,
-        replied: impl FnOnce(AnyInstance, Payload) -> Self,
-    ) -> Self {
-        Self::poll(pin_pooled(make), waker, |turn| turn, replied)
+    #[inline]
+    pub(crate) fn waiting(turn: Turn) -> Self {
+        Self::Waiting(Waiting(pin_pooled(|| turn)))
     }
 
     /// Begins a turn that does its own accounting.
-    pub(crate) fn begin_task<I: Any + Send>(
-        task: impl Future<Output = Option<Box<I>>> + Send + 'static,
+    pub(crate) fn begin_task(
+        task: impl Future<Output = Option<AnyInstance>> + Send + 'static,
         waker: &Waker,
     ) -> Self {
-        let turn = || async {
-            Finished { instance: task.await.map(|it| it as _), outcome: Outcome::Done }
-        };
-        Self::begin(turn, waker, Self::replied_late)
+        Self::resume(pin_pooled(|| async { Self::skipped(task.await) }), waker)
     }
 
     #[inline(always)]
-    pub(crate) fn resume(turn: Turn, waker: &Waker) -> Self {
-        Self::poll(turn, waker, |turn| turn, Self::replied_late)
+    pub(crate) fn resume(mut turn: Turn, waker: &Waker) -> Self {
+        Self::catch(|| match turn.as_mut().poll(&mut task::Context::from_waker(waker)) {
+            Poll::Pending => Self::waiting(turn),
+            Poll::Ready(polled) => {
+                recycle(turn);
+                polled
+            }
+        })
     }
 
-    fn replied_late(instance: AnyInstance, reply: Payload) -> Self {
-        Self::ended(Some(instance), Outcome::Replied(reply))
-    }
-
+    /// Handlers have their own guard. This one catches destructors, which take the instance.
     #[inline(always)]
-    fn poll<F: Future<Output = Finished> + ?Sized>(
-        mut turn: Pin<Box<F>>,
-        waker: &Waker,
-        erase: impl FnOnce(Pin<Box<F>>) -> Turn,
-        replied: impl FnOnce(AnyInstance, Payload) -> Self,
-    ) -> Self {
-        // Handlers have their own guard. This one catches destructors, which take the instance.
-        let polled = catch_panic(|| {
-            let mut polled = turn.as_mut().poll(&mut task::Context::from_waker(waker));
-            // Looked at in its place, as a copy would stall on the fields just written.
-            let polled = if let Poll::Ready(Finished { instance, outcome: Outcome::Done }) =
-                &mut polled
-                && let Some(instance) = instance.take()
-            {
-                mem::forget(polled);
-                Self::Done(instance)
-            } else {
-                match polled {
-                    Poll::Pending => return Self::Waiting(erase(turn)),
-                    Poll::Ready(Finished {
-                        instance: Some(it),
-                        outcome: Outcome::Replied(reply),
-                    }) => replied(it, reply),
-                    Poll::Ready(finished) => Self::Ended(Box::new(finished)),
-                }
-            };
-            recycle(turn);
-            polled
-        });
-        polled.unwrap_or_else(|panic| Self::ended(None, Outcome::Crashed(panic.into())))
+    pub(crate) fn catch(poll: impl FnOnce() -> Self) -> Self {
+        catch_panic(poll).unwrap_or_else(|panic| Self::ended(None, Outcome::Crashed(panic.into())))
     }
 
-    #[cold]
+    #[inline(never)]
     pub(crate) fn ended(instance: Option<AnyInstance>, outcome: Outcome) -> Self {
         Self::Ended(Box::new(Finished { instance, outcome }))
     }

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
+use super::publication::Publication;
 use super::{CURRENT, Context, Outbox};
 use crate::backpressure::WhenFull;
 use crate::envelope::{Extras, Header, Own, Token};
 use crate::error::{Error, ErrorKind, Result};
-use crate::id::{AgentId, MessageId};
+use crate::id::{AgentId, MessageId, Topic};
 use crate::router::{Awaited, BreakableWait, Router, SendPolicy, Target, Waiter};
 use crate::scheduler::{next_serial, spend_budget, spend_handler_budget};
 use crate::scope::{Hop, ScopeState, Ticket};
@@ -63,6 +64,8 @@ pub(crate) struct Options {
     pub(crate) invalid: Option<Error>,
 }
 
+type MaybeExtras = Result<Option<Arc<Extras>>>;
+
 #[derive(Clone, Copy)]
 pub(crate) struct Caller<'a> {
     pub(crate) router: &'a Arc<Router>,
@@ -70,12 +73,19 @@ pub(crate) struct Caller<'a> {
     pub(crate) handler: Option<&'a Context>,
     /// The scope through whose handle the call is made.
     pub(super) scope: Option<&'a Arc<ScopeState>>,
-    /// Whether the call is made through the handler's context, and so in its agent's name.
-    is_signed: bool,
-    /// Whether a handler of any runtime is making the call.
-    is_in_handler: bool,
-    /// Whether the filter is making the call itself, not through a handler that it has asked.
-    is_filter: bool,
+    via: Via,
+}
+
+/// Whose code makes a call, and through what.
+#[derive(Clone, Copy, PartialEq)]
+enum Via {
+    /// A handler's, through its context, and so in its agent's name.
+    Context,
+    /// That of a handler of any runtime, through a runtime's or a scope's handle.
+    Handle,
+    /// The filter's own, and not that of a handler which it has asked.
+    Filter,
+    Outside,
 }
 
 impl<'a> Origin<'a> {
@@ -89,16 +99,24 @@ impl<'a> Origin<'a> {
     }
 
     #[inline(always)]
+    fn as_given(self) -> Caller<'a> {
+        let (router, handler, scope, via) = match self {
+            Self::Handler(ctx) => (&ctx.router, Some(ctx), None, Via::Context),
+            Self::Runtime(router) => (router, None, None, Via::Outside),
+            Self::Scope(scope) => (&**scope.router, None, Some(&scope.state), Via::Outside),
+        };
+        Caller { router, handler, scope, via }
+    }
+
+    #[inline(always)]
     pub(crate) fn call<T>(self, act: impl FnOnce(&Caller) -> T) -> T {
-        let router = self.router();
-        let scope = if let Self::Scope(scope) = self { Some(&scope.state) } else { None };
-        let handler = if let Self::Handler(ctx) = self { Some(ctx) } else { None };
-        let is_signed = handler.is_some();
-        let is_filter = !is_signed && router.filter.as_ref().is_some_and(|it| it.is_sending());
-        let caller =
-            Caller { router, handler, scope, is_signed, is_in_handler: is_signed, is_filter };
-        if !is_signed && !is_filter && CURRENT.is_set() {
-            return caller.call_in_handler(act);
+        let mut caller = self.as_given();
+        if caller.via == Via::Outside {
+            if caller.router.filter.as_ref().is_some_and(|it| it.is_sending()) {
+                caller.via = Via::Filter;
+            } else if CURRENT.is_set() {
+                return caller.call_in_handler(act);
+            }
         }
         act(&caller)
     }
@@ -110,27 +128,58 @@ impl<'a> Origin<'a> {
     }
 }
 
-impl Caller<'_> {
+impl<'a> Caller<'a> {
+    #[inline(always)]
+    pub(super) fn of(ctx: &'a Context) -> Self {
+        Origin::Handler(ctx).as_given()
+    }
+
+    /// The caller through a runtime's handle, if that is plainly no handler and no filter.
+    #[inline(always)]
+    pub(super) fn outside(router: &'a Arc<Router>) -> Option<Self> {
+        (router.filter.is_none() && !CURRENT.is_set()).then(|| Origin::Runtime(router).as_given())
+    }
+
     #[inline(never)]
     fn call_in_handler<T>(self, act: impl FnOnce(&Caller) -> T) -> T {
         CURRENT.with(|ctx| {
             let handler = Arc::ptr_eq(&ctx.router, self.router).then_some(ctx);
-            act(&Caller { handler, is_in_handler: true, ..self })
+            act(&Caller { handler, via: Via::Handle, ..self })
         })
     }
 
     #[inline(always)]
+    pub(super) fn publication(&self, topic: &Topic) -> Result<Box<Publication>> {
+        match self.handler.and_then(|ctx| ctx.last_publish.take(self.router, topic)) {
+            Some(remembered) => Ok(remembered),
+            None => Publication::find(self.router, topic, self.handler.map(|ctx| &ctx.cell.id)),
+        }
+    }
+
+    /// For a call that is not inlined. The original then needs no address, and can stay in registers.
+    #[inline(always)]
+    pub(super) fn copied(&self) -> Self {
+        Self { ..*self }
+    }
+
+    /// Whether its messages must pass the interventions.
+    #[inline(always)]
+    pub(super) fn is_filtered(&self) -> bool {
+        self.router.filter.is_some() && self.via != Via::Filter
+    }
+
+    #[inline]
     pub(super) fn policy(&self, options: Option<&Options>) -> SendPolicy {
         let when_full = if options.is_some_and(|options| options.fails_when_full) {
             WhenFull::Fail
-        } else if self.is_in_handler || self.is_filter {
+        } else if self.via != Via::Outside {
             WhenFull::Yield
         } else {
             WhenFull::Wait
         };
         SendPolicy {
-            is_inside: self.handler.is_some() || self.is_filter,
-            is_filtered: self.router.filter.is_some() && !self.is_filter,
+            is_inside: self.handler.is_some() || self.via == Via::Filter,
+            is_filtered: self.is_filtered(),
             when_full,
         }
     }
@@ -140,7 +189,7 @@ impl Caller<'_> {
     /// will be woken.
     #[inline(always)]
     pub(super) fn must_yield(&self, cx: &mut task::Context<'_>, one_way: Option<u32>) -> bool {
-        if !self.is_in_handler {
+        if matches!(self.via, Via::Outside | Via::Filter) {
             return spend_budget(cx, one_way);
         }
         let must_yield = spend_handler_budget(one_way.unwrap_or(1));
@@ -152,7 +201,7 @@ impl Caller<'_> {
 
     /// Refuses a call that waits for all handlers, as the caller may be one of them.
     pub(crate) fn check_outside(&self, call: &str) -> Result<()> {
-        if self.handler.is_none() && !self.is_filter {
+        if self.handler.is_none() && self.via != Via::Filter {
             return Ok(());
         }
         let text = format!("`{call}` waits for all handlers and hooks, so they cannot await it");
@@ -176,76 +225,98 @@ impl Caller<'_> {
         to: Target,
         is_request: bool,
     ) -> Result<Header> {
-        let sender = self.handler.filter(|_| self.is_signed).map(|ctx| ctx.cell.id.clone());
-        let mut header = Header { sender, serial: next_serial(), extras: None };
+        let own = self.handler.filter(|_| self.via == Via::Context).map(|ctx| &ctx.cell.id);
         let inherited = self.handler.and_then(|ctx| ctx.header.extras.as_deref());
         let inherits = inherited.is_some_and(|it| it.ticket.is_some() || it.token.is_some());
-        if options.is_some() || self.scope.is_some() || inherits || Trace::is_on() {
-            self.add_extras(&mut header, options, to, is_request)?;
-        } else if let Target::Topic(subscribers, _) = to {
-            header.extras = Some(subscribers.extras.clone());
-        }
-        Ok(header)
+        let (sender, extras) = if let Some(options) = options {
+            let sender = options.sender.take().or_else(|| own.cloned());
+            let extras =
+                self.copied().extras_with(options, sender.clone().as_ref(), to, is_request)?;
+            (sender, extras)
+        } else if self.scope.is_some() || inherits || Trace::is_on() {
+            (own.cloned(), self.copied().extras(own, to.copied(), is_request)?)
+        } else {
+            (own.cloned(), to.extras().cloned())
+        };
+        Ok(Header { sender, serial: next_serial(), extras })
     }
 
     #[inline(never)]
-    fn add_extras(
-        &self,
-        header: &mut Header,
-        options: Option<&mut Options>,
+    fn extras(self, sender: Option<&AgentId>, to: Target, is_request: bool) -> MaybeExtras {
+        let scope = self.count_in_scope(sender, to)?;
+        Ok(self.inherit(scope.as_deref(), (None, None), to, is_request))
+    }
+
+    #[inline(never)]
+    fn extras_with(
+        self,
+        options: &mut Options,
+        sender: Option<&AgentId>,
         to: Target,
         is_request: bool,
-    ) -> Result<()> {
-        let (mut token, mut id, mut is_unscoped) = (None, None, false);
-        if let Some(options) = options {
-            options.invalid.take().map_or(Ok(()), Err)?;
-            (token, id, is_unscoped) =
-                (options.token.take(), options.id.take(), options.is_unscoped);
-            header.sender = options.sender.take().or(header.sender.take());
-        }
-        let of_topic = if let Target::Topic(it, _) = to { Some(&it.extras) } else { None };
-        let topic = of_topic.and_then(|extras| extras.topic.as_ref());
-        let hop = Hop { sender: header.sender.as_ref(), recipient: to.agent(), topic };
-        let scope = if is_unscoped { None } else { self.count_in_scope(&hop)? };
-        let outlasts_scope = scope.is_some() && self.scope.is_none() && self.outbox().is_some();
+    ) -> MaybeExtras {
+        options.invalid.take().map_or(Ok(()), Err)?;
+        let scope = if options.is_unscoped { None } else { self.count_in_scope(sender, to)? };
+        Ok(self.inherit(
+            scope.as_deref(),
+            (options.token.take(), options.id.take()),
+            to,
+            is_request,
+        ))
+    }
 
+    /// The extras of a message that has this scope and these options, and inherits the rest.
+    #[inline(always)]
+    fn inherit(
+        &self,
+        scope: Option<&Arc<ScopeState>>,
+        (token, id): (Option<CancellationToken>, Option<MessageId>),
+        to: Target,
+        is_request: bool,
+    ) -> Option<Arc<Extras>> {
+        let topic = to.extras().and_then(|extras| extras.topic.as_ref());
+        let outlasts_scope = scope.is_some() && self.scope.is_none() && self.outbox().is_some();
         let inherited = self.handler.and_then(|ctx| ctx.header.extras.as_ref());
         let inherited_trace = inherited.and_then(|it| it.trace.as_ref());
         let trace = Trace::is_on().then(|| Trace::capture(inherited_trace, is_request)).flatten();
         if token.is_none() && id.is_none() && trace.is_none() && !outlasts_scope {
             // Mostly, the extras are those of the handler's message, those of the topic, or none.
-            let key = scope.as_ref().map(|scope| scope.key);
             let fits = |it: &&Arc<Extras>| {
                 it.own.is_none()
-                    && it.ticket.as_ref().map(|ticket| ticket.scope().key) == key
+                    && it.ticket.as_ref().map(|it| Arc::as_ptr(it.scope()))
+                        == scope.map(Arc::as_ptr)
                     && it.topic.as_ref() == topic
             };
             if let Some(inherited) = inherited.filter(fits) {
-                header.extras = Some(inherited.clone());
-                return Ok(());
+                return Some(inherited.clone());
             }
             if scope.is_none()
                 && inherited.is_none_or(|it| it.token.is_none() && it.trace.is_none())
             {
-                header.extras = of_topic.cloned();
-                return Ok(());
+                return to.extras().cloned();
             }
         }
-        let token = token.map(|token| Arc::new(Token { token, guard: None }));
         let has_own = id.is_some() || outlasts_scope;
-        header.extras = Some(Arc::new(Extras {
+        Some(Arc::new(Extras {
             topic: topic.cloned(),
             trace: trace.or_else(|| inherited_trace.cloned()),
-            token: token.or_else(|| inherited?.token.clone()),
-            ticket: scope.as_deref().map(Ticket::new),
+            token: token
+                .map(|token| Arc::new(Token { token, guard: None }))
+                .or_else(|| inherited?.token.clone()),
+            ticket: scope.map(Ticket::new),
             own: has_own.then(|| Box::new(Own { id, outlasts_scope, ..Own::default() })),
-        }));
-        Ok(())
+        }))
     }
 
     /// Counts a message in the scope that it belongs to, and gives that.
     #[inline(always)]
-    fn count_in_scope(&self, hop: &Hop) -> Result<Option<Cow<'_, Arc<ScopeState>>>> {
+    fn count_in_scope(
+        &self,
+        sender: Option<&AgentId>,
+        to: Target,
+    ) -> Result<Option<Cow<'_, Arc<ScopeState>>>> {
+        let topic = to.extras().and_then(|extras| extras.topic.as_ref());
+        let hop = &Hop { sender, recipient: to.agent(), topic };
         loop {
             let own = self.scope.map(Cow::Borrowed);
             let Some(scope) = own.or_else(|| self.handler?.inherited_scope()) else {

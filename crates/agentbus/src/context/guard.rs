@@ -3,46 +3,61 @@
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{self, Poll};
-
-use futures_util::future::BoxFuture;
+use std::time::Duration;
 
 use super::{CURRENT, Context};
+use crate::cold::ColdOption;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
+use crate::scheduler::Deadline;
 use crate::unwind::catch_panic;
 
-/// Polls user code within its context and span. An error means that it panicked or timed out.
-#[inline(always)]
+/// Polls user code within its context and span, and keeps it to its type's `handler_timeout`.
+#[derive(Default)]
+pub(crate) struct Guard(ColdOption<Box<Deadline>>);
+
+/// Awaits user code under a [`Guard`].
 pub(crate) fn guard<'a, F: Future + ?Sized>(
     ctx: &'a Context,
     mut code: Pin<&'a mut F>,
 ) -> impl Future<Output = Result<F::Output>> {
-    let mut time_limit = None;
-    poll_fn(move |cx| {
-        let entered = ctx.header.span().map(tracing::Span::enter);
-        let polled = CURRENT.set(ctx, || catch_panic(|| code.as_mut().poll(cx)));
-        drop(entered);
-        match polled {
-            Ok(Poll::Ready(output)) => Poll::Ready(Ok(output)),
-            Ok(Poll::Pending) => poll_time_limit(ctx, &mut time_limit, cx).map(Err),
-            Err(panic) => Poll::Ready(Err(panic.into())),
-        }
-    })
+    let mut guard = Guard::default();
+    poll_fn(move |cx| guard.poll(ctx, cx, |cx| code.as_mut().poll(cx)))
 }
 
-/// The clock starts at the handler's first wait, so one that never waits never reads it.
-fn poll_time_limit(
-    ctx: &Context,
-    timer: &mut Option<BoxFuture<'static, ()>>,
-    cx: &mut task::Context<'_>,
-) -> Poll<Error> {
-    let limit = ctx.cell.kind.handler_timeout;
-    let Some(limit) = limit.filter(|_| ctx.role.is_handler()) else { return Poll::Pending };
-    let timer = timer.get_or_insert_with(|| {
+impl Guard {
+    /// An error means that the code panicked or timed out.
+    #[inline(always)]
+    pub(crate) fn poll<T>(
+        &mut self,
+        ctx: &Context,
+        cx: &mut task::Context<'_>,
+        code: impl FnOnce(&mut task::Context<'_>) -> Poll<T>,
+    ) -> Poll<Result<T>> {
+        let entered = ctx.header.span().map(tracing::Span::enter);
+        let polled = CURRENT.set(ctx, || catch_panic(|| code(cx)));
+        drop(entered);
+        match (polled, ctx.cell.kind.handler_timeout) {
+            (Ok(Poll::Ready(output)), _) => Poll::Ready(Ok(output)),
+            (Ok(Poll::Pending), Some(limit)) if ctx.role.is_handler() => {
+                self.poll_timeout(ctx, limit, cx).map(Err)
+            }
+            (Ok(Poll::Pending), _) => Poll::Pending,
+            (Err(panic), _) => Poll::Ready(Err(panic.into())),
+        }
+    }
+
+    /// The clock starts at the handler's first wait, so one that never waits never reads it.
+    fn poll_timeout(
+        &mut self,
+        ctx: &Context,
+        limit: Duration,
+        cx: &task::Context<'_>,
+    ) -> Poll<Error> {
         let deadlines = &ctx.router.scheduler.deadlines;
-        let deadline = deadlines.insert(host::after(limit), cx.waker().clone());
-        Box::pin(poll_fn(move |cx| deadline.poll(cx)))
-    });
-    (timer.as_mut().poll(cx))
-        .map(|()| Error::new(ErrorKind::Timeout, format!("it ran past its timeout of {limit:?}")))
+        let start = || Box::new(deadlines.insert(host::after(limit), cx.waker().clone()));
+        let timed_out =
+            |()| Error::new(ErrorKind::Timeout, format!("it ran past its timeout of {limit:?}"));
+        self.0.get_or_insert_with(start).poll(cx).map(timed_out)
+    }
 }

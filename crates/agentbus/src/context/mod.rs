@@ -4,6 +4,7 @@ mod caller;
 mod guard;
 pub(crate) mod one_way;
 pub(crate) mod outcome;
+mod publication;
 pub(crate) mod request;
 mod watch;
 
@@ -13,23 +14,21 @@ use std::sync::Arc;
 
 pub(crate) use caller::{Caller, Options, Origin, ScopeHandle};
 use futures_util::future::BoxFuture;
-pub(crate) use guard::guard;
+pub(crate) use guard::{Guard, guard};
+use publication::LastPublish;
 pub(crate) use watch::Watch;
 
 use crate::cell::Cell;
 use crate::commit::CommitFuture;
 use crate::envelope::{Envelope, Header};
 use crate::error::{Error, ErrorKind, Result};
-use crate::id::{TimerId, Topic};
+use crate::id::TimerId;
 use crate::payload::{Payload, TypeInfo};
 use crate::report::Failed;
-use crate::router::{Outgoing, Role, Router, Subscribers, Timing, Waiter};
+use crate::router::{Outgoing, Role, Router, Timing, Waiter};
 use crate::scheduler::{Permit, TaskKind};
 use crate::scope::ScopeState;
-use crate::sync::{AtomicCell, scoped_thread_local};
-
-/// An agent remembers this many subscribers at most, or a big group would take quadratic memory.
-const MAX_REMEMBERED: usize = 16;
+use crate::sync::scoped_thread_local;
 
 /// A handler's view of its agent and its message, and its way to send more.
 ///
@@ -58,15 +57,9 @@ pub struct Context {
     message: Option<&'static TypeInfo>,
     pub(crate) is_request: bool,
     role: Role,
-    last_publish: AtomicCell<Option<Box<LastPublish>>>,
+    last_publish: LastPublish,
     /// Boxed, as a thin pointer makes every agent a word smaller.
     outbox: Option<Box<Arc<dyn Outbox>>>,
-}
-
-/// The subscribers of an agent's last publish, which it finds again without naming the topic.
-struct LastPublish {
-    topic: Topic,
-    subscribers: Arc<Subscribers>,
 }
 
 /// Holds back what a handler does until it has succeeded. A plain handler has none.
@@ -114,16 +107,21 @@ impl Context {
             message: None,
             is_request: false,
             role,
-            last_publish: AtomicCell::new(None),
+            last_publish: LastPublish::new(),
             outbox: None,
         }
     }
 
     /// Takes charge of a message.
     #[inline(always)]
-    pub(crate) fn open(&mut self, header: Header, message: &'static TypeInfo, is_request: bool) {
-        // The last message was closed, so its header is blank and needs no dropping.
-        std::mem::forget(std::mem::replace(&mut self.header, header));
+    pub(crate) fn open(
+        &mut self,
+        header: &mut Header,
+        message: &'static TypeInfo,
+        is_request: bool,
+    ) {
+        // The last message was closed, so this leaves the header blank.
+        std::mem::swap(&mut self.header, header);
         (self.message, self.is_request) = (Some(message), is_request);
     }
 
@@ -137,6 +135,13 @@ impl Context {
     pub(crate) fn close(&mut self) -> Header {
         self.message = None;
         std::mem::take(&mut self.header)
+    }
+
+    /// Lets go of a message that has been handled.
+    #[inline(always)]
+    pub(crate) fn finish(&mut self) {
+        self.message = None;
+        self.header.clear();
     }
 
     #[inline]
@@ -167,27 +172,6 @@ impl Context {
             handling: self.header.serial,
             scope,
         })
-    }
-
-    /// Calls `act` with the subscribers of a topic that this agent publishes on.
-    #[inline(always)]
-    fn with_subscribers<T>(&self, topic: &Topic, act: impl FnOnce(&Subscribers) -> T) -> Result<T> {
-        let is_current = |it: &LastPublish| self.router.topics.is_current(&it.subscribers);
-        let last = match self.last_publish.swap(None) {
-            Some(last) if last.topic == *topic && is_current(&last) => last,
-            _ => self.find_subscribers(topic)?,
-        };
-        let result = act(&last.subscribers);
-        if last.subscribers.len() <= MAX_REMEMBERED {
-            self.last_publish.swap(Some(last));
-        }
-        Ok(result)
-    }
-
-    #[cold]
-    fn find_subscribers(&self, topic: &Topic) -> Result<Box<LastPublish>> {
-        let subscribers = self.router.subscribers(&topic.resolve(Some(&self.cell.id))?);
-        Ok(Box::new(LastPublish { topic: topic.clone(), subscribers }))
     }
 }
 

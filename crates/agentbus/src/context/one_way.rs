@@ -1,14 +1,17 @@
 //! Tells, publishes and timers.
 
+use std::any::Any;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
-use std::task;
+use std::task::{self, Poll};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
+use super::Context;
 use super::caller::{Caller, Options, Origin};
 use super::watch::Watch;
-use crate::backpressure::Load;
+use crate::backpressure::{Limit, Load};
 use crate::cell::Cell;
 use crate::commit::{CommitFuture, CommitSender};
 use crate::envelope::Envelope;
@@ -16,20 +19,15 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::id::{TimerId, Topic};
 use crate::lifecycle::Mode;
 use crate::payload::{Copier, Payload};
-use crate::router::{Held, Outgoing, RejectReason, Rejected, SendPolicy, Target, Timing, timers};
+use crate::router::{
+    Held, Outgoing, RejectReason, Rejected, Router, SendPolicy, Target, Timing, timers,
+};
 
 /// What a message counts for if its recipient is past its capacity: enough that a handler yields.
 const COST_WHEN_CROWDED: u32 = 128;
 
 /// Finishes when a message that has had to wait is accepted.
 pub(crate) type Accepting = BoxFuture<'static, Result<()>>;
-
-pub(crate) enum Sent {
-    Accepted,
-    /// It is accepted, and its sender must be `Pending` once.
-    Yield,
-    Waiting(Accepting),
-}
 
 /// Where a message goes, as its sender names it.
 #[derive(Clone, Copy)]
@@ -38,92 +36,189 @@ pub(crate) enum To<'a> {
     Topic(&'a Topic, Copier),
 }
 
-/// Sends the payload of an envelope that is otherwise blank, and leaves that blank unless it fails.
-#[inline(never)]
-pub(crate) fn tell(
-    origin: Origin,
-    envelope: &mut Envelope,
-    cell: &Arc<Cell>,
-    options: Option<&mut Options>,
-    cx: &mut task::Context<'_>,
-) -> Result<Sent> {
-    origin.call(
-        #[inline(always)]
-        |caller| send(caller, envelope, Target::Agent(cell), options, cx),
-    )
+impl<'a> From<&'a Arc<Cell>> for To<'a> {
+    #[inline(always)]
+    fn from(cell: &'a Arc<Cell>) -> Self {
+        Self::Agent(cell)
+    }
 }
 
-/// As [`tell`].
-#[inline(never)]
-pub(crate) fn publish(
-    origin: Origin,
-    envelope: &mut Envelope,
-    (topic, copy): (&Topic, Copier),
-    options: Option<&mut Options>,
-    cx: &mut task::Context<'_>,
-) -> Result<Sent> {
-    origin.call(
-        #[inline(always)]
-        |caller| {
-            with_target(
-                caller,
-                To::Topic(topic, copy),
-                #[inline(always)]
-                |to| send(caller, envelope, to, options, cx),
-            )
-        },
-    )
+impl<'a> From<(&'a Topic, Copier)> for To<'a> {
+    #[inline(always)]
+    fn from((topic, copy): (&'a Topic, Copier)) -> Self {
+        Self::Topic(topic, copy)
+    }
 }
 
+/// Sends a one-way message. If it is `Pending`, the rest of the wait is in `accepting`. If there is
+/// none, the message has been accepted and its sender only yields.
 #[inline(always)]
-fn with_target<T>(caller: &Caller, to: To, act: impl FnOnce(Target) -> Result<T>) -> Result<T> {
-    match (to, caller.handler) {
-        (To::Agent(cell), _) => act(Target::Agent(cell)),
-        (To::Topic(topic, copy), Some(ctx)) => ctx.with_subscribers(
-            topic,
-            #[inline(always)]
-            |subscribers| act(Target::Topic(subscribers, copy)),
-        )?,
-        (To::Topic(topic, copy), None) => {
-            act(Target::Topic(&caller.router.subscribers(&topic.resolve(None)?), copy))
+pub(crate) fn send<'t, M: Any + Send>(
+    origin: Origin,
+    message: M,
+    to: impl Into<To<'t>>,
+    options: Option<&mut Options>,
+    accepting: &mut Option<Accepting>,
+    cx: &mut task::Context<'_>,
+) -> Poll<Result<()>> {
+    // The two commonest callers each get a copy of the code, without the parts that they do not need.
+    match (origin, options) {
+        (Origin::Handler(ctx), None) => send_from_handler(ctx, message, to, accepting, cx),
+        (Origin::Runtime(router), None) => send_from_outside(router, message, to, accepting, cx),
+        (_, options) => send_any(origin, Payload::new(message), to.into(), options, accepting, cx),
+    }
+}
+
+#[inline(never)]
+fn send_from_handler<'t, M: Any + Send>(
+    ctx: &Context,
+    message: M,
+    to: impl Into<To<'t>>,
+    accepting: &mut Option<Accepting>,
+    cx: &mut task::Context<'_>,
+) -> Poll<Result<()>> {
+    send_as(Caller::of(ctx), deferred(message), to.into(), None, accepting, cx)
+}
+
+#[inline(never)]
+fn send_from_outside<'t, M: Any + Send>(
+    router: &Arc<Router>,
+    message: M,
+    to: impl Into<To<'t>>,
+    accepting: &mut Option<Accepting>,
+    cx: &mut task::Context<'_>,
+) -> Poll<Result<()>> {
+    match Caller::outside(router) {
+        Some(caller) => send_as(caller, deferred(message), to.into(), None, accepting, cx),
+        None => {
+            send_any(Origin::Runtime(router), Payload::new(message), to.into(), None, accepting, cx)
         }
     }
 }
 
 #[inline(always)]
-fn send(
-    caller: &Caller,
-    envelope: &mut Envelope,
+fn deferred<M: Any + Send>(message: M) -> impl FnOnce() -> Payload {
+    let message = ManuallyDrop::new(message);
+    || Payload::new(ManuallyDrop::into_inner(message))
+}
+
+#[inline(never)]
+fn send_any(
+    origin: Origin,
+    payload: Payload,
+    to: To,
+    options: Option<&mut Options>,
+    accepting: &mut Option<Accepting>,
+    cx: &mut task::Context<'_>,
+) -> Poll<Result<()>> {
+    origin.call(|caller| send_as(*caller, || payload, to, options, accepting, cx))
+}
+
+#[inline(always)]
+fn send_as(
+    caller: Caller,
+    payload: impl FnOnce() -> Payload,
+    to: To,
+    options: Option<&mut Options>,
+    accepting: &mut Option<Accepting>,
+    cx: &mut task::Context<'_>,
+) -> Poll<Result<()>> {
+    let (topic, copy) = match to {
+        To::Agent(cell) => {
+            return send_to(caller, payload, Target::Agent(cell), options, accepting, cx);
+        }
+        To::Topic(topic, copy) => (topic, copy),
+    };
+    let publication = match caller.publication(topic) {
+        Ok(publication) => publication,
+        Err(error) => return refuse(payload(), error),
+    };
+    let to = Target::Topic(&publication.subscribers, copy);
+    let sent = send_to(caller, payload, to, options, accepting, cx);
+    if let Some(ctx) = caller.handler {
+        ctx.last_publish.remember(publication);
+    }
+    sent
+}
+
+/// What may need dropping needs an address, and cannot stay in registers. So this keeps the message
+/// from being dropped, except by hand.
+#[inline(always)]
+fn send_to(
+    caller: Caller,
+    payload: impl FnOnce() -> Payload,
     to: Target,
     mut options: Option<&mut Options>,
+    accepting: &mut Option<Accepting>,
     cx: &mut task::Context<'_>,
-) -> Result<Sent> {
-    let (router, policy) = (caller.router, caller.policy(options.as_deref()));
-    let header = caller.header(options.as_deref_mut(), to, false)?;
-    std::mem::forget(std::mem::replace(&mut envelope.header, header));
-    // An outbox or a store must have the message whole, and so takes it before it is admitted.
-    let is_kept = caller.outbox().is_some() || to.is_stored();
-    let admitted =
-        if is_kept { Err(None) } else { router.admit(envelope, to, policy, false).map_err(Some) };
-    let load = match admitted {
-        Ok(load) => router.deliver(envelope, to, load.limit(), &mut None).map(|()| load)?,
-        Err(held) => {
-            let timeout = options.and_then(|options| options.timeout);
-            match send_later(caller, envelope.take(), to, held, policy, timeout)? {
-                Some(accepting) => return Ok(Sent::Waiting(accepting)),
-                None => Load::Normal,
-            }
-        }
+) -> Poll<Result<()>> {
+    let envelope = &mut *match caller.header(options.as_deref_mut(), to, false) {
+        Ok(header) => ManuallyDrop::new(Envelope::new(payload(), header)),
+        Err(error) => return refuse(payload(), error),
     };
-    let cost = match to {
-        _ if load != Load::Normal => COST_WHEN_CROWDED,
-        Target::Agent(_) => 1,
+    if !caller.router.is_clear(to) || caller.outbox().is_some() {
+        let (caller, options) = (caller.copied(), options.as_deref());
+        return admit_and_deliver(&caller, envelope.take(), to.copied(), options, accepting, cx);
+    }
+    match caller.router.deliver(envelope, to, Limit::None, &mut ManuallyDrop::new(None)) {
+        Ok(()) => spend(&caller, cost(&caller, to), cx),
+        Err(error) => refuse(envelope.take(), error),
+    }
+}
+
+#[cold]
+fn refuse(_message: impl Sized, error: Error) -> Poll<Result<()>> {
+    Poll::Ready(Err(error))
+}
+
+#[inline(always)]
+fn spend(caller: &Caller, cost: u32, cx: &mut task::Context<'_>) -> Poll<Result<()>> {
+    if caller.must_yield(cx, Some(cost)) { Poll::Pending } else { Poll::Ready(Ok(())) }
+}
+
+/// What a message counts for in its sender's budget.
+#[inline(always)]
+fn cost(caller: &Caller, to: Target) -> u32 {
+    match to {
         Target::Topic(subscribers, _) if caller.handler.is_none() => {
             subscribers.len().max(1) as u32
         }
-        Target::Topic(..) => 1,
+        _ => 1,
+    }
+}
+
+#[inline(never)]
+fn admit_and_deliver(
+    caller: &Caller,
+    mut envelope: Envelope,
+    to: Target,
+    options: Option<&Options>,
+    accepting: &mut Option<Accepting>,
+    cx: &mut task::Context<'_>,
+) -> Poll<Result<()>> {
+    let (router, policy) = (caller.router, caller.policy(options));
+    // An outbox or a store must have the message whole, and so takes it before it is admitted.
+    let is_kept = caller.outbox().is_some() || to.is_stored();
+    let admitted = if is_kept {
+        Err(None)
+    } else {
+        router.admit(&mut envelope, to, policy, false).map_err(Some)
     };
-    Ok(if caller.must_yield(cx, Some(cost)) { Sent::Yield } else { Sent::Accepted })
+    match admitted {
+        Ok(load) => {
+            router.deliver(&mut envelope, to, load.limit(), &mut None)?;
+            spend(
+                caller,
+                if load == Load::Normal { cost(caller, to) } else { COST_WHEN_CROWDED },
+                cx,
+            )
+        }
+        Err(held) => {
+            let timeout = options.and_then(|options| options.timeout);
+            *accepting = send_later(caller, envelope, to, held, policy, timeout)?;
+            if accepting.is_some() { Poll::Pending } else { spend(caller, cost(caller, to), cx) }
+        }
+    }
 }
 
 #[inline(never)]
@@ -191,9 +286,15 @@ pub(crate) fn prepare(
     to: To,
     options: Option<&mut Options>,
 ) -> Result<Outgoing> {
-    with_target(caller, to, |to| {
-        Ok(Outgoing::new(Envelope::new(payload, caller.header(options, to, false)?), to))
-    })
+    let publication;
+    let to = match to {
+        To::Agent(cell) => Target::Agent(cell),
+        To::Topic(topic, copy) => {
+            publication = caller.publication(topic)?;
+            Target::Topic(&publication.subscribers, copy)
+        }
+    };
+    Ok(Outgoing::new(Envelope::new(payload, caller.header(options, to, false)?), to))
 }
 
 /// Sends a message whose sender will wait for what comes of it, and so need not wait for a store.

@@ -125,11 +125,11 @@ impl Handled<'_> {
 
     /// Runs `work` as the rest of the handling of the message. It is dropped if its scope ends.
     fn go_on(self, work: Work, permit: Permit, role: Role) -> Result<()> {
-        let Self { cell, router, header, message, reply } = self;
+        let Self { cell, router, mut header, message, reply } = self;
         cell.lock().rare().spawned += 1;
         let (work_guard, mut watch) = (WorkGuard(cell.clone()), Watch::of_scope(&header));
         let mut ctx = Context::new(cell, router, role);
-        ctx.open(header, message, reply.is_some());
+        ctx.open(&mut header, message, reply.is_some());
         router.scheduler.spawn(work.kind, async move {
             let mut body = (work.body)(&ctx);
             let result = watch.over(&ctx.router, async { guard(&ctx, body.as_mut()).await? }).await;

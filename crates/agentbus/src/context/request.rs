@@ -17,7 +17,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::payload::{Payload, TypeInfo};
 use crate::reply::{self, Asker, PendingReply, Stage};
 use crate::report;
-use crate::router::{self, Filtered, Held, Outgoing, Router, SendPolicy, Target, WaitGuard};
+use crate::router::{self, Filtered, Held, Outgoing, Router, Target, WaitGuard};
 
 /// A request that is under way.
 pub(crate) struct ReplyFuture {
@@ -51,61 +51,74 @@ pub(crate) fn request(
     future: &mut Option<ReplyFuture>,
     cx: &mut task::Context<'_>,
 ) -> (Result<()>, bool) {
+    // The two commonest callers each get a copy of the code, without the parts that they do not need.
+    match (origin, options) {
+        (Origin::Handler(ctx), None) => {
+            let caller = Caller::of(ctx);
+            (send(caller, envelope, cell, None, future), caller.must_yield(cx, None))
+        }
+        (Origin::Runtime(router), None) if let Some(caller) = Caller::outside(router) => {
+            (send(caller, envelope, cell, None, future), caller.must_yield(cx, None))
+        }
+        (_, options) => request_any(origin, envelope, cell, options, future, cx),
+    }
+}
+
+#[inline(never)]
+fn request_any(
+    origin: Origin,
+    envelope: &mut Envelope,
+    cell: &Arc<Cell>,
+    options: Option<&mut Options>,
+    future: &mut Option<ReplyFuture>,
+    cx: &mut task::Context<'_>,
+) -> (Result<()>, bool) {
     origin.call(
         #[inline(always)]
-        |caller| (send(caller, envelope, cell, options, future), caller.must_yield(cx, None)),
+        |it| (send(*it, envelope, cell, options, future), it.must_yield(cx, None)),
     )
 }
 
 #[inline(always)]
 fn send(
-    caller: &Caller,
+    caller: Caller,
     envelope: &mut Envelope,
     cell: &Arc<Cell>,
     mut options: Option<&mut Options>,
     future: &mut Option<ReplyFuture>,
 ) -> Result<()> {
     let (router, to, message) = (caller.router, Target::Agent(cell), envelope.payload.info());
-    let (policy, timeout) =
-        (caller.policy(options.as_deref()), options.as_ref().and_then(|it| it.timeout));
     let header = caller.header(options.as_deref_mut(), to, true)?;
+    // The handler takes the header, and may wait.
+    let (serial, extras) = (header.serial, header.extras.clone());
     std::mem::forget(std::mem::replace(&mut envelope.header, header));
-    let mut on_failure = None;
-    if router.peers.get().is_some() || caller.outbox().is_some() {
-        on_failure = tell_layers(caller, envelope, cell, timeout)?;
-    }
     caller.scope.inspect(|scope| scope.set_awaited());
 
-    let admitted = router.admit(envelope, to, policy, true);
-    let sending = Sending { caller, cell, policy, timeout, serial: envelope.header.serial };
-    let is_cancelled = || envelope.header.token().is_some_and(|token| token.is_cancelled());
-    if admitted.is_ok() && cell.route() == Route::Mailbox && !is_cancelled() {
-        // The handler takes the header, and may wait.
-        let extras = envelope.header.extras.clone();
-        let pending = match cell.call(envelope, caller.handler.is_some(), policy.is_filtered) {
-            Called::Replied => {
-                let is_observed =
-                    policy.is_filtered || report::is_recorded(&router.shared, &envelope.header);
-                let pending =
-                    is_observed.then(|| sending.observe_reply(envelope, message)).flatten();
-                if pending.is_none() {
-                    drop(std::mem::take(&mut envelope.header));
-                    return Ok(());
-                }
-                pending
-            }
-            Called::Pending(pending) => Some(pending),
-            Called::Declined => None,
-        };
-        if let Some(pending) = pending {
-            *future = Some(sending.wait(pending, extras.as_deref()));
-            return Ok(());
-        }
+    let options = options.as_deref();
+    let sending = || Sending { caller, cell, options, serial };
+    let has_layers = router.peers.get().is_some() || caller.outbox().is_some();
+    if (has_layers || !router.is_clear(to)) && !sending().admit(envelope, future)? {
+        return Ok(());
     }
-    sending.enqueue(envelope, admitted.err(), on_failure, future)
+    if extras.as_ref().is_some_and(|it| it.is_token_cancelled()) {
+        return sending().enqueue(envelope, None, None, future);
+    }
+    let is_filtered = caller.is_filtered();
+    let pending = match cell.call(envelope, caller.handler.is_some(), is_filtered) {
+        Called::Declined => return sending().enqueue(envelope, None, None, future),
+        Called::Pending(pending) => Some(pending),
+        Called::Replied if is_filtered || report::is_recorded(&router.shared, &envelope.header) => {
+            sending().observe_reply(envelope, message)
+        }
+        Called::Replied => None,
+    };
+    match pending {
+        Some(pending) => sending().wait(pending, extras.as_deref(), future),
+        None => envelope.header.clear(),
+    }
+    Ok(())
 }
 
-#[cold]
 fn tell_layers(
     caller: &Caller,
     envelope: &mut Envelope,
@@ -132,20 +145,37 @@ pub(crate) fn command(
     caller.router.shared.lifecycle.check_open()?;
     caller.router.scheduler.start()?;
     cell.check_local()?;
-    let (policy, serial) = (caller.policy(None), envelope.header.serial);
+    let serial = envelope.header.serial;
     cell.post(&mut envelope, Limit::None)?;
-    Ok(Sending { caller, cell, policy, timeout: None, serial }.wait(pending, None))
+    let add = |waiter| caller.router.waits.add_request(waiter, &cell.id, serial, pending.slot());
+    Ok(ReplyFuture { guard: caller.waiter().map(add), ..ReplyFuture::new(pending) })
 }
 
 struct Sending<'a> {
-    caller: &'a Caller<'a>,
+    caller: Caller<'a>,
     cell: &'a Arc<Cell>,
-    policy: SendPolicy,
-    timeout: Option<Duration>,
+    options: Option<&'a Options>,
     serial: u64,
 }
 
 impl Sending<'_> {
+    fn timeout(&self) -> Option<Duration> {
+        self.options?.timeout
+    }
+
+    /// Returns whether the request may go to the mailbox now. Otherwise it has gone elsewhere, or waits.
+    #[inline(never)]
+    fn admit(&self, envelope: &mut Envelope, future: &mut Option<ReplyFuture>) -> Result<bool> {
+        let Self { caller, cell, options, .. } = *self;
+        let on_failure = tell_layers(&caller, envelope, cell, self.timeout())?;
+        let admitted =
+            caller.router.admit(envelope, Target::Agent(cell), caller.policy(options), true);
+        if admitted.is_ok() && cell.route() == Route::Mailbox {
+            return Ok(true);
+        }
+        self.enqueue(envelope, admitted.err(), on_failure, future).map(|()| false)
+    }
+
     /// Shows recorders and the filter a reply that has come at once. Gives the wait for it, unless
     /// that leaves it in the envelope.
     #[inline(never)]
@@ -156,7 +186,7 @@ impl Sending<'_> {
     ) -> Option<PendingReply> {
         let (router, from) = (self.caller.router, &self.cell.id);
         report::record_reply(&router.shared, &envelope.header, message, from);
-        let filter = router.filter.as_ref().filter(|_| self.policy.is_filtered)?;
+        let filter = router.filter.as_ref().filter(|_| self.caller.is_filtered())?;
         let filtered = filter.reply(envelope, from);
         if let Filtered::Ready(Ok(())) = filtered {
             return None;
@@ -180,11 +210,12 @@ impl Sending<'_> {
         on_failure: Option<OnFailure>,
         future: &mut Option<ReplyFuture>,
     ) -> Result<()> {
-        let Self { caller, cell, policy, serial, .. } = *self;
+        let Self { caller, cell, options, serial } = *self;
+        let policy = caller.policy(options);
         let asker = if policy.is_inside { Asker::Inside } else { Asker::Outside };
         let (reply, pending) = reply::filtered_channel(Stage::Queued, asker, policy.is_filtered);
         envelope.reply = Some(reply);
-        let watch = Watch::of_sender(envelope.header.extras.as_deref(), self.timeout);
+        let watch = Watch::of_sender(envelope.header.extras.as_deref(), self.timeout());
         let future = future.insert(ReplyFuture { pending, watch, guard: None, rare: None });
         if on_failure.is_some() {
             future.rare().on_failure = on_failure;
@@ -211,12 +242,17 @@ impl Sending<'_> {
 
     /// For a request that has been accepted.
     #[inline(never)]
-    fn wait(&self, pending: PendingReply, extras: Option<&Extras>) -> ReplyFuture {
-        let Self { caller, cell, serial, timeout, .. } = *self;
+    fn wait(
+        &self,
+        pending: PendingReply,
+        extras: Option<&Extras>,
+        future: &mut Option<ReplyFuture>,
+    ) {
+        let Self { caller, cell, serial, .. } = *self;
         let add =
             |waiter| caller.router.waits.add_request(waiter, &cell.id, serial, pending.slot());
-        let (guard, watch) = (caller.waiter().map(add), Watch::of_sender(extras, timeout));
-        ReplyFuture { pending, watch, guard, rare: None }
+        let (guard, watch) = (caller.waiter().map(add), Watch::of_sender(extras, self.timeout()));
+        *future = Some(ReplyFuture { pending, watch, guard, rare: None });
     }
 }
 

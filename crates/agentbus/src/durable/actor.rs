@@ -12,9 +12,9 @@ use std::time::Duration;
 use super::durability::Durability;
 use super::handling::Handling;
 use super::stored::{StoredMessage, Unfinished};
-use crate::agent::{Command, Dispatcher, Slot, downcast};
+use crate::agent::{Command, Dispatcher, Slot};
 use crate::backpressure::Limit;
-use crate::cell::{Actor, AnyInstance, Cell, Finished, Polled, Poller};
+use crate::cell::{Actor, Batch, Cell, Finished, Polled};
 use crate::envelope::Envelope;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
@@ -45,33 +45,25 @@ struct Inner {
 struct Retry(Duration);
 
 impl Actor for DurableActor {
-    fn dispatch(
+    fn dispatch<'a>(
         &self,
         cell: &Arc<Cell>,
-        instance: Option<AnyInstance>,
-        envelope: &mut Envelope,
-        poller: Poller,
+        instance: Slot,
+        envelope: &'a mut Envelope,
+        batch: &mut Batch<'a>,
         waker: &Waker,
     ) -> Polled {
         if !envelope.payload.is::<StoredMessage>() && !envelope.payload.is::<Retry>() {
-            return self.0.plain.dispatch(cell, instance, envelope, poller, waker);
+            return self.0.plain.dispatch(cell, instance, envelope, batch, waker);
         }
         if cell.kind.shared.lifecycle.is_closed() {
             self.abandon(cell, envelope.take());
             return Polled::skipped(instance);
         }
-        Polled::begin_task(
-            self.clone().turn(cell.clone(), downcast(instance), envelope.take()),
-            waker,
-        )
+        Polled::begin_task(self.clone().turn(cell.clone(), instance, envelope.take()), waker)
     }
 
-    fn settle(
-        &self,
-        cell: &Arc<Cell>,
-        finished: Finished,
-        reply: Option<Responder>,
-    ) -> Option<AnyInstance> {
+    fn settle(&self, cell: &Arc<Cell>, finished: Finished, reply: Option<Responder>) -> Slot {
         self.0.plain.settle(cell, finished, reply)
     }
 

@@ -11,7 +11,7 @@ use super::format::JournalEntry;
 use super::journal::{HANDLED, Journal};
 use super::stored::{StoredMessage, Unfinished};
 use super::transaction::{Output, Transaction};
-use crate::agent::{AgentType, Slot, downcast, start};
+use crate::agent::{AgentType, Slot, start};
 use crate::cell::{Cell, Finished, Outcome, Polled};
 use crate::context::outcome::{Handled, failure, spawn_for};
 use crate::envelope::Envelope;
@@ -253,20 +253,26 @@ impl Handling<'_> {
         let Some(mut instance) = self.slot.take() else { return Outcome::Failed(Error::closed()) };
         instance.ctx.set_outbox(Some(transaction.clone()));
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-        let polled = start(self.agent_type, instance, &mut envelope, is_request, &waker);
-        let Finished { instance, outcome } = match polled {
-            Polled::Done(it) | Polled::Declined(it) => {
-                Finished { instance: Some(it), outcome: Outcome::Done }
-            }
-            Polled::Replied(it) => {
-                Finished { instance: Some(it), outcome: Outcome::Replied(envelope.payload) }
-            }
-            Polled::Ended(finished) => *finished,
-            Polled::Waiting(turn) => catch_panic_async(turn).await.unwrap_or_else(|panic| {
-                Finished { instance: None, outcome: Outcome::Crashed(panic.into()) }
-            }),
+        let mut polled = {
+            let alone = &mut crate::cell::Batch::empty();
+            start(self.agent_type, instance, &mut envelope, is_request, alone, &waker)
         };
-        self.slot = downcast(instance);
+        let Finished { instance, outcome } = loop {
+            let (instance, outcome) = match polled {
+                Polled::Done(it) | Polled::Declined(it) => (Some(it), Outcome::Done),
+                Polled::Replied(it) => (Some(it), Outcome::Replied(envelope.payload)),
+                Polled::Ended(finished) => break *finished,
+                Polled::Waiting(turn) => match catch_panic_async(turn.into_turn()).await {
+                    Ok(ended) => {
+                        polled = ended;
+                        continue;
+                    }
+                    Err(panic) => (None, Outcome::Crashed(panic.into())),
+                },
+            };
+            break Finished { instance, outcome };
+        };
+        self.slot = instance;
         if let Some(instance) = &mut self.slot {
             drop(instance.ctx.close());
             instance.ctx.set_outbox(None);

@@ -8,7 +8,7 @@ use super::exchange::Exchanges;
 use super::sender::Placement;
 use crate::agent::AgentType;
 use crate::backpressure::{Full, Limit, Load, WhenFull, mailbox_overloaded};
-use crate::cell::{Actor, AnyInstance, Cell, Finished, Inbox, Kind, Polled, Poller, Route};
+use crate::cell::{Actor, AnyInstance, Batch, Cell, Finished, Inbox, Kind, Polled, Route};
 use crate::commit::{CommitFuture, CommitSender};
 use crate::context::outcome::count_skip;
 use crate::counters::Counters;
@@ -233,7 +233,7 @@ impl Actor for NoActor {
         cell: &Arc<Cell>,
         _: Option<AnyInstance>,
         envelope: &mut Envelope,
-        _: Poller,
+        _: &mut Batch,
         _: &Waker,
     ) -> Polled {
         let text = format!("agent `{}` lives on another worker", cell.id);

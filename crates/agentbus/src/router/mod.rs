@@ -17,6 +17,7 @@ mod wait;
 mod wait_graph;
 
 use std::any::Any;
+use std::mem::ManuallyDrop;
 use std::sync::{Arc, OnceLock, Weak};
 
 use arcstr::ArcStr;
@@ -118,8 +119,28 @@ impl Router {
         }
     }
 
-    /// Says whether a message may be delivered now, and how full its recipients are.
+    /// Whether [`admit`](Self::admit) would pass any message for these recipients, with nothing to do.
     #[inline(always)]
+    pub(crate) fn is_clear(&self, to: Target) -> bool {
+        self.shared.lifecycle.is(Mode::Running) && self.filter.is_none() && !self.may_be_full(to)
+    }
+
+    /// It also holds if a recipient has an inbox.
+    #[inline(always)]
+    fn may_be_full(&self, to: Target) -> bool {
+        match to {
+            Target::Agent(cell) => cell.may_be_full(),
+            Target::Topic(subscribers, _) => {
+                let Subscribers { cells, stored, .. } = subscribers;
+                self.listeners.len() > 0
+                    || !stored.is_empty()
+                    || cells.iter().any(|it| it.may_be_full())
+            }
+        }
+    }
+
+    /// Says whether a message may be delivered now, and how full its recipients are.
+    #[inline]
     pub(crate) fn admit(
         &self,
         envelope: &mut Envelope,
@@ -131,17 +152,8 @@ impl Router {
         if !lifecycle.is(Mode::Running) && (!policy.is_inside || lifecycle.is_closed()) {
             return Err(Box::new(Held::Stopped));
         }
-        let may_be_full = match to {
-            Target::Agent(cell) => cell.may_be_full(),
-            Target::Topic(subscribers, _) => {
-                let Subscribers { cells, stored, .. } = subscribers;
-                self.listeners.len() > 0
-                    || !stored.is_empty()
-                    || cells.iter().any(|it| it.may_be_full())
-            }
-        };
         let mut load = Load::Normal;
-        if may_be_full {
+        if self.may_be_full(to) {
             load = self.check_room(envelope, to, policy.when_full)?;
         }
         if policy.is_filtered {
@@ -216,12 +228,14 @@ impl Router {
         limit: Limit,
         commit: &mut Option<CommitSender>,
     ) -> Result<()> {
-        let may_close_a_cycle = envelope.header.scope().is_some();
+        // Its scope would be among those.
+        let may_close_a_cycle = envelope.header.extras.is_some();
         match to {
             Target::Agent(cell) => put(cell, envelope, limit, commit)?,
             Target::Topic(subscribers, copy) => {
                 if !subscribers.stored.is_empty() {
-                    self.mail_store()?.put_copies(&subscribers.stored, envelope, limit, commit)?;
+                    let (store, stored) = (self.mail_store()?, &subscribers.stored);
+                    envelope.spill(|it| store.put_copies(stored, it, limit, commit))?;
                 }
                 self.fan_out(envelope, subscribers, copy, limit);
             }
@@ -244,36 +258,47 @@ impl Router {
     ) {
         let mut is_routed = !to.stored.is_empty();
         if self.listeners.len() > 0 || self.peers.get().is_some() || !to.missing.is_empty() {
-            is_routed |= self.fan_out_beyond_cells(envelope, to, copy, limit);
+            is_routed |= envelope.spill(|it| self.fan_out_beyond_cells(it, to, copy, limit));
         }
-        let put_or_report = |cell: &Arc<Cell>, envelope: &mut Envelope| {
-            if let Err(reason) = put(cell, envelope, limit, &mut None) {
-                undeliverable(&self.shared, envelope.take(), Some(&cell.id), reason);
+        let (mut last, mut has_others) = (None, false);
+        for (index, cell) in to.cells.iter().enumerate() {
+            if !envelope.header.is_from(&cell.id) {
+                (has_others, last) = (last.is_some(), Some(index));
             }
-        };
-        let Envelope { payload, header, .. } = &*envelope;
-        let recipients = to.cells.iter().filter(|cell| Some(&cell.id) != header.sender.as_ref());
+        }
         // The last one gets the original.
-        let last = recipients.reduce(|cell, next| {
+        let Some(last) = last else { return self.drop_original(envelope.take(), is_routed) };
+        if has_others {
+            envelope.spill(|it| self.put_copies(it, &to.cells[..last], copy, limit));
+        }
+        self.put_or_report(&to.cells[last], envelope, limit);
+    }
+
+    #[inline(never)]
+    fn put_copies(&self, original: &Envelope, cells: &[Arc<Cell>], copy: Copier, limit: Limit) {
+        let Envelope { payload, header, .. } = original;
+        for cell in cells.iter().filter(|cell| !header.is_from(&cell.id)) {
             if let Some(mut copy) = self.copy(payload, header, copy, Some(&cell.id)) {
-                put_or_report(cell, &mut copy);
+                self.put_or_report(cell, &mut copy, limit);
                 std::mem::forget(copy);
             }
-            next
-        });
-        match last {
-            Some(last) => put_or_report(last, envelope),
-            None => self.drop_original(envelope, is_routed),
+        }
+    }
+
+    #[inline(always)]
+    fn put_or_report(&self, cell: &Arc<Cell>, envelope: &mut Envelope, limit: Limit) {
+        if let Err(reason) = put(cell, envelope, limit, &mut ManuallyDrop::new(None)) {
+            undeliverable(&self.shared, envelope.take(), Some(&cell.id), reason);
         }
     }
 
     #[inline(never)]
-    fn drop_original(&self, envelope: &mut Envelope, is_routed: bool) {
+    fn drop_original(&self, envelope: Envelope, is_routed: bool) {
         if !is_routed {
             self.shared.failures.unrouted.fetch_add(1, Relaxed);
             self.unrouted.add();
         }
-        discard(envelope.take());
+        discard(envelope);
     }
 
     /// Returns whether anybody may have got it.
@@ -636,7 +661,7 @@ fn put(
 ) -> Result<()> {
     match &cell.kind.inbox {
         Some(inbox) if inbox.route(&cell.id) != Route::Mailbox => {
-            inbox.put(cell, envelope, limit, commit)
+            envelope.spill(|it| inbox.put(cell, it, limit, commit))
         }
         _ => cell.post(envelope, limit),
     }

@@ -6,7 +6,7 @@ use super::topics::Subscribers;
 use crate::backpressure::{Full, Limit, WhenFull};
 use crate::cell::{Cell, Route};
 use crate::commit::CommitSender;
-use crate::envelope::Envelope;
+use crate::envelope::{Envelope, Extras};
 use crate::error::Error;
 use crate::id::{AgentId, TopicId};
 use crate::payload::{Copier, TypeInfo};
@@ -57,7 +57,22 @@ pub(crate) enum RejectReason {
     Failed(Error),
 }
 
-impl Target<'_> {
+impl<'a> Target<'a> {
+    /// For a call that is not inlined. The original then needs no address, and can stay in registers.
+    #[inline(always)]
+    pub(crate) fn copied(&self) -> Self {
+        match *self {
+            Self::Agent(cell) => Self::Agent(cell),
+            Self::Topic(subscribers, copy) => Self::Topic(subscribers, copy),
+        }
+    }
+
+    /// The extras of a plain message for it.
+    #[inline]
+    pub(crate) fn extras(self) -> Option<&'a Arc<Extras>> {
+        if let Self::Topic(subscribers, _) = self { Some(&subscribers.extras) } else { None }
+    }
+
     #[inline]
     pub(crate) fn agent(&self) -> Option<&AgentId> {
         if let Self::Agent(cell) = self { Some(&cell.id) } else { None }

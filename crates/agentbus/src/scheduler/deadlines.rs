@@ -1,12 +1,14 @@
 //! The one queue of deadlines: of scopes, of requests, and of the earliest timer.
 //!
 //! Nearly all deadlines are removed long before they are due. So setting one takes only the lock of
-//! its thread's shard, and wakes the driver only if that would otherwise sleep past it.
+//! its thread's shard, and wakes the driver only if that would otherwise sleep past it. Only those
+//! that are still there when the driver looks are sorted.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::{self, Poll, Waker};
 
+use slab::Slab;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
@@ -25,7 +27,9 @@ struct Shard(Mutex<ShardState>);
 
 #[derive(Default)]
 struct ShardState {
-    wakers: BTreeMap<Key, Waker>,
+    /// Those that have been set since the driver last looked.
+    recent: Slab<(Key, Waker)>,
+    sorted: BTreeMap<Key, Waker>,
     added: u64,
     /// When the driver will look at this shard again, at the latest.
     next_look: Option<Instant>,
@@ -38,6 +42,14 @@ type Key = (Instant, u64);
 pub(crate) struct Deadline {
     shard: Arc<Shard>,
     key: Key,
+    /// Its place among the recent ones, while it is one.
+    index: usize,
+}
+
+impl ShardState {
+    fn is_recent(&self, deadline: &Deadline) -> bool {
+        self.recent.get(deadline.index).is_some_and(|(key, _)| key.1 == deadline.key.1)
+    }
 }
 
 impl Deadlines {
@@ -51,7 +63,7 @@ impl Deadlines {
         let mut state = shard.0.lock();
         state.added += 1;
         let key = (due, state.added);
-        state.wakers.insert(key, waker);
+        let index = state.recent.insert((key, waker));
         let is_earlier = state.next_look.is_none_or(|look| due < look);
         if is_earlier {
             state.next_look = Some(due);
@@ -60,7 +72,7 @@ impl Deadlines {
         if is_earlier {
             self.changed.notify_one();
         }
-        Deadline { shard, key }
+        Deadline { shard, key, index }
     }
 
     /// Wakes each waker when it is due, until the queue is closed.
@@ -72,12 +84,14 @@ impl Deadlines {
                 if state.is_closed {
                     return;
                 }
-                while let Some(first) = state.wakers.first_entry().filter(|it| it.key().0 <= now) {
+                let ShardState { recent, sorted, .. } = &mut *state;
+                sorted.extend(recent.drain());
+                while let Some(first) = state.sorted.first_entry().filter(|it| it.key().0 <= now) {
                     due.push(first.remove_entry());
                 }
                 // A look that is planned stays so, or each new deadline would wake the driver.
                 let planned = state.next_look.filter(|&look| look > now);
-                state.next_look = planned.or(state.wakers.keys().next().map(|key| key.0));
+                state.next_look = planned.or(state.sorted.keys().next().map(|key| key.0));
                 next_look = next_look.into_iter().chain(state.next_look).min();
             }
             due.sort_by_key(|(key, _)| *key);
@@ -100,7 +114,13 @@ impl Deadlines {
 impl Deadline {
     /// Is ready once the deadline has passed. Until then it has the task of `cx` woken at it.
     pub(crate) fn poll(&self, cx: &task::Context<'_>) -> Poll<()> {
-        match self.shard.0.lock().wakers.get_mut(&self.key) {
+        let mut state = self.shard.0.lock();
+        let waker = if state.is_recent(self) {
+            Some(&mut state.recent[self.index].1)
+        } else {
+            state.sorted.get_mut(&self.key)
+        };
+        match waker {
             Some(waker) => {
                 waker.clone_from(cx.waker());
                 Poll::Pending
@@ -112,7 +132,13 @@ impl Deadline {
 
 impl Drop for Deadline {
     fn drop(&mut self) {
-        // Dropped after the lock, as a waker may own anything.
-        let _waker = self.shard.0.lock().wakers.remove(&self.key);
+        let mut state = self.shard.0.lock();
+        let _waker = if state.is_recent(self) {
+            Some(state.recent.remove(self.index).1)
+        } else {
+            state.sorted.remove(&self.key)
+        };
+        // The waker is dropped after the lock, as it may own anything.
+        drop(state);
     }
 }

@@ -115,7 +115,7 @@ pub(super) fn deal(workers: usize) -> usize {
 }
 
 /// Tells this thread from the others. It is never zero.
-#[inline]
+#[inline(never)]
 pub(super) fn thread() -> u64 {
     #[cold]
     fn draw(local: &Local) -> u64 {
@@ -126,10 +126,12 @@ pub(super) fn thread() -> u64 {
 }
 
 /// A number for a new message. Each thread counts up from its own random 64-bit start.
-#[inline]
+#[inline(always)]
 pub(crate) fn next_serial() -> u64 {
-    let count = LOCAL.with(|local| local.serial.replace(local.serial.get() + 1));
-    thread().wrapping_add(count)
+    let last = LOCAL.with(|local| local.serial.get());
+    let serial = if last == 0 { thread() } else { last.wrapping_add(1) };
+    LOCAL.with(|local| local.serial.set(serial));
+    serial
 }
 
 /// One level of requests that run on their caller's stack.
@@ -180,13 +182,25 @@ pub(crate) fn spend_handler_budget(messages: u32) -> bool {
 /// this returns true, the caller must be `Pending` once, and will be woken.
 #[inline(always)]
 pub(crate) fn spend_budget(cx: &mut task::Context<'_>, one_way: Option<u32>) -> bool {
-    let mut spend = || coop::poll_proceed(cx).map(|it| it.made_progress()).is_pending();
     let Some(messages) = one_way else {
         // These are the sends of a handler that has run on the caller's stack.
         take_sends();
-        return spend();
+        return spend_unit(cx);
     };
-    let unpaid = LOCAL.with(|local| local.unpaid.get()).saturating_add(messages);
+    let unpaid = LOCAL.with(|local| {
+        local.unpaid.update(|unpaid| unpaid + messages);
+        local.unpaid.get()
+    });
+    unpaid >= ONE_WAY_SENDS_PER_UNIT && pay(unpaid, cx)
+}
+
+#[inline(never)]
+fn pay(unpaid: u32, cx: &mut task::Context<'_>) -> bool {
     LOCAL.with(|local| local.unpaid.set(unpaid % ONE_WAY_SENDS_PER_UNIT));
-    (0..unpaid / ONE_WAY_SENDS_PER_UNIT).any(|_| spend())
+    (0..unpaid / ONE_WAY_SENDS_PER_UNIT).any(|_| spend_unit(cx))
+}
+
+#[inline(always)]
+fn spend_unit(cx: &mut task::Context<'_>) -> bool {
+    coop::poll_proceed(cx).map(|it| it.made_progress()).is_pending()
 }

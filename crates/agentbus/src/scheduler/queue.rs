@@ -85,12 +85,17 @@ impl<J> Queue<J> {
     /// For the worker, once for each job that it looks for.
     #[inline(always)]
     pub(super) fn take_next(&self) -> Option<Arc<J>> {
-        self.progress.store(self.progress() + 1, Relaxed);
+        self.note_progress();
         if !self.has_next() {
             return None;
         }
         self.has_next.store(false, Relaxed);
         self.next.swap(None)
+    }
+
+    #[inline(always)]
+    pub(super) fn note_progress(&self) {
+        self.progress.store(self.progress() + 1, Relaxed);
     }
 
     pub(super) fn steal_next(&self) -> Option<Arc<J>> {

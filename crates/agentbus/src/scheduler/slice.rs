@@ -90,15 +90,22 @@ impl Slice {
         }
     }
 
-    /// Counts a poll, unless that would end the quantum or need a look at the clock. Returns whether
-    /// it has.
+    /// What the poll that has just ended counts for. Unless it is then [`count`](Self::count)ed, call
+    /// [`forget_poll`](Self::forget_poll) and [`charge`](Self::charge) it later.
     #[inline(always)]
-    pub(crate) fn count_within_allowance(&mut self) -> bool {
-        let is_within = turns_for(local::sends()) < self.allowance();
-        if is_within {
-            self.count();
-        }
-        is_within
+    pub(crate) fn last_poll() -> u32 {
+        turns_for(local::sends())
+    }
+
+    #[inline(always)]
+    pub(crate) fn forget_poll() {
+        local::take_sends();
+    }
+
+    /// Counts turns that are fewer than the allowance.
+    #[inline]
+    pub(crate) fn charge(&mut self, turns: u32) {
+        (self.quantum, self.left) = (self.quantum - turns, self.left - turns);
     }
 
     /// Counts a poll that was `Pending`. Returns true if the future should keep its place, and be

@@ -22,6 +22,7 @@ const WATCH_PERIOD: Duration = Duration::from_millis(1);
 pub(super) struct Worker<'a, J: Job> {
     pool: &'a Pool<J>,
     index: usize,
+    queue: &'a Queue<J>,
     scratch: J::Scratch,
     slice: Slice,
     /// The job that the last slice ended with.
@@ -41,6 +42,7 @@ impl<'a, J: Job> Worker<'a, J> {
         Self {
             pool,
             index,
+            queue: &pool.queues[index],
             scratch: J::Scratch::default(),
             slice: Slice::new(pool.is_single),
             in_hand: None,
@@ -49,11 +51,6 @@ impl<'a, J: Job> Worker<'a, J> {
             owed: 0,
             seen: vec![0; pool.workers()],
         }
-    }
-
-    #[inline]
-    fn queue(&self) -> &'a Queue<J> {
-        &self.pool.queues[self.index]
     }
 
     fn others(&self) -> impl Iterator<Item = &'a Queue<J>> + use<'a, J> {
@@ -74,17 +71,18 @@ impl<'a, J: Job> Worker<'a, J> {
             }
             self.slice.renew();
         }
-        let next = self.queue().steal_next().map(Runnable::Job);
+        let next = self.queue.steal_next().map(Runnable::Job);
         self.in_hand.take().into_iter().chain(next).for_each(Runnable::abandon);
     }
 
     /// It is `None` once the pool is shut.
     fn take_housekeeping(&self) -> Option<Vec<Entry<J>>> {
-        let mut state = self.queue().state.lock();
+        let mut state = self.queue.state.lock();
         (!state.is_shut).then(|| state.housekeeping.drain(..).collect())
     }
 
     /// Returns true if it ran out of jobs rather than time.
+    #[inline(never)]
     fn run_slice(&mut self, housekeeping: Vec<Entry<J>>) -> bool {
         let _working = self.pool.activity.enter(self.index);
         self.pool.unparked_by.store(0, SeqCst);
@@ -96,12 +94,19 @@ impl<'a, J: Job> Worker<'a, J> {
         let Some(mut job) = self.in_hand.take().or_else(|| self.next_job()) else { return true };
         self.pass_on_spare_work();
         while !self.slice.is_spent() {
-            match job.run(&mut self.scratch, &mut self.slice) {
+            let next = match job.run(&mut self.scratch, &mut self.slice) {
                 Ran::Interrupted => continue,
-                Ran::Yielded => self.requeue(job),
-                Ran::Done => drop(job),
-            }
-            let Some(next) = self.next_job() else { return true };
+                Ran::Yielded if !self.queue.has_next() => self.pop(Some(job)),
+                Ran::Yielded => {
+                    self.requeue(job);
+                    self.next_job()
+                }
+                Ran::Done => {
+                    drop(job);
+                    self.next_job()
+                }
+            };
+            let Some(next) = next else { return true };
             job = next;
         }
         if self.pool.workers() == 1 {
@@ -109,26 +114,23 @@ impl<'a, J: Job> Worker<'a, J> {
         } else {
             // Tokio may keep this worker waiting, so others must be able to take its jobs.
             self.requeue(job);
-            self.queue().take_next().into_iter().for_each(|next| self.requeue(Runnable::Job(next)));
+            self.queue.take_next().into_iter().for_each(|next| self.requeue(Runnable::Job(next)));
         }
         false
     }
 
     #[inline(always)]
     fn next_job(&mut self) -> Option<Runnable<J>> {
-        if let Some(next) = self.queue().take_next() {
-            if self.may_run_next() {
-                return Some(Runnable::Job(next));
-            }
-            self.requeue(Runnable::Job(next));
+        match self.queue.take_next() {
+            Some(next) if self.may_run_next() => Some(Runnable::Job(next)),
+            next => self.pop(next.map(Runnable::Job)),
         }
-        self.pop()
     }
 
     /// Whether a job that the last one woke may go ahead of the queues, on the same quantum.
     #[inline(always)]
     fn may_run_next(&self) -> bool {
-        let ready = self.queue().ready_len();
+        let ready = self.queue.ready_len();
         let has_turn = if self.charged < QUANTUM {
             // The ready jobs share one quantum for this, so that a round of them stays short.
             self.slice.used_quantum() as usize * ready < QUANTUM as usize
@@ -139,20 +141,31 @@ impl<'a, J: Job> Worker<'a, J> {
     }
 
     fn requeue(&self, runnable: Runnable<J>) {
-        let turns = (self.charged + self.slice.used_quantum() + REQUEUE_TURNS).min(QUANTUM);
-        let turns = if self.pool.is_shuffled() { 0 } else { turns };
-        self.pool.push_entry(Entry { runnable, turns });
+        self.pool.push_entry(self.charge(runnable));
     }
 
-    /// Ends the last job's quantum, and takes the next job from the queues.
-    fn pop(&mut self) -> Option<Runnable<J>> {
+    #[inline]
+    fn charge(&self, runnable: Runnable<J>) -> Entry<J> {
+        let turns = (self.charged + self.slice.used_quantum() + REQUEUE_TURNS).min(QUANTUM);
+        Entry { runnable, turns: if self.pool.is_shuffled() { 0 } else { turns } }
+    }
+
+    /// Ends the last job's quantum, and takes the next job from the queues. `waiting` joins those first.
+    fn pop(&mut self, waiting: Option<Runnable<J>>) -> Option<Runnable<J>> {
+        let (has_pushed, waiting) = (waiting.is_some(), waiting.map(|it| self.charge(it)));
         let used = self.slice.used_quantum();
         let was_busy = self.charged >= QUANTUM;
         self.owed = if was_busy { self.owed.saturating_sub(used) } else { self.owed + used };
         self.slice.refill_quantum();
 
-        let queue = self.queue();
+        let queue = self.queue;
+        queue.note_progress();
         let mut state = queue.state.lock();
+        if state.is_shut {
+            drop(state);
+            return waiting.map(|entry| entry.runnable.abandon()).and(None);
+        }
+        waiting.into_iter().for_each(|entry| state.push(entry));
         if self.round == 0 && (self.owed == 0 || state.busy.is_empty()) {
             (self.round, self.owed) = (state.ready.len(), 0);
         }
@@ -166,7 +179,11 @@ impl<'a, J: Job> Worker<'a, J> {
         };
         self.round = self.round.saturating_sub(1);
         queue.note_ready_len(&state);
+        let has_spare_work = has_pushed && !state.is_empty();
         drop(state);
+        if has_spare_work && self.pool.sleepers.load(SeqCst) > 0 {
+            self.pool.unpark(self.index);
+        }
 
         let entry = entry.or_else(|| self.steal())?;
         self.charged = entry.turns;
@@ -184,13 +201,13 @@ impl<'a, J: Job> Worker<'a, J> {
     }
 
     fn adopt(&self, entries: impl Iterator<Item = Entry<J>>) {
-        let mut state = self.queue().state.lock();
+        let mut state = self.queue.state.lock();
         if state.is_shut {
             drop(state);
             return entries.for_each(|entry| entry.runnable.abandon());
         }
         entries.for_each(|entry| state.push(entry));
-        self.queue().note_ready_len(&state);
+        self.queue.note_ready_len(&state);
         drop(state);
         // A worker may have gone to sleep while these jobs were in no queue.
         self.pass_on_spare_work();
@@ -219,7 +236,7 @@ impl<'a, J: Job> Worker<'a, J> {
 
     /// Sleeps until there may be work. Returns false if it never gave the thread back.
     async fn sleep(&mut self) -> bool {
-        let (pool, own) = (self.pool, &self.queue().state);
+        let (pool, own) = (self.pool, &self.queue.state);
         let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
         if !self.park(waker) {
             return false;
@@ -254,7 +271,7 @@ impl<'a, J: Job> Worker<'a, J> {
     }
 
     fn park(&self, waker: Waker) -> bool {
-        let mut state = self.queue().state.lock();
+        let mut state = self.queue.state.lock();
         let may_sleep = state.is_empty() && !state.is_shut;
         if may_sleep {
             (state.seat, state.sleeper) = (Seat::Asleep, Some(waker));

@@ -81,7 +81,8 @@ fn finished_work_leaves_the_streams_but_not_what_a_dead_letter_needs() {
             host.send(Ping, ("stateless", key.to_string())).message_id("once").await?;
         }
         cluster.until_stream_has("notes", 1).await;
-        cluster.until_stream_has("agents", 0).await;
+        // The cluster's identity stays.
+        cluster.until_stream_has("agents", 1).await;
         host.idle().await.unwrap_err();
         host.requeue_dead_letter(host.stored_dead_letters(0).await?[0].number()).await?;
         assert_fails(host.idle().await, ErrorKind::HandlerFailed, &[]);

@@ -1,6 +1,6 @@
-//! Streams that earlier releases wrote. The file in `format-1` must never change.
+//! Streams that earlier releases wrote. The files in `format-1` and `format-2` must never change.
 //!
-//! It holds what `fill` leaves: each stream's configuration and messages, as of a moment at which the
+//! Each holds what `fill` leaves: each stream's configuration and messages, as of a moment at which the
 //! worker still had its lease. Headers are left out, as only the server reads them, when it stores
 //! a message.
 
@@ -30,6 +30,12 @@ struct Stream {
 #[test]
 fn streams_of_format_1_open_whole() {
     opens_whole(include_str!("format-1/streams.json").to_owned());
+}
+
+#[test]
+fn streams_of_format_2_open_whole() {
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/cluster/format-2/streams.json");
+    opens_whole(std::fs::read_to_string(file).unwrap());
 }
 
 #[test]

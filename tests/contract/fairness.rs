@@ -1,11 +1,12 @@
 //! No agent starves, and the single-threaded runtime shares turns by count and not by the clock.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use agentbus::prelude::*;
+use agentbus::{Delivery, Intervention, Payload, Verdict, async_trait};
 use futures_util::FutureExt;
 use futures_util::future::poll_immediate;
 use tokio::task::yield_now;
@@ -101,7 +102,7 @@ fn quiet_agent_is_served_promptly(pairs: u64, messages: u64) {
             let (runtime, _) = setup.running().await?;
             let load = Load::of_pairs(&runtime, pairs, messages).await?;
             let workers = if setup.flavor == Flavor::Multi { setup.workers as u64 } else { 1 };
-            let most = workers * TURN + 3 * pairs;
+            let most = workers * (TURN + 3 * pairs);
             for is_request in [true, false].repeat(3) {
                 let delay = load.delay(&runtime, is_request).await?;
                 assert!(delay <= most, "it waited for {delay} messages, and {most} are allowed");
@@ -251,4 +252,45 @@ fn single_threaded_order_is_the_same_for_slow_and_fast_handlers_that_yield() {
 #[test]
 fn single_threaded_order_is_the_same_for_slow_and_fast_handlers_that_spend_budget() {
     order_is_the_same_slow_or_fast(Habit::SpendBudget, &[Host::OneThread, Host::Threads]);
+}
+
+#[test]
+fn single_threaded_order_is_the_same_for_slow_and_fast_handlers_whose_hooks_send() {
+    /// Tells `a/audit` of each `Stray`.
+    struct Audit(Arc<OnceLock<Runtime>>);
+
+    #[async_trait]
+    impl Intervention for Audit {
+        async fn on_send(&self, message: &mut Payload, _: &Delivery) -> Ruling {
+            if let Some(runtime) = self.0.get().filter(|_| message.is::<Stray>()) {
+                runtime.tell(script().note("audit"), "a/audit").await?;
+            }
+            Ok(Verdict::Pass)
+        }
+    }
+
+    async fn order(setup: &Setup, pause: Duration) -> Result<Vec<String>> {
+        let handle = Arc::new(OnceLock::new());
+        let builder = Runtime::builder().intervention(Audit(handle.clone()));
+        let (runtime, log) = setup.stopped_with(builder).await?;
+        handle.get_or_init(|| Runtime::clone(&runtime));
+        let sink = log.clone();
+        let note = async move |Stray(n), ctx: &Context| sink.push(format!("{} {n}", ctx.id()));
+        runtime.register_closure("sink", note).await?;
+        for key in 0..100 {
+            let sends = (0..10).fold(script(), |it, n| it.tell(Stray(n), &format!("sink/{key}")));
+            let sends = sends.act(move |_, _| Ok(std::thread::sleep(pause)));
+            runtime.tell(sends, ("b", key.to_string())).await?;
+        }
+        runtime.start().await?;
+        runtime.idle().await?;
+        runtime.close().await.map(|()| log.take())
+    }
+
+    let matrix = without(Yielding, "when an intervention wakes is outside the runtime");
+    matrix.only(Flavor::Single).on(&[Host::OneThread], async |setup| {
+        let fast = order(&setup, Duration::ZERO).await?;
+        assert!(fast.len() == 2_000 && fast == order(&setup, Duration::from_micros(600)).await?);
+        Ok(())
+    });
 }

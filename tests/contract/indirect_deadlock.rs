@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use agentbus::Deferred;
 use agentbus::prelude::*;
-use futures_util::FutureExt;
+use agentbus::{Deferred, Event};
+use futures_util::{FutureExt, StreamExt};
 
 use crate::harness::*;
 
@@ -15,9 +15,10 @@ const PATH: [&str; 2] = ["a/x -> b/y", "b/y -> a/x"];
 enum Wait {
     Idle,
     Events,
+    Stream,
 }
 
-const WAITS: [Wait; 2] = [Wait::Idle, Wait::Events];
+const WAITS: [Wait; 3] = [Wait::Idle, Wait::Events, Wait::Stream];
 
 /// Opens a scope, tells `to` the work in it, pauses, and waits for the scope.
 fn awaiting(wait: Wait, pause: Duration, work: Script, to: &'static str) -> Script {
@@ -25,14 +26,20 @@ fn awaiting(wait: Wait, pause: Duration, work: Script, to: &'static str) -> Scri
         Box::pin(async move {
             let scope = ctx.runtime().scope().open();
             let events =
-                matches!(wait, Wait::Events).then(|| scope.events::<Tick>()).transpose()?;
+                (!matches!(wait, Wait::Idle)).then(|| scope.events::<Tick>()).transpose()?;
             scope.tell(work, to).await?;
             if !pause.is_zero() {
                 tokio::time::sleep(pause).await;
             }
             let Some(events) = events else { return scope.idle().await };
             scope.detach();
-            read_all(events).await.1
+            if matches!(wait, Wait::Events) {
+                return read_all(events).await.1;
+            }
+            match events.collect::<Vec<_>>().await.pop() {
+                Some(Event::End(result)) => result,
+                _ => panic!("the stream has no end"),
+            }
         })
     })
 }
@@ -230,6 +237,42 @@ fn scope_that_a_concurrent_handler_awaits_may_ask_another_such_handler() {
             runtime.send(awaiting_b(wait, work).shared(), "a/x").await?;
             assert_eq!(log.take(), ["a/x"]);
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn wait_for_an_event_is_no_deadlock_while_other_work_of_the_scope_may_emit_one() {
+    paused(async |setup| {
+        let (runtime, _) = setup.running().await?;
+        let first_event = script().then(|ctx, _| {
+            Box::pin(async {
+                let scope = ctx.runtime().scope().open();
+                let mut events = scope.events::<Tick>()?;
+                scope.tell(script().tell(Add(1), "a/x").sleep(SECOND).emit(7..8), "b/y").await?;
+                assert!(matches!(events.next().await, Some(Event::Item(Tick(7)))));
+                Ok(())
+            })
+        });
+        runtime.send(first_event, "a/x").await
+    });
+}
+
+#[test]
+fn concurrent_handlers_at_their_cap_may_await_scopes_that_tell_their_own_agent() {
+    paused(async |setup| {
+        let (runtime, log) = setup.running().await?;
+        runtime.register("capped", Puppet::factory(&log)).max_concurrent(2).await?;
+        let awaiting_itself = script().sleep(SECOND).then(|ctx, _| {
+            Box::pin(async {
+                let scope = ctx.runtime().scope().open();
+                scope.tell(script().note("told").shared(), ctx.id()).await?;
+                scope.idle().await
+            })
+        });
+        let call = || runtime.send(awaiting_itself.clone().shared(), "capped/x");
+        tokio::try_join!(call(), call())?;
+        assert_eq!(log.take(), ["told"; 2]);
         Ok(())
     });
 }

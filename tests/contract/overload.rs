@@ -343,3 +343,20 @@ fn handlers_wait_for_room_ends_with_its_scope() {
         Ok(())
     });
 }
+
+#[test]
+fn outside_caller_gets_room_though_a_handler_floods_the_mailbox_for_ever() {
+    paused(async |setup| {
+        let (runtime, _) = setup.running_with(small()).await?;
+        let flood = script().then(|ctx, _| {
+            Box::pin(async {
+                loop {
+                    ctx.tell(script().sleep(MILLISECOND), "b/x").await?;
+                }
+            })
+        });
+        runtime.tell(flood, "a/x").await?;
+        sleep(SECOND).await;
+        runtime.send(Add(1), "b/x").timeout(SECOND).await.map(drop)
+    });
+}

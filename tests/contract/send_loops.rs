@@ -180,3 +180,19 @@ fn scopes_timeout_ends_a_loop_of_sends() {
         Ok(())
     });
 }
+
+#[test]
+fn loop_of_timers_or_events_yields_too() {
+    paused(async |setup| {
+        let (runtime, _) = roomy(&setup).await?;
+        let measure = script().then(|ctx, _| {
+            Box::pin(async move {
+                let set = || ctx.tell(Add(1), "b/x").after(MINUTE).map(|it| it.map(drop)).boxed();
+                assert!(longest_stretch(set).await? <= 129);
+                assert!(longest_stretch(|| ctx.emit(Tick(0)).boxed()).await? <= 129);
+                Ok(())
+            })
+        });
+        runtime.send(measure, "a/x").await
+    });
+}

@@ -194,3 +194,37 @@ fn forgetting_an_agent_forgets_its_crashes() {
         Ok(())
     });
 }
+
+#[test]
+fn destructor_that_panics_at_a_handler_timeout_harms_no_other_handler() {
+    struct Bomb;
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            panic_quietly("bomb")
+        }
+    }
+    paused(async |setup| {
+        let (runtime, log) = setup.running().await?;
+        runtime.register("timed", Puppet::factory(&log)).handler_timeout(3 * SECOND).await?;
+        let armed = script().then(|_, _| {
+            Box::pin(async {
+                let _bomb = Bomb;
+                std::future::pending().await
+            })
+        });
+        let beside = async {
+            tokio::time::sleep(2 * SECOND).await;
+            runtime.send(script().sleep(2 * SECOND).shared(), "timed/x").await
+        };
+        let (timed_out, beside) =
+            tokio::join!(runtime.send(armed.clone().shared(), "timed/x"), beside);
+        assert_fails(timed_out, ErrorKind::Panicked, &["timed/x", "bomb"]);
+        beside?;
+
+        // With no caller to tell, it is a dead letter.
+        runtime.send(armed, "timed/y").timeout(SECOND).await.unwrap_err();
+        runtime.idle().await?;
+        assert_eq!(dead_letters(&runtime).pop().unwrap().reason().agent(), Some(&id("timed/y")));
+        Ok(())
+    });
+}

@@ -13,14 +13,17 @@ fn unrouted(runtime: &Runtime) -> Value {
 fn publish_with_no_subscriber_or_listener_is_counted_and_is_no_failure() {
     everywhere(async |setup| {
         let (runtime, _) = setup.stopped().await?;
-        runtime.publish(Count(0), "unheard/early").await?;
+        // With a store, it might have been meant for a durable agent, and then be lost in a crash.
+        let is_alone_with_a_store = setup.has(Store) && !setup.has(Transport);
+        let early = runtime.publish(Count(0), "unheard/early").await.map_err(|it| it.kind());
+        assert_eq!(early, if is_alone_with_a_store { Err(ErrorKind::NotStarted) } else { Ok(()) });
         runtime.start().await?;
         let twice = script().publish(Count(0), "unheard/x").publish(Count(0), "unheard/x");
         runtime.send(twice, "a/x").await?;
         runtime.publish(Count(0), "unheard/x").await?;
         runtime.publish(Count(0), "unheard/x").after(MILLISECOND).await?;
         runtime.idle().await?;
-        assert_eq!(unrouted(&runtime), 5);
+        assert_eq!(unrouted(&runtime), 4 + u8::from(early.is_ok()));
         assert_eq!(dead_letter_kinds(&runtime), []);
         Ok(())
     });

@@ -78,13 +78,34 @@ fn handler_that_is_cut_short_runs_again_and_counts_once() {
 }
 
 #[test]
-fn request_overtakes_the_handlers_uncommitted_tells() {
-    in_every_world(async |world| {
-        let runtime = world.running().await?;
-        let [told, asked] = [1, 2].map(|digit| ops([Op::Append(digit)]));
-        runtime.send(ops([tell(told, "durable/y"), ask(asked, "durable/y")]), "durable/x").await?;
-        assert_eq!(total(&runtime, "durable/y").await?, 21);
-        Ok(())
+fn request_that_would_overtake_the_handlers_uncommitted_message_fails() {
+    for earlier in [tell(add(1), "durable/y"), Op::Publish(add(1), "news/y".into())] {
+        in_every_world(async move |world| {
+            let runtime = world.running().await?;
+            let both = ops([earlier.clone(), ask(add(2), "durable/y")]);
+            let refused = runtime.send(both, "durable/x").await;
+            assert_fails(refused, ErrorKind::Conflict, &["Ops", "durable/y", "use `send`"]);
+            assert_eq!(total(&runtime, "durable/y").await?, 0);
+            runtime.send(ops([earlier.clone(), ask(add(2), "durable/z")]), "durable/x").await?;
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn handlers_commit_waits_for_room_at_a_plain_agent() {
+    in_paused_worlds(async |world| {
+        let builder = Runtime::builder().mailbox_capacity(2).overload_limit(8);
+        let runtime = world.running_with(builder).await?;
+        let slow = async |_: Ops, _: &Context| -> Result<i64> {
+            tokio::time::sleep(SECOND).await;
+            Ok(0)
+        };
+        runtime.register_closure("slow", slow).await?;
+        for _ in 0..5 {
+            runtime.send(Ops(vec![tell(add(1), "slow/y"); 6]), "durable/x").await?;
+        }
+        runtime.idle().await
     });
 }
 

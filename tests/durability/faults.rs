@@ -159,7 +159,7 @@ fn mail_waits_until_its_type_is_registered_as_durable() {
 
 #[test]
 fn damaged_or_newer_mail_is_kept_as_a_dead_letter() {
-    for (body, cause) in [(&[1, 255, 255][..], "damaged"), (&[2, 0], "format 2"), (&[], "damaged")]
+    for (body, cause) in [(&[1, 255, 255][..], "damaged"), (&[3, 0], "format 3"), (&[], "damaged")]
     {
         in_local_worlds(async move |world| {
             let (recipient, id) = (id("durable/x"), "m".parse()?);

@@ -34,7 +34,7 @@ fn execute(file: &std::path::Path, sql: &str) {
 
 #[test]
 fn file_that_is_not_a_whole_store_of_this_format_is_refused_and_untouched() {
-    assert_refused("format 2", |file| execute(file, "PRAGMA user_version = 2"));
+    assert_refused("format 3", |file| execute(file, "PRAGMA user_version = 3"));
     assert_refused("not a database", |file| fs::write(file, "x").unwrap());
     assert_refused("not a database", |file| fs::write(file, "notes\n".repeat(999)).unwrap());
     assert_refused("malformed", |file| fs::write(file, &fs::read(file).unwrap()[..8192]).unwrap());
@@ -82,6 +82,19 @@ fn file_does_not_grow_under_steady_load() {
             sizes.push(fs::metadata(world.file())?.len());
         }
         assert!(sizes[3] < sizes[0] * 3 / 2, "{sizes:?}");
+        Ok(())
+    });
+}
+
+#[cfg(unix)]
+#[test]
+fn file_stays_locked_when_its_own_process_copies_it() {
+    on_sqlite(async |world| {
+        let _runtime = world.running().await?;
+        fs::copy(world.file(), world.file().with_extension("copy"))?;
+        let lock = fs::File::open(world.file().with_extension("db-lock"))?;
+        assert!(matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock)));
+        assert_fails(world.running().await, ErrorKind::Store, &["is using it"]);
         Ok(())
     });
 }

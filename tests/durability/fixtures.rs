@@ -165,7 +165,7 @@ impl World {
         }
     }
 
-    fn visit(&self, place: &str) -> u32 {
+    pub(crate) fn visit(&self, place: &str) -> u32 {
         *self.visits.lock().unwrap().entry(place.to_owned()).and_modify(|it| *it += 1).or_insert(1)
     }
 }
@@ -193,9 +193,17 @@ pub(crate) enum Op {
     /// Makes the total depend on the order of messages.
     Append(i64),
     Log(String),
+    /// Logs the name of the message's [`User`].
+    LogUser,
     Fail,
+    FailForGood,
+    /// Makes every write fail from now on.
+    FillDisk,
     Panic,
     Hang,
+    Sleep(Duration),
+    /// Keeps running, and never ends.
+    Spin,
     /// Waits until the message is cancelled, and fails with that.
     Wait,
     /// Does these only the first so many times that any handler comes to this place.
@@ -231,6 +239,10 @@ pub(crate) fn ask(message: Ops, to: &str) -> Op {
 #[derive(Message, Serialize, Deserialize)]
 #[message(wire = "Later", codec = "bincode")]
 pub(crate) struct Later;
+
+#[derive(Message, Serialize, Deserialize)]
+#[message(wire = "User")]
+pub(crate) struct User(pub(crate) String);
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Book {
@@ -271,7 +283,14 @@ impl Clerk {
             Op::Append(digit) => book.total = book.total * 10 + digit,
             Op::Log(entry) => log.push(entry),
             Op::Fail => return Err(Error::other("refused")),
+            Op::LogUser => log.push(ctx.value::<User>().map_or("nobody", |user| &user.0)),
+            Op::FailForGood => return Err(Error::other("refused").into_final()),
+            Op::FillDisk => self.world.breaker.fill_after(0),
+            Op::Spin => loop {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            },
             Op::Panic => panic_quietly("broken"),
+            Op::Sleep(time) => tokio::time::sleep(time).await,
             Op::Hang => std::future::pending().await,
             Op::Wait => return Err(ctx.cancelled().await),
             Op::Meet(place, times, ops) if self.world.visit(&place) <= times => {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use agentbus::store::{
-    Change, Commit, Contents, DeadMail, Note, Pruned, Recovered, Reminder, State, Store,
+    Change, Commit, Contents, DeadMail, Mail, Note, Pruned, Recovered, Reminder, State, Store,
 };
 use agentbus::{AgentId, BoxError, MessageId, async_trait};
 use serde_json::Value;
@@ -97,6 +97,14 @@ impl Store for Flaky {
     async fn state(&self, agent: &AgentId) -> Result<Option<State>, BoxError> {
         self.1.0.lock().unwrap().states_read += 1;
         self.reading().await?.state(agent).await
+    }
+
+    async fn identity(&self, if_new: u128) -> Result<u128, BoxError> {
+        self.reading().await?.identity(if_new).await
+    }
+
+    async fn mail(&self, agent: &AgentId, after: u64, limit: usize) -> Result<Vec<Mail>, BoxError> {
+        self.reading().await?.mail(agent, after, limit).await
     }
 
     async fn agents(&self) -> Result<Vec<AgentId>, BoxError> {

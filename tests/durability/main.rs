@@ -3,16 +3,22 @@
 mod commits;
 mod contract;
 mod cut_off;
+mod encoding;
 mod faults;
 mod files;
 mod fixtures;
 mod flaky;
 mod flaky_transport;
 mod formats;
+mod keys;
 #[path = "../cluster/nats_server.rs"]
 mod nats_server;
+mod overflow;
 mod reminders;
 mod reruns;
+mod retries;
 mod snapshots;
 #[path = "../runtime/support.rs"]
 mod support;
+mod values;
+mod waiting;

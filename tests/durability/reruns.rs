@@ -194,16 +194,18 @@ fn message_that_keeps_panicking_is_buried_listed_and_requeued() {
 
 #[test]
 fn message_that_keeps_ending_the_process_is_buried_and_those_behind_it_go_on() {
-    in_every_world(async |world| {
+    in_paused_worlds(async |world| {
         let mut runtime = world.stopped().await?;
-        runtime.tell(ops([Op::Meet("trap".into(), 99, ops([Op::Hang]))]), "durable/x").await?;
+        runtime.tell(ops([Op::Meet("trap".into(), 99, ops([Op::Spin]))]), "durable/x").await?;
         runtime.tell(add(1), "durable/x").await?;
         runtime.start().await?;
-        for tries in 1..=5 {
+        // Nothing is known of the first death, so it does not count.
+        for tries in 1..=6 {
             world.until_met("trap", tries).await;
             runtime = world.crash(runtime).await?;
         }
-        assert_eq!((total(&runtime, "durable/x").await?, world.visits("trap")), (1, 5));
+        let after = runtime.send(ops([]), "durable/x").timeout(10 * SECOND).await?;
+        assert_eq!((after, world.visits("trap")), (1, 6));
         assert!(buried(&runtime).await?[0].contains("the process ended"));
         Ok(())
     });

@@ -127,8 +127,8 @@ fn what_cannot_be_copied_or_does_not_fit_is_an_error_and_changes_nothing() {
 
         let json = snapshot.to_json();
         assert_fails(Snapshot::from_json(&json[..99]), ErrorKind::State, &["snapshot", "EOF"]);
-        let newer = json.replacen("\"format\":1", "\"format\":2", 1);
-        assert_fails(Snapshot::from_json(&newer), ErrorKind::State, &["format 2"]);
+        let newer = json.replacen("\"format\":2", "\"format\":3", 1);
+        assert_fails(Snapshot::from_json(&newer), ErrorKind::State, &["format 3"]);
         Ok(())
     });
 }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use agentbus::Message;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::chat::{ChatMessage, ChatRequest, ChatResponse, Usage};
 use crate::error::{Error, ErrorKind, Result};
@@ -19,8 +21,32 @@ use crate::error::{Error, ErrorKind, Result};
 /// let scope = runtime.scope().value(budget.clone()).open();
 /// # }
 /// ```
-#[derive(Clone, Debug)]
+///
+/// It travels with a message that is stored or sent to another worker, as an allowance of the tokens that
+/// were left then. Each such message that is handled apart from the scope, as after a restart, may use
+/// its whole allowance, and [`spent`](Self::spent) does not count that.
+#[derive(Clone, Debug, Message, Serialize, Deserialize)]
+#[message(wire = "agentbus.TokenBudget")]
+#[serde(from = "Allowance", into = "Allowance")]
 pub struct TokenBudget(Arc<Account>);
+
+#[derive(Serialize, Deserialize)]
+struct Allowance {
+    tokens: u64,
+}
+
+impl From<TokenBudget> for Allowance {
+    fn from(budget: TokenBudget) -> Self {
+        let left = budget.lineage().map(|it| it.0.limit.saturating_sub(it.spent()));
+        Self { tokens: left.min().unwrap_or(0) }
+    }
+}
+
+impl From<Allowance> for TokenBudget {
+    fn from(allowance: Allowance) -> Self {
+        Self::new(allowance.tokens)
+    }
+}
 
 #[derive(Debug)]
 struct Account {

@@ -76,8 +76,7 @@ fn handler_calls(methods: &[Method]) -> Result<TokenStream> {
             );
             return Err(Error::new_spanned(name, problem));
         }
-        let add = if handler.concurrent { "handle_concurrent" } else { "handle" };
-        let (behavior, add) = (behavior(name.span()), Ident::new(add, name.span()));
+        let (behavior, add) = (behavior(name.span()), Ident::new(handler.add, name.span()));
         let only = handler.only.iter();
         let when = handler.when.iter().map(|test| quote_spanned!(test.span()=> .when(#test)));
         // With the message named, rustc blames a wrong reply on the return type, not the message.

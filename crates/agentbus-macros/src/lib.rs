@@ -24,6 +24,7 @@ use proc_macro::TokenStream;
 /// |---|---|
 /// | `reply = Type` | What a request answers. The default is `()`. |
 /// | `wire = "Name"` | A stable name, for a message that is stored or leaves the process. The message and its reply need serde. |
+/// | `alias = "OldName"` | A wire name that it has had before. It may be repeated. |
 /// | `codec = "json"` or `"bincode"` | The encoding of a message with a wire name. The default is JSON. |
 #[proc_macro_derive(Message, attributes(message))]
 pub fn derive_message(input: TokenStream) -> TokenStream {
@@ -69,6 +70,7 @@ pub fn derive_message(input: TokenStream) -> TokenStream {
 /// | `request`, `event` | Accepts only requests, or only told and published messages. |
 /// | `when = test` | Accepts a message if `test(&message, &ctx)` holds. It is a closure or a path. |
 /// | `concurrent` | Takes `&self`, and may overlap with other such handlers. |
+/// | `query` | Takes `&self`, and only requests. A durable agent's reads the committed state at once. |
 ///
 /// The handlers for one message type are tried in the order in which they are written, and
 /// must all spell that type alike. A method whose result would be `Result<()>` may return nothing.

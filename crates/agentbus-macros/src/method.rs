@@ -26,7 +26,8 @@ pub(crate) struct Handler {
     pub(crate) message: Type,
     /// Where the return type is written, or the name if there is none.
     pub(crate) output: Span,
-    pub(crate) concurrent: bool,
+    /// The `Behavior` method that adds it.
+    pub(crate) add: &'static str,
     /// The `RouteOptions` method that narrows it to requests or events.
     pub(crate) only: Option<Ident>,
     pub(crate) when: Option<Expr>,
@@ -112,11 +113,16 @@ pub(crate) fn handlers(methods: &[Method]) -> impl Iterator<Item = (&Method, &Ha
 
 impl Handler {
     fn parse(marker: &Attribute, signature: &Signature) -> Result<Self> {
-        let (mut concurrent, mut only, mut when) = (false, None, None);
+        let marker_span = marker.span();
+        let (mut shared, mut only, mut when) = (None, None, None);
         if !matches!(marker.meta, Meta::Path(_)) {
             marker.parse_nested_meta(|meta| {
                 match option_name(&meta).as_str() {
-                    "concurrent" => concurrent = true,
+                    "concurrent" | "query" if shared.is_some() => {
+                        return Err(meta.error("give `concurrent` or `query`, not both"));
+                    }
+                    "concurrent" => shared = Some(("handler(concurrent)", "handle_concurrent")),
+                    "query" => shared = Some(("handler(query)", "handle_query")),
                     "request" | "event" if only.is_some() => {
                         return Err(
                             meta.error("give `request` or `event`, or neither to accept both")
@@ -126,16 +132,19 @@ impl Handler {
                     "event" => only = Some(Ident::new("events_only", meta.path.span())),
                     "when" => return set_once(&mut when, &meta, "|message, ctx| .."),
                     _ => {
-                        return Err(
-                            meta.error("expected `request`, `event`, `when = ..` or `concurrent`")
-                        );
+                        return Err(meta.error(
+                            "expected `request`, `event`, `when = ..`, `concurrent` or `query`",
+                        ));
                     }
                 }
                 flag(&meta)
             })?;
         }
-        let marker = if concurrent { "handler(concurrent)" } else { "handler" };
-        let arguments = Shape { marker, mutable: !concurrent, ..HANDLER }.check(signature)?;
+        let (marker, add) = shared.unwrap_or(("handler", "handle"));
+        if add == "handle_query" {
+            only = Some(Ident::new("requests_only", marker_span));
+        }
+        let arguments = Shape { marker, mutable: shared.is_none(), ..HANDLER }.check(signature)?;
         if let Type::Reference(borrowed) = arguments[0] {
             return Err(Error::new_spanned(borrowed, "a handler owns its message; remove the `&`"));
         }
@@ -143,7 +152,7 @@ impl Handler {
             ReturnType::Type(_, output) => output.span(),
             ReturnType::Default => signature.ident.span(),
         };
-        Ok(Self { message: arguments[0].clone(), output, concurrent, only, when })
+        Ok(Self { message: arguments[0].clone(), output, add, only, when })
     }
 
     /// Whether this accepts every message that `other` does.
@@ -179,7 +188,7 @@ impl Shape {
         match &own.kind {
             ReceiverKind::Reference(_, _, mutable) if mutable.is_some() == self.mutable => {}
             ReceiverKind::Reference(..) if self.marker == "handler" => {
-                return wrong(own, "only a `#[handler(concurrent)]` takes `&self`");
+                return wrong(own, "only a `concurrent` or `query` handler takes `&self`");
             }
             _ => return wrong(own, &format!("this method must take `{receiver}`")),
         }

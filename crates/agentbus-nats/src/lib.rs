@@ -32,7 +32,6 @@ mod settings;
 mod shared_store;
 mod site;
 mod store;
-mod trace;
 mod transport;
 mod wire;
 mod worker;

@@ -14,6 +14,7 @@ use crate::commit::{commit_all, shard_of};
 use crate::error::refused;
 use crate::names::{REMINDERS, Stream};
 use crate::store::{Shard, Stage, dead, notes};
+use crate::wire;
 use crate::worker::Worker;
 
 /// The worker, once it has joined.
@@ -60,6 +61,26 @@ impl Store for SharedStore {
             Err(error) => vec![Err(error); commits.len()],
         };
         results.into_iter().map(|result| Ok(result?)).collect()
+    }
+
+    /// Its subject is that of no partition.
+    async fn identity(&self, if_new: u128) -> Result<u128, BoxError> {
+        let jet = &self.joined.get()?.site.jet;
+        let subject = jet.subject(Stream::Agents, "identity");
+        loop {
+            // Looked at first: a worker that has an identity writes it before anything else.
+            let mut is_new = true;
+            for stream in [Stream::Agents, Stream::Mail, Stream::Reminders] {
+                is_new &= jet.end(stream, &jet.subject(stream, ">")).await? == 0;
+            }
+            if let Some(entry) = jet.last(Stream::Agents, &subject).await? {
+                return Ok(wire::decode(&entry.body, "the cluster's identity")?);
+            }
+            let identity = if is_new { if_new } else { 0 };
+            if jet.swap(Stream::Agents, &subject, 0, wire::encode(&identity)?).await?.is_some() {
+                return Ok(identity);
+            }
+        }
     }
 
     async fn state(&self, agent: &AgentId) -> Result<Option<State>, BoxError> {
@@ -110,7 +131,7 @@ impl Store for SharedStore {
     /// Notes take too long for this, and so are pruned apart.
     async fn prune(&self, _now: u64, most_dead: usize) -> Result<Pruned, BoxError> {
         let mut pruned = Pruned::default();
-        if self.has_new_dead.swap(false, SeqCst) {
+        if self.has_new_dead.swap(false, SeqCst) && most_dead != usize::MAX {
             pruned.dead_mail =
                 self.joined.get()?.site.jet.keep_last(Stream::Dead, most_dead).await?;
         }

@@ -5,7 +5,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use agentbus::transport::Packet;
+use agentbus::transport::{Packet, TraceContext};
 use agentbus::{AgentId, ErrorKind, Result};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
@@ -13,7 +13,6 @@ use serde::{Deserialize, Serialize};
 use tracing::Span;
 
 use crate::error::{refused, unreadable};
-use crate::trace::TraceContext;
 
 const VERSION: u8 = 1;
 /// No length inside a message makes the decoder take more memory than this.

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::ops::{BitOr, BitOrAssign};
 
+use agentbus::__private::{check_finite, to_json};
+use agentbus::BoxError;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -147,6 +149,7 @@ pub(crate) fn storable(value: impl Serialize, depth: usize) -> Result<Value> {
                 _ => true,
             }
     }
+    check_finite(&value).map_err(|cause| Error::invalid(cause.to_string()))?;
     let value = serde_json::to_value(value)?;
     match fits(&value, depth) {
         true => Ok(value),
@@ -154,12 +157,17 @@ pub(crate) fn storable(value: impl Serialize, depth: usize) -> Result<Value> {
     }
 }
 
-/// Converts a state that must load again as a `T`. JSON has `null` for a number that is not finite.
+/// Fails unless a state would load again as it is.
+pub(crate) fn check_restorable<T: Serialize + DeserializeOwned>(state: &T) -> Result<()> {
+    let unreadable = |cause: BoxError| Error::invalid(cause.to_string());
+    to_json(state)
+        .map(drop)
+        .map_err(|cause| unreadable(cause).at("its state could not be read back"))
+}
+
+/// Converts a state that must load again as a `T`.
 pub(crate) fn restorable<T: Serialize + DeserializeOwned>(state: &T) -> Result<Value> {
-    let value = storable(state, 0)?;
-    T::deserialize(&value)
-        .map_err(|cause| Error::from(cause).at("its state could not be read back"))?;
-    Ok(value)
+    check_restorable(state).and_then(|()| storable(state, 0))
 }
 
 pub(crate) fn typed<T: DeserializeOwned>(value: &Value, key: &str) -> Result<T> {

@@ -1,30 +1,65 @@
 //! Claims a file, and checks that it is ours before anything is written to it.
 
+use std::fs::{File, TryLockError};
 use std::io::ErrorKind::NotFound;
 use std::path::Path;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use agentbus::BoxError;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
 /// "abus", in the file's header.
 const APPLICATION_ID: i32 = 0x6162_7573;
-const FORMAT: i32 = 1;
+const FORMAT: i32 = 2;
 /// How long to wait for the last owner to let go.
-const PATIENCE: Duration = Duration::from_secs(2);
+const CLAIM_TIMEOUT: Duration = Duration::from_secs(2);
 /// The smallest page that SQLite allows.
 const SMALLEST_FILE: u64 = 512;
 
-pub(crate) fn open(path: &Path) -> Result<Connection, BoxError> {
+const IN_USE: &str = "another process or runtime is using it";
+
+pub(crate) struct Database {
+    pub(crate) connection: Connection,
+    /// It is let go after the connection.
+    _lock: File,
+}
+
+impl Database {
+    pub(crate) fn close(self) -> Result<(), BoxError> {
+        self.connection.close().map_err(|(_, error)| error.into())
+    }
+}
+
+pub(crate) fn open(path: &Path) -> Result<Database, BoxError> {
     // So that SQLite takes no name for a URI, or for a database in memory.
     let path = std::path::absolute(path)?;
     check_size(&path)?;
-    claim(&path).map_err(|error| {
+    let _lock = lock(&path)?;
+    let connection = claim(&path).map_err(|error| {
         match error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
-            Some(ErrorCode::DatabaseBusy) => "another process or runtime is using it".into(),
+            Some(ErrorCode::DatabaseBusy) => IN_USE.into(),
             _ => error,
         }
-    })
+    })?;
+    Ok(Database { connection, _lock })
+}
+
+/// On Unix, a process loses SQLite's own lock when it closes any handle of the file, as `fs::copy`
+/// does. This lock, on a file beside it, belongs to its handle.
+fn lock(path: &Path) -> Result<File, BoxError> {
+    let mut name = path.canonicalize().unwrap_or_else(|_| path.into()).into_os_string();
+    name.push("-lock");
+    let (file, began) = (File::options().append(true).create(true).open(name)?, Instant::now());
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::WouldBlock) if began.elapsed() < CLAIM_TIMEOUT => {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            Err(TryLockError::WouldBlock) => return Err(IN_USE.into()),
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+        }
+    }
 }
 
 /// SQLite would take these for a new database, and write over them.
@@ -48,11 +83,11 @@ fn check_size(path: &Path) -> Result<(), BoxError> {
 fn claim(path: &Path) -> Result<Connection, BoxError> {
     let flags = OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI;
     let mut connection = Connection::open_with_flags(path, flags)?;
-    connection.busy_timeout(PATIENCE)?;
+    connection.busy_timeout(CLAIM_TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(32);
     // In this mode a lock is kept once it is taken, and the system frees it if the process dies.
     connection.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
-    let is_new = is_new(&*connection.transaction_with_behavior(TransactionBehavior::Exclusive)?)?;
+    let format = format(&*connection.transaction_with_behavior(TransactionBehavior::Exclusive)?)?;
     connection.execute_batch(
         "PRAGMA journal_mode = WAL;
          PRAGMA synchronous = FULL;
@@ -60,24 +95,29 @@ fn claim(path: &Path) -> Result<Connection, BoxError> {
          PRAGMA cache_size = -16384;
          PRAGMA journal_size_limit = 16777216;",
     )?;
-    if is_new {
+    if format < FORMAT {
         let transaction = connection.transaction()?;
-        transaction.execute_batch(include_str!("schema.sql"))?;
-        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+        if format == 0 {
+            transaction.execute_batch(include_str!("schema.sql"))?;
+            transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+        } else {
+            transaction.execute_batch(include_str!("from_format_1.sql"))?;
+        }
         transaction.pragma_update(None, "user_version", FORMAT)?;
         transaction.commit()?;
     }
     Ok(connection)
 }
 
-fn is_new(connection: &Connection) -> Result<bool, BoxError> {
+/// It is zero for a new file.
+fn format(connection: &Connection) -> Result<i32, BoxError> {
     let number = |query| connection.query_row(query, [], |row| row.get::<_, i32>(0));
     match (number("PRAGMA application_id")?, number("PRAGMA user_version")?) {
-        (APPLICATION_ID, FORMAT) => Ok(false),
+        (APPLICATION_ID, format @ 1..=FORMAT) => Ok(format),
         (APPLICATION_ID, other) => {
-            Err(format!("it has format {other}, and this release reads {FORMAT}").into())
+            Err(format!("it has format {other}, and this release reads up to {FORMAT}").into())
         }
-        (0, 0) if number("SELECT count(*) FROM sqlite_schema")? == 0 => Ok(true),
+        (0, 0) if number("SELECT count(*) FROM sqlite_schema")? == 0 => Ok(0),
         _ => Err("it is a SQLite database, but not an agentbus store".into()),
     }
 }

@@ -1,5 +1,6 @@
 //! The queries.
 
+use std::collections::HashMap;
 use std::str::FromStr;
 
 use agentbus::store::{
@@ -10,19 +11,45 @@ use rusqlite::{Connection, Params, Row};
 
 type Result<T> = std::result::Result<T, BoxError>;
 
+/// How much of one agent's mail is read at the start.
+const MAX_RECOVERED: usize = 1024;
+
 const MAIL: &str = "SELECT number, recipient, id, tries, body FROM mail ORDER BY number";
 
 pub(crate) fn unfinished(connection: &Connection) -> Result<Recovered> {
-    let mail = all(connection, MAIL, [], mail)?;
+    let (mut mail, mut counts) = (Vec::new(), HashMap::<AgentId, usize>::new());
+    let (mut statement, mut last_mail) = (connection.prepare(MAIL)?, 0);
+    let mut rows = statement.query([])?;
+    while let Some(row) = rows.next()? {
+        let count = counts.entry(parse(row, 1)?).or_default();
+        (*count, last_mail) = (*count + 1, row.get(0)?);
+        if *count <= MAX_RECOVERED {
+            mail.push(self::mail(row)?);
+        }
+    }
     let last_dead = "SELECT ifnull(max(seq), 0) FROM sqlite_sequence";
-    let last_dead = connection.query_row(last_dead, [], |row| row.get(0))?;
+    let last_dead: u64 = connection.query_row(last_dead, [], |row| row.get(0))?;
     let rule = |row: &Row| Ok(StoredSubscription { id: row.get(0)?, body: row.get(1)? });
     let mut recovered = Recovered::default();
-    recovered.last_number = mail.last().map_or(0, |mail| mail.number).max(last_dead);
+    recovered.last_number = last_dead.max(last_mail);
+    let more = counts.into_iter().filter(|&(_, count)| count > MAX_RECOVERED);
+    recovered.more_mail = more.map(|(agent, count)| (agent, count - MAX_RECOVERED)).collect();
+    recovered.more_mail.sort();
     recovered.subscriptions =
         all(connection, "SELECT id, body FROM rules ORDER BY place", [], rule)?;
     recovered.mail = mail;
     Ok(recovered)
+}
+
+/// It needs no index, which every message would pay for: an agent's pages together scan the table once.
+pub(crate) fn mail_of(
+    connection: &Connection,
+    agent: &AgentId,
+    after: u64,
+    limit: usize,
+) -> Result<Vec<Mail>> {
+    let query = "SELECT * FROM mail WHERE number > ? AND recipient = ? ORDER BY number LIMIT ?";
+    all(connection, query, (after, agent.as_str(), count(limit)), mail)
 }
 
 pub(crate) fn state(connection: &Connection, agent: &AgentId) -> Result<Option<State>> {

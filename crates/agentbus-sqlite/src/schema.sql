@@ -1,4 +1,4 @@
--- Format 1. Times are microseconds since the Unix epoch. The runtime encodes and versions each body.
+-- Format 2. Times are microseconds since the Unix epoch. The runtime encodes and versions each body.
 
 CREATE TABLE states (
     agent TEXT PRIMARY KEY,
@@ -44,4 +44,9 @@ CREATE TABLE rules (
     place INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
     body BLOB NOT NULL
+) STRICT;
+
+CREATE TABLE identity (
+    only INTEGER PRIMARY KEY CHECK (only = 1),
+    bytes BLOB NOT NULL
 ) STRICT;

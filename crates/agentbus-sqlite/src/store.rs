@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use agentbus::store::{
-    Commit, Contents, DeadMail, Note, Pruned, Recovered, Reminder, State, Store,
+    Commit, Contents, DeadMail, Mail, Note, Pruned, Recovered, Reminder, State, Store,
 };
-use agentbus::{AgentId, BoxError, MessageId, async_trait};
+use agentbus::{AgentId, BoxError, Error, ErrorKind, MessageId, async_trait};
 use rusqlite::Connection;
 
 use crate::blocking::Blocking;
-use crate::{open, read, write};
+use crate::open::{self, Database};
+use crate::{read, write};
 
 /// A [`Store`] in a SQLite file, which is made if it does not exist. Give it to
 /// [`RuntimeBuilder::store`](agentbus::RuntimeBuilder::store).
@@ -21,7 +22,7 @@ use crate::{open, read, write};
 #[must_use = "give it to `RuntimeBuilder::store`"]
 pub struct SqliteStore {
     path: PathBuf,
-    connection: Blocking<Option<Connection>>,
+    connection: Blocking<Option<Database>>,
 }
 
 impl SqliteStore {
@@ -32,7 +33,7 @@ impl SqliteStore {
 
     async fn run<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&mut Option<Connection>) -> Result<T, BoxError> + Send + 'static,
+        job: impl FnOnce(&mut Option<Database>) -> Result<T, BoxError> + Send + 'static,
     ) -> Result<T, BoxError> {
         self.connection.run(job).await.flatten().map_err(|cause| self.error(cause))
     }
@@ -41,7 +42,18 @@ impl SqliteStore {
         &self,
         job: impl FnOnce(&mut Connection) -> Result<T, BoxError> + Send + 'static,
     ) -> Result<T, BoxError> {
-        self.run(|connection| job(connection.as_mut().ok_or("it is not open")?)).await
+        self.run(|connection| job(&mut connection.as_mut().ok_or("it is not open")?.connection))
+            .await
+    }
+
+    fn refusal(&self, write::Failed { cause, is_in_doubt }: write::Failed) -> BoxError {
+        let cause = self.error(cause);
+        if !is_in_doubt {
+            return cause;
+        }
+        let text =
+            format!("a write to the store has failed, and a restart may yet find it: {cause}");
+        Box::new(Error::new(ErrorKind::Store, text).with_source(cause).in_doubt())
     }
 
     fn error(&self, cause: BoxError) -> BoxError {
@@ -54,9 +66,9 @@ impl Store for SqliteStore {
     async fn recover(&self) -> Result<Recovered, BoxError> {
         let path = self.path.clone();
         self.run(move |slot| {
-            let connection = slot.take().map_or_else(|| open::open(&path), Ok)?;
-            let recovered = read::unfinished(&connection)?;
-            *slot = Some(connection);
+            let database = slot.take().map_or_else(|| open::open(&path), Ok)?;
+            let recovered = read::unfinished(&database.connection)?;
+            *slot = Some(database);
             Ok(recovered)
         })
         .await
@@ -65,9 +77,18 @@ impl Store for SqliteStore {
     async fn commit(&self, commits: Vec<Commit>) -> Vec<Result<(), BoxError>> {
         let count = commits.len();
         match self.with(move |connection| Ok(write::commit(connection, &commits))).await {
-            Ok(results) => results.into_iter().map(|it| it.map_err(|e| self.error(e))).collect(),
+            Ok(results) => results.into_iter().map(|it| it.map_err(|e| self.refusal(e))).collect(),
             Err(error) => (0..count).map(|_| Err(error.to_string().into())).collect(),
         }
+    }
+
+    async fn identity(&self, if_new: u128) -> Result<u128, BoxError> {
+        self.with(move |connection| write::identity(connection, if_new)).await
+    }
+
+    async fn mail(&self, agent: &AgentId, after: u64, limit: usize) -> Result<Vec<Mail>, BoxError> {
+        let agent = agent.clone();
+        self.with(move |connection| read::mail_of(connection, &agent, after, limit)).await
     }
 
     async fn state(&self, agent: &AgentId) -> Result<Option<State>, BoxError> {
@@ -101,8 +122,7 @@ impl Store for SqliteStore {
     }
 
     async fn close(&self) -> Result<(), BoxError> {
-        self.run(|slot| slot.take().map_or(Ok(()), |it| it.close().map_err(|(_, e)| e.into())))
-            .await
+        self.run(|slot| slot.take().map_or(Ok(()), Database::close)).await
     }
 }
 

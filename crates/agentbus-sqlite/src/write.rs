@@ -11,18 +11,41 @@ use crate::read::count;
 /// How many notes one call prunes, so that commits are not kept waiting for long.
 const PRUNED_AT_ONCE: usize = 4096;
 
-/// Writes all in one transaction, and so with one sync. Only if that fails does each get its own.
-pub(crate) fn commit(connection: &mut Connection, commits: &[Commit]) -> Vec<Result<(), BoxError>> {
-    if commits.len() > 1 && together(connection, commits).is_ok() {
-        return commits.iter().map(|_| Ok(())).collect();
-    }
-    commits.chunks(1).map(|commit| together(connection, commit)).collect()
+pub(crate) struct Failed {
+    pub(crate) cause: BoxError,
+    /// The `COMMIT` itself has failed, as it does when its sync fails. The log may still hold the
+    /// transaction, which recovery would then apply.
+    pub(crate) is_in_doubt: bool,
 }
 
-fn together(connection: &mut Connection, commits: &[Commit]) -> Result<(), BoxError> {
-    let transaction = connection.transaction()?;
-    commits.iter().flat_map(|commit| &commit.changes).try_for_each(|it| apply(&transaction, it))?;
-    Ok(transaction.commit()?)
+/// Writes all in one transaction, and so with one sync. Only if that fails does each get its own.
+pub(crate) fn commit(connection: &mut Connection, commits: &[Commit]) -> Vec<Result<(), Failed>> {
+    let is_in_doubt = match together(connection, commits) {
+        Ok(()) => return commits.iter().map(|_| Ok(())).collect(),
+        Err(failed) if commits.len() == 1 => return vec![Err(failed)],
+        Err(failed) => failed.is_in_doubt,
+    };
+    let alone = |commit| {
+        let written = together(connection, commit);
+        written.map_err(|it| Failed { is_in_doubt: it.is_in_doubt || is_in_doubt, ..it })
+    };
+    commits.chunks(1).map(alone).collect()
+}
+
+fn together(connection: &mut Connection, commits: &[Commit]) -> Result<(), Failed> {
+    let refused = |cause| Failed { cause, is_in_doubt: false };
+    let transaction = connection.transaction().map_err(|cause| refused(cause.into()))?;
+    let mut changes = commits.iter().flat_map(|commit| &commit.changes);
+    changes.try_for_each(|change| apply(&transaction, change)).map_err(refused)?;
+    transaction.commit().map_err(|cause| Failed { cause: cause.into(), is_in_doubt: true })
+}
+
+pub(crate) fn identity(connection: &Connection, if_new: u128) -> Result<u128, BoxError> {
+    let insert = "INSERT INTO identity VALUES (1, ?) ON CONFLICT DO NOTHING";
+    connection.execute(insert, [if_new.to_be_bytes()])?;
+    Ok(u128::from_be_bytes(
+        connection.query_row("SELECT bytes FROM identity", [], |row| row.get(0))?,
+    ))
 }
 
 fn apply(connection: &Connection, change: &Change) -> Result<(), BoxError> {
@@ -71,6 +94,9 @@ fn apply(connection: &Connection, change: &Change) -> Result<(), BoxError> {
             run("INSERT OR REPLACE INTO rules (id, body) VALUES (?, ?)", params![id, body])
         }
         Change::RemoveSubscription(id) => run("DELETE FROM rules WHERE id = ?", &[id]),
+        Change::SetIdentity(identity) => {
+            run("INSERT OR REPLACE INTO identity VALUES (1, ?)", &[&identity.to_be_bytes()])
+        }
         _ => Err("this release of agentbus-sqlite is too old for the runtime's changes".into()),
     }
 }
@@ -81,12 +107,15 @@ pub(crate) fn prune(
     most_dead: usize,
 ) -> Result<Pruned, BoxError> {
     let transaction = connection.transaction()?;
-    let dead_mail = transaction
-        .prepare_cached(
-            "DELETE FROM dead_mail
+    let mut dead_mail = 0;
+    if most_dead != usize::MAX {
+        dead_mail = transaction
+            .prepare_cached(
+                "DELETE FROM dead_mail
              WHERE number <= (SELECT number FROM dead_mail ORDER BY number DESC LIMIT 1 OFFSET ?)",
-        )?
-        .execute([count(most_dead)])?;
+            )?
+            .execute([count(most_dead)])?;
+    }
     let notes = transaction
         .prepare_cached(
             "DELETE FROM notes WHERE rowid IN (

@@ -78,6 +78,8 @@ pub(crate) struct Room {
     waiters: WaitList,
     /// Counts what the queue's reader has taken.
     progress: AtomicU64,
+    /// Whether an outside caller has waited for it.
+    has_callers: AtomicBool,
     /// One more than the progress at which a sender last gave up waiting.
     stalled_at: AtomicU64,
 }
@@ -101,6 +103,15 @@ impl Senders {
         let is_below_limit = len < bounds.overload_limit;
         match when_full {
             WhenFull::Fail => Err(None),
+            WhenFull::Wait => {
+                let room = self.0.get_or_insert_default();
+                room.has_callers.store(true, Relaxed);
+                Err(Some(room.clone()))
+            }
+            // Handlers go past callers only for a while, or a flood of theirs would keep them out.
+            WhenFull::Yield if self.0.as_ref().is_some_and(|it| it.is_overdue(bounds)) => {
+                Err(self.0.clone())
+            }
             WhenFull::Yield | WhenFull::Delay | WhenFull::Proceed if is_below_limit => {
                 Ok(Load::High)
             }
@@ -141,6 +152,16 @@ impl Room {
             () = self.opened() => {}
             () = host::sleep(STALL_TIMEOUT) => drop(self.stalled_at.fetch_max(progress + 1, Relaxed)),
         }
+        // Their tasks have been woken too, and would find the room taken by the time that they ran.
+        if self.has_callers.load(Relaxed) {
+            host::yield_now().await;
+        }
+    }
+
+    fn is_overdue(&self, bounds: Bounds) -> bool {
+        self.has_callers.load(Relaxed)
+            && self.progress.load(Relaxed) > bounds.capacity as u64
+            && !self.is_stalled()
     }
 
     fn is_stalled(&self) -> bool {

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::{BoxError, Error, ErrorKind, Result};
+use crate::json;
 
 pub(crate) const MAX_BYTES: usize = 16 << 20;
 
@@ -22,8 +23,16 @@ pub enum Codec {
 }
 
 impl Codec {
-    pub(crate) fn encode<T: Serialize>(self, value: &T) -> Result<Vec<u8>> {
-        self.encode_within(value, MAX_BYTES)
+    /// Refuses what could not be read back equal.
+    pub(crate) fn encode<T: Serialize + DeserializeOwned>(self, value: &T) -> Result<Vec<u8>> {
+        let failed = |cause| self.error::<T>("encode", cause);
+        if self == Self::Json {
+            let json = json::encode(value).map_err(failed)?.into_bytes();
+            return check_size(&json, MAX_BYTES).map(|()| json).map_err(|it| failed(it.into()));
+        }
+        json::check_depth(value).map_err(|it| failed(it.into()))?;
+        let bytes = self.encode_within(value, MAX_BYTES)?;
+        self.decode::<T>(&bytes).map(|_| bytes)
     }
 
     pub(crate) fn decode<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<T> {

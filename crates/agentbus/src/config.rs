@@ -8,6 +8,7 @@ use crate::error::BoxError;
 use crate::failures::FailurePolicy;
 use crate::intervention::Intervention;
 use crate::recorder::Recorder;
+use crate::retry::{RetryPolicy, backoff};
 use crate::store::Store;
 
 /// A runtime's settings.
@@ -24,6 +25,7 @@ pub(crate) struct Config {
     pub(crate) remote_timeout: Duration,
     pub(crate) idempotency_window: Duration,
     pub(crate) stored_dead_letter_limit: usize,
+    pub(crate) store_identity: Option<String>,
     pub(crate) recorder: Option<Recorder>,
 }
 
@@ -41,7 +43,8 @@ impl Default for Config {
             store: None,
             remote_timeout: Duration::from_secs(300),
             idempotency_window: Duration::from_secs(3600),
-            stored_dead_letter_limit: 100_000,
+            stored_dead_letter_limit: usize::MAX,
+            store_identity: None,
             recorder: None,
         }
     }
@@ -58,6 +61,7 @@ pub(crate) struct TypeConfig {
     pub(crate) max_resident: Option<usize>,
     pub(crate) persistence: Persistence,
     pub(crate) max_tries: u32,
+    pub(crate) retry: RetryPolicy,
     pub(crate) state_version: u32,
     pub(crate) migration: Option<Migration>,
 }
@@ -84,6 +88,7 @@ impl Default for TypeConfig {
             max_resident: None,
             persistence: Persistence::None,
             max_tries: 5,
+            retry: RetryPolicy::new(1),
             state_version: 1,
             migration: None,
         }
@@ -124,7 +129,6 @@ impl RestartPolicy {
     }
 
     pub(crate) fn wait_after(&self, crashes: u32) -> Duration {
-        let factor = 2u32.saturating_pow(crashes.saturating_sub(1));
-        self.first_wait.saturating_mul(factor).min(self.longest_wait)
+        backoff(self.first_wait, self.longest_wait, crashes)
     }
 }

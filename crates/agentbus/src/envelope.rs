@@ -14,6 +14,7 @@ use crate::reply::Responder;
 use crate::scope::{ScopeState, Ticket};
 use crate::shared::Shared;
 use crate::trace::Trace;
+use crate::values::{Received, ScopeValue};
 
 /// It takes 64 bytes. Functions borrow it and take out what they keep, as moving it costs more than
 /// most handlers do.
@@ -39,6 +40,8 @@ pub(crate) struct Extras {
     pub(crate) token: Option<Arc<Token>>,
     /// Keeps the scope from being idle for as long as any message refers to this.
     pub(crate) ticket: Option<Ticket>,
+    /// The values that came from a store or another runtime, in place of a scope's.
+    pub(crate) values: Option<Arc<Received>>,
     pub(crate) own: Option<Box<Own>>,
 }
 
@@ -138,6 +141,23 @@ impl Header {
     #[inline]
     pub(crate) fn scope(&self) -> Option<&Arc<ScopeState>> {
         self.extras.as_ref()?.ticket.as_ref().map(Ticket::scope)
+    }
+
+    pub(crate) fn received_values(&self) -> Option<&Received> {
+        self.extras.as_ref()?.values.as_deref()
+    }
+
+    /// Fails if a value that has been asked for could not be decoded.
+    pub(crate) fn check_values(&self) -> Result<()> {
+        self.received_values().map_or(Ok(()), Received::check)
+    }
+
+    pub(crate) fn scope_values(&self) -> impl Iterator<Item = &ScopeValue> {
+        self.scope().into_iter().flat_map(|scope| scope.values())
+    }
+
+    pub(crate) fn value<T: Any>(&self) -> Option<&T> {
+        self.scope_values().find_map(ScopeValue::get).or_else(|| self.received_values()?.get())
     }
 
     #[inline]

@@ -16,6 +16,7 @@ use std::any::{Any, TypeId, type_name};
 use std::cell::Cell;
 use std::marker::PhantomData;
 use std::mem::{MaybeUninit, needs_drop};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
 use std::ptr::NonNull;
 use std::task::Poll;
@@ -326,7 +327,8 @@ impl<T, C, F: Future> Lent<T, C, F> {
         // SAFETY: the future is dropped in its place, after which nothing refers to the owner.
         unsafe {
             let Self { future, owner, .. } = self.get_unchecked_mut();
-            *future = None;
+            // It is `None` afterwards even if a destructor panics, which the panic hook reports.
+            let _ = catch_unwind(AssertUnwindSafe(|| *future = None));
             Some(Box::from_raw(std::mem::ManuallyDrop::new(owner.take()?).0.as_ptr()))
         }
     }

@@ -74,8 +74,8 @@ pub enum ErrorKind {
     State,
     /// The store could not be opened, read or written.
     Store,
-    /// A message id came again with another message, or a durable handler that ran again did not do
-    /// as before.
+    /// A message id came again with another message or identity, a durable handler that ran again did
+    /// not do as before, or its request would overtake a message that it has yet to commit.
     Conflict,
     /// No stored dead letter has this number.
     UnknownDeadLetter,
@@ -115,6 +115,9 @@ struct Details {
     text: String,
     agent: Option<AgentId>,
     may_have_run: bool,
+    is_final: bool,
+    /// It says that this runtime's own store or transport has failed.
+    is_outage: bool,
     source: Option<Source>,
     failures: Vec<Error>,
     failure_count: u64,
@@ -181,6 +184,8 @@ impl Error {
             text: text.into(),
             agent: None,
             may_have_run: false,
+            is_final: false,
+            is_outage: false,
             source: None,
             failures: Vec::new(),
             failure_count: 0,
@@ -251,6 +256,27 @@ impl Error {
     #[must_use]
     pub fn in_doubt(self) -> Self {
         self.edit(|details| details.may_have_run = true)
+    }
+
+    /// Says that trying again cannot help, so that no [`RetryPolicy`](crate::RetryPolicy) does.
+    #[must_use]
+    pub fn into_final(self) -> Self {
+        self.edit(|details| details.is_final = true)
+    }
+
+    /// Whether it has been made [final](Self::into_final).
+    pub fn is_final(&self) -> bool {
+        self.0.is_final
+    }
+
+    /// Marks a failure of this runtime's own store or transport.
+    pub(crate) fn into_outage(self) -> Self {
+        self.edit(|details| details.is_outage = true)
+    }
+
+    pub(crate) fn is_outage(&self) -> bool {
+        let chain = std::iter::successors(Some(self as &dyn StdError), |&link| link.source());
+        chain.filter_map(|link| link.downcast_ref::<Self>()).any(|error| error.0.is_outage)
     }
 
     /// Sets its [`source`](StdError::source), and leaves its text as it is.

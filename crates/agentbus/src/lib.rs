@@ -48,6 +48,9 @@
 
 #![warn(missing_debug_implementations, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+#[doc(hidden)]
+#[path = "private.rs"]
+pub mod __private;
 mod agent;
 mod api;
 mod backpressure;
@@ -72,6 +75,7 @@ mod host;
 mod id;
 mod intercept;
 mod intervention;
+mod json;
 mod lifecycle;
 mod message;
 #[cfg(test)]
@@ -82,6 +86,7 @@ mod recorder;
 mod remote;
 mod reply;
 mod report;
+mod retry;
 mod router;
 mod runtime;
 mod scheduler;
@@ -95,8 +100,10 @@ mod subscription_table;
 mod sync;
 pub mod testing;
 mod trace;
+mod trace_context;
 pub mod transport;
 mod unwind;
+mod values;
 mod wait_list;
 mod wire;
 
@@ -108,7 +115,7 @@ pub use api::{
     Address, Agent, AgentMetadata, Behavior, ClosureAgent, DeadLetters, Deferred, Event, Events,
     HandlerOutput, Handles, Listen, Listener, Publish, Recipient, Registration, Replier, Request,
     RouteOptions, Runtime, RuntimeBuilder, RuntimeState, Scope, ScopeBuilder, Snapshot,
-    StoredDeadLetter, Tell,
+    StoredDeadLetter, StoredReplier, Tell,
 };
 pub use codec::Codec;
 pub use config::RestartPolicy;
@@ -122,6 +129,7 @@ pub use intervention::{Intervention, Verdict};
 pub use message::{Message, Wire};
 pub use payload::Payload;
 pub use recorder::Recorder;
+pub use retry::RetryPolicy;
 pub use runtime::{BusyAgent, ShutdownReport, Status};
 pub use send_fn::SendFn;
 pub use store::memory::MemoryStore;

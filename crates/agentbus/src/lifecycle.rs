@@ -207,6 +207,15 @@ impl Lifecycle {
         self.waiters.local().until(|| test(self.settled_mode()).then_some(())).await;
     }
 
+    /// Sleeps, or fails if the runtime begins to close meanwhile.
+    pub(crate) async fn sleep(&self, time: Duration) -> Result<()> {
+        tokio::select! {
+            biased;
+            () = self.reaches(|mode| mode >= Mode::Closing) => Err(Error::closed()),
+            () = host::sleep(time) => Ok(()),
+        }
+    }
+
     /// Returns once the runtime has been stopped for five seconds on end, or is closed.
     pub(crate) async fn stalled(&self) -> Error {
         loop {

@@ -39,6 +39,8 @@ pub trait Message: Send + Sized + 'static {
 /// The stable name and the encoding of a message and its reply.
 pub struct Wire<M: Message> {
     name: &'static str,
+    aliases: &'static [&'static str],
+    pub(crate) equal: fn(&M, &M) -> Option<bool>,
     codec: Codec,
     message: Functions<M>,
     reply: Functions<M::Reply>,
@@ -60,12 +62,37 @@ impl<M: Message> Wire<M> {
         M: Serialize + DeserializeOwned,
         M::Reply: Serialize + DeserializeOwned,
     {
-        Self { name, codec, message: Functions::SERDE, reply: Functions::SERDE }
+        Self {
+            name,
+            aliases: &[],
+            equal: |_, _| None,
+            codec,
+            message: Functions::SERDE,
+            reply: Functions::SERDE,
+        }
     }
 
     /// The name that stays the same when the Rust type is renamed or moved.
     pub const fn name(&self) -> &'static str {
         self.name
+    }
+
+    /// Gives it the names that it has had before, under which it may still be stored or arrive.
+    #[must_use]
+    pub const fn with_aliases(self, aliases: &'static [&'static str]) -> Self {
+        Self { aliases, ..self }
+    }
+
+    /// Says how to tell whether a message whose id comes again is the same. Where `equal` gives `None`,
+    /// the two are compared as they encode. The derive gives the type's `PartialEq`, if it has one.
+    #[must_use]
+    pub const fn with_equality(self, equal: fn(&M, &M) -> Option<bool>) -> Self {
+        Self { equal, ..self }
+    }
+
+    /// Its earlier names.
+    pub const fn aliases(&self) -> &'static [&'static str] {
+        self.aliases
     }
 
     /// The encoding.

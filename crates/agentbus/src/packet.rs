@@ -75,7 +75,7 @@ impl Packet {
             topic,
             examined: false,
             wire_name: name.to_owned(),
-            content: Content::Json(json),
+            body: Content::Json(json).into(),
         })
     }
 
@@ -112,7 +112,7 @@ impl Packet {
 
     /// The message, unless its codec is another.
     pub fn json(&self) -> Option<&str> {
-        self.message.content.json()
+        self.message.body.content.json()
     }
 
     /// The number under which its sender awaits [`Report`]s, if it does.

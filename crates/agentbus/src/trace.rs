@@ -53,6 +53,11 @@ impl Trace {
         if depth > MAX_DEPTH { root } else { Some(Arc::new(Self { span, root, depth })) }
     }
 
+    /// For a message whose sender's span is not in this process.
+    pub(crate) fn root_of(span: Span) -> Option<Arc<Self>> {
+        (!span.is_none()).then(|| Arc::new(Self { span, root: None, depth: 0 }))
+    }
+
     fn root(self: &Arc<Self>) -> &Arc<Self> {
         self.root.as_ref().unwrap_or(self)
     }

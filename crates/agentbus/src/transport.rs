@@ -7,3 +7,4 @@
 
 pub use crate::packet::{Packet, Report, Signal};
 pub use crate::remote::{Arrival, Hosting, Link, Placement, Stored, Tenure, Transport};
+pub use crate::trace_context::TraceContext;

@@ -39,7 +39,7 @@ pub(crate) fn router(runtime: Runtime) -> Router {
 async fn begin(runtime: &Runtime, id: &str, request: CountDown) -> Result<Events<Count>, Error> {
     let mut scope = runtime.scope().message_limit(MOST_MESSAGES).timeout(TIMEOUT);
     if let Some(pause) = request.pause_ms {
-        scope = scope.value(Pause(Duration::from_millis(pause.into())));
+        scope = scope.local_value(Pause(Duration::from_millis(pause.into())));
     }
     let scope = scope.open();
     let events = scope.events()?;

@@ -210,7 +210,9 @@ fn decode<A: DeserializeOwned>(arguments: Value) -> Result<A, ToolError> {
 }
 
 fn finish(output: Result<impl Serialize, ToolError>) -> Result<Value, ToolError> {
-    serde_json::to_value(output?).map_err(ToolError::fatal)
+    let output = output?;
+    agentbus::__private::check_finite(&output)?;
+    serde_json::to_value(output).map_err(ToolError::fatal)
 }
 
 impl<S> Clone for Tool<S> {

@@ -191,3 +191,25 @@ async fn a_call_that_finishes_as_the_cancel_comes_keeps_its_result() {
     ask(&runtime, "a/1", "Well?").await;
     assert_eq!(script.requests()[1].messages[3].text(), "paid");
 }
+
+#[tokio::test(start_paused = true)]
+async fn budget_is_an_allowance_after_a_restart() -> Result<()> {
+    let call = ChatResponse::calling([("get_weather", json!({"city": "Oslo"}))]);
+    let script = Scripted::from_fn(move |_| Ok(call.clone().with_usage(Usage::new(6, 4))));
+    let store = MemoryStore::default();
+    let launch = async || {
+        let (runtime, agent) = (on(&store), Conversational::new("a", "", model(&script)));
+        agent.tool(weather()).register(&runtime).durable().await.map(|()| runtime)
+    };
+    let runtime = launch().await?;
+    let scope = runtime.scope().value(TokenBudget::new(30)).open();
+    scope.tell(AgentMessage::new("Go"), "a/1").await?;
+    drop((runtime, scope));
+
+    let runtime = launch().await?;
+    runtime.start().await?;
+    let answer = Human::join(&runtime, "1").await.unwrap().next().await.unwrap();
+    assert!(answer.is_error() && answer.text().contains("budget of 30"), "{answer:?}");
+    assert_eq!(script.requests().len(), 3);
+    Ok(())
+}

@@ -203,3 +203,11 @@ async fn a_long_result_is_cut_with_a_note() {
             .await;
     assert_eq!(results, ["Sunny in ... [cut from 15 bytes]"]);
 }
+
+#[tokio::test]
+async fn result_that_is_not_finite_goes_to_the_model_as_an_error_and_not_as_null() {
+    let script = Scripted::new().call("means", json!({})).say("Done");
+    let means = Tool::new("means", "", async |()| Ok([1.0, f64::NAN]));
+    let (_, results) = run(ToolLoop::new(), &script, Toolset::new().with(means), &mut ()).await;
+    assert!(results[0].contains("`[1]`") && results[0].contains("NaN"), "{results:?}");
+}

@@ -64,7 +64,8 @@ pub(crate) async fn read(site: &Site, agent: &AgentId, message: &MessageId) -> R
         position = entry.sequence;
         all.push(StoredNote::of(&entry)?);
     }
-    all.sort_by_key(|note| (note.epoch, note.expires));
+    // A note that never expires stands until any other replaces it.
+    all.sort_by_key(|note| (note.expires != Note::NEVER, note.epoch, note.expires));
     let latest: HashMap<_, _> = all.into_iter().map(|note| (note.name.clone(), note)).collect();
     let note = |StoredNote { agent, message, name, holder, expires, body, .. }| Note {
         agent,
@@ -82,27 +83,37 @@ pub(crate) async fn read(site: &Site, agent: &AgentId, message: &MessageId) -> R
 pub(crate) async fn prune(site: &Site, now: u64) -> Result<()> {
     let (jet, all) = (&site.jet, site.jet.subject(Stream::Notes, ">"));
     let oldest = jet.after(Stream::Notes, &all, 0).await?;
-    if oldest.is_none_or(|oldest| StoredNote::of(&oldest).is_ok_and(|it| it.expires > now)) {
+    let is_fresh = |note: &StoredNote| note.expires > now && note.expires != Note::NEVER;
+    if oldest.is_none_or(|oldest| StoredNote::of(&oldest).is_ok_and(|it| is_fresh(&it))) {
         return Ok(());
     }
     let unfinished = unfinished(site).await?;
-    let (mut carried, mut last) = (Vec::new(), 0);
+    let (mut carried, mut last, mut has_expired) = (Vec::new(), 0, false);
     let examine = |entry: Entry| {
         let is_needed = match StoredNote::of(&entry) {
-            Ok(note) if note.expires > now => return false,
+            Ok(note) if is_fresh(&note) => return false,
+            Ok(note) if note.expires == Note::NEVER => true,
             Ok(note) => note.holder.iter().chain([&note.message]).any(|id| unfinished.contains(id)),
             // A later release may be able to read it.
             Err(_) => true,
         };
-        last = entry.sequence;
+        (last, has_expired) = (entry.sequence, has_expired || !is_needed);
         carried.extend(is_needed.then_some(last));
         carried.len() < MOST_CARRIED
     };
     Tail::new(jet, Stream::Notes, all.clone()).catch_up(examine).await?;
+    if !has_expired && carried.len() < MOST_CARRIED {
+        return Ok(());
+    }
     for sequence in carried {
-        if let Some(Entry { subject, body, .. }) = jet.get(Stream::Notes, sequence).await? {
-            jet.append(&subject, None, body).await?;
+        let Some(entry) = jet.get(Stream::Notes, sequence).await? else { continue };
+        if let Ok(note @ StoredNote { expires: Note::NEVER, .. }) = StoredNote::of(&entry) {
+            let current = read(site, &note.agent, &note.message).await?;
+            if current.iter().any(|it| it.name == note.name && it.expires != Note::NEVER) {
+                continue;
+            }
         }
+        jet.append(&entry.subject, None, entry.body).await?;
     }
     jet.trim(Stream::Notes, &all, last).await
 }

@@ -71,6 +71,8 @@ impl JsonLines {
 
     /// Adds a value's line to `lines`, or nothing if it fails.
     pub(crate) fn encode(value: &impl Serialize, lines: &mut Vec<u8>) -> Result<()> {
+        agentbus::__private::check_finite(value)
+            .map_err(|cause| Error::invalid(cause.to_string()))?;
         let start = lines.len();
         let written = serde_json::to_writer(&mut *lines, value).map_err(Error::from);
         let fitted = written.and_then(|()| check_length(lines.len() - start));

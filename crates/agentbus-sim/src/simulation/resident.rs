@@ -180,13 +180,8 @@ impl<A: SimAgent> Mind for Living<A> {
     }
 
     fn save(&self) -> Result<Box<RawValue>> {
-        let saved = to_raw_value(&Saved { state: &self.state, memory: self.memory.save() })?;
-        // JSON writes a number that is not finite as `null`. Better to fail now than at resuming.
-        if size_of::<A::State>() > 0 {
-            let state = serde_json::from_slice::<A::State>(&serde_json::to_vec(&self.state)?);
-            state.map_err(|cause| Error::from(cause).at("its state could not be read back"))?;
-        }
-        Ok(saved)
+        crate::values::check_restorable(&self.state)?;
+        Ok(to_raw_value(&Saved { state: &self.state, memory: self.memory.save() })?)
     }
 
     fn load(&mut self, saved: &RawValue) -> Result<()> {

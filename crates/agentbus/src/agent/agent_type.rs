@@ -11,6 +11,7 @@ use crate::cell::Cell;
 use crate::config::{Persistence, TypeConfig};
 use crate::error::{Error, ErrorKind, Result};
 use crate::payload::TypeInfo;
+use crate::retry::RetryPolicy;
 use crate::router::Router;
 
 pub(crate) struct AgentType {
@@ -19,6 +20,7 @@ pub(crate) struct AgentType {
     pub(crate) supervisor: Supervisor,
     pub(crate) persistence: Persistence,
     pub(crate) max_tries: u32,
+    pub(crate) retry: RetryPolicy,
     pub(super) max_concurrent: usize,
     is_releasable: bool,
 }
@@ -46,6 +48,7 @@ impl AgentType {
             handlers,
             persistence,
             max_tries,
+            retry: config.retry,
             max_concurrent,
         }
     }

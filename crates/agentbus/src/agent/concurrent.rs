@@ -25,7 +25,7 @@ use crate::reply::Responder;
 use crate::report::undeliverable;
 use crate::router::Role;
 use crate::scheduler::QUANTUM;
-use crate::unwind::discard;
+use crate::unwind::{catch_panic_async, discard};
 
 /// A message whose concurrent handler has been chosen.
 struct Chosen<'a> {
@@ -39,7 +39,9 @@ impl Chosen<'_> {
     /// Returns the cause if the handler crashed.
     async fn run(self, agent: &(dyn Any + Sync)) -> Option<Error> {
         let Self { mut ctx, handler, payload, reply } = self;
-        let outcome = handler(agent, payload, &ctx).await;
+        // The handler has its own guard. This one catches its destructors, after a timeout.
+        let outcome = catch_panic_async(handler(agent, payload, &ctx)).await;
+        let outcome = outcome.unwrap_or_else(|panic| Outcome::Crashed(panic.into()));
         let crash = if let Outcome::Crashed(cause) = &outcome { Some(cause.clone()) } else { None };
         conclude(&mut ctx, outcome, reply);
         crash

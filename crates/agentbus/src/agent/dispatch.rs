@@ -1,7 +1,8 @@
 //! The one way from a cell to a handler.
 
+use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Poll, Waker};
 
 use super::agent_type::AgentType;
 use super::concurrent::{check_may_begin, overlap};
@@ -10,13 +11,14 @@ use super::instance::{Instance, Slot};
 use super::perform::perform;
 use crate::backpressure::Limit;
 use crate::cell::{Actor, Batch, Cell, Finished, Outcome, Polled};
+use crate::context::Outbox;
 use crate::context::outcome::conclude;
 use crate::envelope::Envelope;
 use crate::error::Error;
 use crate::host::Stopwatch;
 use crate::reply::Responder;
 use crate::report::undeliverable;
-use crate::unwind::discard;
+use crate::unwind::{catch_panic_async, discard};
 
 /// The actor of a plain agent type. It gives each message to the type's handlers.
 pub(crate) struct Dispatcher(pub(crate) Arc<AgentType>);
@@ -202,9 +204,38 @@ fn timed(group: Option<&HandlerGroup>, serial: u64, poll: impl FnOnce() -> Polle
     polled
 }
 
+/// Runs a message's handler to its end, with an outbox. The message is left to the caller to account for.
+pub(crate) async fn run_with_outbox(
+    agent_type: &Arc<AgentType>,
+    mut instance: Box<Instance>,
+    (mut envelope, is_request): (Envelope, bool),
+    outbox: Arc<dyn Outbox>,
+) -> Finished {
+    instance.ctx.set_outbox(Some(outbox));
+    let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+    let mut polled =
+        start(agent_type, instance, &mut envelope, is_request, &mut Batch::empty(), &waker);
+    let (mut instance, outcome) = loop {
+        polled = match polled {
+            Polled::Done(it) | Polled::Declined(it) => break (Some(it), Outcome::Done),
+            Polled::Replied(it) => break (Some(it), Outcome::Replied(envelope.payload)),
+            Polled::Ended(finished) => break (finished.instance, finished.outcome),
+            Polled::Waiting(turn) => match catch_panic_async(turn.into_turn()).await {
+                Ok(ended) => ended,
+                Err(panic) => break (None, Outcome::Crashed(panic.into())),
+            },
+        };
+    };
+    if let Some(instance) = &mut instance {
+        instance.ctx.finish();
+        instance.ctx.set_outbox(None);
+    }
+    Finished { instance, outcome }
+}
+
 /// Chooses the handler for a message, and polls it once.
 #[inline(always)]
-pub(crate) fn start<'a>(
+fn start<'a>(
     agent_type: &Arc<AgentType>,
     mut instance: Box<Instance>,
     envelope: &'a mut Envelope,

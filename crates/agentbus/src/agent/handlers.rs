@@ -50,6 +50,7 @@ pub(crate) struct Handler {
     pub(crate) only: Option<Only>,
     pub(crate) when: Option<Predicate>,
     pub(crate) call: Call,
+    pub(crate) is_query: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -81,6 +82,16 @@ type CloseHook = Box<dyn Fn(Box<Instance>) -> BoxFuture<'static, Result<()>> + S
 impl Handlers {
     pub(crate) fn group(&self, message: &TypeInfo) -> Option<&HandlerGroup> {
         self.groups.iter().find(|group| group.id == message.id())
+    }
+
+    /// Whether a message of this type may find a handler.
+    pub(crate) fn takes(&self, message: &TypeInfo) -> bool {
+        self.unhandled.is_some() || self.group(message).is_some()
+    }
+
+    /// Whether every handler for this type only reads.
+    pub(crate) fn is_query(&self, message: &TypeInfo) -> bool {
+        self.group(message).is_some_and(|group| group.handlers.iter().all(|it| it.is_query))
     }
 
     pub(crate) fn groups(&self) -> impl Iterator<Item = &HandlerGroup> {

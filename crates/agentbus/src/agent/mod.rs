@@ -15,7 +15,7 @@ mod supervisor;
 
 pub(crate) use agent_type::AgentType;
 pub(crate) use command::Command;
-pub(crate) use dispatch::{Dispatcher, start};
+pub(crate) use dispatch::{Dispatcher, run_with_outbox};
 pub(crate) use exclusive::exclusive;
 pub(crate) use handlers::{Call, Handler, Handlers, Only};
 pub(crate) use instance::{Instance, Slot};

@@ -65,7 +65,7 @@ impl Agent<'_> {
                 Ok(seen)
             }
             Command::Save { build: false } if self.slot.is_none() => {
-                let state = states.read(id).await?.map(|(json, _)| parse(id, &json));
+                let state = states.read(id).await?.map(|json| parse(id, &json));
                 state.transpose().map(Payload::new)
             }
             Command::Save { .. } => {

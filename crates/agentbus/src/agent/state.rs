@@ -11,6 +11,7 @@ use crate::cell::{Cell, SavedState};
 use crate::config::{Migration, Persistence};
 use crate::error::{BoxError, Error, ErrorKind, Result};
 use crate::id::AgentId;
+use crate::json;
 use crate::store::State;
 use crate::sync::DashMap;
 use crate::unwind::{catch_panic, discard};
@@ -62,7 +63,7 @@ fn attempt<T>(id: &AgentId, verb: &str, code: impl FnOnce() -> Result<T, BoxErro
 }
 
 pub(super) fn parse(id: &AgentId, json: &str) -> Result<Value> {
-    serde_json::from_str(json).map_err(|cause| state_error(id, "read", cause))
+    json::to_value(json).map_err(|cause| state_error(id, "read", cause))
 }
 
 fn saved(cell: &Cell) -> Option<SavedState> {
@@ -95,7 +96,7 @@ impl States {
         match &self.migration {
             _ if version == self.version => Ok(json),
             Some(migrate) if version < self.version => attempt(id, "migrate", || {
-                Ok(migrate(version, serde_json::from_str(&json)?)?.to_string().into())
+                Ok(json::from_value(&migrate(version, json::to_value(&json)?)?).into())
             }),
             _ => {
                 let cause = format!("it has version {version}, and its type has {}", self.version);
@@ -113,13 +114,12 @@ impl States {
         }
     }
 
-    /// The record that stores `json`, unless that could not be read back.
+    /// The record that stores `json`, unless it is too large.
     pub(crate) fn record(&self, id: &AgentId, json: Json) -> Result<State> {
         if json.len() > MAX_STORED_BYTES {
             let cause = format!("it has {} bytes, and the limit is {MAX_STORED_BYTES}", json.len());
             return Err(state_error(id, "save", cause));
         }
-        self.check(id, "read back", &json)?;
         Ok(State { version: self.version, json })
     }
 
@@ -136,14 +136,22 @@ impl States {
         }
     }
 
-    /// The last saved state, and whether it is kept in just that form.
-    pub(super) async fn read(&self, id: &AgentId) -> Result<Option<(Json, bool)>> {
+    /// The last saved state.
+    pub(super) async fn read(&self, id: &AgentId) -> Result<Option<Json>> {
         let Some(store) = &self.store else {
-            return Ok(self.in_memory.get(id).map(|json| (json.clone(), true)));
+            return Ok(self.in_memory.get(id).map(|json| json.clone()));
         };
-        let Some(state) = store.get(id).await? else { return Ok(None) };
-        let is_current = state.version == self.version;
-        Ok(Some((self.migrate(id, state)?, is_current)))
+        store.get(id).await?.map(|state| self.migrate(id, state)).transpose()
+    }
+
+    /// The state as of the last commit, whatever a handler has done to the instance since.
+    pub(super) async fn committed(&self, cell: &Cell) -> Result<Option<Json>> {
+        let listed = cell.kind.cells.directory.get(&cell.id);
+        match listed.and_then(|listed| saved(&listed)) {
+            Some(saved) => Ok(Some(saved.json)),
+            None if self.is_declared() => self.read(&cell.id).await,
+            None => Ok(None),
+        }
     }
 
     /// Gives a new instance the `given` state, or else its last saved one.
@@ -157,12 +165,12 @@ impl States {
         if let Some(json) = given {
             self.restore(&cell.id, instance, json)?;
         } else if self.is_declared()
-            && let Some((json, is_current)) = self.read(&cell.id).await?
+            && let Some(json) = self.read(&cell.id).await?
         {
             self.restore(&cell.id, instance, &json)?;
-            is_stored = is_current;
+            is_stored = true;
         }
-        if self.rolls_back {
+        if self.is_persistent() {
             let saved =
                 self.capture(&cell.id, instance)?.map(|json| SavedState { json, is_stored });
             cell.lock().rare().saved = saved;
@@ -184,7 +192,7 @@ impl States {
     }
 
     pub(crate) fn note_saved(&self, cell: &Cell, json: Option<Json>) {
-        if self.rolls_back {
+        if self.is_persistent() {
             cell.lock().rare().saved = json.map(|json| SavedState { json, is_stored: true });
         }
     }
@@ -219,7 +227,9 @@ impl States {
 
     /// Returns an instance to its last saved state if its type does that, or else drops it.
     pub(crate) fn roll_back(&self, cell: &Cell, slot: &mut Slot) {
-        let (Some(instance), Some(SavedState { json, .. })) = (slot.as_mut(), saved(cell)) else {
+        let (Some(instance), Some(SavedState { json, .. })) =
+            (slot.as_mut(), saved(cell).filter(|_| self.rolls_back))
+        else {
             return;
         };
         let is_unchanged =

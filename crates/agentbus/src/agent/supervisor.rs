@@ -66,7 +66,24 @@ impl Supervisor {
         if let Some(wait) = self.wait_before_building(cell)? {
             host::sleep(wait).await;
         }
-        let mut instance = match &self.source {
+        let mut instance = self.make(cell).await?;
+        self.states.initialise(cell, &mut instance, given).await?;
+        self.note_built(cell);
+        Ok(instance)
+    }
+
+    /// Builds an instance with the committed state, beside the cell's own.
+    pub(crate) async fn build_reader(&self, cell: &Arc<Cell>) -> Result<Box<Instance>> {
+        let mut instance = self.make(cell).await?;
+        instance.ctx.set_role(Role::Deferred);
+        if let Some(json) = self.states.committed(cell).await? {
+            self.states.restore(&cell.id, &mut instance, &json)?;
+        }
+        Ok(instance)
+    }
+
+    async fn make(&self, cell: &Arc<Cell>) -> Result<Box<Instance>> {
+        Ok(match &self.source {
             Source::Factory(factory) => self.call_factory(cell, factory)?,
             Source::AsyncFactory(factory) => {
                 let (ctx, mut building) = (self.context(cell), factory(self.context(cell)));
@@ -78,10 +95,7 @@ impl Supervisor {
                     format!("no instance of `{}` is registered, and it has no factory", cell.id);
                 return Err(Error::new(ErrorKind::UnknownInstance, text).at(&cell.id));
             }
-        };
-        self.states.initialise(cell, &mut instance, given).await?;
-        self.note_built(cell);
-        Ok(instance)
+        })
     }
 
     fn call_factory(

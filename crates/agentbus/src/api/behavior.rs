@@ -14,6 +14,7 @@ use crate::cell::Outcome;
 use crate::context::{Context, guard};
 use crate::error::{BoxError, Error, Result};
 use crate::id::DEFAULT;
+use crate::json;
 use crate::message::Message;
 use crate::payload::{Payload, TypeInfo};
 use crate::send_fn::SendFn;
@@ -151,9 +152,28 @@ impl<A: Agent> Behavior<A> {
         ))
     }
 
+    /// Adds a handler for requests that only reads. A [durable](crate::Registration::durable) agent's
+    /// reads the committed state, at once, in an instance of its own. It stores nothing, and may send only
+    /// other queries. Any other agent's takes its turn as usual.
+    pub fn handle_query<M, F, O>(&mut self, handler: F) -> RouteOptions<'_, M>
+    where
+        A: Sync,
+        M: Message,
+        F: AsyncFn(&A, M, &Context) -> O + Clone + Send + Sync + 'static,
+        F: for<'a> SendFn<(&'a A, M, &'a Context), O>,
+        O: HandlerOutput<M::Reply> + 'static,
+    {
+        let options = self.handle_erased::<M, O, _>(Reading(handler)).requests_only();
+        options.0.is_query = true;
+        options
+    }
+
     fn route<M: Message>(&mut self, call: Call) -> RouteOptions<'_, M> {
         let handlers = &mut self.handlers.group_for::<M>().handlers;
-        RouteOptions(handlers.push_mut(Handler { only: None, when: None, call }), PhantomData)
+        RouteOptions(
+            handlers.push_mut(Handler { only: None, when: None, call, is_query: false }),
+            PhantomData,
+        )
     }
 
     /// Sets the hook for messages that no handler accepts.
@@ -207,7 +227,7 @@ impl<A: Agent> Behavior<A> {
         part: fn(&mut A) -> &mut S,
     ) -> &mut Self {
         self.state = Some(StateAccess {
-            save: Box::new(move |it| Ok(serde_json::to_string(part(it.parts()?.0))?)),
+            save: Box::new(move |it| json::encode(part(it.parts()?.0))),
             load: Box::new(move |it, state| {
                 *part(it.parts()?.0) = serde_json::from_str(state)?;
                 Ok(())
@@ -229,7 +249,7 @@ impl<A: Agent> Behavior<A> {
         E: Into<BoxError>,
     {
         self.state = Some(StateAccess {
-            save: Box::new(move |it| Ok(serde_json::to_string(&save(it.parts()?.0))?)),
+            save: Box::new(move |it| json::encode(&save(it.parts()?.0))),
             load: Box::new(move |it, state| {
                 load(it.parts()?.0, serde_json::from_str(state)?).map_err(Into::into)
             }),
@@ -259,6 +279,21 @@ impl<A: Agent> Behavior<A> {
     pub fn subscribe_prefix(&mut self, prefix: impl Into<String>) -> &mut Self {
         self.subscriptions.push(Declared::Prefix(prefix.into()));
         self
+    }
+}
+
+/// A handler that takes `&A`, as one that takes `&mut A`.
+#[derive(Clone)]
+struct Reading<F>(F);
+
+impl<'a, A, M, O, F> SendFn<(&'a mut A, M, &'a Context), O> for Reading<F>
+where
+    F: SendFn<(&'a A, M, &'a Context), O>,
+{
+    type Future = F::Future;
+
+    fn invoke(self, (agent, message, ctx): (&'a mut A, M, &'a Context)) -> F::Future {
+        self.0.invoke((agent, message, ctx))
     }
 }
 

@@ -124,9 +124,17 @@ impl RuntimeBuilder {
     }
 
     /// How many [stored dead letters](Runtime::stored_dead_letters) are kept. Beyond that the oldest
-    /// are removed, with a warning in the log. The default is 100,000.
+    /// are removed, with a warning in the log. By default each stays until it is discarded.
     pub fn stored_dead_letter_limit(mut self, limit: usize) -> Self {
         self.0.stored_dead_letter_limit = limit.max(1);
+        self
+    }
+
+    /// The identity that a new store gets, in place of a random one. It is part of the key of each
+    /// [effect](crate::Context::effect), so two stores of one name give the same keys for the same
+    /// message ids. A store that has an identity keeps it.
+    pub fn store_identity(mut self, name: impl Into<String>) -> Self {
+        self.0.store_identity = Some(name.into());
         self
     }
 

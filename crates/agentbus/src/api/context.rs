@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::deferred::Deferred;
 use super::runtime::Runtime;
 use super::sending::sending;
+use super::stored_replier::StoredReplier;
 use crate::context::{Context, Origin, Watch, outcome};
 use crate::delivery::Delivery;
 use crate::durable;
@@ -17,6 +18,7 @@ use crate::error::{Error, Result};
 use crate::id::{AgentId, MessageId, TopicId};
 use crate::message::Message;
 use crate::payload::Payload;
+use crate::retry::RetryPolicy;
 use crate::runtime::Core;
 use crate::scope::events;
 use crate::send_fn::SendFn;
@@ -86,9 +88,10 @@ impl Context {
         Watch::of_handler(&self.header).over(&self.router, async { Ok(work.await) }).await
     }
 
-    /// The value of this type that the message's scope was opened with.
+    /// The value of this type that the message's scope was opened with. One that has a wire name is here
+    /// too after a restart, in a reminder or a requeued dead letter, and on another worker.
     pub fn value<T: Any>(&self) -> Option<&T> {
-        self.header.scope()?.value()
+        self.header.value()
     }
 
     /// Adds an event to the scope's [stream](crate::Scope::events) of that type. If there is none,
@@ -97,6 +100,7 @@ impl Context {
     /// It waits while the stream is full. If nothing is read for 30 seconds, the scope ends with
     /// [`Overloaded`](crate::ErrorKind::Overloaded). Dropping the future drops the event.
     pub async fn emit<E: Message>(&self, event: E) -> Result<()> {
+        self.origin().spend_budget().await;
         let Some(scope) = self.header.scope() else { return Ok(()) };
         let emitted = tokio::select! {
             biased;
@@ -138,10 +142,11 @@ impl Context {
     /// The result is written to the store before it is returned, and a later run gets that in place
     /// of calling `act`. If the process dies first, or the future is dropped, the next run calls
     /// `act` with the same key: pass it on as an idempotency key. Each call has a key of its own,
-    /// from its name and its place among the handler's effects of that name, so retry within `act`.
+    /// from its name and its place among the handler's effects of that name, so retry within `act`
+    /// or with [`effect_with_retry`](Self::effect_with_retry).
     /// Concurrent branches may get here in another order next time, so give each its own name, such
     /// as `format!("charge/{item}")`. An error is repeated too, until the message has failed for good.
-    /// The same agent and message id give the same keys in every store, so never reuse an id.
+    /// The same agent and message id give the same keys in a store and in what is restored from it.
     ///
     /// In any other handler, this just calls `act`, with a new key.
     ///
@@ -159,6 +164,70 @@ impl Context {
         F: Future<Output = Result<T>>,
     {
         durable::effect(self, name, act).await
+    }
+
+    /// As [`effect`](Self::effect), but while `act` fails it is called again with the same key, as the
+    /// policy says. Only its last error is kept.
+    pub async fn effect_with_retry<T, F>(
+        &self,
+        name: &str,
+        policy: RetryPolicy,
+        mut act: impl FnMut(String) -> F,
+    ) -> Result<T>
+    where
+        T: Serialize + DeserializeOwned,
+        F: Future<Output = Result<T>>,
+    {
+        let persist = |key: String| async move {
+            let mut attempts = 0;
+            loop {
+                attempts += 1;
+                let error = match act(key.clone()).await {
+                    Ok(result) => return Ok(result),
+                    Err(error) => error,
+                };
+                let wait = policy.wait_after(attempts, &error).ok_or(error)?;
+                self.router.shared.lifecycle.sleep(wait).await?;
+            }
+        };
+        self.effect(name, persist).await
+    }
+
+    /// Puts off the reply to a durable handler's request. Return the [`Deferred`], keep the
+    /// [`StoredReplier`] in the state, and use it in a later handler of this agent, also after a restart.
+    /// A caller who repeats the message id waits for that same reply.
+    ///
+    /// ```
+    /// # use agentbus::{Deferred, StoredReplier, prelude::*};
+    /// # #[derive(Message, serde::Serialize, serde::Deserialize)]
+    /// # #[message(wire = "Ask", reply = bool)]
+    /// # struct Ask;
+    /// # #[derive(Message, serde::Serialize, serde::Deserialize)]
+    /// # #[message(wire = "Decide")]
+    /// # struct Decide(bool);
+    /// #[derive(serde::Serialize, serde::Deserialize)]
+    /// struct Approval(Vec<StoredReplier<bool>>);
+    ///
+    /// #[agent(state)]
+    /// impl Approval {
+    ///     #[handler]
+    ///     async fn ask(&mut self, _: Ask, ctx: &Context) -> Result<Deferred<bool>> {
+    ///         let (replier, deferred) = ctx.defer()?;
+    ///         self.0.push(replier);
+    ///         Ok(deferred)
+    ///     }
+    ///
+    ///     #[handler]
+    ///     async fn decide(&mut self, Decide(verdict): Decide, ctx: &Context) -> Result<()> {
+    ///         self.0.drain(..).try_for_each(|replier| replier.reply(ctx, verdict))
+    ///     }
+    /// }
+    /// ```
+    pub fn defer<R>(&self) -> Result<(StoredReplier<R>, Deferred<R>)>
+    where
+        R: Serialize + DeserializeOwned + Send + 'static,
+    {
+        StoredReplier::new(self)
     }
 
     /// Whether this is a [durable](crate::Registration::durable) handler, which is rolled back if it

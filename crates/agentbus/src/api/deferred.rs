@@ -42,6 +42,10 @@ pub struct Deferred<R>(pub(super) Work, PhantomData<fn() -> R>);
 pub struct Replier<R>(oneshot::Sender<Result<R>>);
 
 impl<R: Send + 'static> Deferred<R> {
+    pub(super) fn of(work: Work) -> Self {
+        Self(work, PhantomData)
+    }
+
     /// The reply is what `work` gives. The runtime is not idle until then.
     pub fn spawn<F>(work: F) -> Self
     where

@@ -6,6 +6,7 @@ use crate::durable::dead_mail::{self, Removal};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::MessageId;
 use crate::message::Message;
+use crate::runtime::restore::Identity;
 use crate::runtime::{Image, restore, snapshot};
 use crate::wire::Coder;
 use crate::wire::EncodedMessage;
@@ -80,14 +81,17 @@ impl StoredDeadLetter {
 
     /// Decodes the message. It fails with [`WrongType`](ErrorKind::WrongType) unless that is an `M`.
     pub fn message<M: Message>(&self) -> Result<M> {
-        let EncodedMessage { wire_name, content, .. } =
-            self.message.as_ref().map_err(Clone::clone)?;
-        let coder = Coder::of::<M>().filter(|coder| coder.name == wire_name).ok_or_else(|| {
-            let text =
-                format!("the message is a {wire_name:?}, not a `{}`", std::any::type_name::<M>());
-            Error::new(ErrorKind::WrongType, text)
-        })?;
-        coder.message.decode(content)?.take()
+        let EncodedMessage { wire_name, body, .. } = self.message.as_ref().map_err(Clone::clone)?;
+        let coder = Coder::of::<M>()
+            .filter(|it| it.names().any(|name| name == wire_name))
+            .ok_or_else(|| {
+                let text = format!(
+                    "the message is a {wire_name:?}, not a `{}`",
+                    std::any::type_name::<M>()
+                );
+                Error::new(ErrorKind::WrongType, text)
+            })?;
+        coder.message.decode(&body.content)?.take()
     }
 }
 
@@ -115,13 +119,20 @@ impl Runtime {
 
     /// Fills a new runtime from a snapshot. It must be stopped, have the snapshot's types
     /// registered, and have no saved state, mail or timers of its own. Timers go on with the time
-    /// that they had left.
+    /// that they had left, and effects keep their keys.
     ///
     /// If anything in the snapshot does not fit, nothing changes. If the future is dropped, the
     /// runtime may have only a part.
     pub async fn restore(&self, snapshot: &Snapshot) -> Result<()> {
         self.check_outside("restore")?;
-        restore::restore(&self.core, &snapshot.0).await
+        restore::restore(&self.core, &snapshot.0, Identity::Original).await
+    }
+
+    /// As [`restore`](Self::restore), for a system that runs beside the original. Its store keeps an
+    /// [identity](crate::RuntimeBuilder::store_identity) of its own, so its effects get other keys.
+    pub async fn restore_as_copy(&self, snapshot: &Snapshot) -> Result<()> {
+        self.check_outside("restore_as_copy")?;
+        restore::restore(&self.core, &snapshot.0, Identity::Own).await
     }
 
     /// Up to 1,000 of the store's dead letters whose numbers are above `after`, the oldest first.

@@ -11,11 +11,14 @@ use super::behavior::Agent;
 use super::runtime::Runtime;
 use crate::agent::{AgentType, Command};
 use crate::cell::Cell;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::id::{AgentId, IntoAgentId};
+use crate::json;
 use crate::payload::Payload;
 
 /// The state of many agents. As JSON it has AutoGen's form, `{"type/key": state}`.
+///
+/// A `Value` holds no integer beyond 64 bits, so one is `{"$integer": "100000000000000000000"}` here.
 pub type RuntimeState = BTreeMap<AgentId, Value>;
 
 /// What an agent says about itself.
@@ -70,7 +73,10 @@ impl Runtime {
     /// Replaces one agent's state, building it unless it exists. State that does not fit fails
     /// with [`State`](crate::ErrorKind::State) and changes nothing.
     pub async fn load_agent_state(&self, id: impl IntoAgentId, state: Value) -> Result<()> {
-        self.command(&self.cell(id)?, Command::Load(state.to_string().into())).await
+        let cell = self.cell(id)?;
+        let too_deep = |cause| Error::caused(ErrorKind::State, "cannot load the state", cause);
+        json::check_depth(&state).map_err(|cause| too_deep(cause).at(&cell.id))?;
+        self.command(&cell, Command::Load(json::from_value(&state).into())).await
     }
 
     /// The state of every live agent, and the last saved state of every released one.

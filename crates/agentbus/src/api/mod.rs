@@ -20,6 +20,7 @@ mod scope;
 mod scope_events;
 mod sending;
 mod shutdown;
+mod stored_replier;
 
 pub use address::{Address, Recipient};
 pub use behavior::{Agent, Behavior, Handles, RouteOptions};
@@ -36,6 +37,7 @@ pub use request::Request;
 pub use runtime::Runtime;
 pub use scope::{Scope, ScopeBuilder};
 pub use scope_events::{Event, Events};
+pub use stored_replier::StoredReplier;
 
 /// Implements `Debug` as just the type's name, for types that hold closures or users' messages.
 macro_rules! opaque_debug {

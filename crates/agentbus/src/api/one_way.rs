@@ -57,9 +57,10 @@ macro_rules! timers {
         /// # }
         /// ```
         pub async fn after(self, delay: Duration) -> Result<TimerId> {
+            let origin = self.draft.origin;
             let set =
                 self.prepare(|caller, message, _| one_way::set_timer(caller, message, delay, None));
-            once_stored(set?).await
+            once_stored(origin, set).await
         }
 
         /// Sends a copy each `period`, until the timer is cancelled, the scope ends or the runtime
@@ -73,15 +74,20 @@ macro_rules! timers {
         where
             M: Clone,
         {
-            let copy = Some(Payload::copy::<M> as _);
+            let (origin, copy) = (self.draft.origin, Some(Payload::copy::<M> as _));
             let set = self
                 .prepare(|caller, message, _| one_way::set_timer(caller, message, period, copy));
-            once_stored(set?).await
+            once_stored(origin, set).await
         }
     };
 }
 
-pub(super) async fn once_stored<T>((value, commit): (T, Option<CommitFuture>)) -> Result<T> {
+pub(super) async fn once_stored<T>(
+    origin: Origin<'_>,
+    result: Result<(T, Option<CommitFuture>)>,
+) -> Result<T> {
+    origin.spend_budget().await;
+    let (value, commit) = result?;
     match commit {
         Some(commit) => commit.wait().await.map(|()| value),
         None => Ok(value),

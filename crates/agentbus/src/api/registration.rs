@@ -16,6 +16,7 @@ use crate::error::{BoxError, Result};
 use crate::id::{AgentId, DEFAULT, IntoAgentId};
 use crate::message::Message;
 use crate::payload::TypeInfo;
+use crate::retry::RetryPolicy;
 use crate::runtime::Core;
 use crate::runtime::registration::{Definition, NewType};
 use crate::send_fn::SendFn;
@@ -307,6 +308,14 @@ impl<'a, A: Agent> Registration<'a, A> {
     /// that becomes a [stored dead letter](Runtime::stored_dead_letters). The default is 5.
     pub fn max_tries(mut self, tries: u32) -> Self {
         self.config.max_tries = tries.max(1);
+        self
+    }
+
+    /// Has a durable handler that returns `Err` rolled back and run again, before the agent's later
+    /// messages. Its finished effects and requests are not repeated, and those that failed are. A restart
+    /// begins the count anew. By default it is not run again.
+    pub fn retry(mut self, policy: RetryPolicy) -> Self {
+        self.config.retry = policy;
         self
     }
 

@@ -1,7 +1,6 @@
 //! One handle for everything that a request causes.
 
 use std::any::Any;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::runtime::Runtime;
@@ -11,9 +10,10 @@ use crate::context::{Origin, ScopeHandle};
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::Message;
 use crate::recorder::Recorder;
-use crate::router::BreakableWait;
+use crate::router::{BreakableWait, Until};
 use crate::scope::ScopeSettings;
 use crate::send_fn::SendFn;
+use crate::values::{Reach, ScopeValue};
 
 /// Covers the messages sent through it, and all sends, publishes, timers and spawned work that they
 /// cause, while other requests share the runtime and its agents.
@@ -57,13 +57,12 @@ impl Drop for Scope {
 pub struct ScopeBuilder<'a> {
     runtime: &'a Runtime,
     settings: ScopeSettings,
-    unscoped: bool,
 }
 
 impl Runtime {
     /// Begins a [`Scope`]. One that a handler opens lies within that handler's own, up to 64 deep.
     pub fn scope(&self) -> ScopeBuilder<'_> {
-        ScopeBuilder { runtime: self, settings: ScopeSettings::default(), unscoped: false }
+        ScopeBuilder { runtime: self, settings: ScopeSettings::default() }
     }
 }
 
@@ -91,8 +90,26 @@ impl ScopeBuilder<'_> {
 
     /// Adds a value for handlers to read with [`Context::value`](crate::Context::value). It
     /// replaces an earlier one of its type.
-    pub fn value(mut self, value: impl Any + Send + Sync) -> Self {
-        self.settings.values.push(Arc::new(value));
+    ///
+    /// If its type derives [`Message`] with a wire name, it travels with each message that is stored or
+    /// leaves the process. Otherwise such a message is refused.
+    pub fn value(self, value: impl Any + Send + Sync) -> Self {
+        self.with(ScopeValue::new(value, Reach::Travels))
+    }
+
+    /// As [`value`](Self::value), for one that stays in this process. A durable handler may not find it.
+    pub fn local_value(self, value: impl Any + Send + Sync) -> Self {
+        self.with(ScopeValue::new(value, Reach::Local))
+    }
+
+    /// As [`value`](Self::value), for the one that says on whose behalf the messages are sent. A message
+    /// id that is repeated under another identity fails with [`Conflict`](ErrorKind::Conflict).
+    pub fn identity(self, value: impl Message + Sync) -> Self {
+        self.with(ScopeValue::new(value, Reach::Identity))
+    }
+
+    fn with(mut self, value: ScopeValue) -> Self {
+        self.settings.values.push(value);
         self
     }
 
@@ -103,18 +120,19 @@ impl ScopeBuilder<'_> {
     }
 
     /// Makes the scope stand alone, even if a handler opens it.
-    pub fn unscoped(self) -> Self {
-        Self { unscoped: true, ..self }
+    pub fn unscoped(mut self) -> Self {
+        self.settings.stands_alone = true;
+        self
     }
 
     /// Opens the scope.
     pub fn open(self) -> Scope {
-        let Self { runtime, settings, unscoped } = self;
+        let Self { runtime, settings } = self;
         let parent =
             runtime.origin().call(|caller| Some(caller.handler?.inherited_scope()?.into_owned()));
         let router = runtime.core.for_scopes.local().clone();
         Scope(ScopeHandle {
-            state: router.open_scope(parent.filter(|_| !unscoped), settings),
+            state: router.open_scope(parent.filter(|_| !settings.stands_alone), settings),
             router,
         })
     }
@@ -145,7 +163,7 @@ impl Scope {
             tokio::select! {
                 biased;
                 settled = state.settled() => settled?,
-                deadlock = BreakableWait::broken(self.0.add_wait()) => return Err(deadlock),
+                deadlock = BreakableWait::broken(self.0.add_wait(Until::Idle)) => return Err(deadlock),
             }
         }
         state.take_result()

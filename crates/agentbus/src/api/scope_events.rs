@@ -13,7 +13,7 @@ use crate::context::ScopeHandle;
 use crate::error::{Error, ErrorKind, Result};
 use crate::message::Message;
 use crate::payload::TypeInfo;
-use crate::router::BreakableWait;
+use crate::router::{BreakableWait, Until};
 use crate::scope::{Reader, ScopeState, events};
 use crate::wire::Coder;
 
@@ -60,6 +60,8 @@ pub struct Events<E, T = ()> {
     entries: Outlet<Event<E, T>>,
     /// Until the end has been read.
     scope: Option<ScopeHandle>,
+    /// The wait of the handler that last polled it as a stream, with its message's serial number.
+    wait: Option<(u64, BreakableWait)>,
 }
 
 struct CancelOnDrop(Arc<ScopeState>);
@@ -102,7 +104,7 @@ impl<E: Message, T: Send + 'static> Events<E, T> {
             };
             Some((Event::End(end), None))
         });
-        Ok(Self { entries: Outlet::new(entries), scope: Some(handle.clone()) })
+        Ok(Self { entries: Outlet::new(entries), scope: Some(handle.clone()), wait: None })
     }
 }
 
@@ -113,7 +115,7 @@ impl<E, T> Events<E, T> {
             return entry;
         }
         let scope = self.scope.clone().filter(|scope| !scope.covers_caller());
-        let wait = scope.as_ref().and_then(ScopeHandle::add_wait);
+        let wait = scope.as_ref().and_then(|scope| scope.add_wait(Until::Event));
         tokio::select! {
             biased;
             entry = poll_fn(|cx| self.poll_entry(cx)) => return entry,
@@ -124,6 +126,7 @@ impl<E, T> Events<E, T> {
 
     fn poll_entry(&mut self, cx: &mut Context<'_>) -> Poll<Option<Event<E, T>>> {
         let entry = ready!(self.entries.stream().poll_next_unpin(cx));
+        self.wait = None;
         self.scope.take_if(|_| matches!(entry, Some(Event::End(_))));
         Poll::Ready(entry)
     }
@@ -133,6 +136,16 @@ impl<E, T> Stream for Events<E, T> {
     type Item = Event<E, T>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        if let ready @ Poll::Ready(_) = self.poll_entry(cx) {
+            return ready;
+        }
+        let Self { scope: Some(scope), wait, .. } = &mut *self else { return Poll::Pending };
+        let handler = scope.calling_handler().filter(|_| !scope.covers_caller());
+        if wait.as_ref().map(|(serial, _)| *serial) != handler {
+            *wait = handler.and_then(|serial| Some((serial, scope.add_wait(Until::Polled)?)));
+        }
+        let Some((_, wait)) = wait else { return Poll::Pending };
+        scope.state.end(Err(ready!(wait.poll(cx))));
         self.poll_entry(cx)
     }
 }

@@ -57,8 +57,8 @@ macro_rules! sending {
             let cancel = |caller: &$crate::context::Caller| {
                 $crate::context::one_way::cancel_timer(caller, timer)
             };
-            let commit = self.origin().call(cancel)?;
-            super::one_way::once_stored(((), commit)).await
+            let cancelled = self.origin().call(cancel).map(|commit| ((), commit));
+            super::one_way::once_stored(self.origin(), cancelled).await
         }
     };
 }

@@ -203,6 +203,11 @@ impl Mailbox {
         }
     }
 
+    /// Counts urgent requests that are kept elsewhere, and come after all that is here.
+    pub(crate) fn add_urgent(&mut self, change: i32) {
+        self.urgent = self.urgent.wrapping_add_signed(change);
+    }
+
     #[cold]
     fn grow(&mut self) {
         let (len, size) = (self.len, (2 * self.len).max(4));

@@ -386,6 +386,16 @@ impl Cell {
         self.resume_locked(self.lock());
     }
 
+    /// Notes more or fewer requests that work under way awaits, and that are yet to reach the mailbox.
+    pub(crate) fn expect_urgent(self: &Arc<Self>, change: i32) {
+        self.with_listed(|cell, mut state| {
+            state.mailbox.add_urgent(change);
+            if state.phase == Phase::Held {
+                cell.activate(state);
+            }
+        });
+    }
+
     /// Lets one message start although the runtime is stopped. Returns whether there is one.
     pub(crate) fn step(self: &Arc<Self>) -> bool {
         let mut state = self.lock();
@@ -528,7 +538,7 @@ impl Cell {
     pub(crate) fn take_another(self: &Arc<Self>, is_capped: bool) -> Option<Envelope> {
         let mut state = self.lock();
         state.listening = true;
-        if state.mailbox.is_empty() || (is_capped && !state.mailbox.has_urgent()) {
+        if state.mailbox.is_empty() || (is_capped && !state.pass && !state.mailbox.has_urgent()) {
             return None;
         }
         let envelope = self.next_mail(&mut state);
@@ -538,6 +548,17 @@ impl Cell {
             self.hold(state)
         }
         envelope
+    }
+
+    /// Lets one more message begin in a turn that overlaps them, though it is at its cap. Returns
+    /// whether there is such a turn.
+    pub(crate) fn lift_cap(self: &Arc<Self>, mut state: Locked<'_>) -> bool {
+        let may_begin = state.listening && self.kind.shared.lifecycle.delivers();
+        if may_begin {
+            state.pass = true;
+            self.wake_locked(state);
+        }
+        may_begin
     }
 
     /// Takes the oldest message, whatever the runtime's mode.

@@ -66,7 +66,7 @@ pub(crate) struct Rare {
     pub(crate) spawned: usize,
     /// Its key among its type's releasable residents.
     pub(crate) residence: Option<u64>,
-    /// What its instance goes back to if a handler fails, for a type that does that.
+    /// Its state as the store has it, for a type that has a store.
     pub(crate) saved: Option<SavedState>,
     /// How many messages its actor keeps to try again, for as long as a retry is due.
     pub(crate) postponed: Option<usize>,
@@ -82,7 +82,7 @@ pub(crate) struct CrashRecord {
 #[derive(Clone)]
 pub(crate) struct SavedState {
     pub(crate) json: Arc<str>,
-    /// Otherwise it is still the factory's, or was migrated.
+    /// Otherwise it is still the factory's.
     pub(crate) is_stored: bool,
 }
 

@@ -1,8 +1,9 @@
 //! Who is sending, and what their message inherits from that.
 
 use std::borrow::Cow;
+use std::future::poll_fn;
 use std::sync::Arc;
-use std::task;
+use std::task::{self, Poll};
 use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
@@ -13,7 +14,7 @@ use crate::backpressure::WhenFull;
 use crate::envelope::{Extras, Header, Own, Token};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::{AgentId, MessageId, Topic};
-use crate::router::{Awaited, BreakableWait, Router, SendPolicy, Target, Waiter};
+use crate::router::{Awaited, BreakableWait, Router, SendPolicy, Target, Until, Waiter};
 use crate::scheduler::{next_serial, spend_budget, spend_handler_budget};
 use crate::scope::{Hop, ScopeState, Ticket};
 use crate::sharded::LocalArc;
@@ -43,11 +44,16 @@ impl ScopeHandle {
         })
     }
 
+    /// The serial number of the message whose handler is making this call.
+    pub(crate) fn calling_handler(&self) -> Option<u64> {
+        Origin::Scope(self).call(|caller| Some(caller.handler?.header.serial))
+    }
+
     /// Tells the wait graph that the handler which is making this call, if one is, waits for the
     /// scope's work.
-    pub(crate) fn add_wait(&self) -> Option<BreakableWait> {
+    pub(crate) fn add_wait(&self, until: Until) -> Option<BreakableWait> {
         let waiter = Origin::Scope(self).call(|caller| caller.waiter())?;
-        Some(self.router.waits.add_breakable(waiter, Awaited::Scope(self.state.clone())))
+        Some(self.router.waits.add_breakable(waiter, Awaited::Scope(self.state.clone(), until)))
     }
 }
 
@@ -62,6 +68,14 @@ pub(crate) struct Options {
     pub(crate) fails_when_full: bool,
     /// What was wrong with an option, for the await to report.
     pub(crate) invalid: Option<Error>,
+}
+
+/// What the options change about what a message inherits.
+#[derive(Default)]
+struct Given {
+    token: Option<CancellationToken>,
+    id: Option<MessageId>,
+    is_unscoped: bool,
 }
 
 type MaybeExtras = Result<Option<Arc<Extras>>>;
@@ -119,6 +133,17 @@ impl<'a> Origin<'a> {
             }
         }
         act(&caller)
+    }
+
+    /// Counts a call that is no send and may never wait, so that a loop of them lets others run.
+    pub(crate) async fn spend_budget(self) {
+        let mut is_first = true;
+        poll_fn(|cx| {
+            let must_yield =
+                std::mem::take(&mut is_first) && self.call(|caller| caller.must_yield(cx, Some(1)));
+            if must_yield { Poll::Pending } else { Poll::Ready(()) }
+        })
+        .await;
     }
 
     /// As [`Caller::must_yield`], for a send that has failed before it had a recipient.
@@ -189,7 +214,8 @@ impl<'a> Caller<'a> {
     /// will be woken.
     #[inline(always)]
     pub(super) fn must_yield(&self, cx: &mut task::Context<'_>, one_way: Option<u32>) -> bool {
-        if matches!(self.via, Via::Outside | Via::Filter) {
+        // A hook that a handler's send has called goes by that handler's count.
+        if self.via == Via::Outside || (self.via == Via::Filter && !self.is_on_worker()) {
             return spend_budget(cx, one_way);
         }
         let must_yield = spend_handler_budget(one_way.unwrap_or(1));
@@ -197,6 +223,11 @@ impl<'a> Caller<'a> {
             cx.waker().wake_by_ref();
         }
         must_yield
+    }
+
+    #[cold]
+    fn is_on_worker(&self) -> bool {
+        CURRENT.is_set() || self.router.scheduler.pool.is_worker()
     }
 
     /// Refuses a call that waits for all handlers, as the caller may be one of them.
@@ -227,7 +258,8 @@ impl<'a> Caller<'a> {
     ) -> Result<Header> {
         let own = self.handler.filter(|_| self.via == Via::Context).map(|ctx| &ctx.cell.id);
         let inherited = self.handler.and_then(|ctx| ctx.header.extras.as_deref());
-        let inherits = inherited.is_some_and(|it| it.ticket.is_some() || it.token.is_some());
+        let inherits = inherited
+            .is_some_and(|it| it.ticket.is_some() || it.token.is_some() || it.values.is_some());
         let (sender, extras) = if let Some(options) = options {
             let sender = options.sender.take().or_else(|| own.cloned());
             let extras =
@@ -244,7 +276,7 @@ impl<'a> Caller<'a> {
     #[inline(never)]
     fn extras(self, sender: Option<&AgentId>, to: Target, is_request: bool) -> MaybeExtras {
         let scope = self.count_in_scope(sender, to)?;
-        Ok(self.inherit(scope.as_deref(), (None, None), to, is_request))
+        Ok(self.inherit(scope.as_deref(), Given::default(), to, is_request))
     }
 
     #[inline(never)]
@@ -256,13 +288,10 @@ impl<'a> Caller<'a> {
         is_request: bool,
     ) -> MaybeExtras {
         options.invalid.take().map_or(Ok(()), Err)?;
-        let scope = if options.is_unscoped { None } else { self.count_in_scope(sender, to)? };
-        Ok(self.inherit(
-            scope.as_deref(),
-            (options.token.take(), options.id.take()),
-            to,
-            is_request,
-        ))
+        let (token, id, is_unscoped) =
+            (options.token.take(), options.id.take(), options.is_unscoped);
+        let scope = if is_unscoped { None } else { self.count_in_scope(sender, to)? };
+        Ok(self.inherit(scope.as_deref(), Given { token, id, is_unscoped }, to, is_request))
     }
 
     /// The extras of a message that has this scope and these options, and inherits the rest.
@@ -270,7 +299,7 @@ impl<'a> Caller<'a> {
     fn inherit(
         &self,
         scope: Option<&Arc<ScopeState>>,
-        (token, id): (Option<CancellationToken>, Option<MessageId>),
+        Given { token, id, is_unscoped }: Given,
         to: Target,
         is_request: bool,
     ) -> Option<Arc<Extras>> {
@@ -279,6 +308,9 @@ impl<'a> Caller<'a> {
         let inherited = self.handler.and_then(|ctx| ctx.header.extras.as_ref());
         let inherited_trace = inherited.and_then(|it| it.trace.as_ref());
         let trace = Trace::is_on().then(|| Trace::capture(inherited_trace, is_request)).flatten();
+        // A scope that stands alone has only its own values.
+        let keeps_values = !is_unscoped && self.scope.is_none_or(|it| !it.settings.stands_alone);
+        let values = inherited.and_then(|it| it.values.as_ref()).filter(|_| keeps_values);
         if token.is_none() && id.is_none() && trace.is_none() && !outlasts_scope {
             // Mostly, the extras are those of the handler's message, those of the topic, or none.
             let fits = |it: &&Arc<Extras>| {
@@ -286,11 +318,13 @@ impl<'a> Caller<'a> {
                     && it.ticket.as_ref().map(|it| Arc::as_ptr(it.scope()))
                         == scope.map(Arc::as_ptr)
                     && it.topic.as_ref() == topic
+                    && it.values.is_some() == values.is_some()
             };
             if let Some(inherited) = inherited.filter(fits) {
                 return Some(inherited.clone());
             }
             if scope.is_none()
+                && values.is_none()
                 && inherited.is_none_or(|it| it.token.is_none() && it.trace.is_none())
             {
                 return to.extras().cloned();
@@ -304,6 +338,7 @@ impl<'a> Caller<'a> {
                 .map(|token| Arc::new(Token { token, guard: None }))
                 .or_else(|| inherited?.token.clone()),
             ticket: scope.map(Ticket::new),
+            values: values.cloned(),
             own: has_own.then(|| Box::new(Own { id, outlasts_scope, ..Own::default() })),
         }))
     }

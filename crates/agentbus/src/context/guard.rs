@@ -39,7 +39,7 @@ impl Guard {
         drop(entered);
         match (polled, ctx.cell.kind.handler_timeout) {
             (Ok(Poll::Ready(output)), _) => Poll::Ready(Ok(output)),
-            (Ok(Poll::Pending), Some(limit)) if ctx.role.is_handler() => {
+            (Ok(Poll::Pending), Some(limit)) if ctx.role.is_handler() || ctx.outbox().is_some() => {
                 self.poll_timeout(ctx, limit, cx).map(Err)
             }
             (Ok(Poll::Pending), _) => Poll::Pending,

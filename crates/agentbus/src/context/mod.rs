@@ -149,6 +149,10 @@ impl Context {
         self.outbox.as_deref()
     }
 
+    pub(crate) fn set_role(&mut self, role: Role) {
+        self.role = role;
+    }
+
     pub(crate) fn set_outbox(&mut self, outbox: Option<Arc<dyn Outbox>>) {
         self.outbox = outbox.map(Box::new);
     }
@@ -170,6 +174,7 @@ impl Context {
             cell: self.cell.clone(),
             role,
             handling: self.header.serial,
+            extras: self.header.extras.as_ref().map(Arc::downgrade).unwrap_or_default(),
             scope,
         })
     }

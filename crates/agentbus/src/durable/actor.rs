@@ -7,10 +7,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Duration;
 
 use super::durability::Durability;
 use super::handling::Handling;
+use super::overflow::Refill;
+use super::refill::refill;
 use super::stored::{StoredMessage, Unfinished};
 use crate::agent::{Command, Dispatcher, Slot};
 use crate::backpressure::Limit;
@@ -27,8 +28,8 @@ use crate::scheduler::TaskKind;
 use crate::sync::DashMap;
 use crate::unwind::discard;
 
-const FIRST_WAIT: Duration = Duration::from_millis(100);
-const MAX_WAIT: Duration = Duration::from_secs(60);
+/// A page that cannot be read is tried again after as long as this many failures would give.
+const FAILURES_AFTER_A_READ: u32 = 4;
 
 #[derive(Clone)]
 pub(crate) struct DurableActor(Arc<Inner>);
@@ -41,8 +42,8 @@ struct Inner {
     postponed: DashMap<AgentId, VecDeque<Unfinished>>,
 }
 
-/// The command to try the postponed mail, with the wait that has come before it.
-struct Retry(Duration);
+/// The command to try the postponed mail, with how often that has failed.
+struct Retry(u32);
 
 impl Actor for DurableActor {
     fn dispatch<'a>(
@@ -53,7 +54,8 @@ impl Actor for DurableActor {
         batch: &mut Batch<'a>,
         waker: &Waker,
     ) -> Polled {
-        if !envelope.payload.is::<StoredMessage>() && !envelope.payload.is::<Retry>() {
+        let payload = &envelope.payload;
+        if !(payload.is::<StoredMessage>() || payload.is::<Retry>() || payload.is::<Refill>()) {
             return self.0.plain.dispatch(cell, instance, envelope, batch, waker);
         }
         if cell.kind.shared.lifecycle.is_closed() {
@@ -91,30 +93,37 @@ impl DurableActor {
         let Inner { plain, durability, .. } = &*self.0;
         let mut agent = Handling { durability, agent_type: &plain.0, cell: &cell, slot };
         if let Ok(stored) = payload.take() {
-            self.handle(
-                &mut agent,
-                Unfinished { stored, header, reply, has_outlasted_scope: false },
-            )
-            .await;
-        } else if let Ok(Retry(waited)) = payload.take() {
-            self.retry(&mut agent, waited).await;
+            self.handle(&mut agent, Unfinished::new(stored, header, reply)).await;
+        } else if let Ok(Retry(failures)) = payload.take() {
+            self.retry(&mut agent, failures).await;
             discard(reply.map(|reply| reply.answer(Ok(Payload::new(())))));
+        } else {
+            // After a fault, the retry that is due reports it.
+            let _ = self.catch_up(&mut agent).await;
+            self.refill(&cell).await;
         }
         agent.slot
     }
 
     /// Handles `mail` after all that was postponed, or else postpones it too.
     async fn handle(&self, agent: &mut Handling<'_>, mut mail: Unfinished) {
-        if let Some((write, is_watched)) = mail.stored.write.take()
-            && let Err(reason) = write.wait().await
-        {
-            if !is_watched {
-                agent.report(mail, reason.at(&agent.cell.id));
+        let mut journal = None;
+        if let Some((write, is_watched)) = mail.stored.write.take() {
+            // The journal is read during the write, unless earlier mail may yet change it.
+            let is_next = mail.stored.message.is_key && agent.cell.lock().postponed().is_none();
+            let unread = is_next.then(|| agent.journal(&mail));
+            let read = async { unread.as_ref()?.read().await.ok().and(unread.clone()) };
+            let written;
+            (written, journal) = tokio::join!(biased; write.wait(), read);
+            if let Err(reason) = written {
+                if !is_watched {
+                    agent.report(mail, reason.at(&agent.cell.id));
+                }
+                return;
             }
-            return;
         }
         let handled = match self.catch_up(agent).await {
-            Ok(()) => agent.handle(&mut mail).await,
+            Ok(()) => agent.handle(&mut mail, journal).await,
             Err(fault) => Err(fault),
         };
         if let Err(fault) = handled {
@@ -122,7 +131,7 @@ impl DurableActor {
         }
     }
 
-    async fn retry(&self, agent: &mut Handling<'_>, waited: Duration) {
+    async fn retry(&self, agent: &mut Handling<'_>, failures: u32) {
         let cell = agent.cell;
         if cell.kind.shared.lifecycle.delivers()
             && let Err(fault) = self.catch_up(agent).await
@@ -131,9 +140,30 @@ impl DurableActor {
         }
         if self.0.postponed.remove_if(&cell.id, |_, mail| mail.is_empty()).is_some() {
             cell.lock().rare().postponed = None;
+            self.0
+                .durability
+                .overflows
+                .lock()
+                .entry(cell.id.clone())
+                .and_modify(|it| it.resume(cell));
         } else {
-            self.retry_after(cell, (2 * waited).min(MAX_WAIT));
+            self.retry_after(cell, failures.saturating_add(1));
         }
+    }
+
+    /// Reads more of the agent's mail, or leaves that to a retry while a fault holds up what it has.
+    async fn refill(&self, cell: &Arc<Cell>) {
+        let durability = &self.0.durability;
+        let postponed = cell.lock().postponed();
+        if postponed.is_none_or(|count| count == 0) {
+            let Err(fault) = Box::pin(refill(durability, cell)).await else { return };
+            tracing::warn!(target: "agentbus", agent = cell.id.as_str(), %fault, "mail waits in the store");
+        }
+        if postponed.is_none() {
+            self.edit(cell, |_| ());
+            self.retry_after(cell, FAILURES_AFTER_A_READ);
+        }
+        durability.overflows.lock().entry(cell.id.clone()).and_modify(|it| it.is_stalled = true);
     }
 
     /// Changes an agent's postponed mail, and tells its cell how much there is.
@@ -151,7 +181,7 @@ impl DurableActor {
             return Ok(());
         }
         while let Some(mut mail) = self.edit(cell, VecDeque::pop_front) {
-            if let Err(fault) = agent.handle(&mut mail).await {
+            if let Err(fault) = agent.handle(&mut mail, None).await {
                 self.edit(cell, |postponed| postponed.push_front(mail));
                 return Err(fault);
             }
@@ -177,22 +207,23 @@ impl DurableActor {
             tracing::warn!(target: "agentbus", %failure);
             report::collect(shared, mail.header.scope(), mail.header.serial, failure);
         }
+        // Its values are in its body too.
         let extras = mail.header.extras_mut();
         let _released = (extras.ticket.take(), extras.token.take(), extras.trace.take());
         let is_first = cell.lock().postponed().is_none();
         self.edit(cell, |postponed| postponed.push_back(mail));
         if is_first {
-            self.retry_after(cell, FIRST_WAIT);
+            self.retry_after(cell, 1);
         }
     }
 
-    fn retry_after(&self, cell: &Arc<Cell>, wait: Duration) {
+    fn retry_after(&self, cell: &Arc<Cell>, failures: u32) {
         let cell = cell.clone();
         // If the runtime has closed, the next one finds the mail.
         let _ = self.0.durability.router.scheduler.spawn(TaskKind::Housekeeping, async move {
-            host::sleep(wait).await;
+            host::sleep(Durability::wait_after(failures)).await;
             cell.kind.shared.lifecycle.reaches(Mode::delivers).await;
-            let _ = cell.post(&mut Command::envelope(Retry(wait)).0, Limit::None);
+            let _ = cell.post(&mut Command::envelope(Retry(failures)).0, Limit::None);
         });
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::format;
 use crate::agent::AgentType;
-use crate::backpressure::{Limit, mailbox_overloaded};
+use crate::backpressure::Limit;
 use crate::cell::{Cell, Route};
 use crate::context::outcome::count_skip;
 use crate::envelope::{Envelope, Header};
@@ -12,7 +12,6 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::id::{AgentId, MessageId};
 use crate::payload::{Copier, TypeInfo};
 use crate::reply::Responder;
-use crate::report::Failed;
 use crate::router::{Destination, Outgoing, Router, Subscribers};
 use crate::store::{Change, Commit, DeadMail};
 use crate::unwind::discard;
@@ -20,8 +19,6 @@ use crate::wire::{self, Coder, EncodedMessage, Id, shorten};
 
 pub(crate) struct Batch {
     router: Arc<Router>,
-    /// Whether the store is shared, and so has no mailboxes here to fill.
-    is_shared: bool,
     pub(super) commit: Commit,
     /// For durable agents, each with its body.
     pub(super) mail: Vec<(Outbound, Vec<u8>)>,
@@ -53,17 +50,11 @@ enum Step {
     FanOut(Outgoing, Arc<Subscribers>, Copier),
     /// A message that an intervention has stopped.
     Lose(Outgoing, Error),
-    /// A copy that went to the stored dead letters, as its mailbox was full.
-    Report(AgentId, Header, &'static TypeInfo),
 }
 
 /// The `known` coder, if an agent of this type may handle its messages.
 pub(super) fn coder_for(agent_type: &AgentType, known: Option<&Coder>) -> Option<Coder> {
-    let handlers = &agent_type.handlers;
-    let is_handled = |coder: &&Coder| {
-        handlers.unhandled.is_some() || handlers.group(coder.message_type).is_some()
-    };
-    known.filter(is_handled).copied()
+    known.filter(|coder| agent_type.handlers.takes(coder.message_type)).copied()
 }
 
 /// Whether a durable agent has a handler for the message is known only where it is registered.
@@ -78,22 +69,11 @@ pub(super) fn check_takes(router: &Router, cell: &Cell, message: &TypeInfo) -> R
     })
 }
 
-/// Whether an agent whose mail is in this process may get more.
-pub(super) fn has_room(cell: &Cell, limit: Limit) -> bool {
-    // This cell may be a stale one, and another be listed under its id.
-    let Some(listed) = cell.kind.cells.directory.get(&cell.id) else { return true };
-    let state = listed.lock();
-    // A sender who has found room in the mailbox has not seen the mail that has left it.
-    let queued = if limit == Limit::Overload { state.mailbox.load() } else { 0 };
-    queued + state.postponed().unwrap_or(0) < cell.kind.bounds.overload_limit
-}
-
 impl Batch {
     /// With an `agent`, it is for the work of that one.
-    pub(super) fn new(router: &Arc<Router>, is_shared: bool, agent: Option<&AgentId>) -> Self {
+    pub(super) fn new(router: &Arc<Router>, agent: Option<&AgentId>) -> Self {
         Self {
             router: router.clone(),
-            is_shared,
             commit: Commit { agent: agent.cloned(), changes: Vec::new() },
             mail: Vec::new(),
             dead_mail: Vec::new(),
@@ -103,7 +83,7 @@ impl Batch {
 
     /// For a runtime that may have no store, and then only delivers.
     pub(crate) fn local(router: &Arc<Router>) -> Self {
-        Self::new(router, false, None)
+        Self::new(router, None)
     }
 
     pub(crate) fn change(&mut self, change: Change) {
@@ -143,12 +123,12 @@ impl Batch {
     pub(super) fn add(&mut self, mut message: Outgoing) -> Result<()> {
         let step = match message.to.clone() {
             Destination::Agent(cell) if cell.route() == Route::Store => {
-                return self.add_mail(&cell, &mut message.envelope, message.limit);
+                return self.add_mail(&cell, &mut message.envelope);
             }
             Destination::Agent(_) => Step::Deliver(message),
             Destination::Topic(topic, copy) => {
                 let subscribers = self.router.subscribers(&topic);
-                self.add_copies(&subscribers.stored, &message.envelope, message.limit)?;
+                self.add_copies(&subscribers.stored, &message.envelope)?;
                 Step::FanOut(message, subscribers, copy)
             }
         };
@@ -170,24 +150,16 @@ impl Batch {
             ..wire::decode(&self.router, message, Id::Same)?
         })?;
         for (mail, body) in &mut self.mail[first..] {
-            mail.message.content = message.content.clone();
+            mail.message.body = message.body.clone();
             *body = format::encode(&mail.message)?;
         }
         Ok(())
     }
 
     /// Takes the message out of the envelope, or leaves it there and fails.
-    pub(super) fn add_mail(
-        &mut self,
-        cell: &Arc<Cell>,
-        envelope: &mut Envelope,
-        limit: Limit,
-    ) -> Result<()> {
+    pub(super) fn add_mail(&mut self, cell: &Arc<Cell>, envelope: &mut Envelope) -> Result<()> {
         let message_type = envelope.payload.info();
         check_takes(&self.router, cell, message_type)?;
-        if !self.is_shared && !has_room(cell, limit) {
-            return Err(mailbox_overloaded(&cell.id));
-        }
         let message = wire::encode(&self.router, envelope, Some(&cell.id))?;
         let body = format::encode(&message)?;
         let Envelope { payload, header, reply } = envelope.take();
@@ -197,12 +169,7 @@ impl Batch {
         Ok(())
     }
 
-    pub(super) fn add_copies(
-        &mut self,
-        cells: &[Arc<Cell>],
-        envelope: &Envelope,
-        limit: Limit,
-    ) -> Result<()> {
+    pub(super) fn add_copies(&mut self, cells: &[Arc<Cell>], envelope: &Envelope) -> Result<()> {
         let (header, message_type) = (&envelope.header, envelope.payload.info());
         let mut original = None;
         for cell in cells.iter().filter(|it| Some(&it.id) != header.sender.as_ref()) {
@@ -217,14 +184,8 @@ impl Batch {
             let recipient = Some(cell.id.clone());
             let message = EncodedMessage { recipient, ..EncodedMessage::clone(original) };
             let (cell, header) = (cell.clone(), header.clone());
-            if self.is_shared || has_room(&cell, limit) {
-                let body = format::encode(&message)?;
-                self.mail
-                    .push((Outbound { cell, message, message_type, header, reply: None }, body));
-            } else {
-                self.dead_letter(&message, &mailbox_overloaded(&cell.id))?;
-                self.after_commit.steps.push(Step::Report(cell.id.clone(), header, message_type));
-            }
+            let body = format::encode(&message)?;
+            self.mail.push((Outbound { cell, message, message_type, header, reply: None }, body));
         }
         Ok(())
     }
@@ -244,10 +205,6 @@ impl AfterCommit {
                     router.fan_out(&mut envelope, &subscribers, copy, limit);
                 }
                 Step::Lose(message, reason) => message.lose(&router.shared, reason),
-                Step::Report(agent, header, message) => {
-                    let failed = Failed::new(header, message, None);
-                    failed.report(&router.shared, Some(&agent), mailbox_overloaded(&agent));
-                }
             }
         }
     }
@@ -256,11 +213,9 @@ impl AfterCommit {
 impl Drop for AfterCommit {
     fn drop(&mut self) {
         for step in self.steps.drain(..) {
-            if let Step::Deliver(message) | Step::FanOut(message, ..) | Step::Lose(message, _) =
-                step
-            {
-                message.lose(&self.router.shared, Error::closed());
-            }
+            let (Step::Deliver(message) | Step::FanOut(message, ..) | Step::Lose(message, _)) =
+                step;
+            message.lose(&self.router.shared, Error::closed());
         }
     }
 }

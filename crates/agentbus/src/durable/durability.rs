@@ -5,9 +5,14 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use ahash::HashMap;
+use uuid::Uuid;
 
 use super::batch::{AfterCommit, Batch, Outbound};
+use super::format;
+use super::overflow::{Awaited, Overflows};
+use super::replies::Replies;
 use super::stored::StoredMessage;
+use super::unwritten::Unwritten;
 use super::writer::Writer;
 use crate::backpressure::Limit;
 use crate::commit::{CommitFuture, CommitSender};
@@ -18,9 +23,10 @@ use crate::id::AgentId;
 use crate::intercept::Interventions;
 use crate::payload::Payload;
 use crate::reply::Responder;
+use crate::retry::backoff;
 use crate::router::{Outgoing, Router};
 use crate::store::{Change, Commit, DeadMail, Mail, Store};
-use crate::sync::Mutex;
+use crate::sync::{AtomicU64, Mutex};
 
 /// Carries mail through a store that runtimes share. Without one, mail is numbered in this process
 /// and posted to its mailbox.
@@ -30,15 +36,35 @@ pub(crate) trait MailLog: Send + Sync {
     fn append(&self, mail: Outbound, write: CommitFuture, is_watched: bool) -> Change;
 }
 
+/// The recovered mail of one agent type, and how much more some of its agents have in the store.
+#[derive(Default)]
+pub(super) struct Unclaimed {
+    pub(super) mail: Vec<Mail>,
+    pub(super) more: Vec<(AgentId, usize)>,
+}
+
+impl Unclaimed {
+    pub(super) fn len(&self) -> usize {
+        self.mail.len() + self.more.iter().map(|(_, count)| count).sum::<usize>()
+    }
+}
+
 pub(crate) struct Durability {
     pub(super) router: Arc<Router>,
     pub(crate) writer: Arc<Writer>,
     pub(crate) mail_log: OnceLock<Weak<dyn MailLog>>,
     interventions: Option<Arc<Interventions>>,
-    pub(super) idempotency_window: Duration,
+    idempotency_window: Duration,
+    /// The store's. Until that has been opened, it is the one that a new store is to get.
+    pub(crate) identity: Mutex<Uuid>,
+    /// The highest number of the mail that an earlier process has left.
+    pub(super) last_recovered: AtomicU64,
+    pub(super) overflows: Overflows,
+    pub(super) unwritten: Unwritten,
+    pub(super) replies: Arc<Replies>,
     pub(super) recovered: tokio::sync::OnceCell<()>,
     /// Recovered mail, by the agent type that has yet to be registered for it.
-    pub(super) unclaimed: Mutex<BTreeMap<String, Vec<Mail>>>,
+    pub(super) unclaimed: Mutex<BTreeMap<String, Unclaimed>>,
     /// Held at the start of a last try, so that a message which kills the process takes no other
     /// message's last try with it.
     pub(super) last_try: tokio::sync::Mutex<()>,
@@ -56,7 +82,14 @@ impl Durability {
         config: &Config,
     ) -> Arc<Self> {
         let (mail_log, recovered, unclaimed, last_try, ticks, editing) = Default::default();
+        let (last_recovered, overflows, unwritten, replies) = Default::default();
+        let named = |name: &String| format::derive(&Uuid::max(), &[name.as_bytes()]);
         Arc::new(Self {
+            identity: Mutex::new(config.store_identity.as_ref().map_or_else(Uuid::new_v4, named)),
+            last_recovered,
+            overflows,
+            unwritten,
+            replies,
             router: router.clone(),
             writer: Writer::new(store, config.stored_dead_letter_limit),
             idempotency_window: config.idempotency_window,
@@ -81,7 +114,23 @@ impl Durability {
 
     /// With an `agent`, it is for the work of that one.
     pub(crate) fn batch(&self, agent: Option<&AgentId>) -> Batch {
-        Batch::new(&self.router, self.is_shared(), agent)
+        Batch::new(&self.router, agent)
+    }
+
+    /// When a note that is written now may go.
+    pub(super) fn expiry(&self) -> u64 {
+        self.writer.clock.after(self.idempotency_window)
+    }
+
+    /// The key of the effect with this id. A store from before there were identities adds none.
+    pub(super) fn effect_key(&self, id: Uuid) -> Uuid {
+        let identity = *self.identity.lock();
+        if identity.is_nil() { id } else { format::derive(&identity, &[id.as_bytes()]) }
+    }
+
+    /// How long to leave work alone that a fault has stopped this often.
+    pub(super) fn wait_after(failures: u32) -> Duration {
+        backoff(Duration::from_millis(100), Duration::from_secs(60), failures)
     }
 
     /// Adds a message to `batch`, after the interventions.
@@ -156,10 +205,20 @@ impl Durability {
                 (queue.next_number(), cell.id.clone(), message.id.clone());
             commit.changes.push(Change::AddMail(Mail { number, recipient, id, tries: 0, body }));
             reply.iter().for_each(Responder::set_stored);
-            let write = Some((sender.future(), is_watched));
-            let payload =
-                Payload::new(StoredMessage { write, ..StoredMessage::new(number, message) });
-            let _ = cell.post(&mut Envelope { payload, header, reply }, Limit::None);
+            let mut kept = Some((header, reply));
+            let is_left_out = self.overflows.take(&cell, number, |overflow| {
+                kept.iter().for_each(|(header, _)| overflow.note_inherited(header));
+                let awaited = kept.take_if(|(_, reply)| reply.is_some() || !is_watched);
+                if let Some((header, reply)) = awaited {
+                    overflow.add(&cell, Awaited { number, header, reply, write: sender.future() });
+                }
+            });
+            if let Some((header, reply)) = kept.filter(|_| !is_left_out) {
+                let write = Some((sender.future(), is_watched));
+                let payload =
+                    Payload::new(StoredMessage { write, ..StoredMessage::new(number, message) });
+                let _ = cell.post(&mut Envelope { payload, header, reply }, Limit::None);
+            }
         }
         for dead in dead_mail {
             let number = queue.next_number();
@@ -173,6 +232,8 @@ impl Durability {
     pub(super) fn is_fault(&self, error: &Error) -> bool {
         let mode = self.router.shared.lifecycle.mode();
         matches!(error.kind(), ErrorKind::Store | ErrorKind::Transport | ErrorKind::WorkerLost)
+            // A mailbox is full, and not the handler's outbox.
+            || (error.kind() == ErrorKind::Overloaded && error.agent().is_some())
             || (error.kind() == ErrorKind::Closed && mode.is_ending())
             // A handler may pass on in any words that the close has cut it short.
             || mode.is_closed()

@@ -1,6 +1,5 @@
 //! Does something outside the runtime once, however often its handler runs.
 
-use std::any::Any;
 use std::future::poll_fn;
 use std::pin::pin;
 
@@ -23,19 +22,24 @@ where
     T: Serialize + DeserializeOwned,
     F: Future<Output = Result<T>>,
 {
-    let transaction = ctx.outbox().and_then(|it| (&**it as &dyn Any).downcast_ref::<Transaction>());
-    let Some(transaction) = transaction else { return act(Uuid::new_v4().to_string()).await };
-    let (journal, (key, effect)) = (&transaction.journal, transaction.next_effect(name));
-    let json = match journal.get(&key.to_string()) {
+    let Some(transaction) = Transaction::of(ctx) else {
+        return act(Uuid::new_v4().to_string()).await;
+    };
+    let (journal, (id, effect)) = (&transaction.journal, transaction.next_effect(name));
+    let json = match journal.get(&id.to_string()) {
         Some(JournalEntry::Effect(json)) => json,
         Some(JournalEntry::Asked(_, Some(failure))) => return Err(failure.into()),
         _ => {
-            let mut acting = pin!(async { Codec::Json.encode(&act(key.to_string()).await?) });
+            let key = journal.durability.effect_key(id).to_string();
+            let mut acting = pin!(async { Codec::Json.encode(&act(key).await?) });
             let json = match poll_fn(|cx| EFFECT.set(&effect, || acting.as_mut().poll(cx))).await {
                 Ok(json) => String::from_utf8(json).unwrap_or_default(),
-                Err(error) => return Err(transaction.on_failure(key.to_string(), key)(error).await),
+                Err(error) => {
+                    let entry = move |failure| JournalEntry::Asked(id, Some(failure));
+                    return Err(transaction.on_failure(id.to_string(), entry)(error).await);
+                }
             };
-            journal.write(key.to_string(), JournalEntry::Effect(json.clone()))?.wait().await?;
+            journal.write_result(id.to_string(), json.clone()).await?;
             json
         }
     };

@@ -1,7 +1,8 @@
 //! The bodies of a store's records. That of mail and of a dead letter is an [`EncodedMessage`].
 //!
-//! Each is a version byte and then bincode, so fields and variants here may never be added, removed
-//! or reordered without a new version. `tests/durability/format-1` holds them to that.
+//! Each is a version byte and then bincode. Format 2 is format 1 with more variants at the ends of its
+//! enums, so one decoder reads both. Fields may never be added, removed or reordered. The fixtures in
+//! `tests/durability` hold them to that.
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -12,12 +13,12 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::id::{AgentId, TopicId};
 use crate::store::{Change, StoredSubscription};
 use crate::subscription::{Rule, Subscription};
-use crate::wire::Content;
-use crate::wire::{EncodedMessage, Failure};
+use crate::values::EncodedValue;
+use crate::wire::{Content, EncodedMessage, EncodedPayload, Failure};
 
-const VERSION: u8 = 1;
-/// A payload of the greatest size, with room for ids.
-const MAX_BYTES: usize = crate::codec::MAX_BYTES + (1 << 20);
+const VERSION: u8 = 2;
+/// A message and its reply of the greatest size, with room for ids and values.
+const MAX_BYTES: usize = 3 * crate::codec::MAX_BYTES;
 
 /// The body of a reminder.
 #[derive(Clone, Serialize, Deserialize)]
@@ -30,7 +31,7 @@ pub(crate) struct ReminderBody {
 /// The body of a note.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct NoteBody {
-    /// The fingerprint of the message that it is about.
+    /// The [`digest`] of the message that it is about. In format 1 it is the [`fingerprint`].
     pub(crate) input: Uuid,
     pub(crate) fact: JournalEntry,
 }
@@ -40,11 +41,27 @@ pub(crate) struct NoteBody {
 pub(crate) enum JournalEntry {
     /// The message has been handled, and if it was a request, this was the reply.
     Handled(Option<Content>),
-    /// The handler made a request with this fingerprint, which may have failed. An effect that has
-    /// failed is noted so too.
+    /// An effect with this key may have failed. In format 1, so may a request with this fingerprint.
     Asked(Uuid, Option<Failure>),
     /// An effect has finished, and gave this JSON.
     Effect(String),
+    /// The handler made this request, which may have failed.
+    Requested(AgentId, EncodedPayload, Option<Failure>),
+    /// The request has been handled, and a later handler is to give its reply.
+    Deferred,
+    /// A later handler has failed the request.
+    Refused(Failure),
+    /// Every entry of format 2 is stored inside this.
+    About(Box<Subject>),
+}
+
+/// An entry, with what tells its message from another of the same id.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Subject {
+    pub(crate) entry: JournalEntry,
+    pub(crate) identity: Option<EncodedValue>,
+    /// Only the first and the last entry about a message have it.
+    pub(crate) message: Option<EncodedPayload>,
 }
 
 /// The body of a stored subscription.
@@ -64,12 +81,12 @@ pub(crate) fn encode(body: &impl Serialize) -> Result<Vec<u8>> {
 /// `what` names the record in an error.
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8], what: std::fmt::Arguments) -> Result<T> {
     let cause = match bytes.split_first() {
-        Some((&VERSION, rest)) => match Codec::Bincode.decode_within(rest, MAX_BYTES) {
+        Some((1..=VERSION, rest)) => match Codec::Bincode.decode_within(rest, MAX_BYTES) {
             Ok(body) => return Ok(body),
             Err(error) => format!("it is damaged: {error}"),
         },
         Some((newer @ 1.., _)) => {
-            format!("it has format {newer}, and this release reads {VERSION}")
+            format!("it has format {newer}, and this release reads up to {VERSION}")
         }
         _ => "it is damaged".to_owned(),
     };
@@ -81,10 +98,15 @@ pub(super) fn derive(from: &Uuid, parts: &[&[u8]]) -> Uuid {
     parts.iter().fold(*from, |id, part| Uuid::new_v5(&id, part))
 }
 
-/// Tells different messages apart, whatever the order of the keys in their JSON.
+/// Is the same for messages that are encoded alike.
+pub(super) fn digest(message: &EncodedMessage) -> Uuid {
+    derive(&Uuid::max(), &[message.wire_name.as_bytes(), message.body.content.parts().1])
+}
+
+/// How format 1 tells messages apart. It ignores the order of keys, and rounds integers beyond 64 bits.
 pub(super) fn fingerprint(message: &EncodedMessage) -> Uuid {
     let sorted;
-    let content = match &message.content {
+    let content = match &message.body.content {
         Content::Bincode(bytes) => bytes,
         Content::Json(text) => {
             sorted = serde_json::from_str(text).map(|mut value: serde_json::Value| {

@@ -1,29 +1,36 @@
 //! Takes one stored message through its tries, and commits what comes of it.
 
-use std::future::{pending, poll_fn};
+use std::future::pending;
 use std::sync::Arc;
-use std::task::Poll;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::batch::{Batch, coder_for};
+use super::counted_try::CountedTry;
 use super::durability::Durability;
 use super::format::JournalEntry;
 use super::journal::{HANDLED, Journal};
+use super::outputs::Outputs;
 use super::stored::{StoredMessage, Unfinished};
-use super::transaction::{Output, Transaction};
-use crate::agent::{AgentType, Slot, start};
-use crate::cell::{Cell, Finished, Outcome, Polled};
-use crate::context::outcome::{Handled, failure, spawn_for};
+use super::transaction::Transaction;
+use super::tries::Tries;
+use crate::agent::{AgentType, Slot, run_with_outbox};
+use crate::cell::{Cell, Finished, Outcome};
+use crate::context::outcome::{Handled, failure};
 use crate::envelope::Envelope;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
-use crate::lifecycle::Mode;
 use crate::payload::{Payload, TypeInfo};
 use crate::report::{self, Failed};
-use crate::router::timers;
 use crate::store::Change;
-use crate::unwind::{catch_panic_async, discard};
-use crate::wire::{Coder, Content, unknown_wire_name};
+use crate::sync::Ordering::Relaxed;
+use crate::unwind::discard;
+use crate::values::Received;
+use crate::wire::{Coder, unknown_wire_name};
+
+/// For how long a handler that passes on another's failure of a store or a transport is run again.
+const RELAYED_FAULT_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// How long a last try keeps other last tries waiting.
 const LAST_TRY_ALONE: Duration = Duration::from_secs(1);
@@ -46,27 +53,13 @@ pub(super) struct Handling<'a> {
     pub(super) slot: Slot,
 }
 
-/// Takes back a try that a close has cut off, or a few restarts would use up a patient handler's.
-struct TryGuard<'a> {
-    durability: &'a Durability,
-    cell: &'a Cell,
-    number: u64,
-    /// How many came before it.
-    tries: u32,
-}
-
-impl Drop for TryGuard<'_> {
-    fn drop(&mut self) {
-        if self.cell.kind.shared.lifecycle.is(Mode::Closed) {
-            let batch = self.durability.batch(Some(&self.cell.id));
-            self.durability.write_ahead(batch.with(Change::SetTries(self.number, self.tries)));
-        }
-    }
-}
-
 impl Handling<'_> {
     fn batch(&self) -> Batch {
         self.durability.batch(Some(&self.cell.id))
+    }
+
+    pub(super) fn journal(&self, mail: &Unfinished) -> Arc<Journal> {
+        Journal::new(self.durability, &self.cell.id, &mail.stored.message)
     }
 
     fn coder(&self, mail: &Unfinished) -> Option<Coder> {
@@ -106,13 +99,19 @@ impl Handling<'_> {
     }
 
     /// Finishes with a message, or gives the fault that keeps it in the store.
-    pub(super) async fn handle(&mut self, mail: &mut Unfinished) -> Result<()> {
+    /// `journal` is the message's, if that has just been read.
+    pub(super) async fn handle(
+        &mut self,
+        mail: &mut Unfinished,
+        journal: Option<Arc<Journal>>,
+    ) -> Result<()> {
         if mail.stored.has_moved() {
             self.leave_to_next_owner(mail);
             return Ok(());
         }
-        let journal = Journal::new(self.durability, &self.cell.id, &mail.stored.message);
-        let (outcome, is_poison) = match self.try_until_settled(mail, &journal).await {
+        let must_read = journal.is_none() && (mail.stored.message.is_key || mail.stored.has_begun);
+        let journal = journal.unwrap_or_else(|| self.journal(mail));
+        let (outcome, is_poison) = match self.try_until_settled(mail, &journal, must_read).await {
             Ok(outcome) => (outcome, None),
             Err(CommitError::Fault(fault)) => return Err(fault),
             Err(CommitError::Failed(outcome)) => (outcome, Some(false)),
@@ -134,6 +133,7 @@ impl Handling<'_> {
         &mut self,
         mail: &mut Unfinished,
         journal: &Arc<Journal>,
+        must_read: bool,
     ) -> Result<Outcome, CommitError> {
         let message = mail.stored.message.clone();
         let Some(coder) = self.coder(mail) else {
@@ -144,42 +144,51 @@ impl Handling<'_> {
             return self.remove_with(mail, Outcome::Unhandled(None)).await;
         };
         self.cell.lock().handling = Some(coder.message_type);
-        if message.is_key || mail.stored.has_begun {
+        if must_read {
             journal.read().await.map_err(|error| self.classify(error))?;
         }
-        if let Some(JournalEntry::Handled(reply)) = journal.get(HANDLED) {
-            let reply = match reply {
-                _ if mail.reply.is_none() => Ok(Outcome::Done),
-                Some(content) => coder.reply.decode(&content).map(Outcome::Replied),
-                None if coder.reply_type.is::<()>() => Ok(Outcome::Replied(Payload::new(()))),
-                None => Err(journal.conflict("has been told, so there is no reply to repeat")),
-            };
-            let reply = reply.map_err(|error| self.classify(error))?;
+        if let Some(entry) = journal.get(HANDLED) {
+            let reply = self.repeat(mail, journal, entry, coder).map_err(|it| self.classify(it))?;
             return self.remove_with(mail, reply).await;
         }
 
-        let (durability, cell, supervisor) =
-            (self.durability, self.cell, &self.agent_type.supervisor);
-        let (mut crash, mut is_first) = (None, true);
-        while mail.stored.tries < self.agent_type.max_tries {
-            if crash.is_some() {
-                host::sleep(supervisor.policy.wait_after(mail.stored.tries)).await;
-            }
-            let payload = coder.message.decode(&message.content).map_err(CommitError::Poison)?;
+        let (durability, cell, agent_type) = (self.durability, self.cell, self.agent_type);
+        let supervisor = &agent_type.supervisor;
+        // Of an agent's recovered mail, only the first can have been running.
+        let is_suspect = mail.stored.is_recovered && self.slot.is_none();
+        let (mut crash, mut attempts, mut is_first) = (None, 0, true);
+        while mail.stored.tries.whole() < agent_type.max_tries {
+            let before = mail.stored.tries;
+            let payload =
+                coder.message.decode(&message.body.content).map_err(CommitError::Poison)?;
             if self.slot.is_none() {
                 self.slot = Some(supervisor.build(cell, None).await.map_err(CommitError::Fault)?);
             }
             if std::mem::take(&mut is_first) && mail.reply.as_ref().is_some_and(|it| !it.begin()) {
                 return self.remove_with(mail, Outcome::Done).await;
             }
-            let _guard =
-                TryGuard { durability, cell, number: mail.stored.number, tries: mail.stored.tries };
-            let (transaction, outcome) =
-                self.try_once(mail, journal, payload).await.map_err(CommitError::Fault)?;
+            let is_last = before.whole() + 1 == agent_type.max_tries;
+            let mut alone = None;
+            if mail.stored.is_recovered && is_last {
+                alone = Some(durability.last_try.lock().await);
+            }
+            let mut counted = None;
+            if is_suspect || is_last || before != Tries::default() {
+                let begun = CountedTry::begin(durability, cell, mail.stored.number, before).await;
+                counted = Some(begun.map_err(CommitError::Fault)?);
+            }
+            let (transaction, outcome) = tokio::select! {
+                biased;
+                ran = self.run(mail, journal, payload, counted.as_ref()) => ran,
+                never = hold_for_a_while(alone) => never,
+            };
             if let Outcome::Crashed(cause) = outcome {
-                discard((transaction.take_outputs(), self.slot.take()));
+                discard((transaction.take_outputs(), self.slot.take(), counted));
                 supervisor.note_crash(cell, &cause);
-                crash = Some(cause);
+                (mail.stored.tries, crash) = (before.and_one(), Some(cause));
+                if !is_last {
+                    host::sleep(supervisor.policy.wait_after(mail.stored.tries.whole())).await;
+                }
                 continue;
             }
             let error = match self.commit(mail, &transaction, &coder, outcome).await {
@@ -188,15 +197,18 @@ impl Handling<'_> {
             };
             discard(transaction.take_outputs());
             supervisor.states.roll_back(cell, &mut self.slot);
+            counted.into_iter().for_each(CountedTry::take_back);
+            let CommitError::Failed(Outcome::Failed(failure)) = &error else { return Err(error) };
             // It may have passed on the end of its scope in any words, so it runs again without.
-            let runs_again =
-                matches!(error, CommitError::Failed(Outcome::Failed(_))) && mail.outlast_scope();
-            mail.stored.tries -= u32::from(runs_again || matches!(error, CommitError::Fault(_)));
-            if !runs_again {
-                return Err(error);
+            if !mail.outlast_scope() {
+                attempts += 1;
+                let Some(wait) = agent_type.retry.wait_after(attempts, failure) else {
+                    return Err(error);
+                };
+                self.prepare_retry(journal, failure, wait).await.map_err(CommitError::Fault)?;
             }
         }
-        let context = format!("it was given up after {} tries", mail.stored.tries);
+        let context = format!("it was given up after {} tries", mail.stored.tries.whole());
         Err(CommitError::Poison(match crash {
             Some(cause) => Error::caused(cause.kind(), context, cause),
             None => {
@@ -205,79 +217,67 @@ impl Handling<'_> {
         }))
     }
 
-    /// Counts a try, and runs the handler.
-    async fn try_once(
+    /// The outcome for a message that has been handled before.
+    fn repeat(
+        &self,
+        mail: &Unfinished,
+        journal: &Journal,
+        entry: JournalEntry,
+        coder: Coder,
+    ) -> Result<Outcome> {
+        match entry {
+            _ if mail.reply.is_none() => Ok(Outcome::Done),
+            JournalEntry::Handled(Some(reply)) => coder.reply.decode(&reply).map(Outcome::Replied),
+            JournalEntry::Refused(failure) => Ok(Outcome::Failed(failure.into())),
+            JournalEntry::Deferred => {
+                let work = self.durability.replies.wait(&self.cell.id, &journal.message.id, coder);
+                Ok(Outcome::Deferred(Payload::new(work)))
+            }
+            _ if coder.reply_type.is::<()>() => Ok(Outcome::Replied(Payload::new(()))),
+            _ => Err(journal.conflict("has been told, so there is no reply to repeat")),
+        }
+    }
+
+    async fn prepare_retry(
+        &mut self,
+        journal: &Journal,
+        failure: &Error,
+        wait: Duration,
+    ) -> Result<()> {
+        let agent = self.cell.id.as_str();
+        tracing::warn!(target: "agentbus", agent, %failure, ?wait, "a handler will be tried again");
+        let mut batch = self.batch();
+        journal.forget_failures(&mut batch)?;
+        self.durability.commit(batch).await?;
+        self.cell.kind.shared.lifecycle.sleep(wait).await
+    }
+
+    /// Runs the handler once.
+    async fn run(
         &mut self,
         mail: &mut Unfinished,
         journal: &Arc<Journal>,
         payload: Payload,
-    ) -> Result<(Arc<Transaction>, Outcome)> {
-        let (durability, tries) = (self.durability, mail.stored.tries + 1);
-        let is_last = tries == self.agent_type.max_tries;
-        let mut alone = None;
-        if mail.stored.is_recovered && is_last {
-            alone = Some(durability.last_try.lock().await);
-        }
-        // The first try saves this write. Recovery takes it to have happened, unless it is the last.
-        if tries > 1 || is_last {
-            durability
-                .commit(self.batch().with(Change::SetTries(mail.stored.number, tries)))
-                .await?;
-        }
-        (mail.stored.tries, mail.stored.has_begun) = (tries, true);
+        counted: Option<&CountedTry<'_>>,
+    ) -> (Arc<Transaction>, Outcome) {
+        mail.stored.has_begun = true;
         mail.outlast_scope();
-        let transaction = Transaction::new(journal, mail.header.scope());
-        let envelope = Envelope::new(payload, mail.header.clone());
-        let handling = self.run_handler(envelope, &transaction, mail.stored.message.is_request);
-        let release = async {
-            if alone.is_some() {
-                host::sleep(LAST_TRY_ALONE).await;
-                drop(alone);
-            }
-            pending().await
+        let (message, header) = (&mail.stored.message, &mut mail.header);
+        if header.scope().is_none() && !message.body.inherited.values.is_empty() {
+            header.extras_mut().values = Received::new(&message.body.inherited.values);
+        }
+        let transaction = Transaction::new(journal, header.scope());
+        let Some(instance) = self.slot.take() else {
+            return (transaction, Outcome::Failed(Error::closed()));
         };
-        let outcome = tokio::select! {
-            biased;
-            outcome = handling => outcome,
-            never = release => never,
-        };
-        Ok((transaction, outcome))
-    }
-
-    async fn run_handler(
-        &mut self,
-        mut envelope: Envelope,
-        transaction: &Arc<Transaction>,
-        is_request: bool,
-    ) -> Outcome {
-        let Some(mut instance) = self.slot.take() else { return Outcome::Failed(Error::closed()) };
-        instance.ctx.set_outbox(Some(transaction.clone()));
-        let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
-        let mut polled = {
-            let alone = &mut crate::cell::Batch::empty();
-            start(self.agent_type, instance, &mut envelope, is_request, alone, &waker)
-        };
-        let Finished { instance, outcome } = loop {
-            let (instance, outcome) = match polled {
-                Polled::Done(it) | Polled::Declined(it) => (Some(it), Outcome::Done),
-                Polled::Replied(it) => (Some(it), Outcome::Replied(envelope.payload)),
-                Polled::Ended(finished) => break *finished,
-                Polled::Waiting(turn) => match catch_panic_async(turn.into_turn()).await {
-                    Ok(ended) => {
-                        polled = ended;
-                        continue;
-                    }
-                    Err(panic) => (None, Outcome::Crashed(panic.into())),
-                },
-            };
-            break Finished { instance, outcome };
+        let message = (Envelope::new(payload, header.clone()), message.is_request);
+        let handler = run_with_outbox(self.agent_type, instance, message, transaction.clone());
+        let Finished { instance, outcome } = match counted {
+            Some(counted) => Box::pin(counted.run(handler)).await,
+            None => handler.await,
         };
         self.slot = instance;
-        if let Some(instance) = &mut self.slot {
-            drop(instance.ctx.close());
-            instance.ctx.set_outbox(None);
-        }
-        outcome
+        (transaction, outcome)
     }
 
     /// Commits all that a handler has done, if it has succeeded.
@@ -288,51 +288,67 @@ impl Handling<'_> {
         coder: &Coder,
         outcome: Outcome,
     ) -> Result<Outcome, CommitError> {
+        mail.header.check_values().map_err(CommitError::Poison)?;
         let message = &mail.stored.message;
-        let reply = match outcome {
+        let (entry, outcome) = match outcome {
             Outcome::Replied(ref reply) if message.is_request && message.is_key => {
-                Some(coder.reply.encode(reply).map_err(|error| self.classify(error))?)
+                let reply = coder.reply.encode(reply).map_err(|error| self.classify(error))?;
+                (JournalEntry::Handled(Some(reply)), outcome)
             }
-            Outcome::Done | Outcome::Replied(_) => None,
-            Outcome::Unhandled(_) if message.topic.is_some() => None,
+            Outcome::Done | Outcome::Replied(_) => (JournalEntry::Handled(None), outcome),
+            Outcome::Unhandled(_) if message.topic.is_some() => {
+                (JournalEntry::Handled(None), outcome)
+            }
             Outcome::Unhandled(_) => return Err(CommitError::Failed(outcome)),
-            Outcome::Failed(error) | Outcome::Crashed(error) => return Err(self.classify(error)),
+            Outcome::Failed(error) | Outcome::Crashed(error) => {
+                return Err(self.classify_handlers(mail, error));
+            }
+            Outcome::Deferred(_) if transaction.has_deferred.load(Relaxed) => {
+                (JournalEntry::Deferred, if mail.reply.is_some() { outcome } else { Outcome::Done })
+            }
             Outcome::Deferred(work) => {
                 discard(work);
-                let text = "a durable handler cannot defer its reply, which is part of its commit";
+                let text = "a durable handler defers its reply with `ctx.defer()`, which is stored";
                 return Err(self.classify(Error::new(ErrorKind::InvalidOption, text)));
             }
         };
-        let written = self.write(mail, transaction, reply).await;
+        let written = self.write(mail, transaction, entry).await;
         written.map(|()| outcome).map_err(|error| self.classify(error))
+    }
+
+    /// As [`classify`](Self::classify), but a fault that is not this runtime's own counts only for a time.
+    fn classify_handlers(&self, mail: &mut Unfinished, error: Error) -> CommitError {
+        use ErrorKind::{Store, Transport, WorkerLost};
+        if matches!(error.kind(), Store | Transport | WorkerLost) && !error.is_outage() {
+            let (since, count) = mail.relayed_faults.get_or_insert((Instant::now(), 0));
+            *count += 1;
+            let is_spent =
+                *count >= self.agent_type.max_tries && since.elapsed() >= RELAYED_FAULT_TIMEOUT;
+            if is_spent || error.is_final() {
+                return CommitError::Failed(Outcome::Failed(error.into_final()));
+            }
+        }
+        self.classify(error)
     }
 
     async fn write(
         &mut self,
         mail: &mut Unfinished,
         transaction: &Transaction,
-        reply: Option<Content>,
+        entry: JournalEntry,
     ) -> Result<()> {
         let (durability, cell, states) = (self.durability, self.cell, self.agent_type.states());
         let mut batch = self.batch().with(Change::RemoveMail(mail.stored.number));
-        if mail.stored.message.is_key {
-            batch.change(transaction.journal.change(HANDLED, JournalEntry::Handled(reply))?);
-        }
         let staged = self.slot.as_mut().map(|instance| states.stage(cell, instance));
         let (json, record) = staged.transpose()?.unwrap_or_default();
         record.into_iter().for_each(|state| batch.change(Change::SetState(cell.id.clone(), state)));
 
-        let (mut spawns, mut cancels) = (Vec::new(), Vec::new());
+        let mut outputs = Outputs::default();
         let staged = async {
-            for output in transaction.take_outputs() {
-                match output {
-                    Output::Message(message) => {
-                        durability.examine_into(&mut batch, message).await?
-                    }
-                    Output::Change(change) => batch.change(change),
-                    Output::Spawn(work, permit) => spawns.push((work, permit)),
-                    Output::CancelTimer(timer) => cancels.push(timer),
-                }
+            let own_reply = outputs.stage(transaction, &mut batch).await?;
+            let entry = own_reply.unwrap_or(entry);
+            if mail.stored.message.is_key || matches!(entry, JournalEntry::Deferred) {
+                batch.change(transaction.journal.finish(entry)?);
             }
             mail.check_lease().and(cell.kind.shared.lifecycle.check_open())
         };
@@ -349,13 +365,7 @@ impl Handling<'_> {
         }
         durability.commit(batch).await?;
         states.note_saved(cell, json);
-        cancels.into_iter().for_each(|timer| timers::cancel(&durability.router, timer));
-        for (work, permit) in spawns {
-            let mut header = mail.header.clone();
-            header.leave_ended_scope();
-            // If the runtime has closed, dropping the work has accounted for it.
-            let _ = spawn_for(cell, &durability.router, header, work, permit);
-        }
+        outputs.release(durability, cell, &mail.header);
         Ok(())
     }
 
@@ -393,4 +403,13 @@ impl Handling<'_> {
         }
         self.durability.commit(batch).await
     }
+}
+
+/// Lets the next last try begin once this one has had a while alone.
+async fn hold_for_a_while<T>(alone: Option<tokio::sync::MutexGuard<'_, ()>>) -> T {
+    if alone.is_some() {
+        host::sleep(LAST_TRY_ALONE).await;
+        drop(alone);
+    }
+    pending().await
 }

@@ -6,10 +6,11 @@ use async_trait::async_trait;
 
 use super::batch::Batch;
 use super::durability::Durability;
-use super::reminders;
+use super::overflow::has_room;
 use super::writer::call_store;
+use super::{query, reminders};
 use crate::agent::StateStore;
-use crate::backpressure::Limit;
+use crate::backpressure::{Limit, mailbox_overloaded};
 use crate::cell::{Cell, Inbox, Route};
 use crate::commit::{CommitFuture, CommitSender};
 use crate::envelope::{Envelope, Header};
@@ -40,8 +41,14 @@ impl Inbox for StoreInbox {
         limit: Limit,
         commit: &mut Option<CommitSender>,
     ) -> Result<()> {
+        if let Some(agent_type) = query::queried(cell, envelope).filter(|_| !self.0.is_shared()) {
+            return query::begin(agent_type, cell, envelope);
+        }
+        if !self.0.is_shared() && !has_room(cell, limit) {
+            return Err(mailbox_overloaded(&cell.id));
+        }
         let mut batch = batch_for(&self.0, &envelope.header);
-        batch.add_mail(cell, envelope, limit)?;
+        batch.add_mail(cell, envelope)?;
         self.0.queue(batch, commit.take()).run();
         Ok(())
     }
@@ -52,11 +59,10 @@ impl MailStore for Durability {
         &self,
         subscribers: &[Arc<Cell>],
         envelope: &Envelope,
-        limit: Limit,
         commit: &mut Option<CommitSender>,
     ) -> Result<()> {
         let mut batch = batch_for(self, &envelope.header);
-        batch.add_copies(subscribers, envelope, limit)?;
+        batch.add_copies(subscribers, envelope)?;
         self.queue(batch, commit.take()).run();
         Ok(())
     }

@@ -11,7 +11,9 @@
 mod actor;
 mod batch;
 mod clock;
+mod counted_try;
 pub(crate) mod dead_mail;
+pub(crate) mod deferred;
 mod durability;
 mod effect;
 pub(crate) mod format;
@@ -19,10 +21,17 @@ mod handling;
 mod journal;
 mod layers;
 mod lease;
+mod outputs;
+mod overflow;
+mod query;
 pub(crate) mod recovery;
+mod refill;
 pub(crate) mod reminders;
+mod replies;
 mod stored;
 mod transaction;
+mod tries;
+mod unwritten;
 mod writer;
 
 pub(crate) use actor::DurableActor;

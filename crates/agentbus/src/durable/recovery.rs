@@ -2,21 +2,21 @@
 
 use std::sync::Arc;
 
-use super::durability::Durability;
+use ahash::HashMap;
+use uuid::Uuid;
+
+use super::durability::{Durability, Unclaimed};
 use super::format::{self, SubscriptionBody};
-use super::reminders;
-use super::stored::StoredMessage;
+use super::overflow::Overflow;
 use super::writer::call_store;
+use super::{refill, reminders};
 use crate::agent::AgentType;
 use crate::backpressure::Limit;
 use crate::cell::{Cell, Kind};
 use crate::config::Persistence;
-use crate::envelope::Envelope;
 use crate::error::{Error, ErrorKind, Result};
-use crate::payload::Payload;
-use crate::report::collect_unscoped;
-use crate::store::{Change, Mail, StoredSubscription};
-use crate::wire::{self, Id, shorten};
+use crate::store::StoredSubscription;
+use crate::sync::Ordering::SeqCst;
 
 /// Opens the store, unless that has been done.
 pub(crate) async fn recover(durability: &Arc<Durability>) -> Result<()> {
@@ -30,11 +30,18 @@ pub(crate) async fn recover(durability: &Arc<Durability>) -> Result<()> {
                 .subscription(id)
         };
         let stored = recovered.subscriptions.iter().map(decode).collect::<Result<Vec<_>>>()?;
+        let if_new = durability.identity.lock().as_u128();
+        let identity = call_store("open", durability.writer.store.identity(if_new)).await?;
         router
             .edit_subscriptions(|table| stored.into_iter().try_for_each(|it| table.restore(it)))?;
+        *durability.identity.lock() = Uuid::from_u128(identity);
+        durability.last_recovered.store(recovered.last_number, SeqCst);
         let mut unclaimed = durability.unclaimed.lock();
         for mail in recovered.mail {
-            unclaimed.entry(mail.recipient.agent_type().to_owned()).or_default().push(mail);
+            unclaimed.entry(mail.recipient.agent_type().to_owned()).or_default().mail.push(mail);
+        }
+        for more in recovered.more_mail {
+            unclaimed.entry(more.0.agent_type().to_owned()).or_default().more.push(more);
         }
         drop(unclaimed);
         durability.writer.open(recovered.last_number, host);
@@ -62,26 +69,25 @@ pub(crate) fn register_and_claim(
         return Err(Error::new(ErrorKind::InvalidOption, text));
     }
     register()?;
+    let Unclaimed { mail, more } = unclaimed.remove(name).unwrap_or_default();
+    let mut read = HashMap::from_iter(more.into_iter().map(|(agent, _)| (agent, 0)));
     let mut damaged = Vec::new();
-    for mail in unclaimed.remove(name).into_iter().flatten() {
-        match format::decode(&mail.body, format_args!("message {}", mail.id)) {
-            Ok(message) => {
-                let header = wire::header(&message, Id::Same);
-                let stored =
-                    StoredMessage::new(mail.number, message).recovered(mail.tries, agent_type);
-                let mut envelope = Envelope::new(Payload::new(stored), header);
-                let _ = Cell::new(mail.recipient, kind.clone()).post(&mut envelope, Limit::None);
+    for mail in mail {
+        read.entry(mail.recipient.clone()).and_modify(|read| *read = mail.number);
+        match refill::envelope_of(durability, &mail) {
+            Ok(mut envelope) => {
+                drop(Cell::new(mail.recipient, kind.clone()).post(&mut envelope, Limit::None))
             }
             Err(reason) => damaged.push((mail, reason)),
         }
     }
-    drop((unclaimed, queue));
-    for (Mail { number, recipient, id, body, .. }, reason) in damaged {
-        let mut batch = durability.batch(Some(&recipient)).with(Change::RemoveMail(number));
-        batch.dead_letter_body(id, body, shorten(&reason));
-        durability.write_ahead(batch);
-        collect_unscoped(&kind.shared, reason.at(&recipient));
+    for (agent, read) in read {
+        let mut overflow = Overflow::begin(&Cell::new(agent.clone(), kind.clone()), read);
+        overflow.last = durability.last_recovered.load(SeqCst);
+        durability.overflows.lock().insert(agent, overflow);
     }
+    drop((unclaimed, queue));
+    damaged.into_iter().for_each(|(mail, reason)| refill::dead_letter(durability, mail, reason));
     Ok(())
 }
 

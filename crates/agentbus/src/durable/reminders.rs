@@ -16,13 +16,14 @@ use crate::cell::Route;
 use crate::envelope::Header;
 use crate::error::{Error, Result};
 use crate::host;
-use crate::id::{MessageId, TimerId};
+use crate::id::{AgentId, MessageId, TimerId};
 use crate::lifecycle::Mode;
-use crate::report::collect_unscoped;
+use crate::payload::TypeInfo;
+use crate::report::{Failed, collect_unscoped};
 use crate::router::{Destination, Outgoing, Timing};
 use crate::scheduler::TaskKind;
 use crate::store::{Change, Reminder};
-use crate::wire::{self, EncodedMessage, Id, shorten};
+use crate::wire::{self, EncodedMessage, Id, Provenance, shorten};
 
 /// How many reminders are read and sent at a time.
 const PAGE: usize = 256;
@@ -135,12 +136,15 @@ async fn stage(
 ) -> Batch {
     let (router, mut batch) = (&durability.router, durability.batch(None));
     let advance = |next| Change::AdvanceReminder { id: id.clone(), due, next };
-    let fail = |reason: &Error| collect_unscoped(&router.shared, reason.clone());
+    let fail = |header, agent: Option<&AgentId>, reason: &Error| {
+        let failed = Failed::new(header, TypeInfo::of::<Reminder>(), None);
+        failed.report(&router.shared, agent, reason.clone());
+    };
     let ReminderBody { message, period } =
         match format::decode(&body, format_args!("reminder {id}")) {
             Ok(body) => body,
             Err(reason) => {
-                fail(&reason);
+                fail(Header::default(), None, &reason);
                 let message = id.parse().unwrap_or_else(|_| Header::default().id(&router.shared));
                 batch.dead_letter_body(message, body, shorten(&reason));
                 return batch.with(advance(None));
@@ -162,10 +166,14 @@ async fn stage(
             wire::decode(router, &message, if keeps_id { Id::Same } else { Id::New })?;
         let own = outgoing.envelope.header.own_mut();
         own.tick = tick;
-        // A shared store sends it and then removes it, and may be cut off in between.
-        if durability.is_shared() && !keeps_id {
-            let sending = format::derive(&Uuid::max(), &[id.as_bytes(), &due.to_be_bytes()]);
-            own.id = Some(MessageId::of_uuid(sending));
+        // Sent again after a restore, it has the same id, and so its handler's effects the same keys.
+        if !keeps_id {
+            let tick = period.map_or(0, |_| due).to_be_bytes();
+            own.id =
+                Some(MessageId::of_uuid(format::derive(&Uuid::max(), &[id.as_bytes(), &tick])));
+            // A shared store sends it and then removes it, and may be cut off in between.
+            let header = &mut outgoing.envelope.header;
+            Provenance::edit(header, |it| it.has_derived_id = !durability.is_shared());
         }
         if message.examined {
             batch.add(outgoing)
@@ -175,7 +183,7 @@ async fn stage(
     };
     if let Err(cause) = staged.await {
         let reason = Error::caused(cause.kind(), format_args!("reminder {id}"), cause);
-        fail(&reason);
+        fail(wire::header(&message, Id::Same), message.recipient.as_ref(), &reason);
         // A periodic one is still in the store.
         if period.is_none() && batch.dead_letter(&message, &reason).is_err() {
             batch.dead_letter_body(message.id, body, shorten(&reason));

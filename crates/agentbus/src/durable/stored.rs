@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use tokio::time::Instant;
+
 use super::lease::Lease;
-use crate::agent::AgentType;
+use super::tries::Tries;
 use crate::commit::CommitFuture;
 use crate::envelope::Header;
 use crate::error::{Error, ErrorKind, Result};
@@ -14,8 +16,7 @@ use crate::wire::EncodedMessage;
 pub(crate) struct StoredMessage {
     pub(super) number: u64,
     pub(super) message: Arc<EncodedMessage>,
-    /// How often its handler has begun, or may have.
-    pub(super) tries: u32,
+    pub(super) tries: Tries,
     /// An earlier process had it.
     pub(super) is_recovered: bool,
     /// Its handler may have run, and so have left entries in the journal.
@@ -32,19 +33,27 @@ pub(super) struct Unfinished {
     pub(super) header: Header,
     pub(super) reply: Option<Responder>,
     pub(super) has_outlasted_scope: bool,
+    /// When its handler first passed on the fault of some other store or transport, and how often it has.
+    pub(super) relayed_faults: Option<(Instant, u32)>,
 }
 
 impl StoredMessage {
     pub(super) fn new(number: u64, message: EncodedMessage) -> Self {
         let (message, write, lease) = (Arc::new(message), None, None);
-        Self { number, message, tries: 0, is_recovered: false, has_begun: false, write, lease }
+        Self {
+            number,
+            message,
+            tries: Tries::default(),
+            is_recovered: false,
+            has_begun: false,
+            write,
+            lease,
+        }
     }
 
     /// For a message that an earlier process or owner has had, and has committed `tries` for.
-    pub(crate) fn recovered(self, tries: u32, agent_type: &AgentType) -> Self {
-        // A first try is not written down, unless it is also the last.
-        let tries = tries.max(u32::from(agent_type.max_tries > 1));
-        Self { tries, is_recovered: true, has_begun: true, ..self }
+    pub(crate) fn recovered(self, tries: u32) -> Self {
+        Self { tries: Tries::from_stored(tries), is_recovered: true, has_begun: true, ..self }
     }
 
     pub(crate) fn shared(number: u64, message: EncodedMessage, lease: Arc<Lease>) -> Self {
@@ -58,6 +67,10 @@ impl StoredMessage {
 }
 
 impl Unfinished {
+    pub(super) fn new(stored: StoredMessage, header: Header, reply: Option<Responder>) -> Self {
+        Self { stored, header, reply, has_outlasted_scope: false, relayed_faults: None }
+    }
+
     /// Whether a caller is sure to hear what comes of it.
     pub(super) fn has_caller(&self) -> bool {
         // In a cluster, the slot stands in for a caller who may have gone.

@@ -1,30 +1,33 @@
 //! One run of a durable handler: what it holds back for its commit, and the ids of what it sends
 //! ahead of that.
 
+use std::any::{Any, TypeId};
 use std::sync::{Arc, OnceLock};
 
 use ahash::HashMap;
 use futures_util::future::BoxFuture;
 use uuid::Uuid;
 
-use super::batch::{check_takes, has_room};
+use super::batch::check_takes;
 use super::format::{self, JournalEntry};
 use super::journal::Journal;
 use super::reminders;
-use crate::backpressure::{Limit, mailbox_overloaded, overloaded};
+use crate::agent::AgentType;
+use crate::backpressure::overloaded;
 use crate::cell::{Cell, Route};
 use crate::commit::CommitFuture;
-use crate::context::{OnFailure, Outbox, Work};
+use crate::context::{Context, OnFailure, Outbox, Work};
 use crate::envelope::{Envelope, Header};
-use crate::error::{Error, Result};
-use crate::id::{MessageId, TimerId};
+use crate::error::{Error, ErrorKind, Result};
+use crate::id::{AgentId, MessageId, TimerId, TopicId};
+use crate::payload::TypeInfo;
 use crate::router::{Destination, Outgoing, Timing, timers};
 use crate::scheduler::Permit;
 use crate::scope::ScopeState;
 use crate::store::Change;
 use crate::sync::Ordering::Relaxed;
-use crate::sync::{AtomicU64, Mutex, scoped_thread_local};
-use crate::wire::{self, Provenance};
+use crate::sync::{AtomicBool, AtomicU64, Mutex, scoped_thread_local};
+use crate::wire::{self, Content, Failure, Provenance};
 
 pub(super) struct Transaction {
     pub(super) journal: Arc<Journal>,
@@ -34,6 +37,15 @@ pub(super) struct Transaction {
     outputs: Mutex<Vec<Output>>,
     /// How many effects have begun, by the key of their name.
     effects: Mutex<HashMap<Uuid, u64>>,
+    unsent: Mutex<Unsent>,
+    pub(super) has_deferred: AtomicBool,
+}
+
+/// Where the messages that are held back will go, each with the type of the first.
+#[derive(Default)]
+struct Unsent {
+    agents: HashMap<AgentId, &'static TypeInfo>,
+    topics: HashMap<(TopicId, TypeId), &'static TypeInfo>,
 }
 
 /// What takes effect only if the handler commits.
@@ -42,6 +54,8 @@ pub(super) enum Output {
     Change(Change),
     Spawn(Work, Permit),
     CancelTimer(TimerId),
+    /// For the deferred request with this id.
+    Reply(MessageId, Result<Content>),
 }
 
 /// The handler or one of its effects. Each numbers what it sends by itself, so skipping a finished
@@ -49,7 +63,7 @@ pub(super) enum Output {
 #[derive(Default)]
 struct Step {
     key: OnceLock<Uuid>,
-    sent: [AtomicU64; 3],
+    sent: [AtomicU64; 4],
 }
 
 #[derive(Clone, Copy)]
@@ -57,6 +71,7 @@ enum Series {
     Request,
     OneWay,
     Timer,
+    HeldBack,
 }
 
 /// An effect that is under way, and the address of its transaction.
@@ -69,21 +84,28 @@ scoped_thread_local! {
 
 impl Transaction {
     pub(super) fn new(journal: &Arc<Journal>, scope: Option<&Arc<ScopeState>>) -> Arc<Self> {
-        let (handler, outputs, effects) = Default::default();
+        let (handler, outputs, effects, unsent, has_deferred) = Default::default();
         Arc::new(Self {
             journal: journal.clone(),
             scope: scope.cloned(),
             handler,
             outputs,
             effects,
+            unsent,
+            has_deferred,
         })
+    }
+
+    /// That of a durable handler.
+    pub(super) fn of(ctx: &Context) -> Option<&Self> {
+        (&**ctx.outbox()? as &dyn Any).downcast_ref()
     }
 
     pub(super) fn take_outputs(&self) -> Vec<Output> {
         std::mem::take(&mut self.outputs.lock())
     }
 
-    /// The key of the next effect of this name, which is the same in every run.
+    /// The id of the next effect of this name, which is the same in every run.
     pub(super) fn next_effect(&self, name: &str) -> (Uuid, Effect) {
         let series = self.derive(|_| format!("effect/{name}"));
         let ordinal = *self.effects.lock().entry(series).and_modify(|last| *last += 1).or_default();
@@ -125,13 +147,34 @@ impl Transaction {
         Provenance::edit(header, |it| it.holder = Some(self.journal.message.id.clone()));
     }
 
-    fn hold_back(&self, output: Output) -> Result<()> {
+    pub(super) fn hold_back(&self, output: Output) -> Result<()> {
         let mut outputs = self.outputs.lock();
         if outputs.len() >= self.journal.durability.router.bounds.overload_limit {
             return Err(overloaded("a durable handler's outbox"));
         }
         outputs.push(output);
         Ok(())
+    }
+
+    /// A message that goes at once must not overtake one that waits for the commit.
+    fn check_order(&self, message: &TypeInfo, to: &Cell) -> Result<()> {
+        let (unsent, router) = (self.unsent.lock(), &self.journal.durability.router);
+        let (told, published) = (unsent.agents.get(&to.id).copied(), unsent.topics.clone());
+        drop(unsent);
+        let reaches = |topic, earlier| {
+            let subscribers = router.subscribers(topic);
+            to.id != self.journal.agent
+                && AgentType::of(to).is_none_or(|it| it.handlers.takes(earlier))
+                && subscribers.cells.iter().chain(&subscribers.stored).any(|it| it.id == to.id)
+        };
+        let mut published = published.iter().filter(|((topic, _), it)| reaches(topic, it));
+        let Some(earlier) = told.or_else(|| Some(*published.next()?.1)) else { return Ok(()) };
+        let text = format!(
+            "this `{message}` would reach `{}` before the `{earlier}` that the handler has sent it, \
+             which waits for the commit; use `send` for the `{earlier}` too",
+            to.id
+        );
+        Err(Error::new(ErrorKind::Conflict, text))
     }
 
     fn write_or_hold_back(&self, change: Change) -> Result<Option<CommitFuture>> {
@@ -144,7 +187,11 @@ impl Transaction {
 
     /// Gives what writes down that a request or an effect has failed, so that the next run takes the
     /// same turn.
-    pub(super) fn on_failure(&self, name: String, input: Uuid) -> OnFailure {
+    pub(super) fn on_failure(
+        &self,
+        name: String,
+        entry: impl FnOnce(Failure) -> JournalEntry + Send + 'static,
+    ) -> OnFailure {
         let (journal, scope) = (self.journal.clone(), self.scope.clone());
         Box::new(move |error| -> BoxFuture<'static, Error> {
             Box::pin(async move {
@@ -153,7 +200,7 @@ impl Transaction {
                 {
                     return error;
                 }
-                let failure = JournalEntry::Asked(input, Some((&error).into()));
+                let failure = entry((&error).into());
                 async { journal.write(name, failure)?.wait().await }.await.err().unwrap_or(error)
             })
         })
@@ -163,6 +210,9 @@ impl Transaction {
 impl Outbox for Transaction {
     fn offer(&self, mut message: Outgoing, is_awaited: bool) -> Result<Option<Outgoing>> {
         if is_awaited || !self.is_holding_back() {
+            if let Destination::Agent(cell) = &message.to {
+                self.check_order(message.envelope.payload.info(), cell)?;
+            }
             self.stamp(&mut message.envelope.header, self.next_id(Series::OneWay));
             return Ok(Some(message));
         }
@@ -178,15 +228,28 @@ impl Outbox for Transaction {
                 }
                 _ => {}
             }
-            if !durability.is_shared() && !has_room(cell, Limit::Overload) {
-                return Err(mailbox_overloaded(&cell.id));
-            }
-            message.limit = Limit::None;
         }
-        self.hold_back(Output::Message(message)).map(|()| None)
+        // So that what its handler does has the same keys if this handler's message comes again.
+        let (header, id) = (&mut message.envelope.header, self.next_id(Series::HeldBack));
+        if header.own().is_none_or(|own| own.id.is_none()) {
+            header.own_mut().id = Some(MessageId::of_uuid(id));
+            Provenance::edit(header, |it| it.has_derived_id = true);
+        }
+        let (info, to) = (message.envelope.payload.info(), message.to.clone());
+        self.hold_back(Output::Message(message))?;
+        let mut unsent = self.unsent.lock();
+        match to {
+            Destination::Agent(cell) => unsent.agents.entry(cell.id.clone()).or_insert(info),
+            Destination::Topic(topic, _) => unsent.topics.entry((topic, info.id())).or_insert(info),
+        };
+        Ok(None)
     }
 
     fn prepare_request(&self, request: &mut Envelope, to: &Cell) -> Result<Option<OnFailure>> {
+        if AgentType::of(to).is_some_and(|it| it.handlers.is_query(request.payload.info())) {
+            return Ok(None);
+        }
+        self.check_order(request.payload.info(), to)?;
         if to.route() != Route::Store {
             return Ok(None);
         }
@@ -199,10 +262,18 @@ impl Outbox for Transaction {
         }
         check_takes(router, to, ours)?;
         let encoded = wire::encode(router, request, Some(&to.id))?;
-        let (name, input) = (id.to_string(), format::fingerprint(&encoded));
+        let (name, callee, payload) = (id.to_string(), to.id.clone(), encoded.payload());
         match journal.get(&name) {
-            Some(JournalEntry::Asked(before, None)) if before == input => {}
-            Some(JournalEntry::Asked(before, Some(failure))) if before == input => Err(failure)?,
+            Some(JournalEntry::Requested(to, before, failure))
+                if to == callee && journal.is_same(&before, &payload) =>
+            {
+                failure.map_or(Ok(()), Err)?;
+            }
+            Some(JournalEntry::Asked(before, failure))
+                if before == format::fingerprint(&encoded) =>
+            {
+                failure.map_or(Ok(()), Err)?;
+            }
             Some(_) => {
                 return Err(journal.conflict(&format!(
                     "is being handled again, and its request `{ours}` to `{}` is not the one that \
@@ -211,10 +282,14 @@ impl Outbox for Transaction {
                 )));
             }
             // The request is queued behind this, so there is no need to wait.
-            None => drop(journal.write(name.clone(), JournalEntry::Asked(input, None))?),
+            None => {
+                let entry = JournalEntry::Requested(callee.clone(), payload.clone(), None);
+                drop(journal.write(name.clone(), entry)?);
+            }
         }
         // A failure leaves no trace at the callee.
-        Ok(Some(self.on_failure(name, input)))
+        let entry = |failure| JournalEntry::Requested(callee, payload, Some(failure));
+        Ok(Some(self.on_failure(name, entry)))
     }
 
     fn offer_work(&self, work: Work, permit: Permit) -> Result<Option<(Work, Permit)>> {

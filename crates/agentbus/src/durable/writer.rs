@@ -54,12 +54,13 @@ pub(crate) async fn call_store<T>(
 }
 
 fn store_error(verb: &str, cause: BoxError) -> Error {
-    match cause.downcast::<Error>() {
+    let error = match cause.downcast::<Error>() {
         Ok(error) => *error,
         Err(cause) => {
             Error::caused(ErrorKind::Store, format_args!("cannot {verb} the store"), cause)
         }
-    }
+    };
+    error.into_outage()
 }
 
 impl Writer {
@@ -132,7 +133,7 @@ impl Writer {
         }
     }
 
-    /// Returns whether the group had dead letters.
+    /// Returns whether the group had dead letters, of which there may be too many.
     async fn write(&self, group: Vec<(Commit, CommitSender)>) -> bool {
         let (commits, senders): (Vec<_>, Vec<_>) = group.into_iter().unzip();
         let (mut earliest, mut has_dead) = (u64::MAX, false);
@@ -140,7 +141,7 @@ impl Writer {
             match change {
                 Change::AddReminder(reminder) => earliest = earliest.min(reminder.due),
                 Change::AdvanceReminder { next: Some(due), .. } => earliest = earliest.min(*due),
-                Change::AddDeadMail(_) => has_dead = true,
+                Change::AddDeadMail(_) => has_dead = self.max_dead != usize::MAX,
                 _ => {}
             }
         }

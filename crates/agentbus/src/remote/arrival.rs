@@ -124,6 +124,8 @@ impl Arrival {
     pub(super) fn of(remote: &Remote, mut packet: Packet) -> Result<Self> {
         let router = &remote.exchanges.router;
         router.shared.lifecycle.check_open()?;
+        // The transport has entered the span that continues its trace.
+        packet.message.body.inherited.trace = None;
         // A publish that nobody here wants need not be readable here.
         if let (None, Some(topic)) = (&packet.message.recipient, &packet.message.topic)
             && router.subscribers(topic).len() == 0
@@ -165,16 +167,18 @@ impl Arrival {
         let cell = packet.message.recipient.clone().map(|id| router.cell(id)).transpose()?;
         let agent_type = cell.as_deref().and_then(AgentType::of);
         let durable = agent_type.filter(|it| it.persistence == Persistence::Durable);
-        let Some((cell, agent_type)) = cell.as_ref().zip(durable) else {
+        let Some((cell, _)) = cell.as_ref().zip(durable) else {
             return Err(Error::new(ErrorKind::UnknownType, "it is for no durable agent"));
         };
         let mut arrival = Self::silent();
+        let trace = packet.message.body.inherited.trace.take();
         let header = arrival.header(remote, &mut packet);
+        packet.message.body.inherited.trace = trace;
         let reply = arrival.responder(router, cell, &packet, false);
         reply.iter().for_each(Responder::set_stored);
         let mut message = StoredMessage::shared(stored.number, packet.message, stored.tenure.lease);
         if let Some(tries) = stored.earlier_tries {
-            message = message.recovered(tries, agent_type);
+            message = message.recovered(tries);
         }
         cell.post(&mut Envelope { payload: Payload::new(message), header, reply }, Limit::None)?;
         remote.arrivals.fetch_add(1, SeqCst);

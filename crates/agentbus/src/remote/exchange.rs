@@ -186,6 +186,7 @@ impl Exchanges {
                 News::Lost(_) | News::Over(_) => std::mem::swap(open, taken),
             });
         let router = &*self.router;
+        let is_lost = matches!(news, News::Lost(_));
         match (news, message, &scope) {
             (News::Replied(reply, _) | News::Over(Some(reply)), Some(message), _) => {
                 drop(scope);
@@ -195,7 +196,8 @@ impl Exchanges {
                 let (reason, callee) = (Error::from(reason), &message.in_flight.cell.id);
                 // Another kind of runtime does not say where an error arose.
                 let reason = if self.sender.is_foreign() { reason.at(callee) } else { reason };
-                message.fail(reason);
+                let is_outage = is_lost && reason.kind() != ErrorKind::WorkerLost;
+                message.fail(if is_outage { reason.into_outage() } else { reason });
             }
             (News::Lost(reason), None, Some((_, it))) => {
                 report::collect(&router.shared, Some(&it.scope), 0, reason.into());

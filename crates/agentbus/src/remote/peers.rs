@@ -198,7 +198,7 @@ impl Inbox for RemoteInbox {
                 && let Some((header, reply)) = exchange.and_then(|it| exchanges.take_back(it))
             {
                 *envelope = Envelope { payload, header, reply };
-                return Err(reason.at(&cell.id));
+                return Err(reason.at(&cell.id).into_outage());
             }
         }
         discard(payload);

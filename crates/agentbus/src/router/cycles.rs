@@ -4,16 +4,23 @@
 //! of a wait only moves forward, a cycle whose stages are all unchanged afterwards is real.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use ahash::{HashMap, HashSet};
 
-use super::wait::{Awaited, Role, Wait};
+use super::wait::{Awaited, Role, Until, Wait};
 use crate::cell::{Mailbox, Phase};
+use crate::envelope::Extras;
 use crate::error::{Error, ErrorKind};
 use crate::id::AgentId;
 use crate::reply::Stage;
+use crate::scope::ScopeState;
 use crate::sync::{DashMap, Mutex};
+
+/// When a sweep is repeated: for a mailbox that is changing, and for work that may yet end.
+const SOON: Duration = Duration::from_millis(1);
+const LATER: Duration = Duration::from_millis(20);
 
 /// One agent's waits, by the waiter's role, its message and the wait's id.
 #[derive(Clone, Default)]
@@ -64,6 +71,8 @@ pub(super) struct Search<'a> {
     cleared: HashSet<NodeKey>,
     /// What each awaited scope's work is held up by.
     scopes: HashMap<u64, Vec<Node>>,
+    /// Something could not be settled, so another sweep must come after this long.
+    pub(super) must_repeat: Option<Duration>,
 }
 
 impl AgentWaits {
@@ -101,21 +110,26 @@ impl Node {
 
 impl<'a> Search<'a> {
     pub(super) fn new(waits: &'a Waits, budget: usize) -> Self {
-        Self { waits, budget, cleared: HashSet::default(), scopes: HashMap::default() }
+        Self {
+            waits,
+            budget,
+            cleared: HashSet::default(),
+            scopes: HashMap::default(),
+            must_repeat: None,
+        }
     }
 
-    /// Finds what holds up each scope that one of `all` waits for. Returns false if some agent's
-    /// mailbox could not be seen whole.
-    pub(super) fn index_scopes(&mut self, all: &[Arc<Wait>]) -> bool {
+    /// Finds what holds up each scope that one of `all` waits for.
+    pub(super) fn index_scopes(&mut self, all: &[Arc<Wait>]) {
         for wait in all {
-            if let Awaited::Scope(scope) = &wait.on {
+            if let Awaited::Scope(scope, _) = &wait.on {
                 self.scopes.entry(scope.key).or_default();
             }
         }
         if self.scopes.is_empty() {
-            return true;
+            return;
         }
-        let (mut agents, mut is_whole) = (HashSet::default(), true);
+        let mut agents = HashSet::default();
         for wait in all {
             for scope in wait.waiter.scope.iter().flat_map(|scope| scope.lineage()) {
                 self.scopes.entry(scope.key).and_modify(|it| it.push(Node::Wait(wait.clone())));
@@ -124,16 +138,20 @@ impl<'a> Search<'a> {
             if wait.waiter.role.is_handler() && agents.insert(&cell.id) {
                 let state = cell.lock();
                 // A worker may have some of its mail in a batch.
-                is_whole &= state.phase != Phase::Running;
-                for key in scopes_in(&state.mailbox).collect::<HashSet<_>>() {
+                let is_whole = state.phase != Phase::Running;
+                let keys = scopes_in(&state.mailbox).collect::<HashSet<_>>();
+                let is_awaited = keys.iter().any(|key| self.scopes.contains_key(key));
+                let is_capped = is_awaited && cell.lift_cap(state);
+                if is_capped || !is_whole {
+                    self.must_repeat = Some(SOON);
+                }
+                for key in keys {
                     // First, so that it is explored last: a request is the better wait to fail.
-                    self.scopes
-                        .entry(key)
-                        .and_modify(|it| it.insert(0, Node::Mailbox(cell.id.clone())));
+                    let mailbox = Node::Mailbox(cell.id.clone());
+                    self.scopes.entry(key).and_modify(|it| it.insert(0, mailbox));
                 }
             }
         }
-        is_whole
     }
 
     /// Breaks each cycle that `start` leads to.
@@ -141,6 +159,11 @@ impl<'a> Search<'a> {
         while let Some(cycle) = self.find_cycle(start)? {
             let _breaking = self.waits.breaking.lock();
             if self.drop_withdrawn_mail(&cycle) {
+                continue;
+            }
+            if let Some(live) = cycle.iter().find(|step| self.may_get_event(&step.node)) {
+                self.cleared.insert(live.node.key());
+                self.must_repeat.get_or_insert(LATER);
                 continue;
             }
             let waits = Vec::from_iter(cycle.iter().filter_map(|step| match &step.node {
@@ -176,7 +199,68 @@ impl<'a> Search<'a> {
         false
     }
 
+    /// Whether this is a wait for an event of a scope that has work which does not wait for it in turn.
+    fn may_get_event(&mut self, node: &Node) -> bool {
+        let Node::Wait(wait) = node else { return false };
+        let Awaited::Scope(scope, Until::Event | Until::Polled) = &wait.on else { return false };
+        // The scope has a ticket for each `Extras`. These count the holders of each that are stuck.
+        let mut stuck = HashMap::<*const Extras, (Weak<Extras>, HashSet<u64>)>::default();
+        let mut add = |extras: Weak<Extras>, holder| {
+            stuck.entry(extras.as_ptr()).or_insert((extras, HashSet::default())).1.insert(holder);
+        };
+        let work = self.scopes.get(&scope.key).cloned().unwrap_or_default();
+        let leading = self.leading_to(node, &work);
+        for node in work.iter().filter(|it| leading.contains(&it.key())) {
+            match node {
+                Node::Wait(wait) => add(wait.waiter.extras.clone(), wait.waiter.handling),
+                Node::Mailbox(agent) => {
+                    let Some(cell) = wait.waiter.cell.kind.cells.directory.get(agent) else {
+                        continue;
+                    };
+                    let mut state = cell.lock();
+                    let _released = state.mailbox.release_withdrawn();
+                    for header in state.mailbox.iter().map(|mail| &mail.header) {
+                        let is_in =
+                            |it: &Arc<ScopeState>| it.lineage().any(|it| it.key == scope.key);
+                        if let Some(extras) =
+                            header.extras.as_ref().filter(|_| header.scope().is_some_and(is_in))
+                        {
+                            add(Arc::downgrade(extras), header.serial);
+                        }
+                    }
+                    drop(state);
+                }
+                Node::Scope(_) => {}
+            }
+        }
+        stuck.len() < scope.tickets()
+            || stuck.values().any(|(extras, holders)| extras.strong_count() > holders.len())
+    }
+
+    /// The nodes that lead to `goal`, of those that can be reached from `starts`.
+    fn leading_to(&mut self, goal: &Node, starts: &[Node]) -> HashSet<NodeKey> {
+        let (mut before, mut open) = (HashMap::<NodeKey, Vec<NodeKey>>::default(), starts.to_vec());
+        let mut seen = HashSet::from_iter([goal.key()]);
+        while let Some(node) = open.pop() {
+            let key = node.key();
+            let step = seen.insert(key.clone()).then(|| self.step(node).ok()).flatten();
+            for next in step.into_iter().flat_map(|step| step.unexplored) {
+                before.entry(next.key()).or_default().push(key.clone());
+                open.push(next);
+            }
+        }
+        let (mut leading, mut open) = (HashSet::default(), vec![goal.key()]);
+        while let Some(key) = open.pop() {
+            open.extend(before.remove(&key).into_iter().flatten());
+            leading.insert(key);
+        }
+        leading
+    }
+
     fn find_cycle(&mut self, start: &Arc<Wait>) -> Result<Option<Vec<Step>>, OverBudget> {
+        if self.cleared.contains(&NodeKey::Wait(start.id)) {
+            return Ok(None);
+        }
         let mut path = vec![self.step(Node::Wait(start.clone()))?];
         let mut on_path = HashMap::from_iter([(NodeKey::Wait(start.id), 0)]);
         while let Some(last) = path.last_mut() {
@@ -206,7 +290,7 @@ impl<'a> Search<'a> {
             Node::Scope(key) => self.scopes.get(key).cloned().unwrap_or_default(),
             Node::Wait(wait) => match (&wait.on, stage) {
                 (_, Stage::Over) => Vec::new(),
-                (Awaited::Scope(scope), _) => vec![Node::Scope(scope.key)],
+                (Awaited::Scope(scope, _), _) => vec![Node::Scope(scope.key)],
                 (Awaited::Room(agent), _) | (Awaited::Reply(agent), Stage::Queued) => {
                     vec![Node::Mailbox(agent.clone())]
                 }
@@ -249,7 +333,7 @@ fn scopes_in(mailbox: &Mailbox) -> impl Iterator<Item = u64> {
 
 fn stage_of(wait: &Wait) -> Stage {
     match &wait.on {
-        Awaited::Scope(scope) if scope.is_settled() => Stage::Over,
+        Awaited::Scope(scope, _) if scope.is_settled() => Stage::Over,
         _ => wait.slot.stage(),
     }
 }
@@ -259,8 +343,9 @@ fn break_cycle(cycle: &[(&Wait, Stage)]) -> bool {
     // Giving up on room may lose nothing, and a request that has not begun is safe to send again.
     let cost = |wait: &Wait| match wait.on {
         Awaited::Room(_) => 0,
-        Awaited::Reply(_) => 1,
-        Awaited::Scope(_) => 2,
+        Awaited::Scope(_, Until::Polled) => 1,
+        Awaited::Reply(_) => 2,
+        Awaited::Scope(..) => 3,
     };
     let queued = cycle.iter().enumerate().filter(|(_, (_, stage))| *stage == Stage::Queued);
     let Some((index, (victim, _))) = queued.min_by_key(|(_, (wait, _))| cost(wait)) else {

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 
 use super::outgoing::Outgoing;
 use super::wait::Role;
-use crate::backpressure::{Full, Limit, WhenFull};
+use crate::backpressure::{Full, WhenFull};
 use crate::cell::{Cell, Kind};
 use crate::commit::{CommitFuture, CommitSender};
 use crate::envelope::{Envelope, Header};
@@ -60,7 +60,6 @@ pub(crate) trait MailStore: Send + Sync {
         &self,
         subscribers: &[Arc<Cell>],
         envelope: &Envelope,
-        limit: Limit,
         commit: &mut Option<CommitSender>,
     ) -> Result<()>;
 

@@ -29,7 +29,7 @@ pub(crate) use outgoing::{Destination, Outgoing, RejectReason, Rejected, SendPol
 use timer_queue::TimerQueue;
 pub(crate) use topics::Subscribers;
 use topics::Topics;
-pub(crate) use wait::{Awaited, Role, Waiter};
+pub(crate) use wait::{Awaited, Role, Until, Waiter};
 use wait_graph::WaitGraph;
 pub(crate) use wait_graph::{BreakableWait, WaitGuard};
 
@@ -235,7 +235,7 @@ impl Router {
             Target::Topic(subscribers, copy) => {
                 if !subscribers.stored.is_empty() {
                     let (store, stored) = (self.mail_store()?, &subscribers.stored);
-                    envelope.spill(|it| store.put_copies(stored, it, limit, commit))?;
+                    envelope.spill(|it| store.put_copies(stored, it, commit))?;
                 }
                 self.fan_out(envelope, subscribers, copy, limit);
             }
@@ -442,6 +442,9 @@ impl Router {
         policy: SendPolicy,
     ) -> Result<Load, Box<Rejected>> {
         match *held {
+            Held::Stopped if let Some(reason) = self.would_miss_subscribers(&message) => {
+                return Err(message.rejected(RejectReason::Failed(reason)));
+            }
             Held::Stopped => {
                 let (lifecycle, limit) = (&self.shared.lifecycle, self.bounds.overload_limit);
                 if let Some(message) =
@@ -461,6 +464,21 @@ impl Router {
             Held::Refused(reason) => return Err(message.rejected(RejectReason::Failed(reason))),
         }
         Ok(Load::Normal)
+    }
+
+    /// A publish that waits for the start is only in memory. With a store, its sender may take it for
+    /// stored, so it must not be meant for durable subscribers that have yet to be registered.
+    fn would_miss_subscribers(&self, message: &Outgoing) -> Option<Error> {
+        let Destination::Topic(topic, _) = &message.to else { return None };
+        let is_unheard = self.mail_store.get().is_some()
+            && self.peers.get().is_none()
+            && !self.shared.lifecycle.mode().is_ending()
+            && self.subscribers(topic).len() == 0
+            && !self.listeners.has(topic);
+        let text = || {
+            format!("`{topic}` has no subscriber yet; with a store, register before you publish")
+        };
+        is_unheard.then(|| Error::new(ErrorKind::NotStarted, text()))
     }
 
     /// Tries a message again each time that there may be room.

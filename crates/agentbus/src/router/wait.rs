@@ -1,8 +1,9 @@
 //! One wait of a handler, as the wait graph knows it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use crate::cell::Cell;
+use crate::envelope::Extras;
 use crate::id::AgentId;
 use crate::reply::ReplySlot;
 use crate::scope::ScopeState;
@@ -34,13 +35,26 @@ pub(crate) struct Waiter {
     /// The serial number and the scope of the message that it is working on.
     pub(crate) handling: u64,
     pub(crate) scope: Option<Arc<ScopeState>>,
+    /// That message's extras, which hold its scope's ticket.
+    pub(crate) extras: Weak<Extras>,
 }
 
 pub(crate) enum Awaited {
     Reply(AgentId),
     /// Room in this agent's mailbox.
     Room(AgentId),
-    Scope(Arc<ScopeState>),
+    Scope(Arc<ScopeState>, Until),
+}
+
+/// What a handler wants of a scope.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Until {
+    /// All of its work must end.
+    Idle,
+    /// Any of its work may emit.
+    Event,
+    /// The same, for a stream that was polled and may not be again. No other wait fails for this one.
+    Polled,
 }
 
 pub(super) struct Wait {

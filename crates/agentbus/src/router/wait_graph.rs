@@ -7,6 +7,7 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::cycles::{AgentWaits, Search, Waits};
@@ -80,7 +81,7 @@ impl WaitGraph {
 
     fn add(self: &Arc<Self>, wait: Wait) -> WaitGuard {
         let wait = Arc::new(wait);
-        if let Awaited::Scope(_) = wait.on {
+        if let Awaited::Scope(..) = wait.on {
             self.scope_waits.fetch_add(1, SeqCst);
         }
         let Waiter { cell, role, handling, .. } = &wait.waiter;
@@ -91,7 +92,7 @@ impl WaitGraph {
             Awaited::Reply(agent) | Awaited::Room(agent) => {
                 !self.waits.by_agent.contains_key(agent)
             }
-            Awaited::Scope(_) => true,
+            Awaited::Scope(..) => true,
         };
         self.search_from((!is_dead_end).then_some(&wait));
         WaitGuard { graph: self.clone(), wait }
@@ -117,11 +118,15 @@ impl WaitGraph {
 
     #[cold]
     pub(super) fn request_sweep(self: &Arc<Self>) {
+        self.sweep_after(SWEEP_DELAY);
+    }
+
+    fn sweep_after(self: &Arc<Self>, delay: Duration) {
         if self.is_sweep_due.load(SeqCst) || self.is_sweep_due.swap(true, SeqCst) {
             return;
         }
         let graph = self.clone();
-        let delay = SWEEP_DELAY + SWEEP_DELAY_PER_WAIT * self.last_sweep_size.load(SeqCst) as u32;
+        let delay = delay + SWEEP_DELAY_PER_WAIT * self.last_sweep_size.load(SeqCst) as u32;
         // If the runtime has closed, all waits are ending.
         let _ = self.scheduler.spawn(TaskKind::Housekeeping, async move {
             host::sleep(delay).await;
@@ -134,10 +139,11 @@ impl WaitGraph {
         let all = self.waits.all();
         self.last_sweep_size.store(all.len(), SeqCst);
         let mut search = Search::new(&self.waits, usize::MAX);
-        if !search.index_scopes(&all) {
-            self.request_sweep();
-        }
+        search.index_scopes(&all);
         all.iter().for_each(|start| drop(search.break_cycles(start)));
+        if let Some(delay) = search.must_repeat {
+            self.sweep_after(delay);
+        }
     }
 
     /// From now on, the agent's queued messages wait for all of its concurrent handlers.
@@ -160,7 +166,7 @@ impl WaitGraph {
             |it: &&Arc<Wait>| it.waiter.role.is_handler() && it.slot.stage() != Stage::Over;
         let awaited = own.waits.values().filter(is_open).filter_map(|wait| match &wait.on {
             Awaited::Reply(agent) | Awaited::Room(agent) => Some(agent.clone()),
-            Awaited::Scope(_) => None,
+            Awaited::Scope(..) => None,
         });
         awaited.collect()
     }
@@ -178,7 +184,7 @@ impl Drop for WaitGuard {
         let Wait { id, waiter, on, .. } = &*self.wait;
         let key = (waiter.role, waiter.handling, *id);
         self.graph.edit(&waiter.cell.id, |own| drop(own.waits.remove(&key)));
-        if let Awaited::Scope(_) = on {
+        if let Awaited::Scope(..) = on {
             self.graph.scope_waits.fetch_sub(1, SeqCst);
         }
     }
@@ -188,7 +194,11 @@ impl BreakableWait {
     /// Returns if the wait is found to be part of a cycle. Without a wait, it never does.
     pub(crate) async fn broken(wait: Option<Self>) -> Error {
         let Some(wait) = &wait else { return std::future::pending().await };
-        let broken = poll_fn(|cx| wait.pending.poll(cx, false)).await;
-        broken.and_then(Result::err).unwrap_or_else(Error::closed)
+        poll_fn(|cx| wait.poll(cx)).await
+    }
+
+    pub(crate) fn poll(&self, cx: &Context<'_>) -> Poll<Error> {
+        let broken = self.pending.poll(cx, false);
+        broken.map(|it| it.and_then(Result::err).unwrap_or_else(Error::closed))
     }
 }

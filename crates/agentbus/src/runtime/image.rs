@@ -1,6 +1,7 @@
-//! The contents of a snapshot. As JSON, this is its format 1.
+//! The contents of a snapshot. As JSON, this is its format 2, which only adds to format 1.
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
 use crate::durable::format::{NoteBody, SubscriptionBody};
 use crate::error::{Error, ErrorKind, Result};
@@ -8,12 +9,15 @@ use crate::id::{AgentId, MessageId, TimerId};
 use crate::store::State;
 use crate::wire::EncodedMessage;
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
 
 /// Times are microseconds from the taking of the snapshot.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Image {
     format: u32,
+    /// That of its store. Format 1 has none, and so keeps its keys.
+    #[serde(default)]
+    pub(super) identity: Uuid,
     pub(super) states: Vec<(AgentId, State)>,
     /// Each recipient's are in their order.
     pub(super) mail: Vec<EncodedMessage>,
@@ -49,7 +53,8 @@ impl Image {
     pub(super) fn new() -> Self {
         let (states, mail, backlog, subscriptions, timers, notes, dead_letters) =
             Default::default();
-        Self { format: FORMAT, states, mail, backlog, subscriptions, timers, notes, dead_letters }
+        let (format, identity) = (FORMAT, Uuid::nil());
+        Self { format, identity, states, mail, backlog, subscriptions, timers, notes, dead_letters }
     }
 
     pub(crate) fn to_json(&self) -> String {
@@ -65,10 +70,10 @@ impl Image {
         let unreadable = |cause| Error::caused(ErrorKind::State, "cannot read the snapshot", cause);
         let parse_error = |cause: serde_json::Error| unreadable(cause.to_string());
         match serde_json::from_str::<Version>(json).map_err(parse_error)?.format {
-            FORMAT => serde_json::from_str(json).map_err(parse_error),
-            other => {
-                Err(unreadable(format!("it has format {other}, and this release reads {FORMAT}")))
-            }
+            1..=FORMAT => serde_json::from_str(json).map_err(parse_error),
+            other => Err(unreadable(format!(
+                "it has format {other}, and this release reads up to {FORMAT}"
+            ))),
         }
     }
 }

@@ -16,6 +16,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::id::{AgentId, Part};
 use crate::payload::TypeInfo;
 use crate::remote::Hosting;
+use crate::router::Destination;
 use crate::scheduler::TaskKind;
 use crate::subscription::Subscription;
 use crate::subscription_table::SubscriptionTable;
@@ -94,6 +95,9 @@ impl<'a> NewType<'a> {
     pub(crate) async fn add(self, subscriptions: Vec<Subscription>) -> Result<()> {
         let (scheduler, agent_type) = (&self.core.router.scheduler, self.agent_type.clone());
         self.admit().await?;
+        if agent_type.persistence == Persistence::Durable {
+            check_nothing_waits(self.core, &subscriptions)?;
+        }
         if agent_type.supervisor.residents.is_some() {
             scheduler.start()?;
         }
@@ -218,4 +222,20 @@ fn check_storable(core: &Core, name: &str, agent_type: &AgentType, hosting: Host
 
 fn taken(name: &str, how: &str) -> Error {
     Error::new(ErrorKind::DuplicateType, format!("agent type `{name}` {how}"))
+}
+
+/// A publish that waits for the start has not been stored, so it must not gain a durable subscriber.
+pub(super) fn check_nothing_waits(core: &Core, subscriptions: &[Subscription]) -> Result<()> {
+    let mut table = SubscriptionTable::default();
+    subscriptions.iter().for_each(|subscription| drop(table.add(subscription.clone())));
+    core.router.backlog.each(|message| match &message.to {
+        Destination::Topic(topic, _) if !table.candidates(topic).is_empty() => {
+            let text = format!(
+                "a publish on `{topic}` waits for `start` and is not stored; add durable subscribers \
+                 before you publish"
+            );
+            Err(Error::new(ErrorKind::InvalidOption, text))
+        }
+        _ => Ok(()),
+    })
 }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use uuid::Uuid;
+
 use super::core::Core;
 use super::image::{Image, SavedNote, SavedTimer};
 use super::snapshot::check_is_whole;
@@ -35,8 +37,15 @@ struct Timer {
     repeat: Option<(Duration, Copier)>,
 }
 
+/// Whose identity a restored store has.
+#[derive(PartialEq)]
+pub(crate) enum Identity {
+    Original,
+    Own,
+}
+
 /// Changes nothing unless all of the image fits.
-pub(crate) async fn restore(core: &Core, image: &Image) -> Result<()> {
+pub(crate) async fn restore(core: &Core, image: &Image, identity: Identity) -> Result<()> {
     let router = &core.router;
     check_is_whole(core)?;
     core.open().await?;
@@ -48,11 +57,21 @@ pub(crate) async fn restore(core: &Core, image: &Image) -> Result<()> {
         batch.abandon();
         return Err(Error::caused(cause.kind(), "cannot restore the snapshot", cause));
     }
+    let identity = match (&core.durability, identity) {
+        (Some(durability), Identity::Original) => Some((durability, image.identity)),
+        (Some(it), Identity::Own) if *it.identity.lock() == image.identity => {
+            Some((it, Uuid::new_v4()))
+        }
+        _ => None,
+    };
+    let identity = identity.filter(|(durability, new)| *durability.identity.lock() != *new);
+    identity.inspect(|(_, new)| batch.change(Change::SetIdentity(new.as_u128())));
     if batch.is_empty() {
         batch.finish()
     } else {
         core.durability()?.commit(batch).await?
     }
+    identity.inspect(|(durability, new)| *durability.identity.lock() = *new);
 
     let InMemory { states, subscriptions, backlog, timers } = in_memory;
     router
@@ -133,7 +152,12 @@ fn stage(core: &Core, image: &Image, batch: &mut Batch, in_memory: &mut InMemory
         }
     }
     for SavedNote { agent, message, name, holder, expires, memo } in image.notes.iter().cloned() {
-        let expires = core.durability()?.writer.clock.after(Duration::from_micros(expires));
+        let clock = &core.durability()?.writer.clock;
+        let expires = if expires == Note::NEVER {
+            expires
+        } else {
+            clock.after(Duration::from_micros(expires))
+        };
         let body = format::encode(&memo)?;
         batch.change(Change::SetNote(Note { agent, message, name, holder, expires, body }));
     }

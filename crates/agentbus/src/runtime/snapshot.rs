@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
+use uuid::Uuid;
 
 use super::control::while_quiet;
 use super::core::Core;
@@ -15,7 +16,7 @@ use crate::durable::{call_store, dead_mail, micros};
 use crate::envelope::Envelope;
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::{AgentId, TimerId};
-use crate::store::{Contents, State};
+use crate::store::{Contents, Note, State};
 use crate::wire::{self, EncodedMessage};
 
 pub(super) fn check_is_whole(core: &Core) -> Result<()> {
@@ -35,6 +36,7 @@ pub(crate) async fn take(core: &Core) -> Result<Image> {
     let (mut image, last_number) = while_quiet(core, || of_memory(core)).await??;
     if let Some(durability) = &core.durability {
         durability.flush().await?;
+        image.identity = *durability.identity.lock();
         let contents = call_store("read", durability.writer.store.contents()).await?;
         add_stored(&mut image, contents, last_number, durability.writer.clock.now())?;
     }
@@ -89,6 +91,8 @@ fn of_memory(core: &Core) -> Result<(Image, u64)> {
         .iter()
         .filter_map(|it| Some((it.id()?.to_owned(), SubscriptionBody::of(it)?)));
     image.subscriptions = fixed.collect();
+    // Without a store it has had no keys, so any identity will do.
+    image.identity = Uuid::new_v4();
     Ok((image, core.durability.as_ref().map_or(0, |it| it.writer.lock().last_number)))
 }
 
@@ -104,7 +108,11 @@ fn add_stored(image: &mut Image, contents: Contents, last_number: u64, now: u64)
     for note in contents.notes {
         image.notes.push(SavedNote {
             memo: format::decode(&note.body, format_args!("note about message {}", note.message))?,
-            expires: note.expires.saturating_sub(now),
+            expires: if note.expires == Note::NEVER {
+                Note::NEVER
+            } else {
+                note.expires.saturating_sub(now)
+            },
             agent: note.agent,
             message: note.message,
             name: note.name,

@@ -3,6 +3,8 @@
 use arcstr::ArcStr;
 
 use super::core::Core;
+use super::registration::check_nothing_waits;
+use crate::config::Persistence;
 use crate::durable::Durability;
 use crate::durable::format::SubscriptionBody;
 use crate::error::Result;
@@ -25,6 +27,13 @@ pub(crate) async fn add(
         Some(_) => {}
         None => {
             table.read().check_is_new(&subscription)?;
+            if let Some(body) = SubscriptionBody::of(&subscription)
+                && core.agent_types().iter().any(|(name, it)| {
+                    *name == body.agent_type && it.persistence == Persistence::Durable
+                })
+            {
+                check_nothing_waits(core, std::slice::from_ref(&subscription))?;
+            }
             let id = subscription.id_or_new().clone();
             if let Some((store, body)) = store(core).zip(SubscriptionBody::of(&subscription)) {
                 store.commit(store.batch(None).with(body.add(&id)?)).await?;

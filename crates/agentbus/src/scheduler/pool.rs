@@ -80,8 +80,12 @@ impl<J: Job> Pool<J> {
     /// Whether a future that is polled on this thread gets the host's timers and sockets.
     #[inline]
     pub(crate) fn is_on_host(&self) -> bool {
+        self.is_worker() || self.host.get().is_some_and(Host::is_current)
+    }
+
+    #[inline]
+    pub(crate) fn is_worker(&self) -> bool {
         local::worker_of(self.activity.address()).is_some()
-            || self.host.get().is_some_and(Host::is_current)
     }
 
     /// Has a job that the running one woke run next, while its message is still in the cache.

@@ -1,17 +1,18 @@
 //! What a scope is opened with.
 
-use std::any::Any;
-use std::sync::Arc;
 use std::time::Duration;
 
 use crate::recorder::Recorder;
+use crate::values::ScopeValue;
 
 pub(crate) struct ScopeSettings {
     pub(crate) timeout: Option<Duration>,
     pub(crate) message_limit: u64,
     pub(crate) event_capacity: usize,
     /// A later one hides an earlier one of its type.
-    pub(crate) values: Vec<Arc<dyn Any + Send + Sync>>,
+    pub(crate) values: Vec<ScopeValue>,
+    /// It takes nothing from the handler that opens it.
+    pub(crate) stands_alone: bool,
     pub(crate) recorder: Option<Recorder>,
     /// The key of the scope in another runtime whose work this one covers here.
     pub(crate) proxy_for: Option<(u64, u64)>,
@@ -20,7 +21,15 @@ pub(crate) struct ScopeSettings {
 impl Default for ScopeSettings {
     #[inline]
     fn default() -> Self {
-        let (timeout, values, recorder, proxy_for) = Default::default();
-        Self { timeout, message_limit: u64::MAX, event_capacity: 1024, values, recorder, proxy_for }
+        let (timeout, values, stands_alone, recorder, proxy_for) = Default::default();
+        Self {
+            timeout,
+            message_limit: u64::MAX,
+            event_capacity: 1024,
+            values,
+            stands_alone,
+            recorder,
+            proxy_for,
+        }
     }
 }

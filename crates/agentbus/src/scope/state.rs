@@ -1,6 +1,5 @@
 //! A scope's work, its failures and its end.
 
-use std::any::Any;
 use std::sync::{Arc, OnceLock, Weak};
 use std::task::{Wake, Waker};
 
@@ -17,6 +16,7 @@ use crate::sharded::LocalArc;
 use crate::shared::Shared;
 use crate::sync::Ordering::{Relaxed, SeqCst};
 use crate::sync::{AtomicBool, AtomicUsize, Mutex};
+use crate::values::ScopeValue;
 use crate::wait_list::{WaitKey, WaitList};
 
 /// Each message is counted in all the scopes around it, so they may lie only this deep.
@@ -130,9 +130,9 @@ impl ScopeState {
         self.is_recorded
     }
 
-    pub(crate) fn value<T: Any>(&self) -> Option<&T> {
-        let mut values = self.lineage().flat_map(|scope| scope.settings.values.iter().rev());
-        values.find_map(|value| value.downcast_ref())
+    /// The innermost first.
+    pub(crate) fn values(&self) -> impl Iterator<Item = &ScopeValue> {
+        self.lineage().flat_map(|scope| scope.settings.values.iter().rev())
     }
 
     /// A token that is cancelled when the scope ends.
@@ -189,6 +189,10 @@ impl ScopeState {
                 scope.idle_waiters.wake_all();
             }
         }
+    }
+
+    pub(crate) fn tickets(&self) -> usize {
+        self.tickets.load(SeqCst)
     }
 
     #[inline]

@@ -49,6 +49,7 @@ struct Tables {
     reminders_by_due: BTreeSet<(u64, String)>,
     rules: BTreeMap<String, (u64, StoredSubscription)>,
     rules_added: u64,
+    identity: Option<u128>,
 }
 
 impl Tables {
@@ -108,6 +109,7 @@ impl Tables {
                 self.rules.insert(rule.id.clone(), (self.rules_added, rule));
             }
             Change::RemoveSubscription(id) => drop(self.rules.remove(&id)),
+            Change::SetIdentity(identity) => self.identity = Some(identity),
             Change::Relay(_) => {}
         }
     }
@@ -139,6 +141,7 @@ impl Store for MemoryStore {
             mail: tables.mail.values().cloned().collect(),
             last_number: last.copied().unwrap_or(0).max(tables.last_dead),
             subscriptions: rules.into_values().collect(),
+            more_mail: Vec::new(),
         })
     }
 
@@ -150,6 +153,16 @@ impl Store for MemoryStore {
             Ok(())
         };
         commits.into_iter().map(apply).collect()
+    }
+
+    async fn identity(&self, if_new: u128) -> Result<u128, BoxError> {
+        Ok(*self.tables.lock().identity.get_or_insert(if_new))
+    }
+
+    async fn mail(&self, agent: &AgentId, after: u64, limit: usize) -> Result<Vec<Mail>, BoxError> {
+        let tables = self.tables.lock();
+        let later = tables.mail.range((Excluded(after), Unbounded)).map(|(_, mail)| mail);
+        Ok(later.filter(|mail| mail.recipient == *agent).take(limit).cloned().collect())
     }
 
     async fn state(&self, agent: &AgentId) -> Result<Option<State>, BoxError> {
@@ -183,6 +196,9 @@ impl Store for MemoryStore {
         let Tables { mail, dead_mail, notes, .. } = &mut *self.tables.lock();
         let excess = dead_mail.len().saturating_sub(most_dead);
         (0..excess).for_each(|_| drop(dead_mail.pop_first()));
+        if notes.values().all(|note| note.expires > now) {
+            return Ok(Pruned { dead_mail: excess, more: false });
+        }
         let ids = mail.values().map(|mail| &mail.id).chain(dead_mail.values().map(|mail| &mail.id));
         let unfinished: HashSet<_> = ids.collect();
         notes.retain(|_, note| {

@@ -42,9 +42,23 @@ pub trait Store: Send + Sync + 'static {
 
     /// Applies the commits in order, each whole or not at all, and gives one result for each. It
     /// returns only when those that succeeded would survive a crash. An error promises that
-    /// the commit has not been applied and never will be, so a store that cannot tell must find out.
-    /// Only a shared store may instead end the agent's tenure, and give an error that `may_have_run`.
+    /// the commit has not been applied and never will be. If the next `recover` may yet find it, the
+    /// error must be one that `may_have_run`, and a shared store must end the agent's tenure too.
     async fn commit(&self, commits: Vec<Commit>) -> Vec<Result<(), BoxError>>;
+
+    /// The store's identity, which is part of the key of each effect. A store that is new takes
+    /// `if_new`, and keeps it until a [`Change::SetIdentity`]. One that has had records without an
+    /// identity has zero, as has one that keeps none.
+    async fn identity(&self, _if_new: u128) -> Result<u128, BoxError> {
+        Ok(0)
+    }
+
+    /// Up to `limit` of the agent's mail whose numbers are above `after`, the lowest first. It is
+    /// called only for an agent that has more mail than is kept in memory.
+    async fn mail(&self, agent: &AgentId, after: u64, limit: usize) -> Result<Vec<Mail>, BoxError> {
+        let all = self.contents().await?.mail.into_iter();
+        Ok(all.filter(|it| it.recipient == *agent && it.number > after).take(limit).collect())
+    }
 
     /// The agent's state, if it has any.
     async fn state(&self, agent: &AgentId) -> Result<Option<State>, BoxError>;

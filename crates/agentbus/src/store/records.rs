@@ -61,6 +61,11 @@ pub struct Note {
     pub body: Vec<u8>,
 }
 
+impl Note {
+    /// The `expires` of a note that stays until it is replaced.
+    pub const NEVER: u64 = i64::MAX as u64;
+}
+
 /// A message that is to be sent later.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reminder {
@@ -123,6 +128,8 @@ pub enum Change {
     /// Adds mail for whichever runtime has its recipient. Only the store of a
     /// [transport](crate::transport::Transport::store) is given this, in place of `AddMail`.
     Relay(Box<Packet>),
+    /// Replaces the store's [identity](super::Store::identity), when a snapshot has another.
+    SetIdentity(u128),
 }
 
 /// Changes that take effect together or not at all.
@@ -147,8 +154,10 @@ impl Commit {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Recovered {
-    /// All mail, the lowest number first.
+    /// All mail, the lowest number first, but for what `more_mail` stands for.
     pub mail: Vec<Mail>,
+    /// The agents whose later mail has been left out to save memory, each with how much.
+    pub more_mail: Vec<(AgentId, usize)>,
     /// The highest number of any mail, or that a dead letter has ever had, or zero.
     pub last_number: u64,
     /// All subscriptions, in the order in which they were added.

@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use crate::codec::Codec;
 use crate::error::{Error, ErrorKind, Result};
+use crate::json;
 use crate::message::{Message, Wire};
 use crate::payload::{Copier, Payload, TypeInfo};
 use crate::unwind::catch_panic;
@@ -20,7 +21,7 @@ pub(crate) enum Content {
 }
 
 impl Content {
-    fn new(codec: Codec, bytes: Vec<u8>) -> Self {
+    pub(crate) fn new(codec: Codec, bytes: Vec<u8>) -> Self {
         match codec {
             // serde_json writes only UTF-8.
             Codec::Json => Self::Json(String::from_utf8(bytes).unwrap_or_default()),
@@ -32,7 +33,13 @@ impl Content {
         if let Self::Json(text) = self { Some(text) } else { None }
     }
 
-    fn parts(&self) -> (Codec, &[u8]) {
+    /// Whether they differ at most in the order of objects' keys.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        let value = |it: &Self| json::to_value(it.json()?).ok();
+        self == other || value(self).is_some_and(|own| Some(own) == value(other))
+    }
+
+    pub(crate) fn parts(&self) -> (Codec, &[u8]) {
         match self {
             Self::Json(text) => (Codec::Json, text.as_bytes()),
             Self::Bincode(bytes) => (Codec::Bincode, bytes),
@@ -42,7 +49,7 @@ impl Content {
 
 /// A message's value with its wire name. As a payload, it is one that this runtime has no Rust type
 /// for, and can only pass on.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct EncodedPayload {
     pub(crate) wire_name: String,
     pub(crate) content: Content,
@@ -52,6 +59,8 @@ pub(crate) struct EncodedPayload {
 #[derive(Clone, Copy)]
 pub(crate) struct Coder {
     pub(crate) name: &'static str,
+    aliases: &'static [&'static str],
+    equal: fn(&Payload, &Payload) -> Option<bool>,
     pub(crate) message_type: &'static TypeInfo,
     pub(crate) reply_type: &'static TypeInfo,
     pub(crate) message: Conversion,
@@ -68,10 +77,8 @@ pub(crate) struct Conversion {
 }
 
 impl Conversion {
-    /// Refuses what could not be read back, such as a NaN in JSON.
     pub(crate) fn encode(&self, payload: &Payload) -> Result<Content> {
-        let content = catch_panic(|| (self.encode)(payload))??;
-        self.decode(&content).map(|_| content)
+        catch_panic(|| (self.encode)(payload))?
     }
 
     /// Uses the codec that the content was written with, so a message may change its own.
@@ -85,6 +92,8 @@ impl Coder {
     pub(crate) fn of<M: Message>() -> Option<Self> {
         Some(Self {
             name: M::WIRE?.name(),
+            aliases: M::WIRE?.aliases(),
+            equal: |a, b| (M::WIRE?.equal)(a.downcast_ref()?, b.downcast_ref()?),
             message_type: TypeInfo::of::<M>(),
             reply_type: TypeInfo::of::<M::Reply>(),
             message: Conversion {
@@ -114,6 +123,26 @@ impl Coder {
     pub(crate) fn encode(&self, message: &Payload) -> Result<EncodedPayload> {
         let content = self.message.encode(message)?;
         Ok(EncodedPayload { wire_name: self.name.to_owned(), content })
+    }
+
+    /// Its wire name, and then its earlier ones.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &'static str> + use<> {
+        std::iter::once(self.name).chain(self.aliases.iter().copied())
+    }
+
+    /// Whether both are the same message, when they are read as today's type.
+    pub(crate) fn is_same(&self, a: &EncodedPayload, b: &EncodedPayload) -> bool {
+        let decode = |it: &EncodedPayload| {
+            self.names().find(|name| *name == it.wire_name)?;
+            self.message.decode(&it.content).ok()
+        };
+        let (Some(a), Some(b)) = (decode(a), decode(b)) else { return false };
+        catch_panic(|| (self.equal)(&a, &b)).ok().flatten().unwrap_or_else(|| {
+            match (self.message.encode(&a), self.message.encode(&b)) {
+                (Ok(a), Ok(b)) => a.is_same(&b),
+                _ => false,
+            }
+        })
     }
 
     /// The message as JSON, whatever its codec.

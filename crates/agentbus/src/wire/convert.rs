@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::coder::{EncodedPayload, unknown_wire_name};
-use super::encoded::EncodedMessage;
+use super::encoded::{Body, EncodedMessage, Inherited};
 use crate::envelope::{Envelope, Extras, Header, Own};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::{AgentId, MessageId};
@@ -13,12 +13,17 @@ use crate::payload::Payload;
 use crate::reply::{self, Asker, Stage};
 use crate::router::{Destination, Outgoing, Router};
 use crate::scheduler::next_serial;
+use crate::trace::Trace;
+use crate::trace_context::TraceContext;
+use crate::values::{self, Received};
 
 /// What stores and transports note in a header's slot for layers.
 #[derive(Clone, Default)]
 pub(crate) struct Provenance {
     /// The message whose durable handler sent this one ahead of its commit.
     pub(crate) holder: Option<MessageId>,
+    /// Its id only makes its keys the same each time that it is sent, and is no idempotency key.
+    pub(crate) has_derived_id: bool,
     /// Whether it came through the transport.
     pub(crate) has_arrived: bool,
     pub(crate) deadline: Option<Instant>,
@@ -49,9 +54,14 @@ pub(crate) fn encode(
         Some(encoded) => encoded.clone(),
         None => router.coders.get(payload.info())?.encode(payload)?,
     };
+    let inherited = Inherited {
+        values: values::encode(header.scope_values(), header.received_values())?,
+        trace: header.span().and_then(TraceContext::of),
+    };
+    let is_derived = Provenance::of(header).is_some_and(|it| it.has_derived_id);
     Ok(EncodedMessage {
         id: header.id(&router.shared),
-        is_key: header.own().is_some_and(|own| own.id.is_some()),
+        is_key: header.own().is_some_and(|own| own.id.is_some()) && !is_derived,
         holder: Provenance::of(header).and_then(|it| it.holder.clone()),
         sender: header.sender.clone(),
         recipient: recipient.cloned(),
@@ -59,7 +69,7 @@ pub(crate) fn encode(
         is_request: reply.is_some(),
         examined: true,
         wire_name,
-        content,
+        body: Body { content, inherited },
     })
 }
 
@@ -70,7 +80,7 @@ pub(crate) enum Id {
     New,
 }
 
-/// A header with no token, scope or span.
+/// A header with no token or scope.
 pub(crate) fn header(message: &EncodedMessage, id: Id) -> Header {
     let holder = message.holder.clone();
     let own = Own {
@@ -80,19 +90,24 @@ pub(crate) fn header(message: &EncodedMessage, id: Id) -> Header {
             .then(|| Arc::new(Provenance { holder, ..Provenance::default() }) as _),
         ..Own::default()
     };
-    let extras =
-        Extras { topic: message.topic.clone(), own: Some(Box::new(own)), ..Extras::default() };
+    let Inherited { values, trace } = &message.body.inherited;
+    let extras = Extras {
+        topic: message.topic.clone(),
+        trace: trace.as_ref().and_then(|context| Trace::root_of(context.span())),
+        values: Received::new(values),
+        own: Some(Box::new(own)),
+        ..Extras::default()
+    };
     Header { sender: message.sender.clone(), serial: next_serial(), extras: Some(extras.into()) }
 }
 
 /// Decodes a message for sending again. If it was a request, its caller is gone.
 pub(crate) fn decode(router: &Router, message: &EncodedMessage, id: Id) -> Result<Outgoing> {
-    let EncodedMessage { wire_name, content, .. } = message;
+    let (wire_name, content) = (&message.wire_name, &message.body.content);
     let (payload, copy) = match router.coders.by_name(wire_name) {
         Some(coder) => (coder.message.decode(content)?, coder.copy),
         None if router.peers.get().is_some() => {
-            let encoded = EncodedPayload { wire_name: wire_name.clone(), content: content.clone() };
-            (Payload::new(encoded), Payload::copy::<EncodedPayload> as _)
+            (Payload::new(message.payload()), Payload::copy::<EncodedPayload> as _)
         }
         None => return Err(unknown_wire_name(wire_name)),
     };

@@ -27,6 +27,7 @@ struct Table {
 type Link = OnceLock<Box<Node>>;
 
 struct Node {
+    name: &'static str,
     coder: Coder,
     next: Link,
 }
@@ -44,24 +45,25 @@ impl Table {
         std::iter::successors(Some(first), |link| Some(&link.get()?.next))
     }
 
-    fn coders(&self, key: impl Hash) -> impl Iterator<Item = &Coder> {
-        self.links(key).filter_map(|link| Some(&link.get()?.coder))
+    fn nodes(&self, key: impl Hash) -> impl Iterator<Item = &Node> {
+        self.links(key).filter_map(|link| Some(&**link.get()?))
     }
 
-    fn push(&self, key: impl Hash, coder: Coder) {
+    fn push(&self, key: impl Hash, name: &'static str, coder: Coder) {
         if let Some(end) = self.links(key).last() {
-            let _ = end.set(Box::new(Node { coder, next: Link::new() }));
+            let _ = end.set(Box::new(Node { name, coder, next: Link::new() }));
         }
     }
 }
 
 impl Registry {
     pub(crate) fn by_name(&self, name: &str) -> Option<&Coder> {
-        self.by_name.coders(name).find(|coder| coder.name == name)
+        self.by_name.nodes(name).find(|node| node.name == name).map(|node| &node.coder)
     }
 
     pub(crate) fn by_type(&self, message: &TypeInfo) -> Option<&Coder> {
-        self.by_type.coders(message.id()).find(|coder| coder.message_type.id() == message.id())
+        let mut coders = self.by_type.nodes(message.id()).map(|node| &node.coder);
+        coders.find(|coder| coder.message_type.id() == message.id())
     }
 
     pub(crate) fn get(&self, message: &TypeInfo) -> Result<&Coder> {
@@ -91,20 +93,22 @@ impl Registry {
     ) -> Result<()> {
         let _adding = self.adding.lock();
         for (index, coder) in coders.iter().enumerate() {
-            let earlier = || coders[..index].iter().find(|other| other.name == coder.name);
-            check_name(coder, self.by_name(coder.name).or_else(earlier))?;
+            for name in coder.names() {
+                let earlier = || coders[..index].iter().find(|it| it.names().any(|it| it == name));
+                check_name(name, coder, self.by_name(name).or_else(earlier))?;
+            }
         }
         register(&|| {
             for coder in coders.iter().filter(|coder| self.by_name(coder.name).is_none()) {
-                self.by_name.push(coder.name, *coder);
-                self.by_type.push(coder.message_type.id(), *coder);
+                coder.names().for_each(|name| self.by_name.push(name, name, *coder));
+                self.by_type.push(coder.message_type.id(), coder.name, *coder);
             }
         })
     }
 }
 
-fn check_name(coder: &Coder, holder: Option<&Coder>) -> Result<()> {
-    let (wire, ours) = (coder.name, coder.message_type.name());
+fn check_name(wire: &str, coder: &Coder, holder: Option<&Coder>) -> Result<()> {
+    let ours = coder.message_type.name();
     if wire.is_empty() {
         let text = format!("the wire name of `{ours}` is empty");
         return Err(Error::new(ErrorKind::InvalidId, text));

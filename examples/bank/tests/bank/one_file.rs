@@ -13,12 +13,14 @@ async fn open(folder: &Path) -> Bank {
     Bank::start(Command::new(PROGRAM).arg("--db").arg(folder.join("bank.db"))).await
 }
 
+/// `BANK_KILLS=1000` runs it for long.
 #[tokio::test]
-async fn fifty_kills_under_retried_transfers_leave_every_balance_exact() {
+async fn kills_under_retried_transfers_leave_every_balance_exact() {
+    let kills = std::env::var("BANK_KILLS").map_or(50, |kills| kills.parse().unwrap());
     let (folder, load) = (tempdir().unwrap(), Load::default());
     let mut random = fastrand::Rng::with_seed(4);
     let bank = load.during(async {
-        for _ in 0..50 {
+        for _ in 0..kills {
             let mut bank = open(folder.path()).await;
             load.aim_at([&bank]);
             load.settles(random.usize(..40)).await;

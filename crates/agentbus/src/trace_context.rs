@@ -1,11 +1,11 @@
-//! Carries a span's place in its trace to another worker.
+//! Carries a span's place in its trace to another worker, or into a store.
 
 use serde::{Deserialize, Serialize};
 use tracing::Span;
 
-/// The fields of W3C Trace Context.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct TraceContext {
+/// The fields of W3C Trace Context. Without the feature `opentelemetry`, no span has any.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TraceContext {
     trace_id: [u8; 16],
     span_id: [u8; 8],
     flags: u8,
@@ -14,7 +14,8 @@ pub(crate) struct TraceContext {
 
 #[cfg(feature = "opentelemetry")]
 impl TraceContext {
-    pub(crate) fn of(span: &Span) -> Option<Self> {
+    /// That of a span which is being exported.
+    pub fn of(span: &Span) -> Option<Self> {
         use opentelemetry::trace::TraceContextExt;
         use tracing_opentelemetry::OpenTelemetrySpanExt;
 
@@ -27,7 +28,8 @@ impl TraceContext {
         })
     }
 
-    pub(crate) fn span(&self) -> Span {
+    /// A new span that continues the trace.
+    pub fn span(&self) -> Span {
         use opentelemetry::trace::{SpanContext, SpanId, TraceContextExt, TraceFlags, TraceId};
         use tracing_opentelemetry::OpenTelemetrySpanExt;
 
@@ -47,11 +49,13 @@ impl TraceContext {
 
 #[cfg(not(feature = "opentelemetry"))]
 impl TraceContext {
-    pub(crate) fn of(_: &Span) -> Option<Self> {
+    /// That of a span which is being exported.
+    pub fn of(_: &Span) -> Option<Self> {
         None
     }
 
-    pub(crate) fn span(&self) -> Span {
+    /// A new span that continues the trace.
+    pub fn span(&self) -> Span {
         Span::none()
     }
 }

@@ -1,0 +1,7 @@
+-- Takes a file of format 1 to format 2. The identity zero leaves the keys of its effects as they are.
+
+CREATE TABLE identity (
+    only INTEGER PRIMARY KEY CHECK (only = 1),
+    bytes BLOB NOT NULL
+) STRICT;
+INSERT INTO identity VALUES (1, zeroblob(16));

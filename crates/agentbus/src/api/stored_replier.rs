@@ -1,0 +1,48 @@
+//! A reply that a durable agent gives from a later handler.
+
+use std::marker::PhantomData;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::deferred::Deferred;
+use crate::codec::Codec;
+use crate::context::Context;
+use crate::durable::deferred;
+use crate::error::{BoxError, Error, Result};
+use crate::id::{AgentId, MessageId};
+use crate::wire::Content;
+
+/// Gives the reply that [`Context::defer`] has put off. It is part of its agent's state. If it is
+/// dropped unused, callers wait until their timeouts.
+#[derive(Serialize, Deserialize)]
+#[serde(bound = "")]
+#[must_use = "keep it in the agent's state"]
+pub struct StoredReplier<R> {
+    agent: AgentId,
+    request: MessageId,
+    #[serde(skip)]
+    reply: PhantomData<fn(R)>,
+}
+
+impl<R: Serialize + DeserializeOwned + Send + 'static> StoredReplier<R> {
+    pub(super) fn new(ctx: &Context) -> Result<(Self, Deferred<R>)> {
+        let (request, work) = deferred::defer(ctx)?;
+        Ok((Self { agent: ctx.id().clone(), request, reply: PhantomData }, Deferred::of(work)))
+    }
+
+    /// Answers the request, as part of the commit of the handler whose context this is. That must be
+    /// a handler of the same agent.
+    pub fn reply(self, ctx: &Context, reply: R) -> Result<()> {
+        let reply = Content::new(Codec::Json, Codec::Json.encode(&reply)?);
+        deferred::answer(ctx, &self.agent, self.request, Ok(reply))
+    }
+
+    /// As [`reply`](Self::reply), but it fails the request. Each repeat of its id gets the same error.
+    pub fn fail(self, ctx: &Context, error: impl Into<BoxError> + 'static) -> Result<()> {
+        let error = Error::other(error).raised_by(&self.agent, "a deferred reply");
+        deferred::answer(ctx, &self.agent, self.request, Err(error))
+    }
+}
+
+super::opaque_debug!(StoredReplier<R>);

@@ -1,0 +1,72 @@
+//! Puts off the reply to a request, and gives it from a later handler.
+//!
+//! The request's journal says that it is deferred, in an entry that does not expire. The later handler's
+//! commit replaces that with the reply.
+
+use super::durability::Durability;
+use super::format::{self, JournalEntry};
+use super::journal::{HANDLED, read_notes};
+use super::transaction::{Output, Transaction};
+use crate::context::{Context, Work};
+use crate::error::{Error, ErrorKind, Result};
+use crate::id::{AgentId, MessageId};
+use crate::store::{Change, Note};
+use crate::sync::Ordering::Relaxed;
+use crate::wire::{Content, unknown_wire_name};
+
+fn transaction_of(ctx: &Context) -> Result<&Transaction> {
+    let text = "only a durable handler has a `StoredReplier`; use `Deferred::channel` elsewhere";
+    Transaction::of(ctx).ok_or_else(|| Error::new(ErrorKind::InvalidOption, text))
+}
+
+/// Gives the request's id, and the work that waits for its reply.
+pub(crate) fn defer(ctx: &Context) -> Result<(MessageId, Work)> {
+    let transaction = transaction_of(ctx)?;
+    let (durability, message) = (&transaction.journal.durability, &transaction.journal.message);
+    let coder = durability.router.coders.by_name(&message.wire_name);
+    let coder = *coder.ok_or_else(|| unknown_wire_name(&message.wire_name))?;
+    transaction.has_deferred.store(true, Relaxed);
+    Ok((message.id.clone(), durability.replies.wait(ctx.id(), &message.id, coder)))
+}
+
+pub(crate) fn answer(
+    ctx: &Context,
+    agent: &AgentId,
+    request: MessageId,
+    reply: Result<Content>,
+) -> Result<()> {
+    let transaction = transaction_of(ctx)?;
+    if agent != ctx.id() {
+        let text = format!("`{}` cannot give a reply that `{agent}` has deferred", ctx.id());
+        return Err(Error::new(ErrorKind::InvalidOption, text));
+    }
+    transaction.hold_back(Output::Reply(request, reply))
+}
+
+pub(super) fn entry_for(reply: &Result<Content>) -> JournalEntry {
+    match reply {
+        Ok(content) => JournalEntry::Handled(Some(content.clone())),
+        Err(error) => JournalEntry::Refused(error.into()),
+    }
+}
+
+/// The change that stores the reply to an earlier request, unless that has had one.
+pub(super) async fn stage(
+    durability: &Durability,
+    agent: &AgentId,
+    request: &MessageId,
+    reply: &Result<Content>,
+) -> Result<Option<Change>> {
+    let mut notes = read_notes(durability, agent, request).await?.into_iter();
+    let Some((note, mut body)) = notes.find(|(note, _)| note.name == HANDLED) else {
+        return Ok(None);
+    };
+    match &mut body.fact {
+        JournalEntry::About(it) if matches!(it.entry, JournalEntry::Deferred) => {
+            it.entry = entry_for(reply);
+        }
+        _ => return Ok(None),
+    }
+    let (expires, body) = (durability.expiry(), format::encode(&body)?);
+    Ok(Some(Change::SetNote(Note { expires, body, ..note })))
+}

@@ -1,0 +1,208 @@
+//! Deferred replies and queries, with which a durable agent waits without blocking.
+
+use agentbus::prelude::*;
+use agentbus::{Deferred, StoredReplier};
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
+
+use crate::fixtures::*;
+
+#[derive(Message, Serialize, Deserialize)]
+#[message(wire = "Apply", reply = u32)]
+pub(crate) struct Apply;
+
+#[derive(Message, Serialize, Deserialize)]
+#[message(wire = "Decide")]
+pub(crate) enum Decide {
+    Grant(u32),
+    Refuse,
+    /// Grants, and then fails.
+    Waver,
+    /// Grants, and then never ends.
+    Ponder,
+}
+
+#[derive(Message, Serialize, Deserialize)]
+#[message(wire = "Waiting", reply = usize)]
+pub(crate) struct Waiting;
+
+#[derive(Message, Serialize, Deserialize)]
+#[message(wire = "Gossip")]
+struct Gossip;
+
+pub(crate) struct Office {
+    world: World,
+    applicants: Vec<StoredReplier<u32>>,
+}
+
+#[agent(state = applicants)]
+impl Office {
+    pub(crate) fn factory(world: &World) -> impl Fn(&AgentId) -> Self + use<> {
+        let world = world.clone();
+        move |_| Self { world: world.clone(), applicants: Vec::new() }
+    }
+
+    #[handler]
+    async fn apply(&mut self, _: Apply, ctx: &Context) -> Result<Deferred<u32>> {
+        let (replier, deferred) = ctx.defer()?;
+        self.applicants.push(replier);
+        self.world.visit("applied");
+        Ok(deferred)
+    }
+
+    #[handler]
+    async fn decide(&mut self, decision: Decide, ctx: &Context) -> Result<()> {
+        let applicant = self.applicants.remove(0);
+        match decision {
+            Decide::Grant(amount) => applicant.reply(ctx, amount),
+            Decide::Refuse => applicant.fail(ctx, "no funds"),
+            Decide::Waver => applicant.reply(ctx, 0).and(Err(Error::other("second thoughts"))),
+            Decide::Ponder => {
+                self.world.visit("pondering");
+                std::future::pending().await
+            }
+        }
+    }
+
+    #[handler(query)]
+    async fn waiting(&self, _: Waiting, _: &Context) -> Result<usize> {
+        Ok(self.applicants.len())
+    }
+
+    #[handler(query)]
+    async fn gossip(&self, _: Gossip, ctx: &Context) -> Result<()> {
+        ctx.tell(add(1), "durable/x").await
+    }
+}
+
+async fn open(world: &World) -> Result<Runtime> {
+    let runtime = world.stopped().await?;
+    runtime.register("office", Office::factory(world)).durable().await?;
+    runtime.start().await.map(|()| runtime)
+}
+
+/// Applies, and stops waiting once the office has the application.
+pub(crate) async fn apply_and_leave(world: &World, runtime: &Runtime) {
+    tokio::select! {
+        reply = runtime.send(Apply, "office/x").message_id("a") => panic!("it gave {reply:?}"),
+        () = world.until_met("applied", 1) => {}
+    }
+    while runtime.send(Waiting, "office/x").await.unwrap() == 0 {
+        sleep(SECOND / 1_000).await;
+    }
+}
+
+#[test]
+fn deferred_reply_is_given_after_a_crash_to_all_who_repeat_the_id() {
+    in_every_world(async |world| {
+        apply_and_leave(&world, &open(&world).await?).await;
+        let runtime = open(&world).await?;
+        let repeat = || runtime.send(Apply, "office/x").message_id("a");
+        let (first, second) = (begin(repeat()).await, begin(repeat()).await);
+        let wavering = runtime.send(Decide::Waver, "office/x").await;
+        assert_fails(wavering, ErrorKind::HandlerFailed, &["second thoughts"]);
+        runtime.send(Decide::Grant(5), "office/x").await?;
+        assert_eq!((first.await?, second.await?, repeat().await?), (5, 5, 5));
+        assert_eq!(world.visits("applied"), 1);
+        runtime.idle().await
+    });
+}
+
+#[test]
+fn deferred_request_may_be_failed_and_its_repeat_gets_the_same_error() {
+    in_every_world(async |world| {
+        let runtime = open(&world).await?;
+        let apply = || runtime.send(Apply, "office/x").message_id("a");
+        let first = begin(apply()).await;
+        runtime.send(Decide::Refuse, "office/x").await?;
+        assert_fails(first.await, ErrorKind::HandlerFailed, &["no funds"]);
+        assert_fails(apply().await, ErrorKind::HandlerFailed, &["no funds"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn deferred_request_needs_no_id_and_outlasts_the_idempotency_window() {
+    in_paused_worlds(async |world| {
+        let runtime = open(&world).await?;
+        apply_and_leave(&world, &runtime).await;
+        let unnamed = begin(runtime.send(Apply, "office/x")).await;
+        for _ in 0..3 {
+            sleep(60 * MINUTE).await;
+            runtime.send(add(1), "durable/other").await?;
+        }
+        runtime.send(Decide::Grant(1), "office/x").await?;
+        runtime.send(Decide::Grant(2), "office/x").await?;
+        assert_eq!(runtime.send(Apply, "office/x").message_id("a").await?, 1);
+        assert_eq!(unnamed.await?, 2);
+        Ok(())
+    });
+}
+
+#[test]
+fn durable_caller_of_a_deferred_request_gets_its_reply_across_a_crash() {
+    in_every_world(async |world| {
+        let running = async || {
+            let (runtime, log) = (open(&world).await?, world.log.clone());
+            let client = async move |_: Later, ctx: &Context| {
+                ctx.send(Apply, "office/x").await.map(|amount| log.push(amount))
+            };
+            runtime.register_closure("client", client).durable().await.map(|()| runtime)
+        };
+        let runtime = running().await?;
+        runtime.tell(Later, "client/x").await?;
+        while runtime.send(Waiting, "office/x").await? == 0 {
+            sleep(SECOND / 1_000).await;
+        }
+        drop(runtime);
+        let runtime = running().await?;
+        runtime.send(Decide::Grant(5), "office/x").await?;
+        runtime.idle().await?;
+        assert_eq!((world.log.take(), world.visits("applied")), (vec!["5".to_owned()], 1));
+        Ok(())
+    });
+}
+
+#[test]
+fn query_reads_the_committed_state_while_a_handler_waits() {
+    in_local_worlds(async |world| {
+        let runtime = open(&world).await?;
+        apply_and_leave(&world, &runtime).await;
+        runtime.tell(Decide::Ponder, "office/x").await?;
+        world.until_met("pondering", 1).await;
+        assert_eq!(runtime.send(Waiting, "office/x").await?, 1);
+        Ok(())
+    });
+}
+
+#[test]
+fn query_stores_and_sends_nothing() {
+    in_local_worlds(async |world| {
+        let runtime = open(&world).await?;
+        world.breaker.fill_after(0);
+        for key in 0..200 {
+            assert_eq!(runtime.send(Waiting, ("office", key.to_string())).await?, 0);
+        }
+        assert_fails(
+            runtime.send(Gossip, "office/x").await,
+            ErrorKind::InvalidOption,
+            &["only reads"],
+        );
+        assert_eq!(runtime.inspect().agents, 0);
+        Ok(())
+    });
+}
+
+#[test]
+fn handler_that_changes_nothing_does_not_rewrite_older_state() {
+    in_every_world(async |world| {
+        world.running().await?.send(add(3), "durable/x").await?;
+        let newer = world.bare(Runtime::builder());
+        world.register(&newer, "durable").durable().state_version(2, |_, old| Ok(old)).await?;
+        newer.start().await?;
+        assert_eq!(total(&newer, "durable/x").await?, 3);
+        newer.close().await?;
+        assert_eq!(total(&world.running().await?, "durable/x").await?, 3);
+        Ok(())
+    });
+}

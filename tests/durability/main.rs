@@ -14,6 +14,7 @@ mod keys;
 #[path = "../cluster/nats_server.rs"]
 mod nats_server;
 mod overflow;
+mod random;
 mod reminders;
 mod reruns;
 mod retries;

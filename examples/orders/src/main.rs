@@ -1,0 +1,77 @@
+//! An order service. Clients may hang up and the process may be killed at any moment, and each order
+//! is still charged once, and then shipped or refunded.
+
+mod order;
+mod provider;
+mod routes;
+mod stock;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use agentbus::{BoxError, RetryPolicy, Runtime};
+use agentbus_sqlite::SqliteStore;
+use clap::Parser;
+use tokio::net::TcpListener;
+
+use crate::order::Order;
+use crate::provider::Provider;
+use crate::stock::Stock;
+
+/// How long the agents get to finish after Ctrl-C. What is left waits for the next start.
+const DRAIN: Duration = Duration::from_secs(5);
+/// How many idle agents of each type stay in memory.
+const MAX_RESIDENT: usize = 10_000;
+
+/// Takes orders over HTTP.
+#[derive(Parser)]
+struct Arguments {
+    /// The address to serve on
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:3000")]
+    listen: SocketAddr,
+    /// The SQLite file, which is made if it does not exist
+    #[arg(long, value_name = "FILE", default_value = "orders.db")]
+    db: PathBuf,
+    /// The folder in which the stand-in for a payment provider and a carrier keeps its books
+    #[arg(long, value_name = "FOLDER", default_value = "ledger")]
+    ledger: PathBuf,
+    /// For how long a large order waits for its approval
+    #[arg(long, value_name = "SECONDS", default_value_t = 3600)]
+    deadline: u32,
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    match serve(Arguments::parse()).await {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn serve(Arguments { listen, db, ledger, deadline }: Arguments) -> Result<(), BoxError> {
+    let (provider, deadline) = (Provider::open(ledger)?, Duration::from_secs(deadline.into()));
+    let runtime = Runtime::builder().store(SqliteStore::new(db)).multi_threaded();
+    let orders = runtime.register("order", move |_| Order::new(provider.clone(), deadline));
+    // A paid order must not be given up while the provider is down.
+    orders.durable().retry(RetryPolicy::new(u32::MAX)).max_resident(MAX_RESIDENT).await?;
+    runtime.register("stock", |_| Stock::default()).durable().max_resident(MAX_RESIDENT).await?;
+    runtime.start().await?;
+
+    let bound = TcpListener::bind(listen).await;
+    let listener = bound.map_err(|error| format!("cannot listen on {listen}: {error}"))?;
+    let address = listener.local_addr()?;
+    tokio::select! {
+        biased;
+        interrupted = tokio::signal::ctrl_c() => interrupted?,
+        served = async {
+            println!("listening on http://{address}");
+            axum::serve(listener, routes::router(runtime.clone())).await
+        } => served?,
+    }
+    Ok(runtime.shutdown(DRAIN).await?.failures.map_or(Ok(()), Err)?)
+}

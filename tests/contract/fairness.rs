@@ -77,8 +77,12 @@ impl Load {
         let (meter, served_at, served) =
             (self.0.clone(), Arc::new(AtomicU64::new(0)), Gate::default());
         let stamp = served_at.clone();
-        let probe =
-            script().act(move |_, _| Ok(stamp.store(meter.handled(), SeqCst))).open(&served);
+        let probe = script()
+            .act(move |_, _| {
+                stamp.store(meter.handled(), SeqCst);
+                Ok(())
+            })
+            .open(&served);
         let mut call = match is_request {
             true => runtime.send(probe, "a/quiet").into_future().boxed(),
             false => runtime.tell(probe, "a/quiet").into_future().boxed(),
@@ -279,7 +283,10 @@ fn single_threaded_order_is_the_same_for_slow_and_fast_handlers_whose_hooks_send
         runtime.register_closure("sink", note).await?;
         for key in 0..100 {
             let sends = (0..10).fold(script(), |it, n| it.tell(Stray(n), &format!("sink/{key}")));
-            let sends = sends.act(move |_, _| Ok(std::thread::sleep(pause)));
+            let sends = sends.act(move |_, _| {
+                std::thread::sleep(pause);
+                Ok(())
+            });
             runtime.tell(sends, ("b", key.to_string())).await?;
         }
         runtime.start().await?;

@@ -144,7 +144,7 @@ fn tokio_timeout_ends_a_loop_of_sends_in_a_handler() {
             let (runtime, log) = roomy(&setup).await?;
             let limited = script().then(move |ctx, log| {
                 let endless = send_for_ever(move || send!(ctx, way));
-                outlasts(TIMEOUT, endless).map(|timed_out| Ok(log.push(timed_out))).boxed()
+                outlasts(TIMEOUT, endless).map(|timed_out| log.push(timed_out)).map(Ok).boxed()
             });
             runtime.send(limited, "a/x").await?;
             assert_eq!(log.take(), ["true"], "{way:?}");

@@ -146,7 +146,10 @@ fn info_layer_beside_a_debug_layer_loses_no_line() {
             info!("told");
         }
         assert_eq!(census.lines.swap(0, SeqCst), 100);
-        let line = script().act(|_, _| Ok(info!("in a handler")));
+        let line = script().act(|_, _| {
+            info!("in a handler");
+            Ok(())
+        });
         let chatty = line.clone().tell(line.clone(), "b/x").followed_by(line);
         for _ in 0..100 {
             runtime.send(chatty.clone(), "a/x").await?;

@@ -291,8 +291,9 @@ where
     // SAFETY: the owner outlives the future. `split` and `handler` work for any lifetime, and `O`
     // depends on none, so they cannot keep these references anywhere else.
     let (exclusive, shared) = split(unsafe { owner.0.as_mut() });
-    let exclusive: Option<&'static mut A> = exclusive.map(|it| unsafe { &mut *(&raw mut *it) });
-    let shared: &'static C = unsafe { &*(&raw const *shared) };
+    let exclusive: Option<&'static mut A> =
+        exclusive.map(|it| unsafe { &mut *std::ptr::from_mut(it) });
+    let shared: &'static C = unsafe { &*std::ptr::from_ref(shared) };
     let future = async move { Some(handler.invoke((exclusive?, message, shared)).await) };
     Lent { future: Some(future), shared: shared.into(), owner: Some(owner) }
 }
@@ -310,6 +311,7 @@ impl<T, C, F: Future> Lent<T, C, F> {
 
     /// The shared part, and a way to poll the future. It is `None` once the owner has been taken.
     #[inline(always)]
+    #[expect(clippy::type_complexity, reason = "an alias cannot hold `impl Trait`")]
     pub(crate) fn parts(
         self: Pin<&mut Self>,
     ) -> Option<(&C, impl FnOnce(&mut std::task::Context<'_>) -> Poll<F::Output>)> {

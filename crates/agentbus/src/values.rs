@@ -135,7 +135,10 @@ impl std::fmt::Debug for EncodedValue {
 }
 
 /// The values that have come with a message. Each is decoded when it is first asked for.
-pub(crate) struct Received(Box<[(EncodedValue, OnceLock<Option<Box<AnyValue>>>)]>);
+pub(crate) struct Received(Box<[(EncodedValue, Decoded)]>);
+
+/// It holds `None` if the value does not fit its type.
+type Decoded = OnceLock<Option<Box<AnyValue>>>;
 
 impl Received {
     pub(crate) fn new(values: &[EncodedValue]) -> Option<Arc<Self>> {

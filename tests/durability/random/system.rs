@@ -7,6 +7,7 @@ use std::time::Duration;
 use agentbus::prelude::*;
 use agentbus::{Delivery, Intervention, Payload, RetryPolicy, Snapshot, Verdict, async_trait};
 use fastrand::Rng;
+use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
 
 use super::model::{Job, Mishap, Step, Way};
@@ -74,11 +75,12 @@ impl Node {
                 let call = async |key| {
                     sleep(time).await;
                     let call = Call { effect: place, key, process: *process };
-                    Ok(provider.calls.lock().unwrap().push(call))
+                    provider.calls.lock().unwrap().push(call);
+                    Ok(())
                 };
                 ctx.effect("call", call).await
             }
-            Step::Sleep(time) => Ok(sleep(time).await),
+            Step::Sleep(time) => sleep(time).map(Ok).await,
             Step::Cancellable(time) => ctx.cancellable(sleep(time)).await,
             Step::Once(_) if !provider.mishaps.lock().unwrap().insert(place) => Ok(()),
             Step::Once(Mishap::Panic) => panic_quietly("a mishap"),

@@ -193,7 +193,7 @@ async fn a_call_that_finishes_as_the_cancel_comes_keeps_its_result() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn budget_is_an_allowance_after_a_restart() -> Result<()> {
+async fn budget_is_an_allowance_after_a_restart() -> agentbus::Result<()> {
     let call = ChatResponse::calling([("get_weather", json!({"city": "Oslo"}))]);
     let script = Scripted::from_fn(move |_| Ok(call.clone().with_usage(Usage::new(6, 4))));
     let store = MemoryStore::default();

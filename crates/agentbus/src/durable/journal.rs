@@ -216,8 +216,9 @@ impl Journal {
             _ => None,
         };
         let failed = Vec::from_iter(self.entries.lock().iter().filter_map(afresh));
-        failed
-            .into_iter()
-            .try_for_each(|(name, entry)| Ok(batch.change(self.replace(name, entry)?)))
+        for (name, entry) in failed {
+            batch.change(self.replace(name, entry)?);
+        }
+        Ok(())
     }
 }

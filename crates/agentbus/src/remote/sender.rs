@@ -14,7 +14,7 @@ pub enum Placement {
     Moving,
     /// In another runtime.
     Away,
-    /// Its mail goes through the transport's [store](Transport::store), wherever it lives.
+    /// Its mail goes through the transport's [store](crate::transport::Transport::store), wherever it lives.
     Stored,
     /// No runtime is known to have its type. Its messages go to the transport all the same.
     Unknown,

@@ -435,6 +435,7 @@ impl Router {
     }
 
     /// Has a message that was not admitted wait where it must. It fails if that is with its sender.
+    #[expect(clippy::boxed_local, reason = "it comes in a box, to keep the usual result small")]
     pub(crate) fn hold(
         &self,
         message: Outgoing,

@@ -4,6 +4,7 @@
 mod ask;
 mod form;
 mod hops;
+#[path = "../../../../../tests/contract/harness/lone_transport.rs"]
 mod lone_transport;
 mod node;
 mod quiet;

@@ -116,3 +116,28 @@ fn request_runs_again_outside_the_scope_of_its_crashed_caller() {
         Ok(())
     });
 }
+
+#[test]
+fn cancelled_token_undoes_no_accepted_work() {
+    let late = [Op::Try(ops([Op::Wait])), Op::Wait].map(|it| first_time("wait", it));
+    let meanwhile = ask(ops([first_time("wait", Op::Try(ops([Op::Wait])))]), "durable/z");
+    for wait in late.into_iter().chain([meanwhile]) {
+        in_every_world(async move |world| {
+            let (runtime, token) = (world.running().await?, CancellationToken::new());
+            let message = ops([
+                Op::Effect(ops([])),
+                wait.clone(),
+                ask(add(1), "durable/y"),
+                ask(add(1), "plain/y"),
+            ]);
+            let request =
+                begin(runtime.send(message, "durable/x").cancellation_token(token.clone())).await;
+            world.until_met("wait", 1).await;
+            token.cancel();
+            assert_fails(request.await, ErrorKind::Cancelled, &[]);
+            assert_eq!((total(&runtime, "durable/x").await?, world.log.take().len()), (12, 1));
+            assert_eq!(buried(&runtime).await?, NOTHING);
+            Ok(())
+        });
+    }
+}

@@ -81,7 +81,7 @@ fn file_does_not_grow_under_steady_load() {
             runtime.close().await?;
             sizes.push(fs::metadata(world.file())?.len());
         }
-        assert!(sizes[3] < sizes[0] * 3 / 2, "{sizes:?}");
+        assert!(sizes[3] < sizes[1] * 5 / 4, "{sizes:?}");
         Ok(())
     });
 }
@@ -95,6 +95,23 @@ fn file_stays_locked_when_its_own_process_copies_it() {
         let lock = fs::File::open(world.file().with_extension("db-lock"))?;
         assert!(matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock)));
         assert_fails(world.running().await, ErrorKind::Store, &["is using it"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn stored_replies_are_found_before_and_after_they_move_into_the_index() {
+    on_sqlite(async |world| {
+        let mut runtime = world.running().await?;
+        for _ in 0..2 {
+            for round in 0..9 {
+                let ask = |key: u32| {
+                    runtime.send(add(1), ("durable", key.to_string())).message_id(round.to_string())
+                };
+                assert_eq!(try_join_all((0..1_000).map(ask)).await?, [round + 1; 1_000]);
+            }
+            runtime = world.crash(runtime).await?;
+        }
         Ok(())
     });
 }

@@ -108,7 +108,7 @@ fn sqlite_file_and_snapshot_of_today_open_whole() {
         std::fs::write(folder.join("snapshot.json"), runtime.snapshot().await?.to_json() + "\n")?;
         let _unhandled = runtime.close().await;
         let timeless =
-            "UPDATE reminders SET due = 0; UPDATE notes SET expires = max(expires, 1 << 62)";
+            "UPDATE reminders SET due = 0; UPDATE new_notes SET expires = max(expires, 1 << 62)";
         rusqlite::Connection::open(world.file()).unwrap().execute_batch(timeless).unwrap();
         Ok(std::fs::copy(world.file(), folder.join("agents.db")).map(drop)?)
     });

@@ -129,3 +129,17 @@ fn stop_lets_an_awaited_request_through_that_waits_in_the_store() {
         Ok(())
     });
 }
+
+#[test]
+fn call_for_the_state_comes_behind_the_mail_that_waits_in_the_store() {
+    in_paused_worlds(async |world| {
+        let builder = Runtime::builder().mailbox_capacity(2).overload_limit(4);
+        let runtime = world.running_with(builder).await?;
+        let slow = ops([Op::Sleep(SECOND), Op::Add(1)]);
+        for _ in 0..5 {
+            runtime.send(Ops(vec![tell(slow.clone(), "durable/y"); 4]), "durable/x").await?;
+        }
+        assert_eq!(runtime.save_agent_state("durable/y").await?["total"], 20);
+        Ok(())
+    });
+}

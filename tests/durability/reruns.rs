@@ -226,3 +226,21 @@ fn failed_tells_are_buried_up_to_the_limit_and_can_be_discarded() {
         Ok(())
     });
 }
+
+#[test]
+fn what_a_plain_agent_passes_on_for_a_durable_handler_is_done_once() {
+    in_every_world(async |world| {
+        let charge = || ask(ops([Op::Effect(ops([]))]), "durable/pay");
+        let others = ops([
+            charge(),
+            charge(),
+            tell(add(1), "durable/pay"),
+            Op::Publish(add(100), "news/pay".into()),
+        ]);
+        let runtime = across_a_crash(&world, ops([ask(others, "plain/gateway"), crash()])).await?;
+        assert_eq!(total(&runtime, "durable/x").await?, 30);
+        runtime.idle().await?;
+        assert_eq!((total(&runtime, "durable/pay").await?, world.log.take().len()), (121, 2));
+        Ok(())
+    });
+}

@@ -64,7 +64,10 @@ fn effect_is_retried_with_one_key() {
         let pay = async move |_: Later, ctx: &Context| {
             let charge = |key| {
                 log.push(key);
-                async { Err(Error::other("the provider is down")) }
+                async {
+                    ctx.tell(add(1), "durable/y").await?;
+                    Err(Error::other("the provider is down"))
+                }
             };
             ctx.effect_with_retry::<(), _>("charge", THRICE, charge).await
         };
@@ -72,6 +75,7 @@ fn effect_is_retried_with_one_key() {
         assert_fails(runtime.send(Later, "payer/x").await, ErrorKind::HandlerFailed, &["is down"]);
         let keys = world.log.take();
         assert_eq!(keys, [&*keys[0]; 3]);
+        assert_eq!(total(&runtime, "durable/y").await?, 1);
         Ok(())
     });
 }
@@ -149,6 +153,22 @@ fn reminder_for_a_wire_name_that_is_gone_is_reported_as_any_dead_letter() {
         sleep(MINUTE).await;
         assert_fails(runtime.idle().await, ErrorKind::Unhandled, &["\"Ops\""]);
         assert_eq!((runtime.inspect().dead_letters, buried(&runtime).await?.len()), (1, 1));
+        Ok(())
+    });
+}
+
+#[test]
+fn stop_does_not_wait_for_a_retry_and_the_next_start_makes_it() {
+    in_paused_worlds(async |world| {
+        let runtime = patient(&world).await?;
+        runtime.tell(ops([failing(1, Op::Fail), Op::Add(1)]), "patient/x").await?;
+        world.until_met("trap", 1).await;
+        runtime.stop().await?;
+        sleep(MINUTE).await;
+        runtime.snapshot().await?;
+        assert_eq!(world.visits("trap"), 1);
+        runtime.start().await?;
+        assert_eq!(total(&runtime, "patient/x").await?, 1);
         Ok(())
     });
 }

@@ -149,3 +149,18 @@ fn value_that_no_longer_fits_its_type_keeps_the_message_as_a_dead_letter() {
         Ok(())
     });
 }
+
+#[test]
+fn identity_is_compared_as_its_type() {
+    #[derive(PartialEq, Message, Serialize, Deserialize)]
+    #[message(wire = "Roles")]
+    struct Roles(std::collections::HashSet<u32>);
+    in_every_world(async |world| {
+        let runtime = world.running().await?;
+        for _ in 0..2 {
+            let scope = runtime.scope().identity(Roles((0..50).collect())).open();
+            assert_eq!(scope.send(add(1), "durable/x").message_id("a").await?, 1);
+        }
+        Ok(())
+    });
+}

@@ -71,7 +71,8 @@ impl Office {
 
     #[handler(query)]
     async fn gossip(&self, _: Gossip, ctx: &Context) -> Result<()> {
-        ctx.tell(add(1), "durable/x").await
+        let acted = ctx.effect("gossip", async |_| Ok(())).await;
+        acted.or(ctx.tell(add(1), "durable/x").await)
     }
 }
 
@@ -203,6 +204,63 @@ fn handler_that_changes_nothing_does_not_rewrite_older_state() {
         assert_eq!(total(&newer, "durable/x").await?, 3);
         newer.close().await?;
         assert_eq!(total(&world.running().await?, "durable/x").await?, 3);
+        Ok(())
+    });
+}
+
+#[test]
+fn caller_who_gives_up_on_a_deferred_reply_leaves_nothing_behind() {
+    in_paused_worlds(async |world| {
+        let runtime = open(&world).await?;
+        for _ in 0..3 {
+            let impatient = runtime.send(Apply, "office/x").message_id("a").timeout(SECOND).await;
+            assert_fails(impatient, ErrorKind::Timeout, &[]);
+        }
+        let patient = begin(runtime.send(Apply, "office/x").message_id("a")).await;
+        runtime.idle().await?;
+        assert!(runtime.release("office/x").await?);
+        runtime.send(Decide::Grant(5), "office/x").await?;
+        assert_eq!(patient.await?, 5);
+        runtime.send(Apply, "office/x").timeout(SECOND).await.unwrap_err();
+        let began = tokio::time::Instant::now();
+        runtime.shutdown(MINUTE).await?;
+        assert!(began.elapsed() < SECOND);
+        Ok(())
+    });
+}
+
+#[test]
+fn query_sees_a_commit_whose_tell_has_arrived() {
+    #[derive(Message, Serialize, Deserialize)]
+    #[message(wire = "Bump")]
+    struct Bump(usize);
+    #[derive(Default, Serialize, Deserialize)]
+    struct Counter(usize);
+    #[agent(state)]
+    impl Counter {
+        #[handler]
+        async fn bump(&mut self, Bump(count): Bump, ctx: &Context) -> Result<()> {
+            self.0 = count;
+            ctx.tell(Bump(count), "checker/x").await
+        }
+
+        #[handler(query)]
+        async fn count(&self, _: Waiting, _: &Context) -> Result<usize> {
+            Ok(self.0)
+        }
+    }
+    in_local_worlds(async |world| {
+        let runtime = world.running().await?;
+        runtime.register("counter", |_| Counter::default()).durable().await?;
+        let check = async |Bump(count): Bump, ctx: &Context| -> Result<()> {
+            assert_eq!(ctx.send(Waiting, "counter/x").await?, count);
+            Ok(())
+        };
+        runtime.register_closure("checker", check).durable().max_tries(1).await?;
+        for count in 1..100 {
+            runtime.tell(Bump(count), "counter/x").await?;
+            runtime.idle().await?;
+        }
         Ok(())
     });
 }

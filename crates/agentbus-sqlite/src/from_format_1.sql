@@ -5,3 +5,13 @@ CREATE TABLE identity (
     bytes BLOB NOT NULL
 ) STRICT;
 INSERT INTO identity VALUES (1, zeroblob(16));
+
+-- Notes that have yet to move to `notes`, in the order in which they were written.
+CREATE TABLE new_notes (
+    agent TEXT NOT NULL,
+    message TEXT NOT NULL,
+    name TEXT NOT NULL,
+    holder TEXT,
+    expires INTEGER NOT NULL,
+    body BLOB NOT NULL
+) STRICT;

@@ -16,6 +16,7 @@
 #![warn(missing_debug_implementations, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod blocking;
+mod new_notes;
 mod open;
 mod read;
 mod store;

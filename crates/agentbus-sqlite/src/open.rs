@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 use agentbus::BoxError;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
+use crate::new_notes::NewNotes;
+
 /// "abus", in the file's header.
 const APPLICATION_ID: i32 = 0x6162_7573;
 const FORMAT: i32 = 2;
@@ -20,6 +22,7 @@ const IN_USE: &str = "another process or runtime is using it";
 
 pub(crate) struct Database {
     pub(crate) connection: Connection,
+    pub(crate) new_notes: NewNotes,
     /// It is let go after the connection.
     _lock: File,
 }
@@ -41,7 +44,7 @@ pub(crate) fn open(path: &Path) -> Result<Database, BoxError> {
             _ => error,
         }
     })?;
-    Ok(Database { connection, _lock })
+    Ok(Database { new_notes: NewNotes::load(&connection)?, connection, _lock })
 }
 
 /// On Unix, a process loses SQLite's own lock when it closes any handle of the file, as `fs::copy`

@@ -1,6 +1,6 @@
 //! The queries.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::str::FromStr;
 
 use agentbus::store::{
@@ -89,8 +89,11 @@ pub(crate) fn contents(connection: &Connection) -> Result<Contents> {
     contents.states = all(connection, states, [], |row| Ok((parse(row, 2)?, state_in(row)?)))?;
     contents.mail = all(connection, MAIL, [], mail)?;
     contents.dead_mail = dead_mail(connection, 0, usize::MAX)?;
-    contents.notes =
-        all(connection, "SELECT * FROM notes ORDER BY agent, message, name", [], note)?;
+    let old = all(connection, "SELECT * FROM notes", [], note)?;
+    let new = all(connection, "SELECT * FROM new_notes ORDER BY rowid", [], note)?;
+    let key = |it: &Note| (it.agent.clone(), it.message.as_str().to_owned(), it.name.clone());
+    let latest = BTreeMap::from_iter(old.into_iter().chain(new).map(|it| (key(&it), it)));
+    contents.notes = latest.into_values().collect();
     contents.reminders = all(connection, "SELECT * FROM reminders ORDER BY id", [], reminder)?;
     Ok(contents)
 }
@@ -99,7 +102,7 @@ pub(crate) fn count(count: usize) -> i64 {
     count.try_into().unwrap_or(i64::MAX)
 }
 
-fn all<T>(
+pub(crate) fn all<T>(
     connection: &Connection,
     query: &str,
     parameters: impl Params,
@@ -121,7 +124,7 @@ fn mail(row: &Row) -> Result<Mail> {
     Ok(Mail { number, recipient, id, tries: row.get(3)?, body: row.get(4)? })
 }
 
-fn note(row: &Row) -> Result<Note> {
+pub(crate) fn note(row: &Row) -> Result<Note> {
     Ok(Note {
         agent: parse(row, 0)?,
         message: parse(row, 1)?,

@@ -33,6 +33,16 @@ CREATE TABLE notes (
 ) STRICT;
 CREATE INDEX notes_by_expiry ON notes (expires);
 
+-- Notes that have yet to move to `notes`, in the order in which they were written.
+CREATE TABLE new_notes (
+    agent TEXT NOT NULL,
+    message TEXT NOT NULL,
+    name TEXT NOT NULL,
+    holder TEXT,
+    expires INTEGER NOT NULL,
+    body BLOB NOT NULL
+) STRICT;
+
 CREATE TABLE reminders (
     id TEXT PRIMARY KEY,
     due INTEGER NOT NULL,

@@ -42,8 +42,14 @@ impl SqliteStore {
         &self,
         job: impl FnOnce(&mut Connection) -> Result<T, BoxError> + Send + 'static,
     ) -> Result<T, BoxError> {
-        self.run(|connection| job(&mut connection.as_mut().ok_or("it is not open")?.connection))
-            .await
+        self.with_database(|database| job(&mut database.connection)).await
+    }
+
+    async fn with_database<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&mut Database) -> Result<T, BoxError> + Send + 'static,
+    ) -> Result<T, BoxError> {
+        self.run(|database| job(database.as_mut().ok_or("it is not open")?)).await
     }
 
     fn refusal(&self, write::Failed { cause, is_in_doubt }: write::Failed) -> BoxError {
@@ -76,7 +82,7 @@ impl Store for SqliteStore {
 
     async fn commit(&self, commits: Vec<Commit>) -> Vec<Result<(), BoxError>> {
         let count = commits.len();
-        match self.with(move |connection| Ok(write::commit(connection, &commits))).await {
+        match self.with_database(move |database| Ok(write::commit(database, &commits))).await {
             Ok(results) => results.into_iter().map(|it| it.map_err(|e| self.refusal(e))).collect(),
             Err(error) => (0..count).map(|_| Err(error.to_string().into())).collect(),
         }
@@ -102,7 +108,7 @@ impl Store for SqliteStore {
 
     async fn notes(&self, agent: &AgentId, message: &MessageId) -> Result<Vec<Note>, BoxError> {
         let (agent, message) = (agent.clone(), message.clone());
-        self.with(move |connection| read::notes(connection, &agent, &message)).await
+        self.with_database(move |it| it.new_notes.read(&it.connection, &agent, &message)).await
     }
 
     async fn reminders(&self, limit: usize) -> Result<Vec<Reminder>, BoxError> {
@@ -114,7 +120,7 @@ impl Store for SqliteStore {
     }
 
     async fn prune(&self, now: u64, most_dead: usize) -> Result<Pruned, BoxError> {
-        self.with(move |connection| write::prune(connection, now, most_dead)).await
+        self.with_database(move |database| write::prune(database, now, most_dead)).await
     }
 
     async fn contents(&self) -> Result<Contents, BoxError> {

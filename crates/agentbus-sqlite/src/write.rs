@@ -1,11 +1,13 @@
 //! Commits and pruning.
 
+use agentbus::BoxError;
 use agentbus::store::{
-    Change, Commit, DeadMail, Mail, Note, Pruned, Reminder, State, StoredSubscription,
+    Change, Commit, DeadMail, Mail, Pruned, Reminder, State, StoredSubscription,
 };
-use agentbus::{BoxError, MessageId};
 use rusqlite::{Connection, ToSql, params};
 
+use crate::new_notes::NewNotes;
+use crate::open::Database;
 use crate::read::count;
 
 /// How many notes one call prunes, so that commits are not kept waiting for long.
@@ -19,24 +21,29 @@ pub(crate) struct Failed {
 }
 
 /// Writes all in one transaction, and so with one sync. Only if that fails does each get its own.
-pub(crate) fn commit(connection: &mut Connection, commits: &[Commit]) -> Vec<Result<(), Failed>> {
-    let is_in_doubt = match together(connection, commits) {
+pub(crate) fn commit(database: &mut Database, commits: &[Commit]) -> Vec<Result<(), Failed>> {
+    if database.new_notes.is_full() {
+        // If that fails, they stay where they are.
+        let _ = database.new_notes.merge(&mut database.connection);
+    }
+    let is_in_doubt = match together(database, commits) {
         Ok(()) => return commits.iter().map(|_| Ok(())).collect(),
         Err(failed) if commits.len() == 1 => return vec![Err(failed)],
         Err(failed) => failed.is_in_doubt,
     };
     let alone = |commit| {
-        let written = together(connection, commit);
+        let written = together(database, commit);
         written.map_err(|it| Failed { is_in_doubt: it.is_in_doubt || is_in_doubt, ..it })
     };
     commits.chunks(1).map(alone).collect()
 }
 
-fn together(connection: &mut Connection, commits: &[Commit]) -> Result<(), Failed> {
+fn together(database: &mut Database, commits: &[Commit]) -> Result<(), Failed> {
+    let Database { connection, new_notes, .. } = database;
     let refused = |cause| Failed { cause, is_in_doubt: false };
     let transaction = connection.transaction().map_err(|cause| refused(cause.into()))?;
     let mut changes = commits.iter().flat_map(|commit| &commit.changes);
-    changes.try_for_each(|change| apply(&transaction, change)).map_err(refused)?;
+    changes.try_for_each(|change| apply(&transaction, new_notes, change)).map_err(refused)?;
     transaction.commit().map_err(|cause| Failed { cause: cause.into(), is_in_doubt: true })
 }
 
@@ -48,7 +55,11 @@ pub(crate) fn identity(connection: &Connection, if_new: u128) -> Result<u128, Bo
     ))
 }
 
-fn apply(connection: &Connection, change: &Change) -> Result<(), BoxError> {
+fn apply(
+    connection: &Connection,
+    new_notes: &mut NewNotes,
+    change: &Change,
+) -> Result<(), BoxError> {
     let run = |statement, values: &[&dyn ToSql]| {
         connection.prepare_cached(statement)?.execute(values)?;
         Ok(())
@@ -72,13 +83,7 @@ fn apply(connection: &Connection, change: &Change) -> Result<(), BoxError> {
             params![number, id.as_str(), reason, body],
         ),
         Change::RemoveDeadMail(number) => run("DELETE FROM dead_mail WHERE number = ?", &[number]),
-        Change::SetNote(Note { agent, message, name, holder, expires, body }) => {
-            let holder = holder.as_ref().map(MessageId::as_str);
-            run(
-                "INSERT OR REPLACE INTO notes VALUES (?, ?, ?, ?, ?, ?)",
-                params![agent.as_str(), message.as_str(), name, holder, expires, body],
-            )
-        }
+        Change::SetNote(note) => new_notes.add(connection, note),
         Change::AddReminder(Reminder { id, due, body }) => run(
             "INSERT INTO reminders VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
             params![id, due, body],
@@ -102,10 +107,13 @@ fn apply(connection: &Connection, change: &Change) -> Result<(), BoxError> {
 }
 
 pub(crate) fn prune(
-    connection: &mut Connection,
+    Database { connection, new_notes, .. }: &mut Database,
     now: u64,
     most_dead: usize,
 ) -> Result<Pruned, BoxError> {
+    if new_notes.has_expired(now) {
+        new_notes.merge(connection)?;
+    }
     let transaction = connection.transaction()?;
     let mut dead_mail = 0;
     if most_dead != usize::MAX {

@@ -60,6 +60,8 @@ pub(crate) struct Own {
     pub(crate) tick: Option<Arc<()>>,
     /// It is durable work, or was sent by some, and so goes on when its scope ends.
     pub(crate) outlasts_scope: bool,
+    /// Its token is that of its durable sender's message, and so does not end the sender's wait.
+    pub(crate) outlasts_token: bool,
     /// What a layer notes about it.
     pub(crate) layer: Option<Arc<dyn Any + Send + Sync>>,
 }

@@ -45,6 +45,8 @@ struct State {
     caller_left: bool,
     result: Option<Result<Payload>>,
     caller: Option<Waker>,
+    /// Whoever waits for the caller to leave.
+    watcher: Option<Box<Waker>>,
 }
 
 pub(crate) fn channel(stage: Stage, asker: Asker) -> (Responder, PendingReply) {
@@ -56,8 +58,15 @@ pub(crate) fn filtered_channel(
     asker: Asker,
     is_filtered: bool,
 ) -> (Responder, PendingReply) {
-    let state =
-        State { stage, held: false, stored: false, caller_left: false, result: None, caller: None };
+    let state = State {
+        stage,
+        held: false,
+        stored: false,
+        caller_left: false,
+        result: None,
+        caller: None,
+        watcher: None,
+    };
     let slot = Arc::new(ReplySlot {
         asker,
         is_filtered,
@@ -150,6 +159,17 @@ impl Responder {
         self.0.asker != Asker::Outside
     }
 
+    /// Returns once the caller has left.
+    pub(crate) async fn abandoned(&self) {
+        let poll = |cx: &mut Context<'_>| {
+            self.with(|state| {
+                state.watcher = (!state.caller_left).then(|| Box::new(cx.waker().clone()));
+                if state.caller_left { Poll::Ready(()) } else { Poll::Pending }
+            })
+        };
+        std::future::poll_fn(poll).await;
+    }
+
     pub(crate) fn set_stored(&self) {
         self.with(|state| state.stored = true);
     }
@@ -208,8 +228,9 @@ impl Drop for PendingReply {
     fn drop(&mut self) {
         let mut state = self.0.state.lock();
         state.caller_left = true;
-        let unused = (state.result.take(), state.caller.take());
+        let (unused, watcher) = ((state.result.take(), state.caller.take()), state.watcher.take());
         drop(state);
+        watcher.into_iter().for_each(|waker| waker.wake());
         if let (Some(Err(error)), _) = &unused {
             tracing::warn!(target: "agentbus", %error, "a request failed just as its caller gave up");
         }

@@ -1,7 +1,7 @@
 //! The values of a scope, and the form in which they travel with a message that is stored or sent away.
 
 use std::any::{Any, TypeId, type_name};
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock, Weak};
 
 use ahash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -21,6 +21,7 @@ pub struct ValueCoder {
     aliases: &'static [&'static str],
     encode: fn(&AnyValue) -> Option<Result<Content>>,
     decode: fn(&Content) -> Option<Box<AnyValue>>,
+    equal: fn(&AnyValue, &AnyValue) -> Option<bool>,
 }
 
 /// `#[derive(Message)]` submits one of these for each type that has a wire name. So a value is found by
@@ -46,6 +47,7 @@ impl ValueCoder {
                 let (wire, value) = (M::WIRE?, value.downcast_ref()?);
                 Some(wire.encode(value).map(|bytes| Content::new(wire.codec(), bytes)))
             },
+            equal: |a, b| (M::WIRE?.equal)(a.downcast_ref()?, b.downcast_ref()?),
             decode: |content| {
                 let (codec, bytes) = content.parts();
                 Some(Box::new(M::WIRE?.with(codec).decode(bytes).ok()?))
@@ -113,11 +115,14 @@ impl EncodedValue {
     /// Whether both stand for the same, though their type may have been renamed or have gained a field.
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         let today = |coder: &ValueCoder, it: &Self| {
-            let value = it.has_type(coder).then(|| (coder.decode)(&it.content))??;
-            (coder.encode)(&*value)?.ok()
+            it.has_type(coder).then(|| (coder.decode)(&it.content))?
         };
-        let is_same_today =
-            |coder| today(coder, self).zip(today(coder, other)).is_some_and(|(a, b)| a.is_same(&b));
+        let is_same_today = |coder: &ValueCoder| {
+            let (a, b) = (today(coder, self)?, today(coder, other)?);
+            let encode = |value: &AnyValue| (coder.encode)(value)?.ok();
+            (coder.equal)(&*a, &*b).or_else(|| Some(encode(&*a)?.is_same(&encode(&*b)?)))
+        };
+        let is_same_today = |coder| is_same_today(coder) == Some(true);
         (self.name == other.name && self.content.is_same(&other.content))
             || catch_panic(|| CODERS.values().any(is_same_today)).unwrap_or(false)
     }
@@ -135,7 +140,12 @@ impl std::fmt::Debug for EncodedValue {
 }
 
 /// The values that have come with a message. Each is decoded when it is first asked for.
-pub(crate) struct Received(Box<[(EncodedValue, Decoded)]>);
+#[derive(Clone, Default)]
+pub(crate) struct Received {
+    values: Arc<[(EncodedValue, Decoded)]>,
+    /// What the durable handler that has caused the message wants its own layer to find.
+    pub(crate) cause: Option<Weak<AnyValue>>,
+}
 
 /// It holds `None` if the value does not fit its type.
 type Decoded = OnceLock<Option<Box<AnyValue>>>;
@@ -143,12 +153,12 @@ type Decoded = OnceLock<Option<Box<AnyValue>>>;
 impl Received {
     pub(crate) fn new(values: &[EncodedValue]) -> Option<Arc<Self>> {
         let all = values.iter().map(|value| (value.clone(), OnceLock::new()));
-        (!values.is_empty()).then(|| Arc::new(Self(all.collect())))
+        (!values.is_empty()).then(|| Arc::new(Self { values: all.collect(), cause: None }))
     }
 
     pub(crate) fn get<T: Any>(&self) -> Option<&T> {
         let coder = CODERS.get(&TypeId::of::<T>())?;
-        let (encoded, decoded) = self.0.iter().find(|(it, _)| it.has_type(coder))?;
+        let (encoded, decoded) = self.values.iter().find(|(it, _)| it.has_type(coder))?;
         let decode = || catch_panic(|| (coder.decode)(&encoded.content)).ok().flatten();
         decoded.get_or_init(decode).as_ref()?.downcast_ref()
     }
@@ -156,7 +166,7 @@ impl Received {
     /// Fails if a value has been asked for, and could not be decoded. The error does not quote it.
     pub(crate) fn check(&self) -> Result<()> {
         let is_unreadable = |(_, decoded): &&(_, OnceLock<_>)| matches!(decoded.get(), Some(None));
-        self.0.iter().find(is_unreadable).map_or(Ok(()), |(EncodedValue { name, .. }, _)| {
+        self.values.iter().find(is_unreadable).map_or(Ok(()), |(EncodedValue { name, .. }, _)| {
             let text =
                 format!("the message's value {name:?} does not fit today's type of that name");
             Err(Error::new(ErrorKind::Codec, text))
@@ -165,7 +175,7 @@ impl Received {
 
     /// One that has been decoded is encoded anew, as it may have changed.
     fn encode(&self) -> impl Iterator<Item = Result<Option<EncodedValue>>> {
-        self.0.iter().map(|(encoded, decoded)| {
+        self.values.iter().map(|(encoded, decoded)| {
             let live = decoded.get().and_then(Option::as_deref);
             match live.and_then(|value| Some((CODERS.get(&(*value).type_id())?, value))) {
                 Some((coder, value)) => coder.encode(value, encoded.is_identity),

@@ -147,7 +147,7 @@ impl States {
     /// The state as of the last commit, whatever a handler has done to the instance since.
     pub(super) async fn committed(&self, cell: &Cell) -> Result<Option<Json>> {
         let listed = cell.kind.cells.directory.get(&cell.id);
-        match listed.and_then(|listed| saved(&listed)) {
+        match listed.and_then(|listed| saved(&listed)).filter(|it| !it.may_be_stale) {
             Some(saved) => Ok(Some(saved.json)),
             None if self.is_declared() => self.read(&cell.id).await,
             None => Ok(None),
@@ -171,8 +171,11 @@ impl States {
             is_stored = true;
         }
         if self.is_persistent() {
-            let saved =
-                self.capture(&cell.id, instance)?.map(|json| SavedState { json, is_stored });
+            let saved = self.capture(&cell.id, instance)?.map(|json| SavedState {
+                json,
+                is_stored,
+                may_be_stale: false,
+            });
             cell.lock().rare().saved = saved;
         }
         Ok(())
@@ -188,12 +191,17 @@ impl States {
         let Some(json) = self.capture(&cell.id, instance)? else { return Ok((None, None)) };
         let is_stored = saved(cell).is_some_and(|it| it.is_stored && it.json == json);
         let record = (!is_stored).then(|| self.record(&cell.id, json.clone())).transpose()?;
+        if record.is_some() {
+            // Others may hear of the commit before this agent does.
+            cell.lock().rare().saved.iter_mut().for_each(|saved| saved.may_be_stale = true);
+        }
         Ok((Some(json), record))
     }
 
     pub(crate) fn note_saved(&self, cell: &Cell, json: Option<Json>) {
         if self.is_persistent() {
-            cell.lock().rare().saved = json.map(|json| SavedState { json, is_stored: true });
+            cell.lock().rare().saved =
+                json.map(|json| SavedState { json, is_stored: true, may_be_stale: false });
         }
     }
 

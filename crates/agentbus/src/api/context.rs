@@ -163,7 +163,12 @@ impl Context {
         T: Serialize + DeserializeOwned,
         F: Future<Output = Result<T>>,
     {
-        durable::effect(self, name, act).await
+        let mut act = Some(act);
+        let once = move |key| {
+            let acting = act.take().map(|act| act(key));
+            async { acting.ok_or_else(Error::closed)?.await }
+        };
+        durable::effect(self, name, RetryPolicy::new(1), once).await
     }
 
     /// As [`effect`](Self::effect), but while `act` fails it is called again with the same key, as the
@@ -172,25 +177,13 @@ impl Context {
         &self,
         name: &str,
         policy: RetryPolicy,
-        mut act: impl FnMut(String) -> F,
+        act: impl FnMut(String) -> F,
     ) -> Result<T>
     where
         T: Serialize + DeserializeOwned,
         F: Future<Output = Result<T>>,
     {
-        let persist = |key: String| async move {
-            let mut attempts = 0;
-            loop {
-                attempts += 1;
-                let error = match act(key.clone()).await {
-                    Ok(result) => return Ok(result),
-                    Err(error) => error,
-                };
-                let wait = policy.wait_after(attempts, &error).ok_or(error)?;
-                self.router.shared.lifecycle.sleep(wait).await?;
-            }
-        };
-        self.effect(name, persist).await
+        durable::effect(self, name, policy, act).await
     }
 
     /// Puts off the reply to a durable handler's request. Return the [`Deferred`], keep the

@@ -53,6 +53,7 @@ impl<R: Send + 'static> Deferred<R> {
         F: for<'a> SendFn<(&'a Context,), Result<R>>,
     {
         let work = Work {
+            only_listens: false,
             body: Box::new(|ctx| Box::pin(async { work.invoke((ctx,)).await.map(Payload::new) })),
             kind: TaskKind::Work,
         };
@@ -65,7 +66,11 @@ impl<R: Send + 'static> Deferred<R> {
         let (sender, receiver) = oneshot::channel::<Result<R>>();
         let dropped = |_| Error::new(ErrorKind::Dropped, "its deferred reply was dropped");
         let reply = async move { receiver.await.map_err(dropped)?.map(Payload::new) };
-        let work = Work { body: Box::new(|_| Box::pin(reply)), kind: TaskKind::Daemon };
+        let work = Work {
+            body: Box::new(|_| Box::pin(reply)),
+            kind: TaskKind::Daemon,
+            only_listens: false,
+        };
         (Replier(sender), Self(work, PhantomData))
     }
 }

@@ -312,8 +312,8 @@ impl<'a, A: Agent> Registration<'a, A> {
     }
 
     /// Has a durable handler that returns `Err` rolled back and run again, before the agent's later
-    /// messages. Its finished effects and requests are not repeated, and those that failed are. A restart
-    /// begins the count anew. By default it is not run again.
+    /// messages. Its finished effects and requests to durable agents are not repeated, and those that
+    /// failed are. A stop or a restart begins the count anew. By default it is not run again.
     pub fn retry(mut self, policy: RetryPolicy) -> Self {
         self.config.retry = policy;
         self

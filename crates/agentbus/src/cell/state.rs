@@ -84,6 +84,8 @@ pub(crate) struct SavedState {
     pub(crate) json: Arc<str>,
     /// Otherwise it is still the factory's.
     pub(crate) is_stored: bool,
+    /// The store may have a later one.
+    pub(crate) may_be_stale: bool,
 }
 
 /// Stands for the type of message that a cell is handling, while that is a command.

@@ -306,12 +306,16 @@ impl<'a> Caller<'a> {
         let topic = to.extras().and_then(|extras| extras.topic.as_ref());
         let outlasts_scope = scope.is_some() && self.scope.is_none() && self.outbox().is_some();
         let inherited = self.handler.and_then(|ctx| ctx.header.extras.as_ref());
+        let inherited_token = inherited.and_then(|it| it.token.as_ref());
+        let outlasts_token =
+            inherited_token.is_some() && token.is_none() && self.outbox().is_some();
         let inherited_trace = inherited.and_then(|it| it.trace.as_ref());
         let trace = Trace::is_on().then(|| Trace::capture(inherited_trace, is_request)).flatten();
         // A scope that stands alone has only its own values.
         let keeps_values = !is_unscoped && self.scope.is_none_or(|it| !it.settings.stands_alone);
         let values = inherited.and_then(|it| it.values.as_ref()).filter(|_| keeps_values);
-        if token.is_none() && id.is_none() && trace.is_none() && !outlasts_scope {
+        if token.is_none() && id.is_none() && trace.is_none() && !(outlasts_scope || outlasts_token)
+        {
             // Mostly, the extras are those of the handler's message, those of the topic, or none.
             let fits = |it: &&Arc<Extras>| {
                 it.own.is_none()
@@ -330,16 +334,19 @@ impl<'a> Caller<'a> {
                 return to.extras().cloned();
             }
         }
-        let has_own = id.is_some() || outlasts_scope;
+        let has_own = id.is_some() || outlasts_scope || outlasts_token;
+        let inherited_token =
+            inherited_token.filter(|it| !(outlasts_token && it.token.is_cancelled()));
         Some(Arc::new(Extras {
             topic: topic.cloned(),
             trace: trace.or_else(|| inherited_trace.cloned()),
             token: token
                 .map(|token| Arc::new(Token { token, guard: None }))
-                .or_else(|| inherited?.token.clone()),
+                .or_else(|| inherited_token.cloned()),
             ticket: scope.map(Ticket::new),
             values: values.cloned(),
-            own: has_own.then(|| Box::new(Own { id, outlasts_scope, ..Own::default() })),
+            own: has_own
+                .then(|| Box::new(Own { id, outlasts_scope, outlasts_token, ..Own::default() })),
         }))
     }
 

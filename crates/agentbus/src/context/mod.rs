@@ -89,6 +89,9 @@ pub(crate) type OnFailure = Box<dyn FnOnce(Error) -> BoxFuture<'static, Error> +
 pub(crate) struct Work {
     pub(crate) body: Body,
     pub(crate) kind: TaskKind,
+    /// It only waits for a reply that the store will have, so it ends when its caller leaves, and does not
+    /// keep its agent from being released.
+    pub(crate) only_listens: bool,
 }
 
 type Body = Box<dyn for<'a> FnOnce(&'a Context) -> BoxFuture<'a, Result<Payload>> + Send>;

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
+
 use super::guard::guard;
 use super::watch::Watch;
 use super::{Context, Work};
@@ -126,16 +128,24 @@ impl Handled<'_> {
     /// Runs `work` as the rest of the handling of the message. It is dropped if its scope ends.
     fn go_on(self, work: Work, permit: Permit, role: Role) -> Result<()> {
         let Self { cell, router, mut header, message, reply } = self;
-        cell.lock().rare().spawned += 1;
-        let (work_guard, mut watch) = (WorkGuard(cell.clone()), Watch::of_scope(&header));
-        let mut ctx = Context::new(cell, router, role);
+        let work_guard = (!work.only_listens).then(|| {
+            cell.lock().rare().spawned += 1;
+            WorkGuard(cell.clone())
+        });
+        let (mut watch, mut ctx) = (Watch::of_scope(&header), Context::new(cell, router, role));
         ctx.open(&mut header, message, reply.is_some());
         router.scheduler.spawn(work.kind, async move {
             let mut body = (work.body)(&ctx);
-            let result = watch.over(&ctx.router, async { guard(&ctx, body.as_mut()).await? }).await;
+            let working = watch.over(&ctx.router, async { guard(&ctx, body.as_mut()).await? });
+            let caller = reply.as_ref().filter(|_| work.only_listens);
+            let outcome = tokio::select! {
+                biased;
+                result = working => result.map_or_else(Outcome::Failed, Outcome::Replied),
+                Some(()) = OptionFuture::from(caller.map(Responder::abandoned)) => Outcome::Done,
+            };
             discard(body);
             drop((work_guard, watch));
-            conclude(&mut ctx, result.map_or_else(Outcome::Failed, Outcome::Replied), reply);
+            conclude(&mut ctx, outcome, reply);
             drop(permit);
         })
     }

@@ -31,8 +31,9 @@ impl Watch {
             return Self { timeout, ..Self::default() };
         };
         let ticket = ticket.as_ref().filter(|_| !own.as_ref().is_some_and(|it| it.outlasts_scope));
+        let token = token.as_ref().filter(|_| !own.as_ref().is_some_and(|it| it.outlasts_token));
         Self {
-            token: token.as_ref().map(|it| Box::pin(it.token.clone().cancelled_owned())),
+            token: token.map(|it| Box::pin(it.token.clone().cancelled_owned())),
             scope: ticket.map(|ticket| EndWatch::new(ticket.scope())),
             timeout,
             deadline: None,

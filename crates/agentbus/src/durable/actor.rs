@@ -195,15 +195,16 @@ impl DurableActor {
         }
         let (cell, shared) = (agent.cell, &agent.cell.kind.shared);
         // A caller who is told of the fault decides what follows, unless it may be going too.
-        let is_closing = shared.lifecycle.mode().is_ending();
-        if !is_closing && mail.has_caller() && agent.remove(&mail).await.is_ok() {
+        let is_cut_off =
+            shared.lifecycle.mode().is_ending() || fault.kind() == ErrorKind::NotStarted;
+        if !is_cut_off && mail.has_caller() && agent.remove(&mail).await.is_ok() {
             let fault = if mail.stored.has_begun { fault.in_doubt() } else { fault };
             return agent.report(mail, fault);
         }
         let context = format!("a `{}` for `{}` waits in the store", agent.type_of(&mail), cell.id);
         let failure = Error::caused(fault.kind(), context, fault).at(&cell.id).in_doubt();
         let is_told = mail.reply.take().is_some_and(|it| it.answer(Err(failure.clone())).is_ok());
-        if !is_told && failure.kind() != ErrorKind::Closed {
+        if !is_told && !matches!(failure.kind(), ErrorKind::Closed | ErrorKind::NotStarted) {
             tracing::warn!(target: "agentbus", %failure);
             report::collect(shared, mail.header.scope(), mail.header.serial, failure);
         }

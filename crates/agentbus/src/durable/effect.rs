@@ -8,31 +8,43 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::format::JournalEntry;
+use super::query;
 use super::transaction::{EFFECT, Transaction};
 use crate::codec::Codec;
 use crate::context::Context;
 use crate::error::Result;
+use crate::retry::RetryPolicy;
 
 pub(crate) async fn effect<T, F>(
     ctx: &Context,
     name: &str,
-    act: impl FnOnce(String) -> F,
+    policy: RetryPolicy,
+    mut act: impl FnMut(String) -> F,
 ) -> Result<T>
 where
     T: Serialize + DeserializeOwned,
     F: Future<Output = Result<T>>,
 {
     let Some(transaction) = Transaction::of(ctx) else {
-        return act(Uuid::new_v4().to_string()).await;
+        ctx.outbox().map_or(Ok(()), |_| query::refusal())?;
+        let key = Uuid::new_v4().to_string();
+        return retry(ctx, policy, move || act(key.clone())).await;
     };
-    let (journal, (id, effect)) = (&transaction.journal, transaction.next_effect(name));
+    let (journal, id) = (&transaction.journal, transaction.next_effect(name));
     let json = match journal.get(&id.to_string()) {
         Some(JournalEntry::Effect(json)) => json,
         Some(JournalEntry::Asked(_, Some(failure))) => return Err(failure.into()),
         _ => {
             let key = journal.durability.effect_key(id).to_string();
-            let mut acting = pin!(async { Codec::Json.encode(&act(key).await?) });
-            let json = match poll_fn(|cx| EFFECT.set(&effect, || acting.as_mut().poll(cx))).await {
+            let attempt = move || {
+                let effect = transaction.attempt(id);
+                let acting = EFFECT.set(&effect, || act(key.clone()));
+                async move {
+                    let mut acting = pin!(async { Codec::Json.encode(&acting.await?) });
+                    poll_fn(|cx| EFFECT.set(&effect, || acting.as_mut().poll(cx))).await
+                }
+            };
+            let json = match retry(ctx, policy, attempt).await {
                 Ok(json) => String::from_utf8(json).unwrap_or_default(),
                 Err(error) => {
                     let entry = move |failure| JournalEntry::Asked(id, Some(failure));
@@ -45,4 +57,24 @@ where
     };
     // Decoded in the first run too, so that every run sees the same.
     Codec::Json.decode(json.as_bytes())
+}
+
+async fn retry<T, F>(
+    ctx: &Context,
+    policy: RetryPolicy,
+    mut attempt: impl FnMut() -> F,
+) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    let mut attempts = 0;
+    loop {
+        attempts += 1;
+        let error = match attempt().await {
+            Ok(result) => return Ok(result),
+            Err(error) => error,
+        };
+        let wait = policy.wait_after(attempts, &error).ok_or(error)?;
+        ctx.router.shared.lifecycle.sleep(wait).await?;
+    }
 }

@@ -205,7 +205,9 @@ impl Handling<'_> {
                 let Some(wait) = agent_type.retry.wait_after(attempts, failure) else {
                     return Err(error);
                 };
-                self.prepare_retry(journal, failure, wait).await.map_err(CommitError::Fault)?;
+                self.prepare_retry(mail, journal, failure, wait)
+                    .await
+                    .map_err(CommitError::Fault)?;
             }
         }
         let context = format!("it was given up after {} tries", mail.stored.tries.whole());
@@ -240,6 +242,7 @@ impl Handling<'_> {
 
     async fn prepare_retry(
         &mut self,
+        mail: &mut Unfinished,
         journal: &Journal,
         failure: &Error,
         wait: Duration,
@@ -249,7 +252,15 @@ impl Handling<'_> {
         let mut batch = self.batch();
         journal.forget_failures(&mut batch)?;
         self.durability.commit(batch).await?;
-        self.cell.kind.shared.lifecycle.sleep(wait).await
+        let lifecycle = &self.cell.kind.shared.lifecycle;
+        let is_awaited = mail.reply.as_ref().is_some_and(|it| it.is_urgent());
+        tokio::select! {
+            biased;
+            slept = lifecycle.sleep(wait) => slept,
+            () = lifecycle.reaches(|mode| !mode.delivers()), if !is_awaited => {
+                Err(Error::new(ErrorKind::NotStarted, "the runtime has stopped before its retry"))
+            }
+        }
     }
 
     /// Runs the handler once.
@@ -266,7 +277,7 @@ impl Handling<'_> {
         if header.scope().is_none() && !message.body.inherited.values.is_empty() {
             header.extras_mut().values = Received::new(&message.body.inherited.values);
         }
-        let transaction = Transaction::new(journal, header.scope());
+        let transaction = Transaction::new(journal, header);
         let Some(instance) = self.slot.take() else {
             return (transaction, Outcome::Failed(Error::closed()));
         };

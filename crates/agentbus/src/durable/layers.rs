@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use super::batch::Batch;
 use super::durability::Durability;
 use super::overflow::has_room;
+use super::relay::Relay;
 use super::writer::call_store;
 use super::{query, reminders};
 use crate::agent::StateStore;
@@ -48,6 +49,9 @@ impl Inbox for StoreInbox {
             return Err(mailbox_overloaded(&cell.id));
         }
         let mut batch = batch_for(&self.0, &envelope.header);
+        if let Some(header) = Relay::stamp(&self.0.router, envelope, Some(&cell.id))? {
+            envelope.header = header;
+        }
         batch.add_mail(cell, envelope)?;
         self.0.queue(batch, commit.take()).run();
         Ok(())
@@ -62,7 +66,15 @@ impl MailStore for Durability {
         commit: &mut Option<CommitSender>,
     ) -> Result<()> {
         let mut batch = batch_for(self, &envelope.header);
-        batch.add_copies(subscribers, envelope)?;
+        let stamped = Relay::stamp(&self.router, envelope, None)?;
+        let with_header = |header| -> Result<_> {
+            let copy = self.router.coders.get(envelope.payload.info())?.copy;
+            Ok(Envelope::new(copy(&envelope.payload)?, header))
+        };
+        batch.add_copies(
+            subscribers,
+            stamped.map(with_header).transpose()?.as_ref().unwrap_or(envelope),
+        )?;
         self.queue(batch, commit.take()).run();
         Ok(())
     }

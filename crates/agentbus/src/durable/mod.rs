@@ -26,6 +26,7 @@ mod overflow;
 mod query;
 pub(crate) mod recovery;
 mod refill;
+mod relay;
 pub(crate) mod reminders;
 mod replies;
 mod stored;

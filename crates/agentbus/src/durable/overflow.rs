@@ -35,6 +35,8 @@ pub(super) struct Overflow {
     inherited: VecDeque<(u64, Option<Extras>)>,
     /// Its `Refill` has met a fault, so the agent's next retry must go on with it.
     pub(super) is_stalled: bool,
+    /// The last mail that the commands in the mailbox wait for.
+    pub(super) before_commands: Option<u64>,
 }
 
 pub(super) struct Awaited {
@@ -93,7 +95,7 @@ impl Overflow {
     pub(super) fn begin(cell: &Arc<Cell>, read: u64) -> Self {
         post_refill(cell);
         let (awaited, inherited) = Default::default();
-        Self { read, last: read, awaited, inherited, is_stalled: false }
+        Self { read, last: read, awaited, inherited, is_stalled: false, before_commands: None }
     }
 
     pub(super) fn add(&mut self, cell: &Arc<Cell>, awaited: Awaited) {

@@ -56,7 +56,7 @@ pub(crate) fn begin(
 /// The outbox of a query.
 pub(super) struct ReadOnly;
 
-fn refusal<T>() -> Result<T> {
+pub(super) fn refusal<T>() -> Result<T> {
     let text = "a query of a durable agent only reads, and may send nothing but other queries";
     Err(Error::new(ErrorKind::InvalidOption, text))
 }

@@ -35,6 +35,7 @@ pub(super) async fn refill(durability: &Durability, cell: &Arc<Cell>) -> Result<
     {
         let (_queue, mut overflows) = (durability.writer.lock(), durability.overflows.lock());
         let Some(overflow) = overflows.get_mut(&cell.id) else { return Ok(()) };
+        let commands = Vec::from_iter(std::iter::from_fn(|| cell.lock().mailbox.take_command()));
         let count = overflow.awaited.partition_point(|it| it.number <= read);
         let awaited = Vec::from_iter(overflow.awaited.drain(..count));
         cell.expect_urgent(awaited.iter().map(|it| -i32::from(it.is_urgent())).sum());
@@ -55,11 +56,21 @@ pub(super) async fn refill(durability: &Durability, cell: &Arc<Cell>) -> Result<
         }
         unwritten.extend(awaited);
         overflow.read = read;
-        let _ended = if read < overflow.last {
+        // Commands go behind the mail that there was when they came, and not behind all that follows.
+        let end = overflow.before_commands.take().unwrap_or(overflow.last);
+        let is_commands_turn = read >= end;
+        overflow.before_commands = (!is_commands_turn && !commands.is_empty()).then_some(end);
+        if !is_commands_turn {
             post_refill(cell);
-            None
-        } else {
+        }
+        for mut command in commands {
+            let _ = cell.post(&mut command, Limit::None);
+        }
+        let _ended = if read >= overflow.last {
             overflows.remove(&cell.id)
+        } else {
+            is_commands_turn.then(|| post_refill(cell));
+            None
         };
     }
     damaged.into_iter().for_each(|(mail, reason)| dead_letter(durability, mail, reason));

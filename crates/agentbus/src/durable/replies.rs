@@ -39,7 +39,7 @@ impl Replies {
             new
         });
         let reply = async move { coder.reply.decode(&awaited.reply.wait().await.clone()?) };
-        Work { body: Box::new(|_| Box::pin(reply)), kind: TaskKind::Daemon }
+        Work { body: Box::new(|_| Box::pin(reply)), kind: TaskKind::Daemon, only_listens: true }
     }
 
     /// Gives out a reply that has been committed.

@@ -86,10 +86,14 @@ impl Unfinished {
         Ok(())
     }
 
-    /// A scope that has ended cannot take back what is stored, so the message goes on without it.
-    /// Returns whether it has left its scope just now.
+    /// A scope that has ended cannot take back what is stored, so the message goes on without it. The
+    /// same goes for a token. Returns whether it has left either just now.
     pub(super) fn outlast_scope(&mut self) -> bool {
-        let has_left = self.header.leave_ended_scope();
+        let is_cancelled = self.header.token().is_some_and(|token| token.is_cancelled());
+        if is_cancelled {
+            self.header.extras_mut().token = None;
+        }
+        let has_left = self.header.leave_ended_scope() || is_cancelled;
         self.has_outlasted_scope |= has_left;
         has_left
     }

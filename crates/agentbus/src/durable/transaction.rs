@@ -6,11 +6,13 @@ use std::sync::{Arc, OnceLock};
 
 use ahash::HashMap;
 use futures_util::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
 use super::batch::check_takes;
 use super::format::{self, JournalEntry};
 use super::journal::Journal;
+use super::relay::Relay;
 use super::reminders;
 use crate::agent::AgentType;
 use crate::backpressure::overloaded;
@@ -33,11 +35,13 @@ pub(super) struct Transaction {
     pub(super) journal: Arc<Journal>,
     /// The scope that the handler runs in.
     scope: Option<Arc<ScopeState>>,
+    token: Option<CancellationToken>,
     handler: Arc<Step>,
     outputs: Mutex<Vec<Output>>,
     /// How many effects have begun, by the key of their name.
     effects: Mutex<HashMap<Uuid, u64>>,
     unsent: Mutex<Unsent>,
+    relays: Mutex<Vec<Arc<Relay>>>,
     pub(super) has_deferred: AtomicBool,
 }
 
@@ -63,7 +67,7 @@ pub(super) enum Output {
 #[derive(Default)]
 struct Step {
     key: OnceLock<Uuid>,
-    sent: [AtomicU64; 4],
+    sent: [AtomicU64; 5],
 }
 
 #[derive(Clone, Copy)]
@@ -72,6 +76,7 @@ enum Series {
     OneWay,
     Timer,
     HeldBack,
+    Relayed,
 }
 
 /// An effect that is under way, and the address of its transaction.
@@ -83,15 +88,17 @@ scoped_thread_local! {
 }
 
 impl Transaction {
-    pub(super) fn new(journal: &Arc<Journal>, scope: Option<&Arc<ScopeState>>) -> Arc<Self> {
-        let (handler, outputs, effects, unsent, has_deferred) = Default::default();
+    pub(super) fn new(journal: &Arc<Journal>, header: &Header) -> Arc<Self> {
+        let (handler, outputs, effects, unsent, relays, has_deferred) = Default::default();
         Arc::new(Self {
             journal: journal.clone(),
-            scope: scope.cloned(),
+            scope: header.scope().cloned(),
+            token: header.token().cloned(),
             handler,
             outputs,
             effects,
             unsent,
+            relays,
             has_deferred,
         })
     }
@@ -106,12 +113,16 @@ impl Transaction {
     }
 
     /// The id of the next effect of this name, which is the same in every run.
-    pub(super) fn next_effect(&self, name: &str) -> (Uuid, Effect) {
+    pub(super) fn next_effect(&self, name: &str) -> Uuid {
         let series = self.derive(|_| format!("effect/{name}"));
         let ordinal = *self.effects.lock().entry(series).and_modify(|last| *last += 1).or_default();
-        let key = format::derive(&series, &[&ordinal.to_be_bytes()]);
-        let step = Arc::new(Step { key: key.into(), ..Step::default() });
-        (key, Effect(std::ptr::from_ref(self).addr(), step))
+        format::derive(&series, &[&ordinal.to_be_bytes()])
+    }
+
+    /// One attempt at the effect with this id. What each sends has the same ids.
+    pub(super) fn attempt(&self, id: Uuid) -> Effect {
+        let step = Arc::new(Step { key: id.into(), ..Step::default() });
+        Effect(std::ptr::from_ref(self).addr(), step)
     }
 
     /// The effect of this run from within which a call is being made.
@@ -192,12 +203,14 @@ impl Transaction {
         name: String,
         entry: impl FnOnce(Failure) -> JournalEntry + Send + 'static,
     ) -> OnFailure {
-        let (journal, scope) = (self.journal.clone(), self.scope.clone());
+        let (journal, scope, token) =
+            (self.journal.clone(), self.scope.clone(), self.token.clone());
         Box::new(move |error| -> BoxFuture<'static, Error> {
             Box::pin(async move {
                 // The end of the scope may be why, and the next run goes on without that.
-                if journal.durability.is_fault(&error) || scope.is_some_and(|it| it.is_outlasted())
-                {
+                let is_cancelled = scope.is_some_and(|it| it.is_outlasted())
+                    || token.is_some_and(|it| it.is_cancelled());
+                if is_cancelled || journal.durability.is_fault(&error) {
                     return error;
                 }
                 let failure = entry((&error).into());
@@ -251,6 +264,8 @@ impl Outbox for Transaction {
         }
         self.check_order(request.payload.info(), to)?;
         if to.route() != Route::Store {
+            let (holder, seed) = (self.journal.message.id.clone(), self.next_id(Series::Relayed));
+            self.relays.lock().push(Relay::attach(&mut request.header, holder, seed));
             return Ok(None);
         }
         let (journal, id) = (&self.journal, self.next_id(Series::Request));

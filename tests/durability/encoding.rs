@@ -30,7 +30,8 @@ enum Set {
 
 fn exact() -> Readings {
     let peaks = [Some(0.1 + 0.2), Some(f64::MIN_POSITIVE), Some(1.0715660391465826e-75), None];
-    Readings { peaks: peaks.into(), wide: u128::MAX - 1, ..Readings::default() }
+    let nested = json!([{ "$integer": "100000000000000000000" }, { "$$integer": "1" }]);
+    Readings { peaks: peaks.into(), wide: u128::MAX - 1, nested, ..Readings::default() }
 }
 
 /// Its state, and what its sensor reads once that has been used.

@@ -1,33 +1,57 @@
 //! Converts between JSON text and a [`Value`], which by itself rounds integers beyond 64 bits.
 //!
-//! Such an integer is an object there, as `{"$integer": "100000000000000000000"}`.
+//! Such an integer is an object there, as `{"$integer": "100000000000000000000"}`. An object that
+//! already looks so gets one more `$`.
 
 use std::borrow::Cow;
 
 use serde_json::Value;
 
-const OPENING: &str = r#"{"$integer":""#;
-const CLOSING: &str = r#""}"#;
+/// An object that stands for an integer, or looks like one that does.
+struct Marked<'a> {
+    dollars: usize,
+    number: &'a str,
+}
+
+impl<'a> Marked<'a> {
+    fn at_start_of(text: &'a str) -> Option<Self> {
+        let key = text.strip_prefix(r#"{""#)?;
+        let rest = key.trim_start_matches('$');
+        let (number, after) = rest.strip_prefix(r#"integer":""#)?.split_once('"')?;
+        let dollars = key.len() - rest.len();
+        (dollars > 0 && is_wide(number) && after.starts_with('}'))
+            .then_some(Self { dollars, number })
+    }
+
+    /// Without a `$`, it is the integer itself.
+    fn with(&self, dollars: usize) -> String {
+        match dollars {
+            0 => self.number.to_owned(),
+            _ => format!(r#"{{"{}integer":"{}"}}"#, "$".repeat(dollars), self.number),
+        }
+    }
+
+    /// Its length, and what it is with this many `$` instead.
+    fn replace(&self, dollars: usize) -> (usize, Option<String>) {
+        (self.with(self.dollars).len(), Some(self.with(dollars)))
+    }
+}
 
 pub(crate) fn to_value(json: &str) -> serde_json::Result<Value> {
     let wrap = |rest: &str| {
+        if let Some(marked) = Marked::at_start_of(rest) {
+            return marked.replace(marked.dollars + 1);
+        }
         let end = rest.find(|it| !matches!(it, '0'..='9' | '-' | '+' | '.' | 'e' | 'E'));
         let number = &rest[..end.unwrap_or(rest.len())];
-        (number.len(), is_wide(number).then(|| format!("{OPENING}{number}{CLOSING}")))
+        (number.len(), is_wide(number).then(|| Marked { dollars: 0, number }.with(1)))
     };
     serde_json::from_str(&rewrite(json, wrap))
 }
 
 pub(crate) fn from_value(value: &Value) -> String {
-    let unwrap = |rest: &str| {
-        let inside = rest.strip_prefix(OPENING).and_then(|it| Some(it.split_at(it.find('"')?)));
-        match inside.filter(|(number, after)| is_wide(number) && after.starts_with(CLOSING)) {
-            Some((number, _)) => {
-                (OPENING.len() + number.len() + CLOSING.len(), Some(number.into()))
-            }
-            None => (0, None),
-        }
-    };
+    let unwrap =
+        |rest: &str| Marked::at_start_of(rest).map_or((0, None), |it| it.replace(it.dollars - 1));
     rewrite(&value.to_string(), unwrap).into_owned()
 }
 

@@ -207,8 +207,9 @@ async fn budget_is_an_allowance_after_a_restart() -> agentbus::Result<()> {
     drop((runtime, scope));
 
     let runtime = launch().await?;
+    let mut human = Human::join(&runtime, "1").await.unwrap();
     runtime.start().await?;
-    let answer = Human::join(&runtime, "1").await.unwrap().next().await.unwrap();
+    let answer = tokio::time::timeout(SECOND * 60, human.next()).await.unwrap().unwrap();
     assert!(answer.is_error() && answer.text().contains("budget of 30"), "{answer:?}");
     assert_eq!(script.requests().len(), 3);
     Ok(())

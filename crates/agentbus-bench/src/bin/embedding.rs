@@ -143,7 +143,7 @@ async fn under_load(
         times.push(start.elapsed());
     }
     println!("    ten messages of another take {:.2?} (p99)", percentile(times, 99));
-    drop(load);
+    load.cancel();
     runtime.idle().await
 }
 

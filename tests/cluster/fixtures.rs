@@ -141,6 +141,8 @@ pub(crate) enum Step {
     /// Tells itself this in an hour.
     Remind(Act),
     Cancel(TimerId),
+    /// Notes the key of an effect.
+    NoteKey,
 }
 
 pub(crate) fn act<const N: usize>(steps: [Step; N]) -> Act {
@@ -198,6 +200,7 @@ impl Actor {
                 Step::Echo(to) => ctx.tell(act([Step::Echo(ctx.id().to_string())]), to).await?,
                 Step::Remind(act) => _ = ctx.tell(act, ctx.id()).after(60 * MINUTE).await?,
                 Step::Cancel(timer) => ctx.cancel_timer(timer).await?,
+                Step::NoteKey => self.diary.note(&ctx.effect("effect", async |key| Ok(key)).await?),
                 Step::Effect(entry) => {
                     let diary = self.diary.clone();
                     let note = async move |_| {

@@ -33,6 +33,17 @@ fn streams_of_format_1_open_whole() {
 }
 
 #[test]
+fn streams_of_format_1_keep_the_keys_of_their_effects() {
+    in_a_cluster(async |cluster| {
+        load(&cluster.outsider().await, include_str!("format-1/streams.json")).await;
+        let host = cluster.worker("new", &["durable", "plain"]).await?;
+        host.send(act([Step::NoteKey]), "durable/keyed").message_id("k").await?;
+        assert!(cluster.diary.all().contains(&"995742cd-416b-58ee-b327-49649cbc7613".to_owned()));
+        Ok(())
+    });
+}
+
+#[test]
 fn streams_of_format_2_open_whole() {
     let file = concat!(env!("CARGO_MANIFEST_DIR"), "/cluster/format-2/streams.json");
     opens_whole(std::fs::read_to_string(file).unwrap());

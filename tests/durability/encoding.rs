@@ -178,3 +178,49 @@ fn state_nested_100_000_deep_is_an_error() {
         Ok(())
     });
 }
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Payment {
+    Card { cents: u32 },
+    Voucher { cents: u32, code: String },
+    Small(u32),
+    Large(u64),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "kind")]
+enum Tagged {
+    Wide { amount: i128 },
+}
+
+#[derive(Default, Message, Serialize, Deserialize)]
+#[message(wire = "Invoice")]
+struct Invoice {
+    payments: Vec<Payment>,
+    by_place: std::collections::BTreeMap<(u8, u8), u8>,
+    tagged: Option<Tagged>,
+    #[serde(skip_deserializing)]
+    shown: Vec<String>,
+}
+
+#[test]
+fn part_that_json_cannot_hold_or_would_turn_into_another_variant_is_named() {
+    let encode = |invoice| Invoice::WIRE.unwrap().encode(&invoice);
+    let paid =
+        |payment| Invoice { payments: vec![Payment::Small(1), payment], ..Invoice::default() };
+    for (invoice, words) in [
+        (paid(Payment::Voucher { cents: 5, code: "x".into() }), ["`payments[..]`", "cents, code"]),
+        (paid(Payment::Large(5)), ["`payments[..]`", "`u64` into `u32`"]),
+        (Invoice { by_place: [((1, 2), 3)].into(), ..Invoice::default() }, ["`by_place", "key"]),
+        (
+            Invoice { tagged: Some(Tagged::Wide { amount: 1 }), ..Invoice::default() },
+            ["`tagged", "i128"],
+        ),
+    ] {
+        assert_fails(encode(invoice), ErrorKind::Codec, &words);
+    }
+    for payment in [Payment::Card { cents: 5 }, Payment::Large(1 << 40)] {
+        encode(Invoice { shown: vec!["total".into()], ..paid(payment) }).unwrap();
+    }
+}

@@ -115,3 +115,22 @@ fn stored_replies_are_found_before_and_after_they_move_into_the_index() {
         Ok(())
     });
 }
+
+#[test]
+fn commit_statement_that_fails_is_in_doubt() {
+    on_sqlite(async |world| {
+        world.running().await?.close().await?;
+        // SQLite checks a deferred constraint during `COMMIT`, which is also when it syncs.
+        execute(
+            &world.file(),
+            "CREATE TABLE orphans (agent REFERENCES states DEFERRABLE INITIALLY DEFERRED);
+             CREATE TRIGGER spoil AFTER INSERT ON mail WHEN new.id = 'spoilt'
+             BEGIN INSERT INTO orphans VALUES ('nobody'); END;",
+        );
+        let runtime = world.running().await?;
+        let failure = runtime.tell(add(1), "durable/x").message_id("spoilt").await.unwrap_err();
+        assert_eq!((failure.kind(), failure.may_have_run()), (ErrorKind::Store, true));
+        assert_eq!(runtime.send(add(2), "durable/x").await?, 2);
+        Ok(())
+    });
+}

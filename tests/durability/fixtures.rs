@@ -220,6 +220,7 @@ pub(crate) enum Op {
     Every(Duration, Ops, String),
     CancelTimer,
     Spawn(String),
+    SpawnTell(Ops, String),
     Emit(i64),
     Subscribe(String),
 }
@@ -315,6 +316,7 @@ impl Clerk {
                 log.push(entry);
                 Ok(())
             })?,
+            Op::SpawnTell(ops, to) => ctx.spawn(async move |ctx| ctx.tell(ops, to).await)?,
             Op::Emit(event) => ctx.emit(add(event)).await?,
             Op::Subscribe(topic) => {
                 ctx.runtime().add_subscription(Subscription::topic(&topic, "durable")?).await?;

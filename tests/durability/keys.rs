@@ -7,23 +7,85 @@ use serde::{Deserialize, Serialize};
 
 use crate::fixtures::*;
 
-/// The keys of the effects that one order causes: by a tell, a publish, a request and a reminder.
+fn charge() -> Ops {
+    ops([Op::Effect(ops([]))])
+}
+
+/// The keys of the effects that two orders cause, in each way that one message can cause another.
 async fn keys_of_an_order(world: &World, runtime: &Runtime) -> Result<Vec<String>> {
-    let charge = || ops([Op::Effect(ops([]))]);
-    let last = ops([Op::Effect(ops([])), first_time("due", Op::Add(0))]);
+    let last = || ops([Op::Effect(ops([])), first_time("due", Op::Add(0))]);
+    let pass_on = |message| ops([tell(message, "durable/far")]);
+    let from_plain = ops([
+        tell(charge(), "durable/far"),
+        tell(charge(), "durable/far"),
+        ask(ops([ask(charge(), "durable/asked")]), "plain/asked"),
+        Op::After(SECOND, last(), "durable/later".into()),
+        Op::After(SECOND, pass_on(last()), "plain/later".into()),
+        Op::SpawnTell(charge(), "durable/far".into()),
+    ]);
     let order = ops([
         Op::Effect(ops([])),
         ask(charge(), "durable/asked"),
-        tell(ops([tell(charge(), "durable/far")]), "durable/told"),
-        Op::After(SECOND, last, "durable/later".into()),
+        tell(pass_on(charge()), "durable/told"),
+        tell(from_plain.clone(), "plain/told"),
+        Op::After(SECOND, last(), "durable/later".into()),
+        Op::After(SECOND, pass_on(last()), "plain/reminded".into()),
+        Op::SpawnTell(charge(), "durable/far".into()),
     ]);
     runtime.start().await?;
     runtime.send(order, "durable/shop").message_id("order-1").await?;
-    world.until_met("due", 1).await;
+    runtime.send(from_plain, "plain/front").message_id("order-2").await?;
+    world.until_met("due", 6).await;
     runtime.idle().await?;
     let keys = world.log.take_sorted();
-    assert_eq!(HashSet::<&String>::from_iter(&keys).len(), 4);
+    assert_eq!(HashSet::<&String>::from_iter(&keys).len(), 18);
     Ok(keys)
+}
+
+#[test]
+fn id_that_is_repeated_to_a_plain_agent_reaches_durable_ones_once() {
+    in_every_world(async |world| {
+        let runtime = world.running().await?;
+        let twice = |amount| ops([tell(add(amount), "durable/x"), tell(add(amount), "durable/x")]);
+        let send = |amount, to| runtime.send(ops([ask(twice(amount), "plain/mid")]), to);
+        for _ in 0..2 {
+            send(1, "plain/front").message_id("a").await?;
+        }
+        assert_eq!(total(&runtime, "durable/x").await?, 2);
+        send(1, "plain/other").message_id("a").await?;
+        send(10, "plain/front").message_id("a").await?;
+        send(100, "plain/front").await?;
+        send(100, "plain/front").await?;
+        assert_eq!(total(&runtime, "durable/x").await?, 424);
+        Ok(())
+    });
+}
+
+#[test]
+fn ticks_of_a_periodic_reminder_have_their_keys_again_after_a_restore() {
+    in_paused_worlds(async |world| {
+        let subscribe = || ops([Op::Every(MINUTE, charge(), "durable/bill".into())]);
+        let ticks = async |world: &World, runtime: &Runtime, count: u32| -> Result<_> {
+            runtime.start().await?;
+            runtime.send(subscribe(), "durable/x").message_id("a").await?;
+            tokio::time::sleep(count * MINUTE + SECOND).await;
+            runtime.stop().await.map(|()| world.log.take())
+        };
+        let runtime = world.stopped().await?;
+        let empty = runtime.snapshot().await?;
+        let early = ticks(&world, &runtime, 2).await?;
+        let halfway = runtime.snapshot().await?;
+        let late = ticks(&world, &runtime, 2).await?;
+        assert_eq!(HashSet::<&String>::from_iter(early.iter().chain(&late)).len(), 4);
+        for (backup, keys) in [(empty, early), (halfway, late)] {
+            tokio::time::sleep(1_000 * SECOND).await;
+            let restored = world.elsewhere();
+            let runtime = restored.stopped().await?;
+            runtime.restore(&backup).await?;
+            assert_eq!(ticks(&restored, &runtime, 2).await?, keys);
+        }
+        Ok(())
+    });
 }
 
 #[test]

@@ -172,3 +172,18 @@ fn stop_does_not_wait_for_a_retry_and_the_next_start_makes_it() {
         Ok(())
     });
 }
+
+#[test]
+fn tells_that_were_rolled_back_do_not_count_against_the_message_limit() {
+    in_paused_worlds(async |world| {
+        let runtime = world.stopped().await?;
+        world.register(&runtime, "retried").durable().retry(RetryPolicy::new(5)).await?;
+        runtime.start().await?;
+        let work = ops([tell(add(1), "durable/x"), Op::Meet("busy".into(), 4, ops([Op::Fail]))]);
+        let scope = runtime.scope().message_limit(2).open();
+        scope.send(work, "retried/x").await?;
+        scope.idle().await?;
+        assert_eq!(total(&runtime, "durable/x").await?, 1);
+        Ok(())
+    });
+}

@@ -20,6 +20,7 @@ pub(crate) enum Decide {
     Waver,
     /// Grants, and then never ends.
     Ponder,
+    Mislay,
 }
 
 #[derive(Message, Serialize, Deserialize)]
@@ -57,6 +58,7 @@ impl Office {
             Decide::Grant(amount) => applicant.reply(ctx, amount),
             Decide::Refuse => applicant.fail(ctx, "no funds"),
             Decide::Waver => applicant.reply(ctx, 0).and(Err(Error::other("second thoughts"))),
+            Decide::Mislay => Ok(()),
             Decide::Ponder => {
                 self.world.visit("pondering");
                 std::future::pending().await
@@ -261,6 +263,30 @@ fn query_sees_a_commit_whose_tell_has_arrived() {
             runtime.tell(Bump(count), "counter/x").await?;
             runtime.idle().await?;
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn request_fails_when_its_replier_leaves_the_state_unused() {
+    in_every_world(async |world| {
+        let runtime = open(&world).await?;
+        for (id, round) in ["mislaid", "forgotten", "replaced"].into_iter().zip(1..) {
+            let apply = || runtime.send(Apply, "office/x").message_id(id);
+            let first = begin(apply()).await;
+            world.until_met("applied", round).await;
+            match id {
+                "mislaid" => runtime.send(Decide::Mislay, "office/x").await?,
+                "forgotten" => drop(runtime.forget("office/x").await?),
+                _ => runtime.load_agent_state("office/x", serde_json::json!([])).await?,
+            }
+            assert_fails(first.await, ErrorKind::Dropped, &["office/x", "replier"]);
+            assert_fails(apply().await, ErrorKind::Dropped, &["office/x", "replier"]);
+        }
+        let careless =
+            async |_: Apply, ctx: &Context| -> Result<Deferred<u32>> { Ok(ctx.defer()?.1) };
+        runtime.register_closure("careless", careless).durable().await?;
+        assert_fails(runtime.send(Apply, "careless/x").await, ErrorKind::Dropped, &["replier"]);
         Ok(())
     });
 }

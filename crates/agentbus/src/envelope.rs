@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
+use crate::cause::Cause;
 use crate::delivery::Delivery;
 use crate::error::Result;
 use crate::id::{AgentId, LazyId, MessageId, TopicId};
@@ -42,6 +43,7 @@ pub(crate) struct Extras {
     pub(crate) ticket: Option<Ticket>,
     /// The values that came from a store or another runtime, in place of a scope's.
     pub(crate) values: Option<Arc<Received>>,
+    pub(crate) cause: Option<Arc<Cause>>,
     pub(crate) own: Option<Box<Own>>,
 }
 
@@ -225,8 +227,13 @@ impl Header {
     }
 
     #[inline]
+    pub(crate) fn given_id(&self) -> Option<&MessageId> {
+        self.own()?.id.as_ref()
+    }
+
+    #[inline]
     fn lazy_id(&self, shared: &Shared) -> LazyId {
-        let given = self.own().and_then(|own| own.id.clone());
+        let given = self.given_id().cloned();
         given.map_or_else(|| LazyId::generated(shared.nonce, self.serial), LazyId::from)
     }
 

@@ -54,6 +54,7 @@ pub mod __private;
 mod agent;
 mod api;
 mod backpressure;
+mod cause;
 mod cell;
 mod codec;
 mod cold;

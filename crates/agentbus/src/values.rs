@@ -1,7 +1,7 @@
 //! The values of a scope, and the form in which they travel with a message that is stored or sent away.
 
 use std::any::{Any, TypeId, type_name};
-use std::sync::{Arc, LazyLock, OnceLock, Weak};
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use ahash::HashMap;
 use serde::{Deserialize, Serialize};
@@ -140,11 +140,8 @@ impl std::fmt::Debug for EncodedValue {
 }
 
 /// The values that have come with a message. Each is decoded when it is first asked for.
-#[derive(Clone, Default)]
 pub(crate) struct Received {
-    values: Arc<[(EncodedValue, Decoded)]>,
-    /// What the durable handler that has caused the message wants its own layer to find.
-    pub(crate) cause: Option<Weak<AnyValue>>,
+    values: Box<[(EncodedValue, Decoded)]>,
 }
 
 /// It holds `None` if the value does not fit its type.
@@ -153,7 +150,7 @@ type Decoded = OnceLock<Option<Box<AnyValue>>>;
 impl Received {
     pub(crate) fn new(values: &[EncodedValue]) -> Option<Arc<Self>> {
         let all = values.iter().map(|value| (value.clone(), OnceLock::new()));
-        (!values.is_empty()).then(|| Arc::new(Self { values: all.collect(), cause: None }))
+        (!values.is_empty()).then(|| Arc::new(Self { values: all.collect() }))
     }
 
     pub(crate) fn get<T: Any>(&self) -> Option<&T> {

@@ -198,6 +198,11 @@ impl States {
         Ok((Some(json), record))
     }
 
+    /// The state that the instance began with, or has last saved.
+    pub(crate) fn last_saved(&self, cell: &Cell) -> Option<Json> {
+        Some(saved(cell)?.json)
+    }
+
     pub(crate) fn note_saved(&self, cell: &Cell, json: Option<Json>) {
         if self.is_persistent() {
             cell.lock().rare().saved =

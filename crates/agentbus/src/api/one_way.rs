@@ -65,7 +65,7 @@ macro_rules! timers {
 
         /// Sends a copy each `period`, until the timer is cancelled, the scope ends or the runtime
         /// closes. It does not keep either from being idle. A tick is skipped while the last has
-        /// yet to be handled, or the runtime is stopped.
+        /// yet to be handled, or the runtime is stopped. Each has an id of its own.
         ///
         /// A [reminder](Self::after) goes on until it is cancelled. Give it a
         /// [`message_id`](Self::message_id) to make setting it again change nothing. Dropping the

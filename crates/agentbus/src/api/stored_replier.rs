@@ -13,13 +13,15 @@ use crate::error::{BoxError, Error, Result};
 use crate::id::{AgentId, MessageId};
 use crate::wire::Content;
 
-/// Gives the reply that [`Context::defer`] has put off. It is part of its agent's state. If it is
-/// dropped unused, callers wait until their timeouts.
+/// Gives the reply that [`Context::defer`] has put off. It is part of its agent's state. If it
+/// leaves that unused, the request fails with [`Dropped`](crate::ErrorKind::Dropped).
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
 #[must_use = "keep it in the agent's state"]
 pub struct StoredReplier<R> {
     agent: AgentId,
+    /// Repliers are found in a state by this name.
+    #[serde(rename = "$reply_to")]
     request: MessageId,
     #[serde(skip)]
     reply: PhantomData<fn(R)>,

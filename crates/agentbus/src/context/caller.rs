@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::future::poll_fn;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{self, Poll};
 use std::time::Duration;
 
@@ -11,7 +11,9 @@ use tokio_util::sync::CancellationToken;
 use super::publication::Publication;
 use super::{CURRENT, Context, Outbox};
 use crate::backpressure::WhenFull;
-use crate::envelope::{Extras, Header, Own, Token};
+use crate::cause::{Cause, Repeat};
+use crate::cell::Route;
+use crate::envelope::{Envelope, Extras, Header, Own, Token};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::{AgentId, MessageId, Topic};
 use crate::router::{Awaited, BreakableWait, Router, SendPolicy, Target, Until, Waiter};
@@ -19,6 +21,7 @@ use crate::scheduler::{next_serial, spend_budget, spend_handler_budget};
 use crate::scope::{Hop, ScopeState, Ticket};
 use crate::sharded::LocalArc;
 use crate::trace::Trace;
+use crate::wire;
 
 /// The handle through which a call is made.
 #[derive(Clone, Copy)]
@@ -258,8 +261,9 @@ impl<'a> Caller<'a> {
     ) -> Result<Header> {
         let own = self.handler.filter(|_| self.via == Via::Context).map(|ctx| &ctx.cell.id);
         let inherited = self.handler.and_then(|ctx| ctx.header.extras.as_deref());
-        let inherits = inherited
-            .is_some_and(|it| it.ticket.is_some() || it.token.is_some() || it.values.is_some());
+        let inherits = inherited.is_some_and(|it| {
+            it.ticket.is_some() || it.token.is_some() || it.values.is_some() || it.cause.is_some()
+        });
         let (sender, extras) = if let Some(options) = options {
             let sender = options.sender.take().or_else(|| own.cloned());
             let extras =
@@ -271,6 +275,18 @@ impl<'a> Caller<'a> {
             (own.cloned(), to.extras().cloned())
         };
         Ok(Header { sender, serial: next_serial(), extras })
+    }
+
+    /// Sees a message before the interventions do. An outbox gives ids of its own.
+    #[inline]
+    pub(super) fn inherit_id(&self, envelope: &mut Envelope, to: Target) {
+        let may_leave = || match to {
+            Target::Agent(cell) => cell.route() != Route::Mailbox,
+            Target::Topic(..) => to.is_stored(),
+        };
+        if envelope.header.extras.is_some() && self.outbox().is_none() && may_leave() {
+            wire::inherit_id(self.router, envelope, to.agent());
+        }
     }
 
     #[inline(never)]
@@ -329,7 +345,8 @@ impl<'a> Caller<'a> {
             }
             if scope.is_none()
                 && values.is_none()
-                && inherited.is_none_or(|it| it.token.is_none() && it.trace.is_none())
+                && inherited
+                    .is_none_or(|it| it.token.is_none() && it.trace.is_none() && it.cause.is_none())
             {
                 return to.extras().cloned();
             }
@@ -345,6 +362,12 @@ impl<'a> Caller<'a> {
                 .or_else(|| inherited_token.cloned()),
             ticket: scope.map(Ticket::new),
             values: values.cloned(),
+            cause: match &id {
+                Some(id) if self.router.mail_store.get().is_some() => {
+                    Some(Cause::new(id, topic, to.agent(), Repeat::Anytime(Weak::new())))
+                }
+                _ => inherited.and_then(|it| it.cause.clone()),
+            },
             own: has_own
                 .then(|| Box::new(Own { id, outlasts_scope, outlasts_token, ..Own::default() })),
         }))

@@ -71,8 +71,13 @@ pub(crate) trait Outbox: Any + Send + Sync {
     /// Sees a request before it is sent, and may ask to see its failure.
     fn prepare_request(&self, request: &mut Envelope, to: &Cell) -> Result<Option<OnFailure>>;
 
-    /// Takes work to spawn, or gives it back to be spawned at once.
-    fn offer_work(&self, work: Work, permit: Permit) -> Result<Option<(Work, Permit)>>;
+    /// Takes work to spawn, or gives it back to be spawned at once with this header.
+    fn offer_work(
+        &self,
+        header: &mut Header,
+        work: Work,
+        permit: Permit,
+    ) -> Result<Option<(Work, Permit)>>;
 
     /// If these give a commit, they take effect only once that says so.
     fn set_timer(

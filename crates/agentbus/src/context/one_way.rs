@@ -197,6 +197,7 @@ fn admit_and_deliver(
     cx: &mut task::Context<'_>,
 ) -> Poll<Result<()>> {
     let (router, policy) = (caller.router, caller.policy(options));
+    caller.inherit_id(&mut envelope, to);
     // An outbox or a store must have the message whole, and so takes it before it is admitted.
     let is_kept = caller.outbox().is_some() || to.is_stored();
     let admitted = if is_kept {
@@ -294,7 +295,9 @@ pub(crate) fn prepare(
             Target::Topic(&publication.subscribers, copy)
         }
     };
-    Ok(Outgoing::new(Envelope::new(payload, caller.header(options, to, false)?), to))
+    let mut envelope = Envelope::new(payload, caller.header(options, to, false)?);
+    caller.inherit_id(&mut envelope, to);
+    Ok(Outgoing::new(envelope, to))
 }
 
 /// Sends a message whose sender will wait for what comes of it, and so need not wait for a store.

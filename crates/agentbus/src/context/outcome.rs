@@ -62,15 +62,15 @@ pub(crate) fn spawn(ctx: &Context, work: Work) -> Result<()> {
     scope.iter().try_for_each(|scope| scope.check_live())?;
     ctx.router.shared.lifecycle.check_open()?;
     let permit = ctx.router.scheduler.permits.acquire()?;
+    let mut header = ctx.header.clone();
     let offered = match ctx.outbox() {
-        Some(outbox) => outbox.offer_work(work, permit)?,
+        Some(outbox) => {
+            header.extras_mut().ticket = scope.as_deref().map(Ticket::new);
+            outbox.offer_work(&mut header, work, permit)?
+        }
         None => Some((work, permit)),
     };
     let Some((work, permit)) = offered else { return Ok(()) };
-    let mut header = ctx.header.clone();
-    if ctx.outbox().is_some() {
-        header.extras_mut().ticket = scope.as_deref().map(Ticket::new);
-    }
     spawn_for(&ctx.cell, &ctx.router, header, work, permit)
 }
 

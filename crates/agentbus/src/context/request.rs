@@ -167,6 +167,7 @@ impl Sending<'_> {
     #[inline(never)]
     fn admit(&self, envelope: &mut Envelope, future: &mut Option<ReplyFuture>) -> Result<bool> {
         let Self { caller, cell, options, .. } = *self;
+        caller.inherit_id(envelope, Target::Agent(cell));
         let on_failure = tell_layers(&caller, envelope, cell, self.timeout())?;
         let admitted =
             caller.router.admit(envelope, Target::Agent(cell), caller.policy(options), true);

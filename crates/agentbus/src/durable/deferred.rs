@@ -1,8 +1,11 @@
 //! Puts off the reply to a request, and gives it from a later handler.
 //!
 //! The request's journal says that it is deferred, in an entry that does not expire. The later handler's
-//! commit replaces that with the reply.
+//! commit replaces that with the reply. So does any commit that takes the replier out of the state, with an error.
 
+use std::collections::BTreeSet;
+
+use super::batch::Batch;
 use super::durability::Durability;
 use super::format::{self, JournalEntry};
 use super::journal::{HANDLED, read_notes};
@@ -50,23 +53,45 @@ pub(super) fn entry_for(reply: &Result<Content>) -> JournalEntry {
     }
 }
 
-/// The change that stores the reply to an earlier request, unless that has had one.
+/// Stores the reply to an earlier request, unless that has had one.
 pub(super) async fn stage(
     durability: &Durability,
+    batch: &mut Batch,
     agent: &AgentId,
     request: &MessageId,
     reply: &Result<Content>,
-) -> Result<Option<Change>> {
+) -> Result<()> {
     let mut notes = read_notes(durability, agent, request).await?.into_iter();
-    let Some((note, mut body)) = notes.find(|(note, _)| note.name == HANDLED) else {
-        return Ok(None);
-    };
-    match &mut body.fact {
-        JournalEntry::About(it) if matches!(it.entry, JournalEntry::Deferred) => {
-            it.entry = entry_for(reply);
-        }
-        _ => return Ok(None),
+    if let Some((note, mut body)) = notes.find(|(note, _)| note.name == HANDLED)
+        && let JournalEntry::About(subject) = &mut body.fact
+        && matches!(subject.entry, JournalEntry::Deferred)
+    {
+        subject.entry = entry_for(reply);
+        let (expires, body) = (durability.expiry(), format::encode(&body)?);
+        batch.change(Change::SetNote(Note { expires, body, ..note }));
     }
-    let (expires, body) = (durability.expiry(), format::encode(&body)?);
-    Ok(Some(Change::SetNote(Note { expires, body, ..note })))
+    Ok(())
+}
+
+/// The requests that had a replier in the state `before`, or are `new`, and have none `after`.
+pub(super) fn dropped(before: &str, after: &str, new: Option<&MessageId>) -> BTreeSet<MessageId> {
+    let mut dropped: BTreeSet<_> = repliers(before).chain(new.cloned()).collect();
+    if !dropped.is_empty() {
+        for kept in repliers(after) {
+            dropped.remove(&kept);
+        }
+    }
+    dropped
+}
+
+/// No string can hold this key, as its quotes would be escaped there.
+fn repliers(state: &str) -> impl Iterator<Item = MessageId> {
+    const KEY: &str = r#""$reply_to":"#;
+    let after_keys = state.contains(KEY).then(|| state.split(KEY).skip(1)).into_iter().flatten();
+    after_keys.filter_map(|rest| serde_json::Deserializer::from_str(rest).into_iter().next()?.ok())
+}
+
+pub(super) fn was_dropped(agent: &AgentId) -> Error {
+    let text = format!("`{agent}` has deferred its reply, and its state no longer has the replier");
+    Error::new(ErrorKind::Dropped, text).at(agent)
 }

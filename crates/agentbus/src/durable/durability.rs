@@ -8,7 +8,6 @@ use ahash::HashMap;
 use uuid::Uuid;
 
 use super::batch::{AfterCommit, Batch, Outbound};
-use super::format;
 use super::overflow::{Awaited, Overflows};
 use super::replies::Replies;
 use super::stored::StoredMessage;
@@ -19,7 +18,7 @@ use crate::commit::{CommitFuture, CommitSender};
 use crate::config::Config;
 use crate::envelope::Envelope;
 use crate::error::{Error, ErrorKind, Result};
-use crate::id::AgentId;
+use crate::id::{AgentId, derive};
 use crate::intercept::Interventions;
 use crate::payload::Payload;
 use crate::reply::Responder;
@@ -83,7 +82,7 @@ impl Durability {
     ) -> Arc<Self> {
         let (mail_log, recovered, unclaimed, last_try, ticks, editing) = Default::default();
         let (last_recovered, overflows, unwritten, replies) = Default::default();
-        let named = |name: &String| format::derive(&Uuid::max(), &[name.as_bytes()]);
+        let named = |name: &String| derive(&Uuid::max(), &[name.as_bytes()]);
         Arc::new(Self {
             identity: Mutex::new(config.store_identity.as_ref().map_or_else(Uuid::new_v4, named)),
             last_recovered,
@@ -125,7 +124,7 @@ impl Durability {
     /// The key of the effect with this id. A store from before there were identities adds none.
     pub(super) fn effect_key(&self, id: Uuid) -> Uuid {
         let identity = *self.identity.lock();
-        if identity.is_nil() { id } else { format::derive(&identity, &[id.as_bytes()]) }
+        if identity.is_nil() { id } else { derive(&identity, &[id.as_bytes()]) }
     }
 
     /// How long to leave work alone that a fault has stopped this often.

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use crate::codec::Codec;
 use crate::error::{Error, ErrorKind, Result};
-use crate::id::{AgentId, TopicId};
+use crate::id::{AgentId, TopicId, derive};
 use crate::store::{Change, StoredSubscription};
 use crate::subscription::{Rule, Subscription};
 use crate::values::EncodedValue;
@@ -24,8 +24,42 @@ const MAX_BYTES: usize = 3 * crate::codec::MAX_BYTES;
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct ReminderBody {
     pub(crate) message: EncodedMessage,
-    /// In microseconds.
-    pub(crate) period: Option<u64>,
+    pub(crate) schedule: Schedule,
+}
+
+/// In microseconds. Format 1 has the first two variants, which are those of an `Option`.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) enum Schedule {
+    Once,
+    Every(u64),
+    /// Its ticks are numbered from `first`, which a restore moves along with the time that is due.
+    EveryFrom {
+        period: u64,
+        first: u64,
+    },
+}
+
+impl Schedule {
+    /// That of a reminder whose tick of this number is `due`.
+    pub(crate) fn new(period: Option<u64>, due: u64, tick: u64) -> Self {
+        period.map_or(Self::Once, |period| {
+            let period = period.max(1);
+            Self::EveryFrom { period, first: due.wrapping_sub(tick.wrapping_mul(period)) }
+        })
+    }
+
+    pub(crate) fn period(self) -> Option<u64> {
+        match self {
+            Self::Once => None,
+            Self::Every(period) | Self::EveryFrom { period, .. } => Some(period.max(1)),
+        }
+    }
+
+    /// The number of the tick that is `due`.
+    pub(crate) fn tick(self, due: u64) -> u64 {
+        let first = if let Self::EveryFrom { first, .. } = self { first } else { 0 };
+        self.period().map_or(0, |period| due.wrapping_sub(first) / period)
+    }
 }
 
 /// The body of a note.
@@ -91,11 +125,6 @@ pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8], what: std::fmt::Argument
         _ => "it is damaged".to_owned(),
     };
     Err(Error::caused(ErrorKind::Store, format_args!("cannot read the stored {what}"), cause))
-}
-
-/// An id that depends on nothing but its arguments.
-pub(super) fn derive(from: &Uuid, parts: &[&[u8]]) -> Uuid {
-    parts.iter().fold(*from, |id, part| Uuid::new_v5(&id, part))
 }
 
 /// Is the same for messages that are encoded alike.

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::batch::{Batch, coder_for};
 use super::counted_try::CountedTry;
+use super::deferred;
 use super::durability::Durability;
 use super::format::JournalEntry;
 use super::journal::{HANDLED, Journal};
@@ -183,7 +184,8 @@ impl Handling<'_> {
                 never = hold_for_a_while(alone) => never,
             };
             if let Outcome::Crashed(cause) = outcome {
-                discard((transaction.take_outputs(), self.slot.take(), counted));
+                transaction.roll_back();
+                discard((self.slot.take(), counted));
                 supervisor.note_crash(cell, &cause);
                 (mail.stored.tries, crash) = (before.and_one(), Some(cause));
                 if !is_last {
@@ -195,7 +197,7 @@ impl Handling<'_> {
                 Ok(outcome) => return Ok(outcome),
                 Err(error) => error,
             };
-            discard(transaction.take_outputs());
+            transaction.roll_back();
             supervisor.states.roll_back(cell, &mut self.slot);
             counted.into_iter().for_each(CountedTry::take_back);
             let CommitError::Failed(Outcome::Failed(failure)) = &error else { return Err(error) };
@@ -352,11 +354,15 @@ impl Handling<'_> {
         let mut batch = self.batch().with(Change::RemoveMail(mail.stored.number));
         let staged = self.slot.as_mut().map(|instance| states.stage(cell, instance));
         let (json, record) = staged.transpose()?.unwrap_or_default();
+        let deferred = matches!(entry, JournalEntry::Deferred).then_some(&mail.stored.message.id);
+        let before = record.as_ref().and_then(|_| states.last_saved(cell));
+        let [before, after] = [&before, &json].map(|it| it.as_deref().unwrap_or(""));
+        let dropped = deferred::dropped(before, after, deferred);
         record.into_iter().for_each(|state| batch.change(Change::SetState(cell.id.clone(), state)));
 
         let mut outputs = Outputs::default();
         let staged = async {
-            let own_reply = outputs.stage(transaction, &mut batch).await?;
+            let own_reply = outputs.stage(transaction, &mut batch, dropped).await?;
             let entry = own_reply.unwrap_or(entry);
             if mail.stored.message.is_key || matches!(entry, JournalEntry::Deferred) {
                 batch.change(transaction.journal.finish(entry)?);

@@ -3,20 +3,20 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use uuid::Uuid;
 
 use super::batch::Batch;
 use super::durability::Durability;
 use super::overflow::has_room;
-use super::relay::Relay;
 use super::writer::call_store;
-use super::{query, reminders};
+use super::{deferred, query, reminders};
 use crate::agent::StateStore;
 use crate::backpressure::{Limit, mailbox_overloaded};
 use crate::cell::{Cell, Inbox, Route};
 use crate::commit::{CommitFuture, CommitSender};
 use crate::envelope::{Envelope, Header};
 use crate::error::Result;
-use crate::id::{AgentId, TimerId};
+use crate::id::{AgentId, MessageId, TimerId, derive};
 use crate::router::{MailStore, Outgoing, Timing};
 use crate::store::{Change, State};
 use crate::wire::Provenance;
@@ -49,9 +49,6 @@ impl Inbox for StoreInbox {
             return Err(mailbox_overloaded(&cell.id));
         }
         let mut batch = batch_for(&self.0, &envelope.header);
-        if let Some(header) = Relay::stamp(&self.0.router, envelope, Some(&cell.id))? {
-            envelope.header = header;
-        }
         batch.add_mail(cell, envelope)?;
         self.0.queue(batch, commit.take()).run();
         Ok(())
@@ -66,21 +63,16 @@ impl MailStore for Durability {
         commit: &mut Option<CommitSender>,
     ) -> Result<()> {
         let mut batch = batch_for(self, &envelope.header);
-        let stamped = Relay::stamp(&self.router, envelope, None)?;
-        let with_header = |header| -> Result<_> {
-            let copy = self.router.coders.get(envelope.payload.info())?.copy;
-            Ok(Envelope::new(copy(&envelope.payload)?, header))
-        };
-        batch.add_copies(
-            subscribers,
-            stamped.map(with_header).transpose()?.as_ref().unwrap_or(envelope),
-        )?;
+        batch.add_copies(subscribers, envelope)?;
         self.queue(batch, commit.take()).run();
         Ok(())
     }
 
     fn set_timer(&self, message: Outgoing, timing: Timing) -> Result<(TimerId, CommitFuture)> {
-        let (id, change) = reminders::add(self, &message, timing, reminders::random_id)?;
+        let (id, change) = reminders::add(self, &message, timing, || {
+            let inherited = message.envelope.header.given_id().and_then(MessageId::as_derived);
+            derive(&inherited.unwrap_or_else(Uuid::new_v4), &[b"timer"])
+        })?;
         Ok((id, self.write_ahead(self.batch(None).with(change))))
     }
 
@@ -96,10 +88,28 @@ impl StateStore for Durability {
     }
 
     async fn set(&self, agent: &AgentId, state: Option<State>) -> Result<()> {
-        let change = match state {
+        let mut batch = self.batch(Some(agent));
+        let mut dropped = Vec::new();
+        let cell = self.router.cell(agent.clone())?;
+        // State that cannot be read may still be replaced.
+        if cell.route() == Route::Store
+            && let Ok(Some(before)) = self.get(agent).await
+        {
+            let after = state.as_ref().map_or("", |it| &it.json);
+            dropped.extend(deferred::dropped(&before.json, after, None));
+        }
+        for request in &dropped {
+            deferred::stage(self, &mut batch, agent, request, &Err(deferred::was_dropped(agent)))
+                .await?;
+        }
+        batch.change(match state {
             Some(state) => Change::SetState(agent.clone(), state),
             None => Change::RemoveState(agent.clone()),
-        };
-        self.commit(self.batch(Some(agent)).with(change)).await
+        });
+        self.commit(batch).await?;
+        for request in dropped {
+            self.replies.give(agent, request, Err(deferred::was_dropped(agent)));
+        }
+        Ok(())
     }
 }

@@ -26,7 +26,6 @@ mod overflow;
 mod query;
 pub(crate) mod recovery;
 mod refill;
-mod relay;
 pub(crate) mod reminders;
 mod replies;
 mod stored;

@@ -1,5 +1,6 @@
 //! Puts what a handler has held back into its commit, and lets the rest go once that is written.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::batch::Batch;
@@ -9,6 +10,7 @@ use super::format::JournalEntry;
 use super::journal::Journal;
 use super::transaction::{Output, Transaction};
 use crate::backpressure::{Full, Limit, Load, WhenFull, mailbox_overloaded};
+use crate::cause::Cause;
 use crate::cell::{Cell, Route};
 use crate::context::Work;
 use crate::context::outcome::spawn_for;
@@ -22,20 +24,21 @@ use crate::wire::Content;
 /// What follows a handler's commit.
 #[derive(Default)]
 pub(super) struct Outputs {
-    spawns: Vec<(Work, Permit)>,
+    spawns: Vec<(Work, Permit, Arc<Cause>)>,
     cancels: Vec<TimerId>,
     replies: Vec<(MessageId, Result<Content>)>,
 }
 
 impl Outputs {
     /// Gives the entry for the handler's own request, if it has deferred that and then answered it.
+    /// `dropped` are the deferred requests whose repliers have left the state.
     pub(super) async fn stage(
         &mut self,
         transaction: &Transaction,
         batch: &mut Batch,
+        mut dropped: BTreeSet<MessageId>,
     ) -> Result<Option<JournalEntry>> {
         let Journal { durability, agent, message, .. } = &*transaction.journal;
-        let mut own_reply = None;
         for output in transaction.take_outputs() {
             match output {
                 Output::Message(mut message) => {
@@ -43,18 +46,21 @@ impl Outputs {
                     durability.examine_into(batch, message).await?;
                 }
                 Output::Reply(request, reply) => {
-                    if request == message.id {
-                        own_reply = Some(deferred::entry_for(&reply));
-                    } else if let Some(change) =
-                        Box::pin(deferred::stage(durability, agent, &request, &reply)).await?
-                    {
-                        batch.change(change);
-                    }
+                    dropped.remove(&request);
                     self.replies.push((request, reply));
                 }
                 Output::Change(change) => batch.change(change),
-                Output::Spawn(work, permit) => self.spawns.push((work, permit)),
+                Output::Spawn(work, permit, cause) => self.spawns.push((work, permit, cause)),
                 Output::CancelTimer(timer) => self.cancels.push(timer),
+            }
+        }
+        self.replies.extend(dropped.into_iter().map(|it| (it, Err(deferred::was_dropped(agent)))));
+        let mut own_reply = None;
+        for (request, reply) in &self.replies {
+            if *request == message.id {
+                own_reply = Some(deferred::entry_for(reply));
+            } else {
+                Box::pin(deferred::stage(durability, batch, agent, request, reply)).await?;
             }
         }
         Ok(own_reply)
@@ -66,9 +72,10 @@ impl Outputs {
             durability.replies.give(&cell.id, request, reply);
         }
         self.cancels.into_iter().for_each(|timer| timers::cancel(&durability.router, timer));
-        for (work, permit) in self.spawns {
+        for (work, permit, cause) in self.spawns {
             let mut header = header.clone();
             header.leave_ended_scope();
+            header.extras_mut().cause = Some(cause);
             // If the runtime has closed, dropping the work has accounted for it.
             let _ = spawn_for(cell, &durability.router, header, work, permit);
         }

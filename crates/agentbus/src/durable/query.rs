@@ -7,7 +7,7 @@ use crate::cell::{Cell, Finished, Outcome};
 use crate::commit::CommitFuture;
 use crate::context::outcome::Handled;
 use crate::context::{OnFailure, Outbox, Work};
-use crate::envelope::Envelope;
+use crate::envelope::{Envelope, Header};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::TimerId;
 use crate::router::{Outgoing, Timing};
@@ -72,7 +72,7 @@ impl Outbox for ReadOnly {
         if is_query { Ok(None) } else { refusal() }
     }
 
-    fn offer_work(&self, _: Work, _: Permit) -> Result<Option<(Work, Permit)>> {
+    fn offer_work(&self, _: &mut Header, _: Work, _: Permit) -> Result<Option<(Work, Permit)>> {
         refusal()
     }
 

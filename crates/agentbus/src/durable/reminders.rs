@@ -10,20 +10,21 @@ use uuid::Uuid;
 use super::batch::{Batch, check_takes};
 use super::clock::micros;
 use super::durability::Durability;
-use super::format::{self, ReminderBody};
+use super::format::{self, ReminderBody, Schedule};
 use super::writer::call_store;
+use crate::cause::Repeat;
 use crate::cell::Route;
 use crate::envelope::Header;
 use crate::error::{Error, Result};
 use crate::host;
-use crate::id::{AgentId, MessageId, TimerId};
+use crate::id::{AgentId, MessageId, TimerId, derive};
 use crate::lifecycle::Mode;
 use crate::payload::TypeInfo;
 use crate::report::{Failed, collect_unscoped};
 use crate::router::{Destination, Outgoing, Timing};
 use crate::scheduler::TaskKind;
 use crate::store::{Change, Reminder};
-use crate::wire::{self, EncodedMessage, Id, Provenance, shorten};
+use crate::wire::{self, EncodedMessage, Id, shorten};
 
 /// How many reminders are read and sent at a time.
 const PAGE: usize = 256;
@@ -31,12 +32,12 @@ const PAGE: usize = 256;
 /// How long to leave the store alone after it has failed.
 const RETRY: Duration = Duration::from_secs(5);
 
-/// The change that sets a reminder. It calls `new_id` unless the message has an id of its sender's.
+/// The change that sets a reminder.
 pub(super) fn add(
     durability: &Durability,
     Outgoing { envelope, to, .. }: &Outgoing,
     Timing { delay, repeats, is_filtered }: Timing,
-    new_id: impl FnOnce() -> Uuid,
+    new_id: impl Fn() -> Uuid,
 ) -> Result<(TimerId, Change)> {
     let router = &durability.router;
     if let Destination::Agent(cell) = to
@@ -45,26 +46,21 @@ pub(super) fn add(
         check_takes(router, cell, envelope.payload.info())?;
     }
     let examined = router.filter.is_some() && !is_filtered;
-    let message = EncodedMessage { examined, ..wire::encode(router, envelope, to.agent())? };
+    let mut message = EncodedMessage { examined, ..wire::encode(router, envelope, to.agent())? };
     let id = if message.is_key {
         let parts = [format::destination(&message), message.id.as_str()];
-        format::derive(&Uuid::max(), &parts.map(str::as_bytes))
+        derive(&Uuid::max(), &parts.map(str::as_bytes))
     } else {
         new_id()
     };
-    let reminder = Reminder {
-        id: id.to_string(),
-        due: durability.writer.clock.after(delay),
-        body: format::encode(&ReminderBody {
-            message,
-            period: repeats.then(|| micros(delay).max(1)),
-        })?,
-    };
-    Ok((TimerId(id), Change::AddReminder(reminder)))
-}
-
-pub(super) fn random_id() -> Uuid {
-    format::derive(&Uuid::new_v4(), &[b"timer"])
+    if repeats {
+        // The ids of its ticks come from this, and must differ if it is cancelled and set again.
+        message.id = MessageId::of_uuid(if message.is_key { new_id() } else { id });
+    }
+    let due = durability.writer.clock.after(delay);
+    let schedule = Schedule::new(repeats.then(|| micros(delay)), due, 0);
+    let body = format::encode(&ReminderBody { message, schedule })?;
+    Ok((TimerId(id), Change::AddReminder(Reminder { id: id.to_string(), due, body })))
 }
 
 pub(super) fn remove(timer: TimerId) -> Change {
@@ -140,7 +136,7 @@ async fn stage(
         let failed = Failed::new(header, TypeInfo::of::<Reminder>(), None);
         failed.report(&router.shared, agent, reason.clone());
     };
-    let ReminderBody { message, period } =
+    let ReminderBody { message, schedule } =
         match format::decode(&body, format_args!("reminder {id}")) {
             Ok(body) => body,
             Err(reason) => {
@@ -150,8 +146,8 @@ async fn stage(
                 return batch.with(advance(None));
             }
         };
-    let mut tick = None;
-    if let Some(period) = period.map(|period| period.max(1)) {
+    let (mut tick, period) = (None, schedule.period());
+    if let Some(period) = period {
         batch.change(advance(Some((now - (now - due) % period).saturating_add(period))));
         if ticks.contains_key(&id) {
             return batch;
@@ -164,16 +160,20 @@ async fn stage(
         let keeps_id = message.is_key && period.is_none();
         let mut outgoing =
             wire::decode(router, &message, if keeps_id { Id::Same } else { Id::New })?;
-        let own = outgoing.envelope.header.own_mut();
-        own.tick = tick;
+        let header = &mut outgoing.envelope.header;
+        header.own_mut().tick = tick;
         // Sent again after a restore, it has the same id, and so its handler's effects the same keys.
         if !keeps_id {
-            let tick = period.map_or(0, |_| due).to_be_bytes();
-            own.id =
-                Some(MessageId::of_uuid(format::derive(&Uuid::max(), &[id.as_bytes(), &tick])));
+            let series = if period.is_some() { message.id.as_str() } else { "" };
+            let parts = [id.as_bytes(), series.as_bytes(), &schedule.tick(due).to_be_bytes()];
             // A shared store sends it and then removes it, and may be cut off in between.
-            let header = &mut outgoing.envelope.header;
-            Provenance::edit(header, |it| it.has_derived_id = !durability.is_shared());
+            let repeat = if durability.is_shared() {
+                Repeat::Anytime(Weak::new())
+            } else {
+                Repeat::AfterRestore
+            };
+            let id = MessageId::of_uuid(derive(&Uuid::max(), &parts));
+            wire::set_id(header, id, message.recipient.as_ref(), repeat);
         }
         if message.examined {
             batch.add(outgoing)

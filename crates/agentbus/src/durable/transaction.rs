@@ -12,16 +12,16 @@ use uuid::Uuid;
 use super::batch::check_takes;
 use super::format::{self, JournalEntry};
 use super::journal::Journal;
-use super::relay::Relay;
 use super::reminders;
 use crate::agent::AgentType;
 use crate::backpressure::overloaded;
+use crate::cause::{Cause, Repeat};
 use crate::cell::{Cell, Route};
 use crate::commit::CommitFuture;
 use crate::context::{Context, OnFailure, Outbox, Work};
 use crate::envelope::{Envelope, Header};
 use crate::error::{Error, ErrorKind, Result};
-use crate::id::{AgentId, MessageId, TimerId, TopicId};
+use crate::id::{AgentId, MessageId, TimerId, TopicId, derive};
 use crate::payload::TypeInfo;
 use crate::router::{Destination, Outgoing, Timing, timers};
 use crate::scheduler::Permit;
@@ -29,7 +29,8 @@ use crate::scope::ScopeState;
 use crate::store::Change;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicBool, AtomicU64, Mutex, scoped_thread_local};
-use crate::wire::{self, Content, Failure, Provenance};
+use crate::unwind::discard;
+use crate::wire::{self, Content, Failure};
 
 pub(super) struct Transaction {
     pub(super) journal: Arc<Journal>,
@@ -41,7 +42,8 @@ pub(super) struct Transaction {
     /// How many effects have begun, by the key of their name.
     effects: Mutex<HashMap<Uuid, u64>>,
     unsent: Mutex<Unsent>,
-    relays: Mutex<Vec<Arc<Relay>>>,
+    /// The id of the handler's message, for what it sends ahead of its commit.
+    holder: OnceLock<Arc<MessageId>>,
     pub(super) has_deferred: AtomicBool,
 }
 
@@ -56,7 +58,7 @@ struct Unsent {
 pub(super) enum Output {
     Message(Outgoing),
     Change(Change),
-    Spawn(Work, Permit),
+    Spawn(Work, Permit, Arc<Cause>),
     CancelTimer(TimerId),
     /// For the deferred request with this id.
     Reply(MessageId, Result<Content>),
@@ -67,7 +69,7 @@ pub(super) enum Output {
 #[derive(Default)]
 struct Step {
     key: OnceLock<Uuid>,
-    sent: [AtomicU64; 5],
+    sent: [AtomicU64; 6],
 }
 
 #[derive(Clone, Copy)]
@@ -76,7 +78,8 @@ enum Series {
     OneWay,
     Timer,
     HeldBack,
-    Relayed,
+    PlainRequest,
+    Spawn,
 }
 
 /// An effect that is under way, and the address of its transaction.
@@ -89,7 +92,7 @@ scoped_thread_local! {
 
 impl Transaction {
     pub(super) fn new(journal: &Arc<Journal>, header: &Header) -> Arc<Self> {
-        let (handler, outputs, effects, unsent, relays, has_deferred) = Default::default();
+        let (handler, outputs, effects, unsent, holder, has_deferred) = Default::default();
         Arc::new(Self {
             journal: journal.clone(),
             scope: header.scope().cloned(),
@@ -98,7 +101,7 @@ impl Transaction {
             outputs,
             effects,
             unsent,
-            relays,
+            holder,
             has_deferred,
         })
     }
@@ -112,11 +115,21 @@ impl Transaction {
         std::mem::take(&mut self.outputs.lock())
     }
 
+    /// Drops what a run that has failed has held back. That was never sent, so no scope counts it.
+    pub(super) fn roll_back(&self) {
+        for output in self.take_outputs() {
+            if let Output::Message(message) = &output {
+                message.envelope.header.scope().inspect(|scope| scope.take_back_message());
+            }
+            discard(output);
+        }
+    }
+
     /// The id of the next effect of this name, which is the same in every run.
     pub(super) fn next_effect(&self, name: &str) -> Uuid {
         let series = self.derive(|_| format!("effect/{name}"));
         let ordinal = *self.effects.lock().entry(series).and_modify(|last| *last += 1).or_default();
-        format::derive(&series, &[&ordinal.to_be_bytes()])
+        derive(&series, &[&ordinal.to_be_bytes()])
     }
 
     /// One attempt at the effect with this id. What each sends has the same ids.
@@ -142,9 +155,9 @@ impl Transaction {
         let step = self.effect().unwrap_or_else(|| self.handler.clone());
         let key = step.key.get_or_init(|| {
             let Journal { agent, message, .. } = &*self.journal;
-            format::derive(&Uuid::nil(), &[agent.as_str(), message.id.as_str()].map(str::as_bytes))
+            derive(&Uuid::nil(), &[agent.as_str(), message.id.as_str()].map(str::as_bytes))
         });
-        format::derive(key, &[name(&step).as_bytes()])
+        derive(key, &[name(&step).as_bytes()])
     }
 
     fn next_id(&self, series: Series) -> Uuid {
@@ -153,9 +166,14 @@ impl Transaction {
     }
 
     /// Makes a message one that its recipient handles once, however often this run is repeated.
-    fn stamp(&self, header: &mut Header, id: Uuid) {
-        header.own_mut().id.get_or_insert_with(|| MessageId::of_uuid(id));
-        Provenance::edit(header, |it| it.holder = Some(self.journal.message.id.clone()));
+    fn stamp(&self, header: &mut Header, to: Option<&AgentId>, id: Uuid) {
+        let id = header.given_id().cloned().unwrap_or_else(|| MessageId::of_uuid(id));
+        wire::set_id(header, id, to, self.repeat_anytime());
+    }
+
+    fn repeat_anytime(&self) -> Repeat {
+        let holder = self.holder.get_or_init(|| Arc::new(self.journal.message.id.clone()));
+        Repeat::Anytime(Arc::downgrade(holder))
     }
 
     pub(super) fn hold_back(&self, output: Output) -> Result<()> {
@@ -226,7 +244,11 @@ impl Outbox for Transaction {
             if let Destination::Agent(cell) = &message.to {
                 self.check_order(message.envelope.payload.info(), cell)?;
             }
-            self.stamp(&mut message.envelope.header, self.next_id(Series::OneWay));
+            self.stamp(
+                &mut message.envelope.header,
+                message.to.agent(),
+                self.next_id(Series::OneWay),
+            );
             return Ok(Some(message));
         }
         let durability = &self.journal.durability;
@@ -244,9 +266,8 @@ impl Outbox for Transaction {
         }
         // So that what its handler does has the same keys if this handler's message comes again.
         let (header, id) = (&mut message.envelope.header, self.next_id(Series::HeldBack));
-        if header.own().is_none_or(|own| own.id.is_none()) {
-            header.own_mut().id = Some(MessageId::of_uuid(id));
-            Provenance::edit(header, |it| it.has_derived_id = true);
+        if header.given_id().is_none() {
+            wire::set_id(header, MessageId::of_uuid(id), message.to.agent(), Repeat::AfterRestore);
         }
         let (info, to) = (message.envelope.payload.info(), message.to.clone());
         self.hold_back(Output::Message(message))?;
@@ -264,13 +285,12 @@ impl Outbox for Transaction {
         }
         self.check_order(request.payload.info(), to)?;
         if to.route() != Route::Store {
-            let (holder, seed) = (self.journal.message.id.clone(), self.next_id(Series::Relayed));
-            self.relays.lock().push(Relay::attach(&mut request.header, holder, seed));
+            self.stamp(&mut request.header, Some(&to.id), self.next_id(Series::PlainRequest));
             return Ok(None);
         }
         let (journal, id) = (&self.journal, self.next_id(Series::Request));
         let (router, ours) = (&journal.durability.router, request.payload.info());
-        self.stamp(&mut request.header, id);
+        self.stamp(&mut request.header, Some(&to.id), id);
         if !self.is_holding_back() {
             // An effect that was interrupted runs afresh, and is free to get another answer.
             return Ok(None);
@@ -307,11 +327,19 @@ impl Outbox for Transaction {
         Ok(Some(self.on_failure(name, entry)))
     }
 
-    fn offer_work(&self, work: Work, permit: Permit) -> Result<Option<(Work, Permit)>> {
+    fn offer_work(
+        &self,
+        header: &mut Header,
+        work: Work,
+        permit: Permit,
+    ) -> Result<Option<(Work, Permit)>> {
+        let id = MessageId::of_uuid(self.next_id(Series::Spawn));
+        let cause = |repeat| Cause::new(&id, None, None, repeat);
         if !self.is_holding_back() {
+            header.extras_mut().cause = Some(cause(self.repeat_anytime()));
             return Ok(Some((work, permit)));
         }
-        self.hold_back(Output::Spawn(work, permit)).map(|()| None)
+        self.hold_back(Output::Spawn(work, permit, cause(Repeat::AfterRestore))).map(|()| None)
     }
 
     fn set_timer(
@@ -321,7 +349,11 @@ impl Outbox for Transaction {
     ) -> Result<(TimerId, Option<CommitFuture>)> {
         // An effect that runs again sets its timer again, though that may have been sent by then.
         if !self.is_holding_back() && !timing.repeats {
-            self.stamp(&mut message.envelope.header, self.next_id(Series::Timer));
+            self.stamp(
+                &mut message.envelope.header,
+                message.to.agent(),
+                self.next_id(Series::Timer),
+            );
         }
         let new_id = || self.next_id(Series::Timer);
         let (id, change) = reminders::add(&self.journal.durability, &message, timing, new_id)?;

@@ -2,6 +2,7 @@ use std::fmt;
 use std::sync::OnceLock;
 
 use arcstr::ArcStr;
+use uuid::Uuid;
 
 use super::check::Part;
 use crate::error::{Error, Result};
@@ -23,12 +24,22 @@ impl MessageId {
         Self::of_uuid(serial_uuid(runtime, serial))
     }
 
-    pub(crate) fn of_uuid(uuid: uuid::Uuid) -> Self {
-        Self((&*uuid.hyphenated().encode_lower(&mut uuid::Uuid::encode_buffer())).into())
+    /// Its UUID, if that has been [derived](derive).
+    pub(crate) fn as_derived(&self) -> Option<Uuid> {
+        Uuid::try_parse(&self.0).ok().filter(|it| it.get_version() == Some(uuid::Version::Sha1))
+    }
+
+    pub(crate) fn of_uuid(uuid: Uuid) -> Self {
+        Self((&*uuid.hyphenated().encode_lower(&mut Uuid::encode_buffer())).into())
     }
 }
 
-pub(super) fn serial_uuid(runtime: u64, serial: u64) -> uuid::Uuid {
+/// An id that depends on nothing but its arguments.
+pub(crate) fn derive(from: &Uuid, parts: &[&[u8]]) -> Uuid {
+    parts.iter().fold(*from, |id, part| Uuid::new_v5(&id, part))
+}
+
+pub(super) fn serial_uuid(runtime: u64, serial: u64) -> Uuid {
     // The UUID's version and variant overwrite six bits, which must not be the serial's.
     let (serial, runtime) = (serial.to_be_bytes(), runtime.to_be_bytes());
     let mut bytes = [0; 16];

@@ -1,8 +1,9 @@
 //! Walks a value before it is encoded, to find what JSON would change and what is nested too deep.
 //!
 //! JSON writes `null` for a float that is not finite, and for a `Some` around anything that it writes
-//! as `null`.
+//! as `null`. It does not say which variant an untagged enum has, so that may come back as another.
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 
 use serde::ser::{self, Serialize, Serializer};
@@ -11,7 +12,7 @@ use serde::ser::{self, Serialize, Serializer};
 const MAX_DEPTH: usize = 512;
 
 /// An error shows this many steps of its path.
-const STEPS_SHOWN: usize = 8;
+pub(super) const STEPS_SHOWN: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Refuse {
@@ -27,37 +28,98 @@ pub(crate) struct Problem {
     text: String,
 }
 
+/// What a value has in common with one that is equal to it.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) struct Outline {
+    /// How many values JSON turns into a `null` which means something else.
+    pub(super) nulls: usize,
+    /// A sum over its types and fields, which ignores their order as a set's may differ.
+    checksum: u64,
+}
+
+/// How often each type occurs at each path. The items of a collection share a path.
+type Types = BTreeMap<Vec<Name>, BTreeMap<String, usize>>;
+
 pub(crate) fn check_depth(value: &impl Serialize) -> Result<(), Problem> {
-    count_nulls(value).map(drop)
+    outline(value).map(drop)
 }
 
-pub(super) fn count_nulls(value: &impl Serialize) -> Result<usize, Problem> {
-    scan(value, Refuse::Nothing)
+pub(super) fn outline(value: &impl Serialize) -> Result<Outline, Problem> {
+    scan(value, Refuse::Nothing, None).map(|it| it.outline)
 }
 
-pub(super) fn refuse_nulls(value: &impl Serialize) -> Result<usize, Problem> {
-    scan(value, Refuse::Nulls)
+pub(super) fn refuse_nulls(value: &impl Serialize) -> Result<(), Problem> {
+    scan(value, Refuse::Nulls, None).map(drop)
 }
 
-pub(super) fn refuse_non_finite(value: &(impl Serialize + ?Sized)) -> Result<usize, Problem> {
-    scan(value, Refuse::NonFinite)
+pub(super) fn refuse_non_finite(value: &(impl Serialize + ?Sized)) -> Result<(), Problem> {
+    scan(value, Refuse::NonFinite, None).map(drop)
 }
 
-fn scan(value: &(impl Serialize + ?Sized), refuse: Refuse) -> Result<usize, Problem> {
-    let mut scanner = Scanner { refuse, depth: 0, nulls: 0 };
-    value.serialize(&mut scanner).map(|_| scanner.nulls)
+/// Fails if a part of `value` has come `back` as another type. A part that has come back empty is its
+/// type's own doing, as with `skip_deserializing`.
+pub(super) fn compare_types<T: Serialize>(value: &T, back: &T) -> Result<(), Problem> {
+    let types = |value| scan(value, Refuse::Nothing, Some(Types::new())).map(|it| it.types);
+    let (before, after) = (types(value)?.unwrap_or_default(), types(back)?.unwrap_or_default());
+    for (path, before) in &before {
+        let Some(after) = after.get(path) else { continue };
+        let more_in = |a: &BTreeMap<String, usize>, b: &BTreeMap<String, usize>| {
+            a.iter().find(|&(name, count)| b.get(name) < Some(count)).map(|(name, _)| name.clone())
+        };
+        if let Some((lost, gained)) = more_in(before, after).zip(more_in(after, before)) {
+            let step = |&name: &Name| if name == ITEM { name.into() } else { format!(".{name}") };
+            let text = format!("JSON would turn `{lost}` into `{gained}`; give the enum a tag");
+            return Err(Problem { path: path.iter().rev().map(step).collect(), text });
+        }
+    }
+    Ok(())
+}
+
+fn scan(
+    value: &(impl Serialize + ?Sized),
+    refuse: Refuse,
+    types: Option<Types>,
+) -> Result<Scanner, Problem> {
+    let mut scanner =
+        Scanner { refuse, depth: 0, outline: Outline::default(), types, path: Vec::new() };
+    value.serialize(&mut scanner).map(|_| scanner)
 }
 
 struct Scanner {
     refuse: Refuse,
     depth: usize,
-    nulls: usize,
+    outline: Outline,
+    /// Present if they are to be listed. Only then is `path` kept.
+    types: Option<Types>,
+    path: Vec<Name>,
 }
+
+/// The step of a path to any item of a collection.
+const ITEM: Name = "[..]";
 
 /// Whether JSON writes a value as `null`.
 type Scanned = Result<bool, Problem>;
 
 impl Scanner {
+    #[inline]
+    fn sum(&mut self, name: Name) {
+        let hash = name.bytes().fold(0_u64, |hash, byte| hash.rotate_left(7) ^ u64::from(byte));
+        self.outline.checksum = self.outline.checksum.wrapping_add(hash.wrapping_mul(hash | 1));
+    }
+
+    #[inline]
+    fn note(&mut self, name: Name) {
+        self.sum(name);
+        self.list(|| name.to_owned());
+    }
+
+    #[inline]
+    fn list(&mut self, name: impl FnOnce() -> String) {
+        if let Some(types) = &mut self.types {
+            *types.entry(self.path.clone()).or_default().entry(name()).or_default() += 1;
+        }
+    }
+
     fn enter(&mut self, value: &(impl Serialize + ?Sized)) -> Scanned {
         if self.depth == MAX_DEPTH {
             return Err(ser::Error::custom(format!("it is nested more than {MAX_DEPTH} deep")));
@@ -68,8 +130,17 @@ impl Scanner {
         scanned
     }
 
-    fn enter_at(&mut self, step: impl Display, value: &(impl Serialize + ?Sized)) -> Scanned {
-        self.enter(value).map(|_| false).map_err(|mut problem| {
+    /// `step` is how an error shows this part, and `name` how [`Types`] do.
+    fn enter_at(
+        &mut self,
+        name: Name,
+        step: impl Display,
+        value: &(impl Serialize + ?Sized),
+    ) -> Scanned {
+        self.path.extend(self.types.as_ref().map(|_| name));
+        let scanned = self.enter(value);
+        self.path.pop();
+        scanned.map(|_| false).map_err(|mut problem| {
             problem.path.push(step.to_string());
             problem
         })
@@ -77,7 +148,7 @@ impl Scanner {
 
     fn float(&mut self, value: f64) -> Scanned {
         if !value.is_finite() {
-            self.nulls += 1;
+            self.outline.nulls += 1;
             if self.refuse != Refuse::Nothing {
                 return Err(ser::Error::custom(format!("JSON has no form for {value}")));
             }
@@ -85,23 +156,25 @@ impl Scanner {
         Ok(false)
     }
 
-    fn parts(&mut self) -> Result<Parts<'_>, Problem> {
-        Ok(Parts { scanner: self, index: 0, key: None })
+    fn parts(&mut self, name: Name) -> Result<Parts<'_>, Problem> {
+        self.sum(name);
+        Ok(Parts { scanner: self, name, fields: Vec::new(), index: 0, key: None })
     }
 }
 
-macro_rules! unchanged {
-    ($($method:ident($($type:ty),*) => $is_null:literal,)+) => {
-        $(fn $method(self, $(_: $type),*) -> Scanned {
-            Ok($is_null)
+macro_rules! scalars {
+    ($($method:ident($type:ty),)+) => {
+        $(fn $method(self, _: $type) -> Scanned {
+            self.note(stringify!($type));
+            Ok(false)
         })+
     };
 }
 
 macro_rules! compound {
-    ($($method:ident($($type:ty),*),)+) => {
-        $(fn $method(self, $(_: $type),*) -> Result<Parts<'a>, Problem> {
-            self.parts()
+    ($($method:ident($($argument:tt: $type:ty),*) => $name:expr,)+) => {
+        $(fn $method(self, $($argument: $type),*) -> Result<Parts<'a>, Problem> {
+            self.parts($name)
         })+
     };
 }
@@ -119,55 +192,71 @@ impl<'a> Serializer for &'a mut Scanner {
     type SerializeStruct = Parts<'a>;
     type SerializeStructVariant = Parts<'a>;
 
-    unchanged! {
-        serialize_bool(bool) => false,
-        serialize_i8(i8) => false,
-        serialize_i16(i16) => false,
-        serialize_i32(i32) => false,
-        serialize_i64(i64) => false,
-        serialize_i128(i128) => false,
-        serialize_u8(u8) => false,
-        serialize_u16(u16) => false,
-        serialize_u32(u32) => false,
-        serialize_u64(u64) => false,
-        serialize_u128(u128) => false,
-        serialize_char(char) => false,
-        serialize_str(&str) => false,
-        serialize_bytes(&[u8]) => false,
-        serialize_unit_variant(Name, u32, Name) => false,
-        serialize_none() => true,
-        serialize_unit() => true,
-        serialize_unit_struct(Name) => true,
+    scalars! {
+        serialize_bool(bool),
+        serialize_i8(i8),
+        serialize_i16(i16),
+        serialize_i32(i32),
+        serialize_i64(i64),
+        serialize_i128(i128),
+        serialize_u8(u8),
+        serialize_u16(u16),
+        serialize_u32(u32),
+        serialize_u64(u64),
+        serialize_u128(u128),
+        serialize_char(char),
+        serialize_str(&str),
+        serialize_bytes(&[u8]),
     }
 
     compound! {
-        serialize_seq(Option<usize>),
-        serialize_tuple(usize),
-        serialize_tuple_struct(Name, usize),
-        serialize_tuple_variant(Name, u32, Name, usize),
-        serialize_map(Option<usize>),
-        serialize_struct(Name, usize),
-        serialize_struct_variant(Name, u32, Name, usize),
+        serialize_seq(_: Option<usize>) => "sequence",
+        serialize_tuple(_: usize) => "tuple",
+        serialize_tuple_struct(name: Name, _: usize) => name,
+        serialize_tuple_variant(name: Name, _: u32, _: Name, _: usize) => name,
+        serialize_map(_: Option<usize>) => "map",
+        serialize_struct(name: Name, _: usize) => name,
+        serialize_struct_variant(name: Name, _: u32, _: Name, _: usize) => name,
     }
 
     fn serialize_f32(self, value: f32) -> Scanned {
+        self.note("f32");
         self.float(value.into())
     }
 
     fn serialize_f64(self, value: f64) -> Scanned {
+        self.note("f64");
         self.float(value)
+    }
+
+    fn serialize_unit_variant(self, name: Name, _: u32, _: Name) -> Scanned {
+        self.note(name);
+        Ok(false)
+    }
+
+    fn serialize_none(self) -> Scanned {
+        Ok(true)
+    }
+
+    fn serialize_unit(self) -> Scanned {
+        Ok(true)
+    }
+
+    fn serialize_unit_struct(self, _: Name) -> Scanned {
+        Ok(true)
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Scanned {
         let is_null = self.enter(value)?;
-        self.nulls += usize::from(is_null);
+        self.outline.nulls += usize::from(is_null);
         if is_null && self.refuse == Refuse::Nulls {
             return Err(ser::Error::custom("JSON cannot tell this `Some` from `None`"));
         }
         Ok(is_null)
     }
 
-    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, _: Name, value: &T) -> Scanned {
+    fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: Name, value: &T) -> Scanned {
+        self.note(name);
         self.enter(value)
     }
 
@@ -178,12 +267,15 @@ impl<'a> Serializer for &'a mut Scanner {
         variant: Name,
         value: &T,
     ) -> Scanned {
-        self.enter_at(format_args!(".{variant}"), value)
+        self.enter_at(variant, format_args!(".{variant}"), value)
     }
 }
 
 struct Parts<'a> {
     scanner: &'a mut Scanner,
+    name: Name,
+    /// Only if types are listed.
+    fields: Vec<Name>,
     index: usize,
     /// That of a map's next value, if it may be needed for an error.
     key: Option<String>,
@@ -196,7 +288,16 @@ impl Parts<'_> {
             Some(key) => key,
             None => &(self.index - 1),
         };
-        self.scanner.enter_at(format_args!("[{step}]"), value).map(drop)
+        self.scanner.enter_at(ITEM, format_args!("[{step}]"), value).map(drop)
+    }
+
+    fn finish(self) -> Scanned {
+        let Self { scanner, name, fields, .. } = self;
+        scanner.list(|| match &fields[..] {
+            [] => name.to_owned(),
+            fields => format!("{name} {{ {} }}", fields.join(", ")),
+        });
+        Ok(false)
     }
 }
 
@@ -215,14 +316,16 @@ macro_rules! parts {
             }
 
             fn end(self) -> Scanned {
-                Ok(false)
+                self.finish()
             }
         })+
     };
 }
 
 fn field(parts: &mut Parts, name: Name, value: &(impl Serialize + ?Sized)) -> Result<(), Problem> {
-    parts.scanner.enter_at(format_args!(".{name}"), value).map(drop)
+    parts.scanner.sum(name);
+    parts.fields.extend(parts.scanner.types.as_ref().map(|_| name));
+    parts.scanner.enter_at(name, format_args!(".{name}"), value).map(drop)
 }
 
 parts! {
@@ -251,7 +354,7 @@ impl ser::SerializeMap for Parts<'_> {
     }
 
     fn end(self) -> Scanned {
-        Ok(false)
+        self.finish()
     }
 }
 

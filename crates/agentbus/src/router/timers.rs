@@ -44,6 +44,8 @@ pub(crate) fn set(
         let extras = envelope.header.extras_mut();
         let scope = extras.ticket.take().map(|ticket| ticket.scope().clone());
         extras.trace = None;
+        // Each tick is a message of its own.
+        extras.own.iter_mut().for_each(|own| own.id = None);
         Box::new(Periodic { period, copy, scope, last: Weak::new(), is_counted: true })
     });
     if repeat.is_none() {

@@ -35,6 +35,9 @@ pub(super) struct SavedTimer {
     pub(super) id: TimerId,
     pub(super) due: u64,
     pub(super) period: Option<u64>,
+    /// The number of a periodic reminder's next tick.
+    #[serde(default)]
+    pub(super) tick: u64,
     #[serde(rename = "letter")]
     pub(super) message: EncodedMessage,
 }

@@ -11,7 +11,7 @@ use super::snapshot::check_is_whole;
 use crate::agent::{AgentType, Command, Json};
 use crate::cell::Cell;
 use crate::context::Origin;
-use crate::durable::format::{self, ReminderBody};
+use crate::durable::format::{self, ReminderBody, Schedule};
 use crate::durable::{Batch, call_store};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::TimerId;
@@ -135,16 +135,15 @@ fn stage(core: &Core, image: &Image, batch: &mut Batch, in_memory: &mut InMemory
     for message in &image.backlog {
         in_memory.backlog.push(wire::decode(router, message, Id::Same)?);
     }
-    for SavedTimer { id, due, period, message } in image.timers.iter().cloned() {
+    for SavedTimer { id, due, period, tick, message } in image.timers.iter().cloned() {
         let keeps_id = message.is_key && period.is_none();
         let outgoing = wire::decode(router, &message, if keeps_id { Id::Same } else { Id::New })?;
         let (delay, period) = (Duration::from_micros(due), period.map(|period| period.max(1)));
         if id.is_stored() {
-            batch.change(Change::AddReminder(Reminder {
-                id: id.0.to_string(),
-                due: core.durability()?.writer.clock.after(delay),
-                body: format::encode(&ReminderBody { message, period })?,
-            }));
+            let due = core.durability()?.writer.clock.after(delay);
+            let schedule = Schedule::new(period, due, tick);
+            let body = format::encode(&ReminderBody { message, schedule })?;
+            batch.change(Change::AddReminder(Reminder { id: id.0.to_string(), due, body }));
         } else {
             let copy = router.coders.get(outgoing.envelope.payload.info())?.copy;
             let repeat = period.map(|period| (Duration::from_micros(period), copy));

@@ -82,6 +82,7 @@ fn of_memory(core: &Core) -> Result<(Image, u64)> {
             id,
             due: micros(Duration::from_nanos(timer.due.saturating_sub(now))),
             period: timer.periodic.as_ref().map(|it| micros(it.period).max(1)),
+            tick: 0,
             message: unexamined(&timer.envelope, timer.agent())?,
         });
         Ok::<(), Error>(())
@@ -121,11 +122,12 @@ fn add_stored(image: &mut Image, contents: Contents, last_number: u64, now: u64)
     }
     for reminder in contents.reminders {
         let what = format!("reminder {}", reminder.id);
-        let ReminderBody { message, period } =
+        let ReminderBody { message, schedule } =
             format::decode(&reminder.body, format_args!("{what}"))?;
         let id = reminder.id.parse().map_err(|cause| Error::caused(ErrorKind::Store, what, cause));
         let due = reminder.due.saturating_sub(now);
-        image.timers.push(SavedTimer { id: TimerId(id?), due, period, message });
+        let (period, tick) = (schedule.period(), schedule.tick(reminder.due));
+        image.timers.push(SavedTimer { id: TimerId(id?), due, period, tick, message });
     }
     Ok(())
 }

@@ -47,6 +47,12 @@ impl MessageLimit {
         Ok(())
     }
 
+    pub(super) fn take_back(&self) {
+        // Once the limit has been passed, that stands.
+        let fewer = |count: u64| count.checked_sub(1).filter(|_| count <= self.limit);
+        let _ = self.count.fetch_update(Relaxed, Relaxed, fewer);
+    }
+
     #[cold]
     fn approach(&self, hop: &Hop, count: u64) -> Result<()> {
         let mut last = self.last.lock();

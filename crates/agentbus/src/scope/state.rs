@@ -157,6 +157,11 @@ impl ScopeState {
         self.check_live()
     }
 
+    /// Stops counting a message that was admitted, and then not sent.
+    pub(crate) fn take_back_message(&self) {
+        self.lineage().for_each(|scope| scope.limit.take_back());
+    }
+
     pub(crate) fn messages_left(&self) -> u64 {
         self.lineage().map(|scope| scope.limit.left()).min().unwrap_or(u64::MAX)
     }

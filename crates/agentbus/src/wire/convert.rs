@@ -1,11 +1,12 @@
 //! Turns envelopes into encoded messages, and back.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use tokio::time::Instant;
 
 use super::coder::{EncodedPayload, unknown_wire_name};
 use super::encoded::{Body, EncodedMessage, Inherited};
+use crate::cause::{Cause, Repeat};
 use crate::envelope::{Envelope, Extras, Header, Own};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::{AgentId, MessageId};
@@ -61,7 +62,7 @@ pub(crate) fn encode(
     let is_derived = Provenance::of(header).is_some_and(|it| it.has_derived_id);
     Ok(EncodedMessage {
         id: header.id(&router.shared),
-        is_key: header.own().is_some_and(|own| own.id.is_some()) && !is_derived,
+        is_key: header.given_id().is_some() && !is_derived,
         holder: Provenance::of(header).and_then(|it| it.holder.clone()),
         sender: header.sender.clone(),
         recipient: recipient.cloned(),
@@ -91,7 +92,14 @@ pub(crate) fn header(message: &EncodedMessage, id: Id) -> Header {
         ..Own::default()
     };
     let Inherited { values, trace } = &message.body.inherited;
+    let repeat = match id {
+        Id::Same if message.is_key => Some(Repeat::Anytime(Weak::new())),
+        Id::Same => message.id.as_derived().map(|_| Repeat::AfterRestore),
+        Id::New => None,
+    };
+    let (topic, to) = (message.topic.as_ref(), message.recipient.as_ref());
     let extras = Extras {
+        cause: repeat.map(|repeat| Cause::new(&message.id, topic, to, repeat)),
         topic: message.topic.clone(),
         trace: trace.as_ref().and_then(|context| Trace::root_of(context.span())),
         values: Received::new(values),

@@ -194,14 +194,21 @@ enum Tagged {
     Wide { amount: i128 },
 }
 
+#[derive(Serialize, Deserialize)]
+struct Deposit {
+    #[serde(flatten)]
+    payment: Payment,
+}
+
 #[derive(Default, Message, Serialize, Deserialize)]
 #[message(wire = "Invoice")]
 struct Invoice {
     payments: Vec<Payment>,
     by_place: std::collections::BTreeMap<(u8, u8), u8>,
     tagged: Option<Tagged>,
-    #[serde(skip_deserializing)]
+    #[serde(skip_deserializing, skip_serializing_if = "Vec::is_empty")]
     shown: Vec<String>,
+    deposit: Option<Deposit>,
 }
 
 #[test]
@@ -209,7 +216,9 @@ fn part_that_json_cannot_hold_or_would_turn_into_another_variant_is_named() {
     let encode = |invoice| Invoice::WIRE.unwrap().encode(&invoice);
     let paid =
         |payment| Invoice { payments: vec![Payment::Small(1), payment], ..Invoice::default() };
+    let deposit = Some(Deposit { payment: Payment::Voucher { cents: 5, code: "x".into() } });
     for (invoice, words) in [
+        (Invoice { deposit, ..Invoice::default() }, ["`deposit`", "`2 fields` into `1 fields`"]),
         (paid(Payment::Voucher { cents: 5, code: "x".into() }), ["`payments[..]`", "cents, code"]),
         (paid(Payment::Large(5)), ["`payments[..]`", "`u64` into `u32`"]),
         (Invoice { by_place: [((1, 2), 3)].into(), ..Invoice::default() }, ["`by_place", "key"]),

@@ -209,3 +209,63 @@ fn type_may_be_renamed_and_gain_a_field_between_a_message_and_its_repeat() {
         Ok(())
     });
 }
+
+#[test]
+fn snapshot_keeps_the_keys_of_work_that_waits_at_plain_agents() {
+    in_paused_worlds(async |world| {
+        let pay = || ops([tell(charge(), "durable/till")]);
+        let order = ops([
+            tell(charge(), "durable/till"),
+            Op::After(MINUTE, pay(), "plain/a".into()),
+            Op::After(MINUTE, pay(), "plain/b".into()),
+        ]);
+        let runtime = world.running().await?;
+        runtime.send(order.clone(), "plain/front").message_id("a").await?;
+        total(&runtime, "durable/till").await?;
+        runtime.stop().await?;
+        let (backup, _) = (runtime.snapshot().await?, world.log.take());
+        runtime.start().await?;
+        runtime.idle().await?;
+
+        let restored = world.elsewhere();
+        let runtime = restored.stopped().await?;
+        runtime.restore(&backup).await?;
+        runtime.start().await?;
+        runtime.send(order, "plain/front").message_id("a").await?;
+        runtime.idle().await?;
+        assert_eq!(total(&runtime, "durable/till").await?, 30);
+        assert_eq!(restored.log.take_sorted(), world.log.take_sorted());
+        Ok(())
+    });
+}
+
+#[test]
+fn timer_that_is_set_again_under_its_name_has_new_ticks() {
+    in_paused_worlds(async |world| {
+        let (runtime, name) = (world.running().await?, "886313e1-3b8a-5372-9b90-0c9aee199e5d");
+        let through_plain = (ops([tell(charge(), "durable/till")]), "plain/cron");
+        for (tick, to) in [through_plain, (charge(), "durable/till")] {
+            for _ in 0..2 {
+                let timer = runtime.tell(tick.clone(), to).message_id(name).every(MINUTE).await?;
+                tokio::time::sleep(2 * MINUTE + SECOND).await;
+                runtime.cancel_timer(timer).await?;
+            }
+        }
+        assert_eq!(HashSet::<String>::from_iter(world.log.take()).len(), 8);
+        Ok(())
+    });
+}
+
+#[test]
+fn plain_agent_may_pass_on_an_equal_message_that_is_encoded_otherwise() {
+    in_every_world(async |world| {
+        let runtime = till::<Basket>(&world).await?;
+        let front = async |_: Later, ctx: &Context| ctx.send(basket(), "till/x").await.map(drop);
+        runtime.register_closure("front", front).await?;
+        for _ in 0..3 {
+            runtime.send(Later, "front/x").message_id("a").await?;
+        }
+        assert_eq!(world.visits("till"), 1);
+        Ok(())
+    });
+}

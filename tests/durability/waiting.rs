@@ -1,7 +1,7 @@
 //! Deferred replies and queries, with which a durable agent waits without blocking.
 
 use agentbus::prelude::*;
-use agentbus::{Deferred, StoredReplier};
+use agentbus::{Continuation, Deferred, StoredReplier};
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
@@ -287,6 +287,98 @@ fn request_fails_when_its_replier_leaves_the_state_unused() {
             async |_: Apply, ctx: &Context| -> Result<Deferred<u32>> { Ok(ctx.defer()?.1) };
         runtime.register_closure("careless", careless).durable().await?;
         assert_fails(runtime.send(Apply, "careless/x").await, ErrorKind::Dropped, &["replier"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn request_fails_when_a_migration_leaves_its_replier_out() {
+    in_every_world(async |world| {
+        apply_and_leave(&world, &open(&world).await?).await;
+        let runtime = world.stopped().await?;
+        let office = runtime.register("office", Office::factory(&world)).durable();
+        office.state_version(2, |_, _| Ok(serde_json::json!([]))).await?;
+        runtime.start().await?;
+        let repeat = begin(runtime.send(Apply, "office/x").message_id("a")).await;
+        runtime.tell(Apply, "office/x").await?;
+        assert_fails(repeat.await, ErrorKind::Dropped, &["replier"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn agent_that_is_not_durable_defers_in_the_same_way() {
+    in_local_worlds(async |world| {
+        let runtime = world.running().await?;
+        runtime.register("office", Office::factory(&world)).await?;
+        let (first, second) = (
+            begin(runtime.send(Apply, "office/x")).await,
+            begin(runtime.send(Apply, "office/x")).await,
+        );
+        runtime.send(Decide::Grant(5), "office/x").await?;
+        runtime.send(Decide::Mislay, "office/x").await?;
+        assert_eq!(first.await?, 5);
+        assert_fails(second.await, ErrorKind::Dropped, &[]);
+        Ok(())
+    });
+}
+
+/// Keeps each `Apply`, and goes on with it at a `Decide`.
+struct Clerkship(World, Vec<Continuation>);
+
+#[agent]
+impl Clerkship {
+    #[handler]
+    async fn apply(&mut self, _: Apply, ctx: &Context) -> Result<Deferred<u32>> {
+        self.1.push(ctx.continuation());
+        Ok(Deferred::ready(0))
+    }
+
+    #[handler]
+    async fn decide(&mut self, _: Decide, ctx: &Context) -> Result<()> {
+        self.1.remove(0).resume(ctx, Gossip).await
+    }
+
+    #[handler]
+    async fn go_on(&mut self, _: Gossip, ctx: &Context) -> Result<()> {
+        let (user, sender) =
+            (ctx.value::<User>().map(|it| &it.0), ctx.sender().map(AgentId::as_str));
+        self.0.log.push(format!("{user:?} {sender:?}"));
+        self.0.visit("resumed");
+        ctx.emit(add(1)).await
+    }
+}
+
+#[test]
+fn continuation_has_the_first_sender_and_values_in_its_scope_after_it_and_after_a_crash() {
+    in_local_worlds(async |world| {
+        let open = async || {
+            let (runtime, world) = (world.running().await?, world.clone());
+            let clerks = runtime.register("clerk", move |_| Clerkship(world.clone(), Vec::new()));
+            let with_state = clerks.behavior(|behavior| {
+                behavior.state(|clerk| &mut clerk.1);
+            });
+            with_state.durable().await.map(|()| runtime)
+        };
+        let decide = async |runtime: &Runtime, round| -> Result<()> {
+            let manager = runtime.scope().value(User("manager".into())).open();
+            manager.send(Decide::Refuse, "clerk/x").await?;
+            world.until_met("resumed", round).await;
+            runtime.idle().await
+        };
+        let runtime = open().await?;
+        let scope = runtime.scope().value(User("ann".into())).open();
+        let mut events = scope.events::<Ops>()?;
+        for _ in 0..3 {
+            scope.send(Apply, "clerk/x").sender("web/ann").await?;
+        }
+        decide(&runtime, 1).await?;
+        assert!(matches!(events.next().await, Some(agentbus::Event::Item(_))));
+        scope.cancel();
+        decide(&runtime, 2).await?;
+        drop((events, scope, runtime));
+        decide(&open().await?, 3).await?;
+        assert_eq!(world.log.take(), [r#"Some("ann") Some("web/ann")"#; 3]);
         Ok(())
     });
 }

@@ -4,9 +4,11 @@
 //! pass on gets an id from its content and its destination: the same message has the same id, and another
 //! is no `Conflict`.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
 use ahash::HashMap;
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::id::{AgentId, MessageId, TopicId, derive};
@@ -17,9 +19,6 @@ const MAX_COUNTED: usize = 1 << 16;
 
 /// The nearest message with an id from which a message stems.
 pub(crate) struct Cause {
-    id: MessageId,
-    /// An id is a key for one destination.
-    to: (Option<TopicId>, Option<AgentId>),
     pub(crate) repeat: Repeat,
     sent: Mutex<Sent>,
 }
@@ -34,10 +33,35 @@ pub(crate) enum Repeat {
     Anytime(Weak<MessageId>),
 }
 
-#[derive(Default)]
-struct Sent {
-    seed: Option<Uuid>,
-    counts: HashMap<Uuid, u64>,
+enum Sent {
+    /// Its id, and its destination, for which alone the id is a key. Most causes never need a seed.
+    Nothing(MessageId, Option<TopicId>, Option<AgentId>),
+    /// The seed, and how often each message has been sent.
+    Counted(Uuid, HashMap<Uuid, u64>),
+}
+
+/// A cause in a snapshot.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SavedCause {
+    is_key: bool,
+    seed: Uuid,
+    counts: BTreeMap<Uuid, u64>,
+}
+
+impl Sent {
+    fn with_counts<T>(&mut self, edit: impl FnOnce(&mut Uuid, &mut HashMap<Uuid, u64>) -> T) -> T {
+        match self {
+            Self::Counted(seed, counts) => edit(seed, counts),
+            Self::Nothing(id, topic, recipient) => {
+                let to =
+                    topic.as_ref().map(TopicId::as_str).or(recipient.as_ref().map(AgentId::as_str));
+                let seed =
+                    derive(&Uuid::max(), &[to.unwrap_or(""), id.as_str()].map(str::as_bytes));
+                *self = Self::Counted(seed, HashMap::default());
+                self.with_counts(edit)
+            }
+        }
+    }
 }
 
 impl Cause {
@@ -47,25 +71,36 @@ impl Cause {
         recipient: Option<&AgentId>,
         repeat: Repeat,
     ) -> Arc<Self> {
-        let to = (topic.cloned(), recipient.filter(|_| topic.is_none()).cloned());
-        Arc::new(Self { id: id.clone(), to, repeat, sent: Mutex::default() })
+        let sent = Sent::Nothing(id.clone(), topic.cloned(), recipient.cloned());
+        Arc::new(Self { repeat, sent: Mutex::new(sent) })
     }
 
     /// The id of the next message that has these parts.
-    pub(crate) fn next_id(&self, parts: &[&[u8]]) -> MessageId {
+    pub(crate) fn next_id(&self, parts: &[&[u8]]) -> Uuid {
         let message = derive(&Uuid::max(), parts);
-        let Sent { seed, counts } = &mut *self.sent.lock();
-        let seed = seed.get_or_insert_with(|| {
-            let to = match &self.to {
-                (Some(topic), _) => topic.as_str(),
-                (_, recipient) => recipient.as_ref().map_or("", AgentId::as_str),
-            };
-            derive(&Uuid::max(), &[to.as_bytes(), self.id.as_str().as_bytes()])
-        });
-        if counts.len() == MAX_COUNTED {
-            (*seed, *counts) = (derive(seed, &[b"more"]), HashMap::default());
-        }
-        let ordinal = *counts.entry(message).and_modify(|last| *last += 1).or_default();
-        MessageId::of_uuid(derive(seed, &[message.as_bytes(), &ordinal.to_be_bytes()]))
+        self.sent.lock().with_counts(|seed, counts| {
+            if counts.len() == MAX_COUNTED {
+                (*seed, *counts) = (derive(seed, &[b"more"]), HashMap::default());
+            }
+            let ordinal = *counts.entry(message).and_modify(|last| *last += 1).or_default();
+            derive(seed, &[message.as_bytes(), &ordinal.to_be_bytes()])
+        })
+    }
+
+    pub(crate) fn save(&self) -> SavedCause {
+        let is_key = matches!(self.repeat, Repeat::Anytime(_));
+        self.sent.lock().with_counts(|&mut seed, counts| SavedCause {
+            is_key,
+            seed,
+            counts: counts.iter().map(|(&id, &count)| (id, count)).collect(),
+        })
+    }
+
+    pub(crate) fn load(SavedCause { is_key, seed, counts }: SavedCause) -> Arc<Self> {
+        let repeat = if is_key { Repeat::Anytime(Weak::new()) } else { Repeat::AfterRestore };
+        Arc::new(Self {
+            repeat,
+            sent: Mutex::new(Sent::Counted(seed, counts.into_iter().collect())),
+        })
     }
 }

@@ -147,6 +147,10 @@ impl Header {
         self.extras.as_ref()?.ticket.as_ref().map(Ticket::scope)
     }
 
+    pub(crate) fn cause(&self) -> Option<&Arc<Cause>> {
+        self.extras.as_ref()?.cause.as_ref()
+    }
+
     pub(crate) fn received_values(&self) -> Option<&Received> {
         self.extras.as_ref()?.values.as_deref()
     }

@@ -74,6 +74,7 @@ mod feed;
 #[cfg_attr(test, path = "model/host.rs")]
 mod host;
 mod id;
+mod inheritance;
 mod intercept;
 mod intervention;
 mod json;
@@ -113,10 +114,10 @@ pub use async_trait::async_trait;
 pub use tokio_util::sync::CancellationToken;
 
 pub use api::{
-    Address, Agent, AgentMetadata, Behavior, ClosureAgent, DeadLetters, Deferred, Event, Events,
-    HandlerOutput, Handles, Listen, Listener, Publish, Recipient, Registration, Replier, Request,
-    RouteOptions, Runtime, RuntimeBuilder, RuntimeState, Scope, ScopeBuilder, Snapshot,
-    StoredDeadLetter, StoredReplier, Tell,
+    Address, Agent, AgentMetadata, Behavior, ClosureAgent, Continuation, DeadLetters, Deferred,
+    Event, Events, HandlerOutput, Handles, Listen, Listener, Publish, Recipient, Registration,
+    Replier, Request, RouteOptions, Runtime, RuntimeBuilder, RuntimeState, Scope, ScopeBuilder,
+    Snapshot, StoredDeadLetter, StoredReplier, Tell,
 };
 pub use codec::Codec;
 pub use config::RestartPolicy;

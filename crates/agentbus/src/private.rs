@@ -3,11 +3,15 @@
 #![allow(missing_docs, missing_debug_implementations, reason = "it is hidden")]
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 pub use inventory;
 
+use crate::context::{CURRENT, Context};
+use crate::error::Result;
 pub use crate::json::{check_finite, encode as to_json};
 use crate::message::Message;
+use crate::router::{Awaited, BreakableWait, Holder};
 pub use crate::values::{Submitted, ValueCoder};
 
 /// Finds out whether `T` has a trait, by the rule that an inherent method comes before a trait's.
@@ -36,3 +40,31 @@ pub trait Otherwise<T> {
 }
 
 impl<T> Otherwise<T> for Probe<T> {}
+
+/// Calls `look` with the context of the handler whose code this thread is running, if there is one.
+pub fn with_context<T>(look: impl FnOnce(&Context) -> T) -> Option<T> {
+    CURRENT.is_set().then(|| CURRENT.with(look))
+}
+
+/// Shows deadlock detection who has a lock that is not the runtime's, and who waits for it.
+#[derive(Clone, Default)]
+pub struct LockWaits(Arc<Holder>);
+
+impl LockWaits {
+    /// Awaits the lock, which the context's work then has. It fails if the wait is part of a cycle.
+    pub async fn acquire(&self, ctx: &Context, lock: impl Future<Output = ()>) -> Result<()> {
+        let add = |waiter| ctx.router.waits.add_breakable(waiter, Awaited::Lock(self.0.clone()));
+        tokio::select! {
+            biased;
+            () = lock => {}
+            error = async { BreakableWait::broken(ctx.waiter().map(add)).await } => return Err(error),
+        }
+        *self.0.lock() = ctx.waiter().map(|it| (it.cell.id.clone(), it.role, it.handling));
+        Ok(())
+    }
+
+    /// Call this before the next can have the lock.
+    pub fn release(&self) {
+        *self.0.lock() = None;
+    }
+}

@@ -138,10 +138,17 @@ impl States {
 
     /// The last saved state.
     pub(super) async fn read(&self, id: &AgentId) -> Result<Option<Json>> {
-        let Some(store) = &self.store else {
-            return Ok(self.in_memory.get(id).map(|json| json.clone()));
-        };
-        store.get(id).await?.map(|state| self.migrate(id, state)).transpose()
+        self.read_unmigrated(id).await?.map(|state| self.migrate(id, state)).transpose()
+    }
+
+    async fn read_unmigrated(&self, id: &AgentId) -> Result<Option<State>> {
+        match &self.store {
+            Some(store) => store.get(id).await,
+            None => Ok(self
+                .in_memory
+                .get(id)
+                .map(|it| State { version: self.version, json: it.clone() })),
+        }
     }
 
     /// The state as of the last commit, whatever a handler has done to the instance since.
@@ -161,18 +168,20 @@ impl States {
         instance: &mut Instance,
         given: Option<&str>,
     ) -> Result<()> {
-        let mut is_stored = false;
+        let (mut is_stored, mut unmigrated) = (false, None);
         if let Some(json) = given {
             self.restore(&cell.id, instance, json)?;
         } else if self.is_declared()
-            && let Some(json) = self.read(&cell.id).await?
+            && let Some(state) = self.read_unmigrated(&cell.id).await?
         {
-            self.restore(&cell.id, instance, &json)?;
+            unmigrated = (state.version != self.version).then(|| state.json.clone());
+            self.restore(&cell.id, instance, &self.migrate(&cell.id, state)?)?;
             is_stored = true;
         }
         if self.is_persistent() {
             let saved = self.capture(&cell.id, instance)?.map(|json| SavedState {
                 json,
+                unmigrated,
                 is_stored,
                 may_be_stale: false,
             });
@@ -198,15 +207,19 @@ impl States {
         Ok((Some(json), record))
     }
 
-    /// The state that the instance began with, or has last saved.
+    /// The state as it was read or last saved.
     pub(crate) fn last_saved(&self, cell: &Cell) -> Option<Json> {
-        Some(saved(cell)?.json)
+        saved(cell).map(|it| it.unmigrated.unwrap_or(it.json))
     }
 
     pub(crate) fn note_saved(&self, cell: &Cell, json: Option<Json>) {
         if self.is_persistent() {
-            cell.lock().rare().saved =
-                json.map(|json| SavedState { json, is_stored: true, may_be_stale: false });
+            cell.lock().rare().saved = json.map(|json| SavedState {
+                json,
+                unmigrated: None,
+                is_stored: true,
+                may_be_stale: false,
+            });
         }
     }
 

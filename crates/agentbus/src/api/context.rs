@@ -7,7 +7,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
-use super::deferred::Deferred;
+use super::continuation::Continuation;
+use super::deferred::{Deferred, work_of};
 use super::runtime::Runtime;
 use super::sending::sending;
 use super::stored_replier::StoredReplier;
@@ -16,6 +17,7 @@ use crate::delivery::Delivery;
 use crate::durable;
 use crate::error::{Error, Result};
 use crate::id::{AgentId, MessageId, TopicId};
+use crate::inheritance::Inheritance;
 use crate::message::Message;
 use crate::payload::Payload;
 use crate::retry::RetryPolicy;
@@ -133,7 +135,7 @@ impl Context {
         F: AsyncFnOnce(&Context) -> Result<()> + Send + 'static,
         F: for<'a> SendFn<(&'a Context,), Result<()>>,
     {
-        outcome::spawn(self, Deferred::spawn(work).0)
+        outcome::spawn(self, work_of(work))
     }
 
     /// Does something outside the runtime, such as a payment or a call of a model, so that a
@@ -186,7 +188,7 @@ impl Context {
         durable::effect(self, name, policy, act).await
     }
 
-    /// Puts off the reply to a durable handler's request. Return the [`Deferred`], keep the
+    /// Puts off the reply to the request. Return the [`Deferred`], keep the
     /// [`StoredReplier`] in the state, and use it in a later handler of this agent, also after a restart.
     /// A caller who repeats the message id waits for that same reply.
     ///
@@ -221,6 +223,11 @@ impl Context {
         R: Serialize + DeserializeOwned + Send + 'static,
     {
         StoredReplier::new(self)
+    }
+
+    /// Keeps the message's sender, scope and values, for a later handler to go on with.
+    pub fn continuation(&self) -> Continuation {
+        Continuation(Inheritance::of(&self.header))
     }
 
     /// Whether this is a [durable](crate::Registration::durable) handler, which is rolled back if it

@@ -34,7 +34,7 @@ use crate::send_fn::SendFn;
 /// }
 /// ```
 #[must_use = "a deferred reply does nothing unless a handler returns it"]
-pub struct Deferred<R>(pub(super) Work, PhantomData<fn() -> R>);
+pub struct Deferred<R>(Outcome, PhantomData<fn() -> R>);
 
 /// Gives the value of a [`Deferred::channel`]. Dropping it fails the caller with
 /// [`Dropped`](ErrorKind::Dropped).
@@ -43,7 +43,12 @@ pub struct Replier<R>(oneshot::Sender<Result<R>>);
 
 impl<R: Send + 'static> Deferred<R> {
     pub(super) fn of(work: Work) -> Self {
-        Self(work, PhantomData)
+        Self(Outcome::Deferred(Payload::new(work)), PhantomData)
+    }
+
+    /// The reply is given at once, by a handler that defers others.
+    pub fn ready(reply: R) -> Self {
+        Self(Outcome::Replied(Payload::new(reply)), PhantomData)
     }
 
     /// The reply is what `work` gives. The runtime is not idle until then.
@@ -52,12 +57,7 @@ impl<R: Send + 'static> Deferred<R> {
         F: AsyncFnOnce(&Context) -> Result<R> + Send + 'static,
         F: for<'a> SendFn<(&'a Context,), Result<R>>,
     {
-        let work = Work {
-            only_listens: false,
-            body: Box::new(|ctx| Box::pin(async { work.invoke((ctx,)).await.map(Payload::new) })),
-            kind: TaskKind::Work,
-        };
-        Self(work, PhantomData)
+        Self::of(work_of(work))
     }
 
     /// The reply is what the [`Replier`] is given, such as by a later handler. Waiting for that
@@ -71,7 +71,18 @@ impl<R: Send + 'static> Deferred<R> {
             kind: TaskKind::Daemon,
             only_listens: false,
         };
-        (Replier(sender), Self(work, PhantomData))
+        (Replier(sender), Self::of(work))
+    }
+}
+
+pub(super) fn work_of<R: Send + 'static, F>(work: F) -> Work
+where
+    F: for<'a> SendFn<(&'a Context,), Result<R>> + Send + 'static,
+{
+    Work {
+        only_listens: false,
+        body: Box::new(|ctx| Box::pin(async { work.invoke((ctx,)).await.map(Payload::new) })),
+        kind: TaskKind::Work,
     }
 }
 
@@ -94,9 +105,10 @@ impl<R> Replier<R> {
 
 #[diagnostic::do_not_recommend]
 impl<R, E: Into<BoxError> + 'static> HandlerOutput<R> for Result<Deferred<R>, E> {
-    fn into_outcome(self, _: bool) -> Outcome {
+    fn into_outcome(self, is_request: bool) -> Outcome {
         match self {
-            Ok(deferred) => Outcome::Deferred(Payload::new(deferred.0)),
+            Ok(Deferred(Outcome::Replied(_), _)) if !is_request => Outcome::Done,
+            Ok(deferred) => deferred.0,
             Err(error) => Outcome::Failed(Error::other(error)),
         }
     }

@@ -78,7 +78,7 @@ macro_rules! options {
         }
 
         #[inline]
-        fn set(mut self, edit: impl FnOnce(&mut $crate::context::Options)) -> Self {
+        pub(super) fn set(mut self, edit: impl FnOnce(&mut $crate::context::Options)) -> Self {
             edit(self.draft.options.get_or_insert_default());
             self
         }

@@ -107,6 +107,11 @@ impl std::fmt::Debug for StoredDeadLetter {
 }
 
 impl Runtime {
+    /// Whether it has a store, its own or its transport's, and so can have durable agents.
+    pub fn has_store(&self) -> bool {
+        self.core.durability().is_ok()
+    }
+
     /// Copies all that this runtime holds. It must be stopped, and every queued message and timer
     /// must have a wire name. Like [`save_state`](Self::save_state), it saves the live agents.
     ///

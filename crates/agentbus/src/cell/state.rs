@@ -82,6 +82,8 @@ pub(crate) struct CrashRecord {
 #[derive(Clone)]
 pub(crate) struct SavedState {
     pub(crate) json: Arc<str>,
+    /// What the store has, if `json` has come from that by a migration.
+    pub(crate) unmigrated: Option<Arc<str>>,
     /// Otherwise it is still the factory's.
     pub(crate) is_stored: bool,
     /// The store may have a later one.

@@ -16,6 +16,7 @@ use crate::cell::Route;
 use crate::envelope::{Envelope, Extras, Header, Own, Token};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::{AgentId, MessageId, Topic};
+use crate::inheritance::Inheritance;
 use crate::router::{Awaited, BreakableWait, Router, SendPolicy, Target, Until, Waiter};
 use crate::scheduler::{next_serial, spend_budget, spend_handler_budget};
 use crate::scope::{Hop, ScopeState, Ticket};
@@ -68,6 +69,7 @@ pub(crate) struct Options {
     pub(crate) sender: Option<AgentId>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) is_unscoped: bool,
+    pub(crate) inheritance: Option<Inheritance>,
     pub(crate) fails_when_full: bool,
     /// What was wrong with an option, for the await to report.
     pub(crate) invalid: Option<Error>,
@@ -264,12 +266,10 @@ impl<'a> Caller<'a> {
         let inherits = inherited.is_some_and(|it| {
             it.ticket.is_some() || it.token.is_some() || it.values.is_some() || it.cause.is_some()
         });
-        let (sender, extras) = if let Some(options) = options {
-            let sender = options.sender.take().or_else(|| own.cloned());
-            let extras =
-                self.copied().extras_with(options, sender.clone().as_ref(), to, is_request)?;
-            (sender, extras)
-        } else if self.scope.is_some() || inherits || Trace::is_on() {
+        if let Some(options) = options {
+            return self.copied().header_with(options, own, to, is_request);
+        }
+        let (sender, extras) = if self.scope.is_some() || inherits || Trace::is_on() {
             (own.cloned(), self.copied().extras(own, to.copied(), is_request)?)
         } else {
             (own.cloned(), to.extras().cloned())
@@ -296,18 +296,23 @@ impl<'a> Caller<'a> {
     }
 
     #[inline(never)]
-    fn extras_with(
+    fn header_with(
         self,
         options: &mut Options,
-        sender: Option<&AgentId>,
+        own: Option<&AgentId>,
         to: Target,
         is_request: bool,
-    ) -> MaybeExtras {
+    ) -> Result<Header> {
         options.invalid.take().map_or(Ok(()), Err)?;
+        let sender = options.sender.take().or_else(|| own.cloned());
         let (token, id, is_unscoped) =
             (options.token.take(), options.id.take(), options.is_unscoped);
-        let scope = if is_unscoped { None } else { self.count_in_scope(sender, to)? };
-        Ok(self.inherit(scope.as_deref(), Given { token, id, is_unscoped }, to, is_request))
+        let scope = if is_unscoped { None } else { self.count_in_scope(sender.as_ref(), to)? };
+        let extras =
+            self.inherit(scope.as_deref(), Given { token, id, is_unscoped }, to, is_request);
+        let mut header = Header { sender, serial: next_serial(), extras };
+        options.inheritance.iter().try_for_each(|it| it.pass_to(&mut header))?;
+        Ok(header)
     }
 
     /// The extras of a message that has this scope and these options, and inherits the rest.

@@ -22,6 +22,7 @@ use crate::payload::{Copier, Payload};
 use crate::router::{
     Held, Outgoing, RejectReason, Rejected, Router, SendPolicy, Target, Timing, timers,
 };
+use crate::wire::Provenance;
 
 /// What a message counts for if its recipient is past its capacity: enough that a handler yields.
 const COST_WHEN_CROWDED: u32 = 128;
@@ -309,6 +310,9 @@ pub(crate) fn send_awaited(
     if let Some(outbox) = caller.outbox() {
         let Some(at_once) = outbox.offer(message, true)? else { return Ok(None) };
         message = at_once;
+    } else if Provenance::of(&message.envelope.header).is_some() {
+        // An answer is not stored, so a question whose id is inherited must be handled each time.
+        Provenance::edit(&mut message.envelope.header, |it| it.has_derived_id = true);
     }
     let (policy, timeout) = (caller.policy(options), options.and_then(|it| it.timeout));
     wait(caller, caller.router.send(message, policy).err(), None, policy, timeout)
@@ -339,7 +343,10 @@ pub(crate) fn set_timer(
         && (message.to.agent().is_some()
             || router.coders.can_encode(message.envelope.payload.info()));
     if may_be_stored && router.with_target(&mut message, |_, to, _| to.is_stored()) {
-        let (id, commit) = router.mail_store()?.set_timer(message, timing)?;
+        let cause = caller.handler.and_then(|ctx| ctx.header.cause());
+        let seed = cause.zip(message.envelope.header.given_id());
+        let seed = seed.map(|(cause, id)| cause.next_id(&[b"timer", id.as_str().as_bytes()]));
+        let (id, commit) = router.mail_store()?.set_timer(message, timing, seed)?;
         return Ok((id, Some(commit)));
     }
     let repeat = copy.map(|copy| (delay, copy));

@@ -15,7 +15,7 @@ use crate::reply::Responder;
 use crate::router::{Destination, Outgoing, Router, Subscribers};
 use crate::store::{Change, Commit, DeadMail};
 use crate::unwind::discard;
-use crate::wire::{self, Coder, EncodedMessage, Id, shorten};
+use crate::wire::{self, Coder, EncodedMessage, shorten};
 
 pub(crate) struct Batch {
     router: Arc<Router>,
@@ -143,12 +143,9 @@ impl Batch {
 
     /// Adds a message that has been stored before. As mail it keeps its bytes, so that its journal
     /// still fits it after its type has gained a field.
-    pub(crate) fn add_again(&mut self, message: &EncodedMessage) -> Result<()> {
+    pub(crate) fn add_again(&mut self, message: &EncodedMessage, decoded: Outgoing) -> Result<()> {
         let first = self.mail.len();
-        self.add(Outgoing {
-            limit: Limit::None,
-            ..wire::decode(&self.router, message, Id::Same)?
-        })?;
+        self.add(Outgoing { limit: Limit::None, ..decoded })?;
         for (mail, body) in &mut self.mail[first..] {
             mail.message.body = message.body.clone();
             *body = format::encode(&mail.message)?;

@@ -40,7 +40,7 @@ pub(crate) async fn remove(durability: &Durability, number: u64, removal: Remova
     if removal == Removal::Requeue {
         let message = decode(dead)?;
         if message.examined {
-            batch.add_again(&message)?;
+            batch.add_again(&message, wire::decode(&durability.router, &message, Id::Same)?)?;
         } else {
             let message = wire::decode(&durability.router, &message, Id::Same)?;
             durability.examine_into(&mut batch, message).await?;

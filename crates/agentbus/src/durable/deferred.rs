@@ -18,7 +18,7 @@ use crate::sync::Ordering::Relaxed;
 use crate::wire::{Content, unknown_wire_name};
 
 fn transaction_of(ctx: &Context) -> Result<&Transaction> {
-    let text = "only a durable handler has a `StoredReplier`; use `Deferred::channel` elsewhere";
+    let text = "a query only reads, and so can neither defer a reply nor give one";
     Transaction::of(ctx).ok_or_else(|| Error::new(ErrorKind::InvalidOption, text))
 }
 

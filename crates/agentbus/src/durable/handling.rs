@@ -355,7 +355,7 @@ impl Handling<'_> {
         let staged = self.slot.as_mut().map(|instance| states.stage(cell, instance));
         let (json, record) = staged.transpose()?.unwrap_or_default();
         let deferred = matches!(entry, JournalEntry::Deferred).then_some(&mail.stored.message.id);
-        let before = record.as_ref().and_then(|_| states.last_saved(cell));
+        let before = states.last_saved(cell).filter(|it| Some(it) != json.as_ref());
         let [before, after] = [&before, &json].map(|it| it.as_deref().unwrap_or(""));
         let dropped = deferred::dropped(before, after, deferred);
         record.into_iter().for_each(|state| batch.change(Change::SetState(cell.id.clone(), state)));

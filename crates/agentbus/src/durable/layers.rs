@@ -16,7 +16,7 @@ use crate::cell::{Cell, Inbox, Route};
 use crate::commit::{CommitFuture, CommitSender};
 use crate::envelope::{Envelope, Header};
 use crate::error::Result;
-use crate::id::{AgentId, MessageId, TimerId, derive};
+use crate::id::{AgentId, TimerId, derive};
 use crate::router::{MailStore, Outgoing, Timing};
 use crate::store::{Change, State};
 use crate::wire::Provenance;
@@ -68,11 +68,14 @@ impl MailStore for Durability {
         Ok(())
     }
 
-    fn set_timer(&self, message: Outgoing, timing: Timing) -> Result<(TimerId, CommitFuture)> {
-        let (id, change) = reminders::add(self, &message, timing, || {
-            let inherited = message.envelope.header.given_id().and_then(MessageId::as_derived);
-            derive(&inherited.unwrap_or_else(Uuid::new_v4), &[b"timer"])
-        })?;
+    fn set_timer(
+        &self,
+        message: Outgoing,
+        timing: Timing,
+        seed: Option<Uuid>,
+    ) -> Result<(TimerId, CommitFuture)> {
+        let new_id = || seed.unwrap_or_else(|| derive(&Uuid::new_v4(), &[b"timer"]));
+        let (id, change) = reminders::add(self, &message, timing, new_id)?;
         Ok((id, self.write_ahead(self.batch(None).with(change))))
     }
 

@@ -3,6 +3,7 @@
 mod scan;
 mod value;
 
+use std::collections::BTreeSet;
 use std::io::sink;
 
 pub(crate) use scan::check_depth;
@@ -24,9 +25,21 @@ pub fn encode<T: Serialize + DeserializeOwned>(value: &T) -> Result<String, BoxE
     }
     let back = back.map_err(|cause| locate_in_json::<T>(&json, cause))?;
     if outline_back != Some(outline) {
-        scan::compare_types(value, &back)?;
+        scan::compare_types(value, &back, &ignored_fields::<T>(&json))?;
     }
     Ok(json)
+}
+
+/// The fields that a type writes, and has chosen not to read.
+fn ignored_fields<T: DeserializeOwned>(json: &str) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    let _: Result<T, _> =
+        serde_ignored::deserialize(&mut serde_json::Deserializer::from_str(json), |path| {
+            if let serde_ignored::Path::Map { key, .. } = path {
+                names.insert(key);
+            }
+        });
+    names
 }
 
 fn locate_in_value(value: &impl Serialize, cause: serde_json::Error) -> String {

@@ -3,7 +3,7 @@
 //! JSON writes `null` for a float that is not finite, and for a `Some` around anything that it writes
 //! as `null`. It does not say which variant an untagged enum has, so that may come back as another.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
 use serde::ser::{self, Serialize, Serializer};
@@ -37,8 +37,12 @@ pub(super) struct Outline {
     checksum: u64,
 }
 
-/// How often each type occurs at each path. The items of a collection share a path.
-type Types = BTreeMap<Vec<Name>, BTreeMap<String, usize>>;
+#[derive(Default)]
+struct Types {
+    /// How often each type occurs at each path. The items of a collection share a path.
+    counts: BTreeMap<Vec<Name>, BTreeMap<String, usize>>,
+    ignored_fields: BTreeSet<String>,
+}
 
 pub(crate) fn check_depth(value: &impl Serialize) -> Result<(), Problem> {
     outline(value).map(drop)
@@ -58,9 +62,16 @@ pub(super) fn refuse_non_finite(value: &(impl Serialize + ?Sized)) -> Result<(),
 
 /// Fails if a part of `value` has come `back` as another type. A part that has come back empty is its
 /// type's own doing, as with `skip_deserializing`.
-pub(super) fn compare_types<T: Serialize>(value: &T, back: &T) -> Result<(), Problem> {
-    let types = |value| scan(value, Refuse::Nothing, Some(Types::new())).map(|it| it.types);
-    let (before, after) = (types(value)?.unwrap_or_default(), types(back)?.unwrap_or_default());
+pub(super) fn compare_types<T: Serialize>(
+    value: &T,
+    back: &T,
+    ignored: &BTreeSet<String>,
+) -> Result<(), Problem> {
+    let counts = |value| {
+        let types = Types { ignored_fields: ignored.clone(), ..Types::default() };
+        scan(value, Refuse::Nothing, Some(types)).map(|it| it.types.unwrap_or_default().counts)
+    };
+    let (before, after) = (counts(value)?, counts(back)?);
     for (path, before) in &before {
         let Some(after) = after.get(path) else { continue };
         let more_in = |a: &BTreeMap<String, usize>, b: &BTreeMap<String, usize>| {
@@ -116,7 +127,7 @@ impl Scanner {
     #[inline]
     fn list(&mut self, name: impl FnOnce() -> String) {
         if let Some(types) = &mut self.types {
-            *types.entry(self.path.clone()).or_default().entry(name()).or_default() += 1;
+            *types.counts.entry(self.path.clone()).or_default().entry(name()).or_default() += 1;
         }
     }
 
@@ -262,11 +273,12 @@ impl<'a> Serializer for &'a mut Scanner {
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
         self,
-        _: Name,
+        name: Name,
         _: u32,
         variant: Name,
         value: &T,
     ) -> Scanned {
+        self.note(name);
         self.enter_at(variant, format_args!(".{variant}"), value)
     }
 }
@@ -292,8 +304,10 @@ impl Parts<'_> {
     }
 
     fn finish(self) -> Scanned {
-        let Self { scanner, name, fields, .. } = self;
+        let Self { scanner, name, fields, index, .. } = self;
         scanner.list(|| match &fields[..] {
+            // A struct that has a `flatten` is written as a map.
+            [] if name == "map" => format!("{index} fields"),
             [] => name.to_owned(),
             fields => format!("{name} {{ {} }}", fields.join(", ")),
         });
@@ -324,6 +338,9 @@ macro_rules! parts {
 
 fn field(parts: &mut Parts, name: Name, value: &(impl Serialize + ?Sized)) -> Result<(), Problem> {
     parts.scanner.sum(name);
+    if parts.scanner.types.as_ref().is_some_and(|it| it.ignored_fields.contains(name)) {
+        return Ok(());
+    }
     parts.fields.extend(parts.scanner.types.as_ref().map(|_| name));
     parts.scanner.enter_at(name, format_args!(".{name}"), value).map(drop)
 }
@@ -342,7 +359,10 @@ impl ser::SerializeMap for Parts<'_> {
     type Error = Problem;
 
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Problem> {
+        // The map is listed with the number of its keys.
+        let types = self.scanner.types.take();
         self.scanner.enter(key)?;
+        self.scanner.types = types;
         if self.scanner.refuse != Refuse::Nothing {
             self.key = serde_json::to_string(key).ok();
         }

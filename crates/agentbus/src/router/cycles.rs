@@ -291,6 +291,12 @@ impl<'a> Search<'a> {
             Node::Wait(wait) => match (&wait.on, stage) {
                 (_, Stage::Over) => Vec::new(),
                 (Awaited::Scope(scope, _), _) => vec![Node::Scope(scope.key)],
+                (Awaited::Lock(holder), _) => {
+                    let holder = holder.lock().clone();
+                    holder.map_or_else(Vec::new, |(agent, role, handling)| {
+                        self.waits_of(&agent, |it| Box::new(it.of(role, Some(handling))))
+                    })
+                }
                 (Awaited::Room(agent), _) | (Awaited::Reply(agent), Stage::Queued) => {
                     vec![Node::Mailbox(agent.clone())]
                 }
@@ -343,7 +349,7 @@ fn break_cycle(cycle: &[(&Wait, Stage)]) -> bool {
     // Giving up on room may lose nothing, and a request that has not begun is safe to send again.
     let cost = |wait: &Wait| match wait.on {
         Awaited::Room(_) => 0,
-        Awaited::Scope(_, Until::Polled) => 1,
+        Awaited::Scope(_, Until::Polled) | Awaited::Lock(_) => 1,
         Awaited::Reply(_) => 2,
         Awaited::Scope(..) => 3,
     };

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use uuid::Uuid;
 
 use super::outgoing::Outgoing;
 use super::wait::Role;
@@ -63,7 +64,13 @@ pub(crate) trait MailStore: Send + Sync {
         commit: &mut Option<CommitSender>,
     ) -> Result<()>;
 
-    fn set_timer(&self, message: Outgoing, timing: Timing) -> Result<(TimerId, CommitFuture)>;
+    /// `seed` is the same if its cause comes again.
+    fn set_timer(
+        &self,
+        message: Outgoing,
+        timing: Timing,
+        seed: Option<Uuid>,
+    ) -> Result<(TimerId, CommitFuture)>;
 
     fn cancel_timer(&self, timer: TimerId) -> CommitFuture;
 }

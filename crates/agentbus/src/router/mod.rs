@@ -29,7 +29,7 @@ pub(crate) use outgoing::{Destination, Outgoing, RejectReason, Rejected, SendPol
 use timer_queue::TimerQueue;
 pub(crate) use topics::Subscribers;
 use topics::Topics;
-pub(crate) use wait::{Awaited, Role, Until, Waiter};
+pub(crate) use wait::{Awaited, Holder, Role, Until, Waiter};
 use wait_graph::WaitGraph;
 pub(crate) use wait_graph::{BreakableWait, WaitGuard};
 

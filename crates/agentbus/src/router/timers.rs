@@ -44,7 +44,8 @@ pub(crate) fn set(
         let extras = envelope.header.extras_mut();
         let scope = extras.ticket.take().map(|ticket| ticket.scope().clone());
         extras.trace = None;
-        // Each tick is a message of its own.
+        // Each tick is a message of its own, and no repeat of one from before a restart.
+        extras.cause = None;
         extras.own.iter_mut().for_each(|own| own.id = None);
         Box::new(Periodic { period, copy, scope, last: Weak::new(), is_counted: true })
     });

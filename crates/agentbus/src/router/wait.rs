@@ -7,6 +7,7 @@ use crate::envelope::Extras;
 use crate::id::AgentId;
 use crate::reply::ReplySlot;
 use crate::scope::ScopeState;
+use crate::sync::Mutex;
 
 /// What kind of work a context belongs to, which decides whom its waits hold up.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,7 +45,11 @@ pub(crate) enum Awaited {
     /// Room in this agent's mailbox.
     Room(AgentId),
     Scope(Arc<ScopeState>, Until),
+    Lock(Arc<Holder>),
 }
+
+/// The work that has a lock: its agent, its role and the serial number of its message.
+pub(crate) type Holder = Mutex<Option<(AgentId, Role, u64)>>;
 
 /// What a handler wants of a scope.
 #[derive(Clone, Copy, PartialEq)]

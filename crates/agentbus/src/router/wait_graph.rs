@@ -93,6 +93,7 @@ impl WaitGraph {
                 !self.waits.by_agent.contains_key(agent)
             }
             Awaited::Scope(..) => true,
+            Awaited::Lock(_) => false,
         };
         self.search_from((!is_dead_end).then_some(&wait));
         WaitGuard { graph: self.clone(), wait }
@@ -166,7 +167,7 @@ impl WaitGraph {
             |it: &&Arc<Wait>| it.waiter.role.is_handler() && it.slot.stage() != Stage::Over;
         let awaited = own.waits.values().filter(is_open).filter_map(|wait| match &wait.on {
             Awaited::Reply(agent) | Awaited::Room(agent) => Some(agent.clone()),
-            Awaited::Scope(..) => None,
+            Awaited::Scope(..) | Awaited::Lock(_) => None,
         });
         awaited.collect()
     }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::cause::SavedCause;
 use crate::durable::format::{NoteBody, SubscriptionBody};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::{AgentId, MessageId, TimerId};
@@ -26,9 +27,15 @@ pub(crate) struct Image {
     pub(super) subscriptions: Vec<(String, SubscriptionBody)>,
     pub(super) timers: Vec<SavedTimer>,
     pub(super) notes: Vec<SavedNote>,
+    /// Each with the messages in memory that stem from it.
+    #[serde(default)]
+    pub(super) causes: Vec<(SavedCause, Vec<Addressed>)>,
     /// With their reasons.
     pub(super) dead_letters: Vec<(EncodedMessage, String)>,
 }
+
+/// A message's id and its recipient.
+type Addressed = (MessageId, Option<AgentId>);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct SavedTimer {
@@ -54,10 +61,21 @@ pub(super) struct SavedNote {
 
 impl Image {
     pub(super) fn new() -> Self {
-        let (states, mail, backlog, subscriptions, timers, notes, dead_letters) =
+        let (states, mail, backlog, subscriptions, timers, notes, causes, dead_letters) =
             Default::default();
         let (format, identity) = (FORMAT, Uuid::nil());
-        Self { format, identity, states, mail, backlog, subscriptions, timers, notes, dead_letters }
+        Self {
+            format,
+            identity,
+            states,
+            mail,
+            backlog,
+            subscriptions,
+            timers,
+            notes,
+            causes,
+            dead_letters,
+        }
     }
 
     pub(crate) fn to_json(&self) -> String {

@@ -1,5 +1,6 @@
 //! Fills a new runtime from an [`Image`].
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use super::core::Core;
 use super::image::{Image, SavedNote, SavedTimer};
 use super::snapshot::check_is_whole;
 use crate::agent::{AgentType, Command, Json};
+use crate::cause::Cause;
 use crate::cell::Cell;
 use crate::context::Origin;
 use crate::durable::format::{self, ReminderBody, Schedule};
@@ -19,7 +21,7 @@ use crate::payload::Copier;
 use crate::router::{Outgoing, timers};
 use crate::store::{Change, Note, Reminder};
 use crate::subscription::Subscription;
-use crate::wire::{self, Id};
+use crate::wire::{self, EncodedMessage, Id};
 
 /// What goes to memory once the store has its part.
 #[derive(Default)]
@@ -131,13 +133,27 @@ fn stage(core: &Core, image: &Image, batch: &mut Batch, in_memory: &mut InMemory
             }
         }
     }
-    image.mail.iter().try_for_each(|message| batch.add_again(message))?;
+    let mut causes = HashMap::new();
+    for (cause, messages) in &image.causes {
+        let cause = Cause::load(cause.clone());
+        causes.extend(messages.iter().map(|(id, to)| ((id, to), cause.clone())));
+    }
+    let decode = |message: &EncodedMessage, id| -> Result<_> {
+        let mut outgoing = wire::decode(router, message, id)?;
+        let cause = causes.get(&(&message.id, &message.recipient)).cloned();
+        outgoing.envelope.header.extras_mut().cause = cause;
+        Ok(outgoing)
+    };
+    image
+        .mail
+        .iter()
+        .try_for_each(|message| batch.add_again(message, decode(message, Id::Same)?))?;
     for message in &image.backlog {
-        in_memory.backlog.push(wire::decode(router, message, Id::Same)?);
+        in_memory.backlog.push(decode(message, Id::Same)?);
     }
     for SavedTimer { id, due, period, tick, message } in image.timers.iter().cloned() {
         let keeps_id = message.is_key && period.is_none();
-        let outgoing = wire::decode(router, &message, if keeps_id { Id::Same } else { Id::New })?;
+        let outgoing = decode(&message, if keeps_id { Id::Same } else { Id::New })?;
         let (delay, period) = (Duration::from_micros(due), period.map(|period| period.max(1)));
         if id.is_stored() {
             let due = core.durability()?.writer.clock.after(delay);

@@ -1,5 +1,7 @@
 //! Takes an [`Image`] of a stopped runtime.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -59,20 +61,29 @@ fn of_memory(core: &Core) -> Result<(Image, u64)> {
             saved.map(|it| (it.key().clone(), State { version, json: it.value().clone() })),
         );
     }
+    let mut causes = HashMap::new();
+    let mut encode = |envelope: &Envelope, to: Option<&AgentId>, examined| -> Result<_> {
+        let message = EncodedMessage { examined, ..wire::encode(router, envelope, to)? };
+        if let Some(cause) = envelope.header.cause() {
+            let n = *causes.entry(Arc::as_ptr(cause)).or_insert_with(|| {
+                image.causes.push((cause.save(), Vec::new()));
+                image.causes.len() - 1
+            });
+            image.causes[n].1.push((message.id.clone(), message.recipient.clone()));
+        }
+        Ok(message)
+    };
     let is_message = |envelope: &&Envelope| !envelope.is_command() && !envelope.is_withdrawn();
     for cell in router.cells.directory.sorted() {
         if AgentType::of(&cell).is_some_and(|it| it.persistence != Persistence::Durable) {
             for envelope in cell.lock().mailbox.iter().filter(is_message) {
-                image.mail.push(wire::encode(router, envelope, Some(&cell.id))?);
+                image.mail.push(encode(envelope, Some(&cell.id), true)?);
             }
         }
     }
-    let unexamined = |envelope: &Envelope, to: Option<&AgentId>| -> Result<_> {
-        Ok(EncodedMessage { examined: false, ..wire::encode(router, envelope, to)? })
-    };
     router.backlog.each(|message| {
         if is_message(&&message.envelope) {
-            image.backlog.push(unexamined(&message.envelope, message.to.agent())?);
+            image.backlog.push(encode(&message.envelope, message.to.agent(), false)?);
         }
         Ok(())
     })?;
@@ -83,7 +94,7 @@ fn of_memory(core: &Core) -> Result<(Image, u64)> {
             due: micros(Duration::from_nanos(timer.due.saturating_sub(now))),
             period: timer.periodic.as_ref().map(|it| micros(it.period).max(1)),
             tick: 0,
-            message: unexamined(&timer.envelope, timer.agent())?,
+            message: encode(&timer.envelope, timer.agent(), false)?,
         });
         Ok::<(), Error>(())
     })?;

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::convert::Provenance;
 use crate::cause::{Cause, Repeat};
 use crate::envelope::{Envelope, Header};
@@ -21,7 +23,7 @@ pub(crate) fn set_id(header: &mut Header, id: MessageId, to: Option<&AgentId>, r
 /// Gives an id to a message of a plain agent's that may be stored or leave the process, if it has a cause.
 pub(crate) fn inherit_id(router: &Router, envelope: &mut Envelope, to: Option<&AgentId>) {
     let Envelope { payload, header, .. } = envelope;
-    let Some(cause) = header.extras.as_ref().and_then(|it| it.cause.clone()) else { return };
+    let Some(cause) = header.cause().cloned() else { return };
     if header.given_id().is_some() || router.mail_store.get().is_none() {
         return;
     }
@@ -32,6 +34,24 @@ pub(crate) fn inherit_id(router: &Router, envelope: &mut Envelope, to: Option<&A
     };
     let topic = || header.topic().map_or("", TopicId::as_str);
     let destination = to.map_or_else(topic, AgentId::as_str).as_bytes();
-    let id = cause.next_id(&[destination, message.wire_name.as_bytes(), message.content.parts().1]);
+    let json = message.content.json().and_then(|json| serde_json::from_str(json).ok());
+    let content = json.map(|json| unordered(&json));
+    let content = content.as_ref().map_or(message.content.parts().1, String::as_bytes);
+    let id =
+        MessageId::of_uuid(cause.next_id(&[destination, message.wire_name.as_bytes(), content]));
     set_id(header, id, to, cause.repeat.clone());
+}
+
+/// The same text for equal maps and sets, whose order is random. Lists that differ only in their order
+/// then have one id, and their recipient finds the `Conflict`.
+fn unordered(json: &Value) -> String {
+    let mut parts: Vec<_> = match json {
+        Value::Array(items) => items.iter().map(unordered).collect(),
+        Value::Object(fields) => {
+            fields.iter().map(|(name, it)| format!("{name:?}:{}", unordered(it))).collect()
+        }
+        scalar => return scalar.to_string(),
+    };
+    parts.sort_unstable();
+    format!("[{}]", parts.join(","))
 }

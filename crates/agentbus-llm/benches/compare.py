@@ -19,7 +19,7 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[2]
-TARGET_RATIO = 10
+TARGET_RATIO = 25
 
 
 class Mock(BaseHTTPRequestHandler):

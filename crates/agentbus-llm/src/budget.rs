@@ -6,8 +6,9 @@ use agentbus::Message;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::chat::{ChatMessage, ChatRequest, ChatResponse, Usage};
+use crate::chat::{ChatMessage, ChatRequest, ChatResponse};
 use crate::error::{Error, ErrorKind, Result};
+use crate::usage::Usage;
 
 /// Counts the tokens of every model call in a scope, whichever agent makes it, and refuses further
 /// calls once the limit is reached. Calls under way finish, so the total can pass the limit.
@@ -100,8 +101,8 @@ impl TokenBudget {
     }
 
     /// Charges for a failed attempt that is about to be repeated.
-    pub(crate) fn charge_attempt(&self, request: &ChatRequest) {
-        drop(Bill { budget: self, request, usage: None, estimated_output: 0 });
+    pub(crate) fn charge_attempt(&self, request: &ChatRequest, usage: Option<Usage>) {
+        drop(Bill { budget: self, request, usage, estimated_output: 0 });
     }
 
     /// Makes a call if there are tokens left, and charges for it even if it is dropped.
@@ -119,6 +120,7 @@ impl TokenBudget {
                 bill.usage = response.usage;
                 bill.estimated_output = response.message.estimated_tokens();
             }
+            Err(error) if error.usage().is_some() => bill.usage = error.usage(),
             Err(error) if never_ran(error) && !has_streamed() => {
                 bill.usage = Some(Usage::default())
             }
@@ -129,9 +131,9 @@ impl TokenBudget {
 }
 
 pub(crate) fn never_ran(error: &Error) -> bool {
-    use ErrorKind::{BudgetExceeded, Config, Connection, Unexpected};
+    use ErrorKind::{BudgetExceeded, Config, Connection, InvalidOutput, Unexpected};
     matches!(error.kind(), BudgetExceeded | Config | Connection | Unexpected)
-        || error.status().is_some()
+        || error.status().is_some() && error.kind() != InvalidOutput && error.usage().is_none()
 }
 
 struct Bill<'a> {

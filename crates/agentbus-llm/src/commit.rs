@@ -7,7 +7,7 @@
 use agentbus::{Context, Error, ErrorKind, Result};
 
 /// Whether the runtime keeps a durable message that fails with this, to run it again.
-fn is_fault(error: &Error) -> bool {
+pub(crate) fn is_fault(error: &Error) -> bool {
     use ErrorKind::{Closed, Store, Transport, WorkerLost};
     matches!(error.kind(), Closed | Store | Transport | WorkerLost)
 }

@@ -8,6 +8,8 @@ use std::time::Duration;
 use agentbus::BoxError;
 use serde::{Deserialize, Serialize};
 
+use crate::usage::Usage;
+
 /// A result whose error is, by default, this crate's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -36,6 +38,8 @@ pub enum ErrorKind {
     BudgetExceeded,
     /// A tool failed with a fatal error.
     Tool,
+    /// A memory or an agent has reached its bound.
+    Full,
     /// A script or a recording has no reply for this request.
     Unexpected,
     /// The runtime failed in another way. The source is its error.
@@ -51,6 +55,11 @@ pub struct Error {
     status: Option<u16>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     retry_after: Option<Duration>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    usage: Option<Box<Usage>>,
+    /// Present if a client has found that the request was too long: the tokens that fit, or zero.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) context_limit: Option<u64>,
     #[serde(skip)]
     source: Option<Arc<dyn StdError + Send + Sync>>,
 }
@@ -58,7 +67,15 @@ pub struct Error {
 impl Error {
     /// An error with this text.
     pub fn new(kind: ErrorKind, text: impl Into<String>) -> Self {
-        Self { kind, text: text.into(), status: None, retry_after: None, source: None }
+        Self {
+            kind,
+            text: text.into(),
+            status: None,
+            retry_after: None,
+            usage: None,
+            context_limit: None,
+            source: None,
+        }
     }
 
     /// A provider's refusal, with its HTTP status and its own words.
@@ -94,6 +111,11 @@ impl Error {
         self.retry_after
     }
 
+    /// The tokens that the provider says the failed call has used.
+    pub fn usage(&self) -> Option<Usage> {
+        self.usage.as_deref().copied()
+    }
+
     /// Whether the same request may succeed later: after a lost connection, a cut reply, a timeout,
     /// or status 408, 409, 429 or 5xx other than 501.
     pub fn is_transient(&self) -> bool {
@@ -108,6 +130,14 @@ impl Error {
 
     pub(crate) fn malformed(text: impl Into<String>) -> Self {
         Self::new(ErrorKind::Malformed, text)
+    }
+
+    pub(crate) fn with_kind(self, kind: ErrorKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    pub(crate) fn with_usage(self, usage: Option<Usage>) -> Self {
+        Self { usage: usage.map(Box::new), ..self }
     }
 
     pub(crate) fn with_source(self, source: BoxError) -> Self {

@@ -4,32 +4,9 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::chat::{ChatMessage, Role};
+use crate::chat::{ChatMessage, Role, ToolCall};
 use crate::version::Version;
-
-/// How much of a conversation a [`ChatHistory`] keeps.
-///
-/// System messages at the start always stay and are not counted, and so does the newest message or
-/// call. What is kept begins with a user's message, if it has one.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Window {
-    /// Everything.
-    #[default]
-    Unbounded,
-    /// At most this many of the newest messages.
-    Last(usize),
-    /// At most this many of the oldest messages, and of the newest.
-    HeadAndTail {
-        /// How many of the oldest.
-        head: usize,
-        /// How many of the newest.
-        tail: usize,
-    },
-    /// The newest messages, up to this many [estimated tokens](ChatMessage::estimated_tokens).
-    Tokens(u64),
-}
+use crate::window::{Window, cut_result, is_boundary, longest_result};
 
 /// The messages of one conversation, of which those outside the [`Window`] are forgotten.
 ///
@@ -59,22 +36,77 @@ impl ChatHistory {
         Self { version: Version, window, messages: Vec::new(), gap: None }
     }
 
-    /// Changes how much is kept.
-    pub fn set_window(&mut self, window: Window) {
+    /// Changes how much is kept, and gives what leaves the window.
+    pub fn set_window(&mut self, window: Window) -> Vec<ChatMessage> {
         if self.window != window {
             (self.window, self.gap) = (window, None);
         }
-        self.trim();
+        self.trim()
     }
 
-    /// Adds a message.
-    pub fn push(&mut self, message: ChatMessage) {
-        self.extend([message]);
+    /// Adds a message, and gives what leaves the window.
+    pub fn push(&mut self, message: ChatMessage) -> Vec<ChatMessage> {
+        self.push_all([message])
+    }
+
+    /// Adds messages, and gives what leaves the window.
+    pub fn push_all(
+        &mut self,
+        messages: impl IntoIterator<Item = ChatMessage>,
+    ) -> Vec<ChatMessage> {
+        for message in messages {
+            let unanswered = self.unanswered();
+            match message.tool_call_id() {
+                Some(id) if !unanswered.iter().any(|asked| asked == id) => continue,
+                Some(_) => {}
+                None => self.messages.extend(unanswered.into_iter().map(|id| {
+                    ChatMessage::tool_result(id, r#"{"error":"the call was interrupted"}"#)
+                })),
+            }
+            self.messages.push(message);
+        }
+        self.trim()
+    }
+
+    /// Replaces the result of a call that is still `before`. Gives whether that was one of the newest
+    /// messages, with nothing said since, or else `None` if it has left the window.
+    pub(crate) fn replace_result(
+        &mut self,
+        call: &ToolCall,
+        before: &str,
+        result: ChatMessage,
+    ) -> Option<bool> {
+        let messages = &mut self.messages;
+        let asked = |n: usize| messages[..n].iter().rfind(|it| it.role() != Role::Tool);
+        let n = (0..messages.len()).rfind(|&n| {
+            messages[n].tool_call_id() == Some(call.id())
+                && messages[n].text() == before
+                && asked(n).is_some_and(|it| it.tool_calls().contains(call))
+        })?;
+        messages[n] = result;
+        self.cut_results(n);
+        Some(self.messages[n..].iter().all(|it| it.role() == Role::Tool))
+    }
+
+    /// Cuts the results that one question has led to, of which this message is part.
+    fn cut_results(&mut self, n: usize) {
+        let Window::Tokens(tokens) = self.window else { return };
+        let is_question = |it: &ChatMessage| it.role() == Role::User;
+        let start = self.messages[..n].iter().rposition(is_question).unwrap_or(0);
+        let length = self.messages[n..].iter().position(is_question);
+        let end = length.map_or(self.messages.len(), |length| n + length);
+        if let Some(bytes) = longest_result(&self.messages[start..end], tokens / 2) {
+            self.messages[start..end].iter_mut().for_each(|it| cut_result(it, bytes));
+        }
     }
 
     /// What is kept, oldest first.
     pub fn messages(&self) -> &[ChatMessage] {
         &self.messages
+    }
+
+    pub(crate) fn into_messages(self) -> Vec<ChatMessage> {
+        self.messages
     }
 
     /// Forgets everything.
@@ -92,24 +124,25 @@ impl ChatHistory {
         ids.filter(|&id| !has_result(id)).map(str::to_owned).collect()
     }
 
-    fn trim(&mut self) {
+    fn trim(&mut self) -> Vec<ChatMessage> {
+        self.cut_results(self.messages.len());
         let dropped = match self.window {
-            Window::Unbounded => return,
+            Window::Unbounded => 0..0,
             Window::Last(tail) => self.excess(0, tail as u64, |_| 1),
             Window::HeadAndTail { head, tail } => self.excess(head, tail as u64, |_| 1),
             Window::Tokens(tokens) => self.excess(0, tokens, ChatMessage::estimated_tokens),
         };
         if !dropped.is_empty() {
             self.gap = Some(dropped.start);
-            self.messages.drain(dropped);
         }
+        self.messages.drain(dropped).collect()
     }
 
     /// What lies between the first `head` messages and the last that cost `room` in all.
     fn excess(&self, head: usize, mut room: u64, cost: fn(&ChatMessage) -> u64) -> Range<usize> {
         let messages = &self.messages;
         let pinned = messages.iter().take_while(|it| it.role() == Role::System).count();
-        let is_boundary = |n: &usize| messages.get(*n).is_none_or(|it| it.role() != Role::Tool);
+        let is_boundary = |n: &usize| is_boundary(messages, *n);
         let newest = (0..messages.len()).rfind(is_boundary).unwrap_or(0).max(pinned);
         let head_end = pinned.saturating_add(head).min(newest).min(self.gap.unwrap_or(usize::MAX));
         let from = (pinned..=head_end).rfind(is_boundary).unwrap_or(pinned);
@@ -128,17 +161,6 @@ impl ChatHistory {
 
 impl Extend<ChatMessage> for ChatHistory {
     fn extend<I: IntoIterator<Item = ChatMessage>>(&mut self, messages: I) {
-        for message in messages {
-            let unanswered = self.unanswered();
-            match message.tool_call_id() {
-                Some(id) if !unanswered.iter().any(|asked| asked == id) => continue,
-                Some(_) => {}
-                None => self.messages.extend(unanswered.into_iter().map(|id| {
-                    ChatMessage::tool_result(id, r#"{"error":"the call was interrupted"}"#)
-                })),
-            }
-            self.messages.push(message);
-        }
-        self.trim();
+        self.push_all(messages);
     }
 }

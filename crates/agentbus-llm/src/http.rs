@@ -9,7 +9,8 @@ use reqwest::{ClientBuilder, Response, Url};
 use rustls_platform_verifier::BuilderVerifierExt;
 use serde_json::Value;
 
-use crate::error::{Error, ErrorKind, Result, excerpt, with_causes};
+use crate::error::{Error, ErrorKind, Result, with_causes};
+use crate::provider::{provider_text, retry_delay};
 
 /// The most bytes that a reply, or all of a stream, may have.
 pub(crate) const LARGEST_REPLY: usize = 64 << 20;
@@ -29,9 +30,9 @@ impl Secrets {
         }
     }
 
-    /// Hides the keys, which servers quote in their errors, and then shortens the text.
+    /// Hides the keys, which servers quote in their errors.
     pub(crate) fn hide(&self, text: String) -> String {
-        excerpt(&self.0.iter().fold(text, |text, secret| text.replace(secret, "[key]")), 2000)
+        self.0.iter().fold(text, |text, secret| text.replace(secret, "[key]"))
     }
 
     pub(crate) fn clean(&self, error: Error) -> Error {
@@ -135,27 +136,14 @@ pub(crate) fn refusal(
     headers: Option<&HeaderMap>,
     body: &str,
 ) -> Error {
-    let text = match serde_json::from_str(body) {
-        Ok(json) => provider_text(&json),
-        Err(_) if body.trim().is_empty() => status.canonical_reason().unwrap_or("no text").into(),
-        Err(_) => body.trim().to_owned(),
+    let json = serde_json::from_str::<Value>(body).ok();
+    let text = match &json {
+        Some(json) => provider_text(json),
+        None if body.trim().is_empty() => status.canonical_reason().unwrap_or("no text").into(),
+        None => body.trim().to_owned(),
     };
-    let error = Error::provider(status.as_u16(), text);
-    match headers.and_then(retry_after) {
-        Some(wait) => error.with_retry_after(wait),
-        None => error,
-    }
-}
-
-/// The words of an error body. Gemini puts it in an array, and OpenRouter adds the upstream's.
-pub(crate) fn provider_text(body: &Value) -> String {
-    let body = body.get(0).unwrap_or(body);
-    let error = body.get("error").filter(|it| !it.is_null()).unwrap_or(body);
-    let words = [&error["message"], &body["message"], &error["detail"], error];
-    let words = words.into_iter().filter_map(Value::as_str).find(|words| !words.is_empty());
-    let Some(words) = words else { return error.to_string() };
-    let details = [&error["code"], &error["metadata"]["raw"]].into_iter().filter_map(Value::as_str);
-    details.fold(words.to_owned(), |text, detail| format!("{text} ({detail})"))
+    let wait = headers.and_then(retry_after).or_else(|| retry_delay(json.as_ref()?));
+    wait.into_iter().fold(Error::provider(status.as_u16(), text), Error::with_retry_after)
 }
 
 /// `Retry-After` is in seconds or is a date. OpenAI and Azure also send milliseconds.

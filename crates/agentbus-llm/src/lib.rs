@@ -28,6 +28,7 @@ mod budget;
 mod chat;
 mod client;
 mod commit;
+mod context_limit;
 mod effect;
 mod embed;
 mod error;
@@ -46,12 +47,16 @@ mod models;
 #[cfg(feature = "genai")]
 mod native;
 mod openai;
+mod origin;
+mod provider;
 mod schema;
 mod scripted;
 mod structured;
 mod team;
 mod tool;
+mod usage;
 mod version;
+mod window;
 
 pub use agent::{
     Actor, AgentContext, AgentMessage, Availability, Conversation, Conversational, EventType,
@@ -61,13 +66,13 @@ pub use agent::{
 pub use budget::TokenBudget;
 pub use chat::{
     ChatMessage, ChatRequest, ChatResponse, FinishReason, OutputFormat, Part, Role, ToolCall,
-    ToolChoice, ToolSpec, Usage,
+    ToolChoice, ToolSpec,
 };
 pub use client::{Call, Delta, ModelClient};
 pub use embed::{Embedder, cosine_similarity};
 pub use error::{Error, ErrorKind, Result};
 pub use game::{FrameError, GameBridge, GameSink};
-pub use history::{ChatHistory, Window};
+pub use history::ChatHistory;
 pub use layer::{Limiter, RetryPolicy};
 #[cfg(feature = "mcp")]
 pub use mcp::McpServer;
@@ -82,9 +87,11 @@ pub use openai::{OpenAi, OpenAiEmbedder};
 pub use scripted::Scripted;
 pub use team::{GroupChat, GroupChatActor, Team, TeamActor, Utterance};
 pub use tool::{
-    Approval, Approvals, Approver, ChatEvent, Decision, Ending, LoopOutcome, Observation, Tool,
-    ToolContext, ToolError, ToolLoop, Toolset,
+    Approval, ApprovalPage, Approvals, Approver, ChatEvent, Decision, Ending, LoopOutcome,
+    Observation, Tool, ToolContext, ToolError, ToolLoop, Toolset,
 };
+pub use usage::Usage;
+pub use window::Window;
 
 /// For the other agentbus crates, which depend on this exact version. It is outside the
 /// compatibility promise, and may change in any release.

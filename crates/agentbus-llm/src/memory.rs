@@ -1,6 +1,6 @@
 //! Adds what an agent knows to its prompt.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use agentbus::Context;
@@ -8,7 +8,8 @@ use async_trait::async_trait;
 use parking_lot::RwLock;
 
 use crate::embed::{Embedder, cosine_similarity};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
+use crate::origin::conversation_of;
 
 /// A source of text that bears on a message. What it gives is added to the system message for
 /// that answer, and not to the history.
@@ -20,29 +21,34 @@ pub trait Recall: Send + Sync + 'static {
     async fn recall(&self, query: &str, ctx: Option<&Context>) -> Result<Vec<String>>;
 }
 
-/// Texts that are found by their meaning, and are the same for every agent. Clones share them.
-/// A search compares the query with each text.
+/// Texts that are found by their meaning. Clones share them.
+///
+/// What a handler or its tool adds is recalled only in the conversation that it came from. What is added
+/// outside the runtime, or [shared](Self::share), is recalled in all. A search compares the query with each
+/// text that it may recall.
 #[derive(Clone)]
 #[must_use]
 pub struct VectorMemory {
     embedder: Arc<dyn Embedder>,
-    entries: Arc<RwLock<VecDeque<Entry>>>,
+    entries: Arc<RwLock<Entries>>,
     capacity: usize,
     top_k: usize,
 }
 
-struct Entry {
-    text: String,
-    vector: Vec<f32>,
+#[derive(Default)]
+struct Entries {
+    /// By their conversation. The shared ones have none.
+    vectors: HashMap<Option<String>, BTreeMap<String, Vec<f32>>>,
+    len: usize,
 }
 
 impl VectorMemory {
-    /// A memory for 10,000 texts, which recalls 3.
+    /// A memory for 100,000 texts, which recalls 3.
     pub fn new(embedder: impl Embedder) -> Self {
-        Self { embedder: Arc::new(embedder), entries: Arc::default(), capacity: 10_000, top_k: 3 }
+        Self { embedder: Arc::new(embedder), entries: Arc::default(), capacity: 100_000, top_k: 3 }
     }
 
-    /// How many texts it holds. Beyond that, the oldest are forgotten.
+    /// How many texts it holds. Adding more fails with [`Full`](ErrorKind::Full).
     pub fn capacity(self, capacity: usize) -> Self {
         Self { capacity, ..self }
     }
@@ -52,29 +58,62 @@ impl VectorMemory {
         Self { top_k, ..self }
     }
 
-    /// Adds texts. If the future is dropped, none is added.
-    pub async fn add(&self, texts: &[&str]) -> Result<()> {
-        let vectors = self.embedder.embed(texts).await?;
+    /// Adds texts to the conversation of the handler that calls this, or from outside the runtime to all.
+    /// If it fails or the future is dropped, none is added.
+    pub fn add<'a>(&'a self, texts: &'a [&str]) -> impl Future<Output = Result<()>> + Send + 'a {
+        self.insert(agentbus::__private::with_context(conversation_of), texts)
+    }
+
+    /// As [`add`](Self::add), for the conversation with this key.
+    pub async fn add_to(&self, conversation: &str, texts: &[&str]) -> Result<()> {
+        self.insert(Some(conversation.to_owned()), texts).await
+    }
+
+    /// As [`add`](Self::add), for all conversations.
+    pub async fn share(&self, texts: &[&str]) -> Result<()> {
+        self.insert(None, texts).await
+    }
+
+    /// Removes the texts of the conversation with this key, and gives them.
+    pub fn forget(&self, conversation: &str) -> Vec<String> {
         let mut entries = self.entries.write();
-        entries.extend(
-            texts.iter().zip(vectors).map(|(&text, vector)| Entry { text: text.into(), vector }),
-        );
-        let excess = entries.len().saturating_sub(self.capacity);
-        entries.drain(..excess);
+        let removed = entries.vectors.remove(&Some(conversation.to_owned())).unwrap_or_default();
+        entries.len -= removed.len();
+        removed.into_keys().collect()
+    }
+
+    async fn insert(&self, conversation: Option<String>, texts: &[&str]) -> Result<()> {
+        let vectors = self.embedder.embed(texts).await?;
+        let mut new = BTreeMap::from_iter(texts.iter().map(|&text| text.to_owned()).zip(vectors));
+        let mut entries = self.entries.write();
+        if let Some(known) = entries.vectors.get(&conversation) {
+            new.retain(|text, _| !known.contains_key(text));
+        }
+        if entries.len + new.len() > self.capacity {
+            let (len, capacity) = (entries.len, self.capacity);
+            let text = format!("the memory holds {len} texts, and its `capacity` is {capacity}");
+            return Err(Error::new(ErrorKind::Full, text));
+        }
+        entries.len += new.len();
+        entries.vectors.entry(conversation).or_default().extend(new);
         Ok(())
     }
 }
 
 #[async_trait]
 impl Recall for VectorMemory {
-    async fn recall(&self, query: &str, _: Option<&Context>) -> Result<Vec<String>> {
-        if query.trim().is_empty() || self.entries.read().is_empty() {
+    async fn recall(&self, query: &str, ctx: Option<&Context>) -> Result<Vec<String>> {
+        let owners =
+            Vec::from_iter(ctx.map(|ctx| Some(conversation_of(ctx))).into_iter().chain([None]));
+        let has_texts = owners.iter().any(|owner| self.entries.read().vectors.contains_key(owner));
+        if query.trim().is_empty() || !has_texts {
             return Ok(Vec::new());
         }
         let query = self.embedder.embed(&[query]).await?.pop().unwrap_or_default();
         let entries = self.entries.read();
-        let mut scored: Vec<_> =
-            entries.iter().map(|it| (cosine_similarity(&query, &it.vector), &it.text)).collect();
+        let texts = owners.iter().filter_map(|owner| entries.vectors.get(owner)).flatten();
+        let mut scored =
+            Vec::from_iter(texts.map(|(text, vector)| (cosine_similarity(&query, vector), text)));
         scored.sort_by(|a, b| b.0.total_cmp(&a.0));
         Ok(scored.into_iter().take(self.top_k).map(|(_, text)| text.clone()).collect())
     }
@@ -82,6 +121,6 @@ impl Recall for VectorMemory {
 
 impl std::fmt::Debug for VectorMemory {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("VectorMemory").field("texts", &self.entries.read().len()).finish()
+        f.debug_struct("VectorMemory").field("texts", &self.entries.read().len).finish()
     }
 }

@@ -1,5 +1,6 @@
 //! The handle through which a model is called.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,10 +10,12 @@ use async_trait::async_trait;
 use tracing::Instrument;
 
 use crate::budget::TokenBudget;
-use crate::chat::{ChatRequest, ChatResponse};
+use crate::chat::{ChatMessage, ChatRequest, ChatResponse};
 use crate::client::{Call, Delta, Deltas, ModelClient};
+use crate::context_limit::ContextLimit;
 use crate::effect;
 use crate::error::{Error, ErrorKind, Result};
+use crate::window::Layout;
 
 /// A client with its layers. This is a cheap handle: clone it into your agents.
 ///
@@ -29,17 +32,37 @@ use crate::error::{Error, ErrorKind, Result};
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct Model(Arc<dyn ModelClient>);
+pub struct Model {
+    client: Arc<dyn ModelClient>,
+    context: Arc<ContextLimit>,
+}
+
+/// A call, with what the tool loop adds to one.
+#[derive(Clone, Copy)]
+pub(crate) struct Asking<'a> {
+    pub(crate) request: &'a ChatRequest,
+    pub(crate) ctx: Option<&'a Context>,
+    /// The name of its effect.
+    pub(crate) effect: &'a str,
+    /// With this, the request is shortened to fit.
+    pub(crate) layout: Option<Layout>,
+}
+
+impl<'a> Asking<'a> {
+    fn plain(request: &'a ChatRequest, ctx: Option<&'a Context>) -> Self {
+        Self { request, ctx, effect: "model", layout: None }
+    }
+}
 
 impl Model {
     /// Wraps a client.
     pub fn new(client: impl ModelClient) -> Self {
-        Self(Arc::new(client))
+        Self { client: Arc::new(client), context: Arc::default() }
     }
 
     /// The model's name.
     pub fn name(&self) -> &str {
-        self.0.name()
+        self.client.name()
     }
 
     /// Makes one call, without streaming. Dropping the future abandons it.
@@ -48,7 +71,7 @@ impl Model {
         request: &ChatRequest,
         ctx: impl Into<Option<&Context>>,
     ) -> Result<ChatResponse> {
-        self.call(request, None, ctx.into()).await
+        self.call(Asking::plain(request, ctx.into()), None).await
     }
 
     /// Makes one call, and awaits `on_delta` with each piece of the answer as it comes. An error
@@ -71,11 +94,19 @@ impl Model {
         &self,
         request: &ChatRequest,
         ctx: impl Into<Option<&Context>>,
+        on_delta: impl FnMut(Delta) -> F,
+    ) -> Result<ChatResponse> {
+        self.call_streaming(Asking::plain(request, ctx.into()), on_delta).await
+    }
+
+    pub(crate) async fn call_streaming<F: Future<Output = Result<()>>>(
+        &self,
+        asking: Asking<'_>,
         mut on_delta: impl FnMut(Delta) -> F,
     ) -> Result<ChatResponse> {
-        let ((deltas, mut unread), ctx) = (Deltas::channel(), ctx.into());
+        let ((deltas, mut unread), request) = (Deltas::channel(), asking.request);
         let call = async move {
-            let result = self.call(request, Some(&deltas), ctx).await;
+            let result = self.call(asking, Some(&deltas)).await;
             // A durable handler that runs again gets the stored answer, which was not streamed.
             let call =
                 Call { request, caller: None, label: None, deltas: Some(&deltas), budget: None };
@@ -94,30 +125,57 @@ impl Model {
         tokio::try_join!(biased; call, read)?.0
     }
 
-    async fn call(
+    /// All attempts are one effect, so a durable handler that runs again need not repeat their failures.
+    pub(crate) async fn call(
         &self,
-        request: &ChatRequest,
+        asking: Asking<'_>,
         deltas: Option<&Deltas>,
-        ctx: Option<&Context>,
     ) -> Result<ChatResponse> {
+        let Asking { request, ctx, effect, layout } = asking;
         let budget = ctx.and_then(Context::value::<TokenBudget>);
         let call = Call { request, caller: ctx.map(Context::id), label: None, deltas, budget };
-        let work = |_| async {
-            let answer = within(request.timeout, self.0.complete(call));
-            match budget {
-                Some(budget) => budget.spend(request, answer, || call.has_sent()).await,
-                None => answer.await,
-            }
+        let work = |_| async move {
+            let Some(layout) = layout else {
+                return self.until_valid(call, Cow::Borrowed(request)).await;
+            };
+            let (request, layout) = layout.within_window(request);
+            let ask = |request| self.until_valid(call, request);
+            self.context.ask(&request, layout, ask, || !call.has_sent()).await
         };
         let span = tracing::debug_span!(
             "llm.completion",
             model = self.name(),
             error = tracing::field::Empty
         );
-        let result = effect::once(ctx, "model", work).instrument(span.clone()).await;
+        let result = effect::once(ctx, effect, work).instrument(span.clone()).await;
         result.inspect_err(|error| {
             span.record("error", tracing::field::display(error));
         })
+    }
+
+    /// Some servers check the model's calls themselves, and refuse its answer. It then gets another try.
+    async fn until_valid(
+        &self,
+        call: Call<'_>,
+        mut request: Cow<'_, ChatRequest>,
+    ) -> Result<ChatResponse> {
+        let mut retries = request.output_retries;
+        loop {
+            let call = call.with_request(&request);
+            let answer = within(request.timeout, self.client.complete(call));
+            let result = match call.budget {
+                Some(budget) => budget.spend(&request, answer, || call.has_sent()).await,
+                None => answer.await,
+            };
+            match result {
+                Err(error) if error.kind() == ErrorKind::InvalidOutput && retries > 0 => {
+                    let correction = format!("Your answer was not valid: {error}\nTry again.");
+                    request.to_mut().messages.push(ChatMessage::user(correction));
+                    retries -= 1;
+                }
+                result => return result,
+            }
+        }
     }
 }
 
@@ -137,11 +195,11 @@ pub(crate) async fn within<T>(
 #[async_trait]
 impl ModelClient for Model {
     fn name(&self) -> &str {
-        self.0.name()
+        self.client.name()
     }
 
     async fn complete(&self, call: Call<'_>) -> Result<ChatResponse> {
-        self.0.complete(call).await
+        self.client.complete(call).await
     }
 }
 

@@ -3,9 +3,11 @@
 use serde::Deserialize;
 
 use crate::error::{Error, Result};
+use crate::http::{parse_url, variable};
 use crate::layer::RetryPolicy;
 use crate::model::Model;
 use crate::openai::OpenAi;
+use crate::provider::PROVIDERS;
 
 /// One or more named models, of which the first is the default.
 ///
@@ -23,38 +25,100 @@ pub struct Models {
     named: Vec<(String, Model)>,
 }
 
-/// An entry of a list of OpenAI-compatible models, with the fields `model`, and optionally `tag`,
-/// `base_url` and `api_key`. It cannot be serialized, so that its key is never stored.
+/// An entry of a list of OpenAI-compatible models, as in AutoGen's `config_list`. It cannot be serialized,
+/// so that its key is never stored.
+///
+/// | Field | Is |
+/// |---|---|
+/// | `model` | The model, or for Azure the deployment. The other fields may be left out. |
+/// | `tag`, `tags` | Its name in place of the model's, and further names, which several entries may share |
+/// | `base_url`, `api_key` | The server and its key |
+/// | `api_type` | The provider, such as `azure`, `mistral` or `ollama`, which has a usual URL and key variable |
+/// | `api_version`, `azure_deployment` | The dated version of Azure's API, and the deployment |
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ModelConfig {
     model: String,
     tag: Option<String>,
+    #[serde(default)]
+    tags: Vec<String>,
+    #[serde(alias = "azure_endpoint")]
     base_url: Option<String>,
     api_key: Option<String>,
+    api_type: Option<String>,
+    api_version: Option<String>,
+    azure_deployment: Option<String>,
+}
+
+impl ModelConfig {
+    fn client(&self) -> Result<OpenAi> {
+        let Self { model, base_url, api_key, .. } = self;
+        let api_type = self.api_type.as_deref().map(str::to_lowercase);
+        let Some(name) = api_type.as_deref().filter(|it| !["openai", "open_ai"].contains(it))
+        else {
+            return match (base_url.as_deref(), api_key) {
+                (None, None) => OpenAi::from_env(None, model),
+                (Some(url), None) => OpenAi::new(url, model),
+                (url, Some(key)) => {
+                    OpenAi::new(url.unwrap_or(OpenAi::BASE_URL), model)?.api_key(key)
+                }
+            };
+        };
+        let provider = PROVIDERS.iter().find(|it| name.starts_with(it.name)).ok_or_else(|| {
+            let known = Vec::from_iter(PROVIDERS.iter().map(|it| it.name));
+            Error::config(format!("the api_type {name:?} of {model:?} is none of {known:?}"))
+        })?;
+        let lacks = |field| Error::config(format!("the {name} model {model:?} needs `{field}`"));
+        let url = base_url.as_deref().or(provider.base_url).ok_or_else(|| lacks("base_url"))?;
+        // A key from the environment goes only to the provider that it is for.
+        let is_own = base_url.is_none() || provider.base_url.is_none();
+        let key = api_key.clone().or_else(|| variable(provider.key_variable.filter(|_| is_own)?));
+        let client = match (provider.name, key) {
+            ("azure", Some(key)) => self.azure(url)?.header("api-key", &key)?,
+            (_, Some(key)) => OpenAi::new(url, model)?.api_key(&key)?,
+            (_, None) if is_own && provider.key_variable.is_some() => return Err(lacks("api_key")),
+            (_, None) => OpenAi::new(url, model)?,
+        };
+        Ok(client.with_rules_of(provider))
+    }
+
+    fn azure(&self, endpoint: &str) -> Result<OpenAi> {
+        let deployment = self.azure_deployment.as_ref().unwrap_or(&self.model);
+        let mut url = parse_url(endpoint)?;
+        if !url.path().contains("/openai/")
+            && let Ok(mut path) = url.path_segments_mut()
+        {
+            match self.api_version {
+                Some(_) => path.pop_if_empty().extend(["openai", "deployments", deployment]),
+                None => path.pop_if_empty().extend(["openai", "v1"]),
+            };
+        }
+        if let Some(version) = &self.api_version {
+            url.query_pairs_mut().append_pair("api-version", version);
+        }
+        OpenAi::new(url.as_str(), deployment)
+    }
 }
 
 impl Models {
     /// A client for each entry, with the default [`RetryPolicy`], named by its tag or else its
     /// model. An entry with neither a URL nor a key takes both [from the environment](OpenAi::from_env).
+    /// A name that several entries have selects the first.
     pub fn from_config(entries: &[ModelConfig]) -> Result<Self> {
         let mut named: Vec<(String, Model)> = Vec::new();
-        for ModelConfig { model, tag, base_url, api_key } in entries {
-            let name = tag.as_ref().unwrap_or(model);
-            if named.iter().any(|(other, _)| other == name) {
+        let mut tagged = Vec::new();
+        for entry in entries {
+            let name = entry.tag.as_ref().unwrap_or(&entry.model);
+            if entry.tags.is_empty() && named.iter().any(|(other, _)| other == name) {
                 return Err(Error::config(format!(
                     "two models are named {name:?}; give one a tag"
                 )));
             }
-            let client = match (base_url.as_deref(), api_key) {
-                (None, None) => OpenAi::from_env(None, model)?,
-                (Some(url), None) => OpenAi::new(url, model)?,
-                (url, Some(key)) => {
-                    OpenAi::new(url.unwrap_or(OpenAi::BASE_URL), model)?.api_key(key)?
-                }
-            };
-            named.push((name.clone(), Model::new(client).retry(RetryPolicy::default())));
+            let model = Model::new(entry.client()?).retry(RetryPolicy::default());
+            tagged.extend(entry.tags.iter().map(|tag| (tag.clone(), model.clone())));
+            named.push((name.clone(), model));
         }
+        named.extend(tagged);
         let first = named.first().ok_or_else(|| Error::config("the list of models is empty"))?;
         Ok(Self { default: first.1.clone(), named })
     }

@@ -26,7 +26,7 @@ pub(crate) fn derive<T: JsonSchema>() -> Value {
         settings.meta_schema = None;
     });
     let mut schema = settings.into_generator().into_root_schema_for::<T>();
-    schema.ensure_object().remove("title");
+    schema.ensure_object().shift_remove("title");
     schema.to_value()
 }
 

@@ -114,7 +114,7 @@ fn renumber(reply: &mut ChatMessage, request: &ChatRequest) {
     let Some(highest) = earlier.filter_map(|call| number(call.id())).max() else { return };
     let lowest = reply.tool_calls().iter().filter_map(|call| number(call.id())).min();
     let Some(overlap) = lowest.and_then(|lowest| highest.checked_sub(lowest)) else { return };
-    for id in reply.tool_call_ids_mut() {
+    for id in reply.tool_calls.iter_mut().map(|call| &mut call.id) {
         if let Some(n) = number(id) {
             *id = format!("call_{}", u128::from(n) + u128::from(overlap) + 1);
         }

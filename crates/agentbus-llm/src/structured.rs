@@ -1,11 +1,13 @@
 //! Answers that are Rust values.
 
+use std::sync::Arc;
+
 use agentbus::Context;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::chat::{ChatMessage, ChatRequest, FinishReason, OutputFormat};
+use crate::chat::{ChatMessage, ChatRequest, ChatResponse, FinishReason, OutputFormat};
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::model::Model;
 use crate::schema::{self, Checker};
@@ -14,7 +16,7 @@ impl Model {
     /// Asks for a `T`. Unless the request has a JSON [format](ChatRequest::format), the schema of
     /// `T` is used, which for most providers must be a struct.
     ///
-    /// An enclosing code fence is stripped. Invalid output goes back to the model with its faults,
+    /// An enclosing code fence is stripped, and so is `<think>..</think>`. Invalid output goes back to the model with its faults,
     /// [twice by default](ChatRequest::output_retries), and then the call fails with
     /// [`InvalidOutput`](ErrorKind::InvalidOutput). Dropping the future abandons the call.
     ///
@@ -53,46 +55,78 @@ impl Model {
         if request.format == OutputFormat::Text {
             request.format = OutputFormat::JsonSchema(schema::derive::<T>());
         }
-        let schema = match &request.format {
-            OutputFormat::JsonSchema(schema) => schema.clone(),
-            _ => serde_json::json!({ "type": "object" }),
-        };
-        let checker = Checker::cached(&schema)?;
-        let mut retries = 0;
+        let mut output = Output::of(&request)?;
         loop {
             let response = self.complete(&request, ctx).await?;
-            let text = response.text();
-            let mut fault = match parse(&text, &checker).and_then(&mut check) {
+            let typed =
+                |value| T::deserialize(value).map_err(|error: serde_json::Error| error.to_string());
+            match output.parse(&response.text()).and_then(typed).and_then(&mut check) {
                 Ok(value) => return Ok(value),
-                Err(fault) => fault,
-            };
-            if response.finish == FinishReason::Length {
-                fault += " (the answer was cut off at the token limit)";
+                Err(fault) => output.correct(fault, &response, &mut request)?,
             }
-            if retries == request.output_retries {
-                let (tries, text) = (u64::from(retries) + 1, excerpt(&text, 200));
-                let text =
-                    format!("no valid output in {tries} tries: {fault}; the last was {text:?}");
-                return Err(Error::new(ErrorKind::InvalidOutput, text));
-            }
-            retries += 1;
-            // Tool calls are left out, as they would need results.
-            if !text.is_empty() {
-                request.messages.push(ChatMessage::assistant(text));
-            }
-            request.messages.push(ChatMessage::user(format!(
-                "That answer is not valid: {fault}\nAnswer again, with only JSON that follows this \
-                 schema: {schema}"
-            )));
         }
     }
 }
 
-fn parse<T: DeserializeOwned>(text: &str, checker: &Checker) -> Result<T, String> {
-    let value: Value = serde_json::from_str(unfenced(text))
-        .map_err(|error| format!("it is not JSON ({error})"))?;
-    checker.check(&value)?;
-    serde_json::from_value(value).map_err(|error| error.to_string())
+/// Checks answers against a request's format, and counts those that fail.
+pub(crate) struct Output {
+    schema: Value,
+    checker: Arc<Checker>,
+    retries: u32,
+}
+
+impl Output {
+    pub(crate) fn of(request: &ChatRequest) -> Result<Self> {
+        let schema = match &request.format {
+            OutputFormat::JsonSchema(schema) => schema.clone(),
+            _ => serde_json::json!({ "type": "object" }),
+        };
+        Ok(Self { checker: Checker::cached(&schema)?, schema, retries: 0 })
+    }
+
+    pub(crate) fn parse(&self, text: &str) -> Result<Value, String> {
+        let value = json_in(text).map_err(|error| format!("it is not JSON ({error})"))?;
+        self.checker.check(&value).map(|()| value)
+    }
+
+    /// Adds the answer and its fault to the request, or fails if it has had its tries.
+    pub(crate) fn correct(
+        &mut self,
+        mut fault: String,
+        response: &ChatResponse,
+        request: &mut ChatRequest,
+    ) -> Result<()> {
+        let text = response.text();
+        if response.finish == FinishReason::Length {
+            fault += " (the answer was cut off at the token limit)";
+        }
+        if self.retries == request.output_retries {
+            let (tries, text) = (u64::from(self.retries) + 1, excerpt(&text, 200));
+            let text = format!("no valid output in {tries} tries: {fault}; the last was {text:?}");
+            return Err(Error::new(ErrorKind::InvalidOutput, text));
+        }
+        self.retries += 1;
+        // Tool calls are left out, as they would need results.
+        if !text.is_empty() {
+            request.messages.push(ChatMessage::assistant(text));
+        }
+        request.messages.push(ChatMessage::user(format!(
+            "That answer is not valid: {fault}\nAnswer again, with only JSON that follows this \
+             schema: {}",
+            self.schema
+        )));
+        Ok(())
+    }
+}
+
+/// What follows a reasoning model's thoughts. Some servers leave out the tag that opens them.
+pub(crate) fn after_thoughts(text: &str) -> &str {
+    text.split_once("</think>").map_or(text, |(_, answer)| answer)
+}
+
+pub(crate) fn json_in(text: &str) -> serde_json::Result<Value> {
+    let parse = |text| serde_json::from_str(unfenced(text));
+    parse(text).or_else(|_| parse(after_thoughts(text)))
 }
 
 fn unfenced(text: &str) -> &str {

@@ -3,12 +3,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use agentbus_llm::{ChatRequest, ToolChoice, ToolSpec};
+use agentbus_llm::{ChatRequest, ChatResponse, ToolChoice, ToolSpec};
 use futures_util::future::BoxFuture;
 use serde_json::json;
 
 use crate::block::Block;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::turn::Turn;
 use crate::values::Values;
 
@@ -111,8 +111,9 @@ impl<O> Dispatcher<O> {
         Ok(())
     }
 
-    /// Makes one model call, and gives the chosen block without running it. If none suits, or the
-    /// model fails or answers badly, the reason is logged and there is no block.
+    /// Makes one model call, and gives the chosen block without running it. If none suits or the
+    /// model answers badly, the reason is logged and there is no block. If the call fails, there is none
+    /// either, and in a simulation the agent's turn fails with that error.
     ///
     /// Dropping the future abandons the call.
     pub async fn dispatch(
@@ -120,16 +121,25 @@ impl<O> Dispatcher<O> {
         agent_context: &Values,
         turn: &Turn<'_>,
     ) -> Option<&Dispatched<O>> {
-        let chosen = self.choose(agent_context, turn).await;
-        chosen.inspect_err(|reason| tracing::info!(agent.id = turn.id(), %reason, "no block")).ok()
-    }
-
-    async fn choose(&self, agent_context: &Values, turn: &Turn<'_>) -> Result<&Dispatched<O>> {
         let request = ChatRequest::new()
             .user(turn.memory().render(&self.template, agent_context))
             .tool(self.tool())
             .tool_choice(ToolChoice::Named(TOOL.to_owned()));
-        let response = turn.complete(&request).await?;
+        match turn.complete(&request).await.map(|response| self.choice(&response)) {
+            Ok(Ok(block)) => return Some(block),
+            Ok(Err(reason)) if reason.kind() == ErrorKind::NotFound => {
+                tracing::info!(agent.id = turn.id(), %reason, "no block");
+            }
+            Ok(Err(reason)) => tracing::warn!(agent.id = turn.id(), %reason, "no block"),
+            Err(error) => {
+                tracing::error!(agent.id = turn.id(), %error, "the dispatcher's model has failed");
+                let _ = turn.failure.set(error);
+            }
+        }
+        None
+    }
+
+    fn choice(&self, response: &ChatResponse) -> Result<&Dispatched<O>> {
         let call = response.tool_calls().iter().find(|call| call.name() == TOOL);
         let call = call.ok_or_else(|| Error::invalid("the model did not call `select_block`"))?;
         let arguments = call.parse_arguments().map_err(Error::other)?;

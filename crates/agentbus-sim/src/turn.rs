@@ -1,12 +1,14 @@
 //! What an agent and its blocks have at hand while they run.
 
+use std::sync::OnceLock;
+
 use agentbus::Context;
 use agentbus_llm::{ChatRequest, ChatResponse};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use crate::environment::{EnvRequest, EnvResponse};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::memory::{Entry, Memory, Search, StatusMatch, StatusMemory};
 use crate::random::Random;
 use crate::time::SimTime;
@@ -21,6 +23,8 @@ pub struct Turn<'a> {
     memory: &'a mut Memory,
     handler: Option<&'a Context>,
     random: Random,
+    /// A failure that could not be returned where it was met, and that fails the turn.
+    pub(crate) failure: OnceLock<Error>,
 }
 
 impl<'a> Turn<'a> {
@@ -37,7 +41,7 @@ impl<'a> Turn<'a> {
         handler: Option<&'a Context>,
         seed: u64,
     ) -> Self {
-        Self { toolbox, memory, handler, random: Random::new(seed) }
+        Self { toolbox, memory, handler, random: Random::new(seed), failure: OnceLock::new() }
     }
 
     /// The agent's id.

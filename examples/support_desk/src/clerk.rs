@@ -2,7 +2,7 @@
 
 use agentbus::prelude::*;
 use agentbus_llm::{
-    Approvals, ChatResponse, Conversational, Model, Role, Scripted, Tool, ToolLoop,
+    Approvals, ChatMessage, ChatResponse, Conversational, Model, Role, Scripted, Tool, ToolLoop,
 };
 use serde::Deserialize;
 use serde_json::json;
@@ -35,11 +35,18 @@ pub(crate) fn script() -> Scripted {
     Scripted::from_fn(|request| {
         let Some(last) = request.messages.last() else { return Ok("Hello.".into()) };
         let (text, messages) = (last.text(), request.messages.iter());
+        // The agent puts its own remarks in brackets.
+        let is_customers =
+            |it: &ChatMessage| it.role() == Role::User && !it.text().starts_with('(');
         Ok(match text.strip_prefix("refund ").and_then(|cents| cents.parse::<u32>().ok()) {
-            _ if last.role() == Role::Tool => format!("The result is {text}").into(),
+            _ if !is_customers(last) => {
+                let result =
+                    messages.rev().find(|it| it.role() == Role::Tool).map(ChatMessage::text);
+                format!("The result is {}", result.unwrap_or_default()).into()
+            }
             Some(cents) => ChatResponse::calling([("refund", json!({ "cents": cents }))]),
             None => {
-                let count = messages.filter(|message| message.role() == Role::User).count();
+                let count = messages.filter(|message| is_customers(message)).count();
                 format!("That is message {count} from you.").into()
             }
         })

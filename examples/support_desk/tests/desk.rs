@@ -86,6 +86,9 @@ async fn converse(place: [&str; 2], workers: usize) {
         interrupted.push(desks[0].say(customer, "b", "refund 500").await);
         assert_eq!(desks[0].waiting_call(customer).await["tool"], "refund");
     }
+    let listed = desks[workers - 1].client.get(format!("{}/approvals", desks[workers - 1].url));
+    let listed: Value = listed.send().await.unwrap().json().await.unwrap();
+    assert_eq!(Vec::from_iter((0..6).map(|n| &listed["approvals"][n]["customer"])), customers);
     for desk in &mut desks {
         desk.process.kill().await.unwrap();
     }
@@ -96,11 +99,14 @@ async fn converse(place: [&str; 2], workers: usize) {
         desk.decide(customer, true).await;
         assert_eq!(read(repeat).await.1, r#"The result is {"refunded_in_all":500}"#);
         let greedy = desk.say(customer, "c", "refund 9000").await;
+        desk.waiting_call(customer).await;
+        let meanwhile = read(desk.say(customer, "c2", "Well?").await).await.1;
+        assert_eq!(meanwhile, "That is message 4 from you.");
         desk.decide(customer, false).await;
         assert!(read(greedy).await.1.contains("a supervisor has refused this"));
         assert_eq!(
             read(desk.say(customer, "d", "Bye").await).await.1,
-            "That is message 4 from you."
+            "That is message 5 from you."
         );
     }
 }

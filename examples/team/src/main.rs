@@ -13,12 +13,16 @@ use clap::Parser;
 
 /// Each agent's name and instruction, and what it says when there is no model.
 const CAST: [(&str, &str, &[&str]); 5] = [
-    ("thrifty", "Propose a cheap plan, in one sentence.", &["A picnic in the park.", "1"]),
-    ("sporty", "Propose an active plan, in one sentence.", &["A canoe trip.", "2"]),
+    (
+        "thrifty",
+        "Propose a cheap plan, in one sentence.",
+        &["A picnic in the park.", r#"{"vote": 1}"#],
+    ),
+    ("sporty", "Propose an active plan, in one sentence.", &["A canoe trip.", r#"{"vote": 2}"#]),
     (
         "curious",
         "Propose an instructive plan, in one sentence.",
-        &["A night at the observatory.", "2"],
+        &["A night at the observatory.", r#"{"vote": 2}"#],
     ),
     (
         "writer",
@@ -27,10 +31,20 @@ const CAST: [(&str, &str, &[&str]); 5] = [
     ),
     (
         "editor",
-        "Ask for one improvement. Once it is made, say only APPROVED.",
-        &["Say what to bring.", "APPROVED"],
+        "Ask for one improvement. Once it is made, approve.",
+        &[
+            r#"{"remark": "Say what to bring.", "approved": false}"#,
+            r#"{"remark": "Good.", "approved": true}"#,
+        ],
     ),
 ];
+
+/// What the editor answers with.
+#[derive(serde::Deserialize, schemars::JsonSchema)]
+struct Verdict {
+    remark: String,
+    approved: bool,
+}
 
 /// Has a team plan something. It reads OPENAI_BASE_URL and OPENAI_API_KEY, and runs on scripted
 /// models if no server is configured.
@@ -69,11 +83,12 @@ async fn plan(options: Options) -> Result<()> {
                 Model::new(lines.iter().fold(Scripted::new(), |script, &line| script.say(line)))
             }
         };
-        Conversational::new(name, instruction, model).register(&runtime).await?;
+        let agent = Conversational::new(name, instruction, model);
+        if name == "editor" { agent.output::<Verdict>() } else { agent }.register(&runtime).await?;
     }
     Team::decentralized("planners", ["thrifty", "sporty", "curious"]).register(&runtime).await?;
     GroupChat::new("press", ["writer", "editor"])
-        .until_mention("APPROVED")
+        .until_field("approved", true)
         .max_turns(6)
         .register(&runtime)
         .await?;
@@ -99,7 +114,12 @@ async fn plan(options: Options) -> Result<()> {
     let print = async {
         while let Some(event) = events.next().await {
             if let Event::Item(ChatEvent::Spoke { agent, content, .. }) = event {
-                println!("{}: {content}", agent.agent_type());
+                let said = match serde_json::from_str(&content) {
+                    Ok(Verdict { remark, approved: true }) => format!("{remark} Approved."),
+                    Ok(Verdict { remark, .. }) => remark,
+                    Err(_) => content,
+                };
+                println!("{}: {said}", agent.agent_type());
             }
         }
     };

@@ -12,7 +12,7 @@ fn with_no_model_scripted_agents_vote_and_then_chat() {
         "writer: We go canoeing.",
         "editor: Say what to bring.",
         "writer: We go canoeing. Bring dry socks!",
-        "editor: APPROVED",
+        "editor: Good. Approved.",
     ];
     assert_eq!(String::from_utf8_lossy(&output.stdout).lines().collect::<Vec<_>>(), expected);
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agentbus::{
-    Agent, AgentId, Behavior, Context, Error, Handles, Message, Registration, Result, Runtime,
-    TimerId,
+    Agent, AgentId, Behavior, Context, Deferred, Error, Handles, Message, Registration, Result,
+    Runtime, TimerId,
 };
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -16,9 +16,10 @@ use tracing::Instrument;
 
 use super::address::{GENERAL, channel_topic, is_human, resolve};
 use super::context::AgentContext;
+use super::later::Reply;
 use super::message::{AgentMessage, EventType};
 use super::persona::Persona;
-use crate::commit;
+use crate::{commit, origin};
 
 /// What agents of one type do. It is shared by all of them, and holds their services, such as
 /// models. Each has a state of its own. One agent's calls never overlap, and each runs in a
@@ -185,22 +186,25 @@ impl<L: Logic> Actor<L> {
         &mut self.state
     }
 
-    async fn receive(
-        &mut self,
-        message: AgentMessage,
-        ctx: &Context,
-    ) -> Result<Option<AgentMessage>> {
-        let (Self { shared, state }, message) = (self, message.received(ctx)?);
-        if message.event_type == EventType::InternalEvent || shared.ignores(&message) {
-            return Ok(None);
+    pub(super) fn parts(&mut self) -> (Host<'_, L>, &mut L::State) {
+        (Host { shared: &self.shared, reply: Mutex::new(None) }, &mut self.state)
+    }
+
+    async fn receive(&mut self, message: AgentMessage, ctx: &Context) -> Result<Reply> {
+        let ((host, state), message) = (self.parts(), message.received(ctx)?);
+        let is_ignored = host.shared.ignores(&message) && message.settles().is_none();
+        if message.event_type == EventType::InternalEvent || is_ignored {
+            return Ok(Deferred::ready(None));
         }
-        let (cx, _busy) = (shared.context(ctx), shared.persona.occupy(ctx.id()));
-        let before = shared.look(state);
-        let response = shared.logic.respond(state, &message, cx).instrument(shared.span(ctx)).await;
-        shared.report(ctx, before, state);
-        match response {
-            Ok(Some(answer)) => commit::after_answer(ctx, cx.answer(answer, &message).await).await,
-            Ok(None) => Ok(None),
+        let (cx, before) = (host.context(ctx), host.look(state));
+        let response =
+            host.run(ctx, message.conversation(), host.logic().respond(state, &message, cx)).await;
+        host.report(ctx, before, state);
+        let answer = match response {
+            Ok(Some(answer)) => {
+                commit::after_answer(ctx, cx.answer(answer, &message).await).await?
+            }
+            Ok(None) => None,
             Err(error) => {
                 // Whoever told it a question would otherwise wait for ever.
                 if !ctx.is_request() && ctx.topic().is_none() && message.in_reply_to().is_none() {
@@ -208,9 +212,10 @@ impl<L: Logic> Actor<L> {
                     let answer = |_| cx.answer(AgentMessage::failure(&error), &message);
                     let _ = ctx.effect("failure", answer).await;
                 }
-                Err(error)
+                return Err(error);
             }
-        }
+        };
+        Ok(host.reply.lock().take().unwrap_or_else(|| Deferred::ready(answer)))
     }
 
     async fn start(&mut self, _: Start, ctx: &Context) -> Result<()> {
@@ -231,30 +236,63 @@ impl<L: Logic> Actor<L> {
     }
 
     async fn tick(&mut self, _: Tick, ctx: &Context) {
-        let Self { shared, state } = self;
-        if !shared.timers.lock().contains_key(ctx.id()) {
+        let (host, state) = self.parts();
+        if !host.shared.timers.lock().contains_key(ctx.id()) {
             return;
         }
-        let (before, span) = (shared.look(state), shared.span(ctx));
-        if let Err(error) =
-            shared.logic.iterate(state, shared.context(ctx)).instrument(span.clone()).await
-        {
+        let (before, span) = (host.look(state), host.shared.span(ctx));
+        let iterating = host.logic().iterate(state, host.context(ctx)).instrument(span.clone());
+        if let Err(error) = iterating.await {
             tracing::error!(parent: &span, %error, "an iteration failed");
         }
-        shared.report(ctx, before, state);
+        host.report(ctx, before, state);
     }
 
     async fn close(&mut self, ctx: &Context) -> Result<(), Error> {
-        let Self { shared, state } = self;
-        shared.logic.close(state, shared.context(ctx)).instrument(shared.span(ctx)).await
+        let (host, state) = self.parts();
+        host.logic().close(state, host.context(ctx)).instrument(host.shared.span(ctx)).await
+    }
+}
+
+/// What one handler of an [`Actor`] has beside its state.
+pub(super) struct Host<'a, L> {
+    shared: &'a Shared<L>,
+    reply: Mutex<Option<Reply>>,
+}
+
+impl<L: Logic> Host<'_, L> {
+    pub(super) fn logic(&self) -> &L {
+        &self.shared.logic
+    }
+
+    pub(super) fn context<'a>(&'a self, ctx: &'a Context) -> AgentContext<'a> {
+        AgentContext { ctx, persona: &self.shared.persona, reply: &self.reply }
+    }
+
+    /// Runs the agent's work for a conversation. It is busy meanwhile.
+    pub(super) async fn run<F: Future>(
+        &self,
+        ctx: &Context,
+        conversation: &str,
+        work: F,
+    ) -> F::Output {
+        let _busy = self.shared.persona.occupy(ctx.id());
+        origin::within(ctx, conversation, work).instrument(self.shared.span(ctx)).await
+    }
+
+    pub(super) fn look(&self, state: &L::State) -> Option<Value> {
+        (!self.shared.persona.watchers.is_empty()).then(|| self.logic().visible_state(state))
+    }
+
+    /// Shows the watchers what has changed.
+    pub(super) fn report(&self, ctx: &Context, before: Option<Value>, state: &L::State) {
+        if let Some((before, after)) = before.zip(self.look(state)) {
+            self.shared.persona.watchers.iter().for_each(|watch| watch(ctx.id(), &before, &after));
+        }
     }
 }
 
 impl<L: Logic> Shared<L> {
-    fn context<'a>(&'a self, ctx: &'a Context) -> AgentContext<'a> {
-        AgentContext { ctx, persona: &self.persona }
-    }
-
     fn span(&self, ctx: &Context) -> tracing::Span {
         tracing::info_span!("agent", id = %ctx.id())
     }
@@ -263,16 +301,6 @@ impl<L: Logic> Shared<L> {
         let Some(source) = &message.source else { return false };
         let names = |address: &String| resolve(address, source.key()).is_ok_and(|id| id == *source);
         self.persona.ignored.iter().any(names)
-    }
-
-    fn look(&self, state: &L::State) -> Option<Value> {
-        (!self.persona.watchers.is_empty()).then(|| self.logic.visible_state(state))
-    }
-
-    fn report(&self, ctx: &Context, before: Option<Value>, state: &L::State) {
-        if let Some((before, after)) = before.zip(self.look(state)) {
-            self.persona.watchers.iter().for_each(|watch| watch(ctx.id(), &before, &after));
-        }
     }
 }
 

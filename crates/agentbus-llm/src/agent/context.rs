@@ -3,10 +3,13 @@
 use std::time::SystemTime;
 
 use agentbus::{AgentId, Context, Error, Result};
+use parking_lot::Mutex;
 
 use super::address::{channel_topic, deliver, is_human, resolve};
+use super::later::{Later, Reply};
 use super::message::{AgentMessage, milliseconds};
 use super::persona::Persona;
+use crate::origin::conversation_of;
 
 /// An agent's way to its persona, the clock and other agents.
 ///
@@ -16,6 +19,8 @@ use super::persona::Persona;
 pub struct AgentContext<'a> {
     pub(super) ctx: &'a Context,
     pub(super) persona: &'a Persona,
+    /// What the handler returns, if its answer has been put off.
+    pub(super) reply: &'a Mutex<Option<Reply>>,
 }
 
 impl<'a> AgentContext<'a> {
@@ -61,7 +66,9 @@ impl<'a> AgentContext<'a> {
         }
         let message = self.outgoing(message.into(), Some(to.clone()), None);
         let to = message.destination.clone().unwrap_or(to);
-        self.ctx.send(message.request(self.ctx, &to).await?, to).await
+        self.ctx
+            .send(message.request(self.ctx, &to, &conversation_of(self.ctx), None).await?, to)
+            .await
     }
 
     /// Queues a message for every other member of a channel who has this agent's key.
@@ -117,6 +124,21 @@ impl<'a> AgentContext<'a> {
         }
     }
 
+    /// Has the handler leave the question that it is handling to a later one.
+    pub(super) fn put_off(self, question: &AgentMessage) -> Result<Later> {
+        let (later, reply) = Later::new(self.ctx, question)?;
+        *self.reply.lock() = Some(reply);
+        Ok(later)
+    }
+
+    pub(super) async fn answer_later(self, later: &Later, answer: AgentMessage) -> Result<()> {
+        let AgentMessage { source, channel, .. } = &later.question;
+        let to = source.clone().filter(|_| channel.is_none());
+        later
+            .answer(self.ctx, self.outgoing(answer.answering(&later.question), to, channel.clone()))
+            .await
+    }
+
     fn outgoing(
         self,
         message: AgentMessage,
@@ -126,6 +148,9 @@ impl<'a> AgentContext<'a> {
         let (source, timestamp) = (Some(self.id().clone()), milliseconds(self.now()));
         let mut message =
             AgentMessage { source, destination, channel, timestamp, ..message }.stamped(None);
+        if message.in_reply_to().is_none() {
+            message = message.within(&conversation_of(self.ctx), self.id());
+        }
         self.persona.hooks.iter().for_each(|hook| hook(&mut message));
         message
     }

@@ -3,18 +3,17 @@
 use agentbus::{AgentId, Message};
 use serde::{Deserialize, Serialize};
 
+use super::message::AgentMessage;
+use super::suspended::{Gathered, Suspended};
 use crate::history::ChatHistory;
 use crate::version::Version;
-
-/// How many requesters' histories one agent keeps.
-const MOST_REQUESTERS: usize = 1024;
 
 /// The state of one [`Conversational`](crate::Conversational) agent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Conversation<S = ()> {
     /// That of these fields. The registration's `state_version` is left to the owner of `own`.
-    version: Version<1>,
+    version: Version<2>,
     /// The name of the model that answers, which [`SelectClient`] sets. None, or an unknown one,
     /// means the first.
     pub default_client: Option<String>,
@@ -26,6 +25,10 @@ pub struct Conversation<S = ()> {
     pub own: S,
     /// The least recently used is first.
     histories: Vec<(AgentId, ChatHistory)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) suspended: Vec<Suspended>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) gathered: Vec<Gathered>,
 }
 
 impl<S> Conversation<S> {
@@ -37,10 +40,13 @@ impl<S> Conversation<S> {
             vigor,
             own,
             histories: Vec::new(),
+            suspended: Vec::new(),
+            gathered: Vec::new(),
         }
     }
 
-    /// What has been said with one requester. Those of the 1,024 most recent are kept.
+    /// What has been said with one requester. An agent or a team that asks on behalf of another
+    /// conversation counts as the one of its type that has this conversation's key.
     pub fn history(&self, requester: &AgentId) -> Option<&ChatHistory> {
         self.histories.iter().rfind(|(id, _)| id == requester).map(|(_, history)| history)
     }
@@ -51,10 +57,30 @@ impl<S> Conversation<S> {
             Some(n) => self.histories.remove(n),
             None => (requester.clone(), ChatHistory::default()),
         };
-        if self.histories.len() >= MOST_REQUESTERS {
-            self.histories.remove(0);
-        }
         &mut self.histories.push_mut(entry).1
+    }
+
+    /// A history that has been cleared takes no room.
+    pub(super) fn has_room_for(&mut self, requester: &AgentId, most: usize) -> bool {
+        if self.histories.len() < most || self.history(requester).is_some() {
+            return true;
+        }
+        self.histories.retain(|(_, history)| !history.messages().is_empty());
+        self.histories.len() < most
+    }
+
+    pub(super) fn remove_oldest(&mut self) -> Option<(AgentId, ChatHistory)> {
+        (!self.histories.is_empty()).then(|| self.histories.remove(0))
+    }
+
+    /// The places of the suspended turn and of its call that has this id.
+    pub(super) fn find_waiting(&self, id: &str) -> Option<(usize, usize)> {
+        let position = |turn: &Suspended| turn.calls.iter().position(|it| it.pending.id == id);
+        self.suspended.iter().enumerate().find_map(|(n, turn)| Some((n, position(turn)?)))
+    }
+
+    pub(super) fn pay_for(&mut self, answer: &AgentMessage) {
+        self.vigor.iter_mut().for_each(|vigor| vigor.spend(answer.text()));
     }
 }
 

@@ -45,8 +45,8 @@ pub(super) fn requested_call(message: &AgentMessage) -> Option<ToolCall> {
             [outer.get("content").cloned().map(normalize), Some(outer)].into_iter().rev().flatten()
         })
         .find(|fields| fields.get("tool_call").is_some_and(|name| !name.is_null() && name != ""))?;
-    let name = text_of(&fields.remove("tool_call")?);
-    fields.remove("content");
-    fields.remove("agent_guid");
+    let name = text_of(&fields.shift_remove("tool_call")?);
+    fields.shift_remove("content");
+    fields.shift_remove("agent_guid");
     Some(ToolCall::new(&message.message_id, name, Value::from(fields)))
 }

@@ -3,14 +3,40 @@
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use agentbus::{AgentId, Message, MessageId};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use crate::error::Error;
+use crate::chat::ChatMessage;
+use crate::error::{Error, ErrorKind};
 
 /// The fields of a message's data that only carry its text.
 const ENVELOPE: [&str; 2] = ["content", "agent_guid"];
+
+// Fields of `meta`.
+/// The key of the conversation on whose behalf an agent sends it, unless that is the agent's own.
+pub(super) const CONVERSATION: &str = "conversation";
+pub(super) const CALLER: &str = "caller";
+/// It says that the answer will be told later, with [`WAS_PENDING`].
+pub(super) const PENDING: &str = "pending";
+pub(super) const WAS_PENDING: &str = "was_pending";
+/// The JSON Schema that a model is to answer by.
+pub(crate) const ANSWER_SCHEMA: &str = "answer_schema";
+
+/// What a tool or a team says about itself in its request.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Caller {
+    /// The rest holds only for a request from this agent, and not for a copy that is passed on.
+    pub(crate) id: AgentId,
+    pub(crate) is_tool: bool,
+    /// How many such requests it sends at once.
+    pub(crate) overlapping: usize,
+    /// Whether it takes a notice that the answer is pending.
+    pub(crate) may_suspend: bool,
+    /// Who is then to be told the answer, in its place.
+    pub(crate) reply_to: Option<AgentId>,
+}
 
 /// What kind of message it is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,7 +83,7 @@ pub struct AgentMessage {
     /// Its data.
     pub structured_content: Option<Value>,
     /// Anything else. We use `in_reply_to`, `message_type`, `error`, `cause`, `truncated`,
-    /// `refused` and `votes`.
+    /// `refused`, `votes`, `answer_schema`, `conversation`, `caller`, `pending` and `was_pending`.
     #[serde(default)]
     pub meta: Map<String, Value>,
 }
@@ -121,6 +147,18 @@ impl AgentMessage {
         self.content.as_deref().unwrap_or_default()
     }
 
+    /// Its data as a `T`, such as the [output](crate::Conversational::output) of an agent. An error answer
+    /// gives its error.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        let invalid = |text| Error::new(ErrorKind::InvalidOutput, text);
+        if self.is_error() {
+            return Err(self.cause().unwrap_or_else(|| invalid(self.text().to_owned())));
+        }
+        T::deserialize(self.structured_content.as_ref().unwrap_or(&Value::Null)).map_err(|cause| {
+            invalid(format!("the message's data is no `{}`: {cause}", std::any::type_name::<T>()))
+        })
+    }
+
     /// Whether it was made with [`error`](Self::error).
     pub fn is_error(&self) -> bool {
         self.meta.get("error") == Some(&Value::Bool(true))
@@ -143,6 +181,48 @@ impl AgentMessage {
         self.meta.get("message_type")?.as_str()
     }
 
+    pub(crate) fn caller(&self) -> Option<Caller> {
+        Caller::deserialize(self.meta.get(CALLER)?)
+            .ok()
+            .filter(|it| Some(&it.id) == self.source.as_ref())
+    }
+
+    /// Whether a failure must be its answer, as the kind of an error may get lost on the way to its caller.
+    pub(crate) fn must_answer_with(&self, error: &agentbus::Error) -> bool {
+        let is_fatal = Error::find(error).is_some_and(|it| it.kind() == ErrorKind::Tool);
+        is_fatal && self.caller().is_some_and(|it| it.is_tool)
+    }
+
+    pub(crate) fn is_pending(&self) -> bool {
+        self.meta.contains_key(PENDING)
+    }
+
+    /// The id of the question, if this is an answer that was pending.
+    pub(crate) fn settles(&self) -> Option<&str> {
+        self.in_reply_to().filter(|_| self.meta.contains_key(WAS_PENDING))
+    }
+
+    /// The key of the conversation in which it has been received.
+    pub(crate) fn conversation(&self) -> &str {
+        let own = if self.in_reply_to().is_some() { &self.destination } else { &self.source };
+        let given = self.meta.get(CONVERSATION).and_then(Value::as_str);
+        given.or(own.as_ref().map(AgentId::key)).unwrap_or_default()
+    }
+
+    /// Whose history it belongs to. An agent that asks on behalf of many has one for each of them.
+    pub(crate) fn requester(&self) -> Option<AgentId> {
+        let (source, key) =
+            (self.source.as_ref()?, self.meta.get(CONVERSATION).and_then(Value::as_str));
+        key.and_then(|key| AgentId::new(source.agent_type(), key).ok())
+            .or_else(|| Some(source.clone()))
+    }
+
+    /// Says on whose behalf `sender` sends it.
+    pub(super) fn within(mut self, conversation: &str, sender: &AgentId) -> Self {
+        self.meta.shift_remove(CONVERSATION);
+        if conversation == sender.key() { self } else { self.with_meta(CONVERSATION, conversation) }
+    }
+
     /// A field of its data.
     pub(crate) fn field(&self, name: &str) -> Option<&Value> {
         self.structured_content.as_ref()?.get(name)
@@ -161,8 +241,12 @@ impl AgentMessage {
 
     /// Makes it a new message, though it may have been an answer.
     pub(super) fn passed_on(mut self) -> Self {
-        self.meta.remove("in_reply_to");
+        self.meta.retain(|name, _| !["in_reply_to", WAS_PENDING].contains(&name.as_str()));
         self
+    }
+
+    pub(super) fn to_chat(&self) -> ChatMessage {
+        ChatMessage::user(self.for_model())
     }
 
     /// Its text, and its data if that says more.
@@ -182,6 +266,13 @@ impl AgentMessage {
     pub(crate) fn answering(mut self, question: &Self) -> Self {
         self.source.clone_from(&question.destination);
         self.destination.clone_from(&question.source);
+        self.meta.retain(|name, _| ![CONVERSATION, WAS_PENDING].contains(&name.as_str()));
+        self.meta.extend(
+            question
+                .meta
+                .get_key_value(CONVERSATION)
+                .map(|(name, key)| (name.clone(), key.clone())),
+        );
         self.with_meta("in_reply_to", question.message_id.as_str()).stamped(None)
     }
 }

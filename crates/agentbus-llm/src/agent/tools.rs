@@ -7,8 +7,10 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::address::resolve;
-use super::message::AgentMessage;
-use crate::tool::{Tool, ToolContext, ToolError};
+use super::message::{AgentMessage, Caller};
+use crate::error::{Error, ErrorKind};
+use crate::origin::conversation_of;
+use crate::tool::{CallState, Tool, ToolContext, ToolError};
 
 #[derive(Deserialize, JsonSchema)]
 struct Say {
@@ -16,30 +18,55 @@ struct Say {
     message: String,
 }
 
+fn is_fatal(error: &Error) -> bool {
+    error.kind() == ErrorKind::Tool
+}
+
+/// What a tool makes of another agent's answer.
+pub(super) fn result_of(answer: &AgentMessage) -> Result<String, ToolError> {
+    match answer.cause().filter(is_fatal) {
+        Some(cause) => Err(ToolError::fatal(cause)),
+        None if answer.is_error() => Err(answer.text().into()),
+        None => Ok(answer.text().to_owned()),
+    }
+}
+
 impl<S> Tool<S> {
     /// A tool that asks an agent or a team, whose answer is its result. The address is as for an
-    /// [`AgentContext`](crate::AgentContext). The other works within the caller's scope and budget.
+    /// [`AgentContext`](crate::AgentContext). The other works within the caller's scope and budget, and a
+    /// fatal error of its tools is fatal here too.
+    ///
+    /// A [`Conversational`](crate::Conversational) agent answers the calls of one turn each with a history of
+    /// its own. They overlap unless it has a tool with state.
     pub fn agent(name: impl Into<String>, description: impl Into<String>, address: &str) -> Self {
-        let address = Arc::<str>::from(address);
-        Self::with_context(
-            name,
-            description,
-            async move |Say { message }, tool: ToolContext<'_>| {
-                let ctx = tool.handler()?;
-                let to = resolve(&address, ctx.id().key()).map_err(ToolError::fatal)?;
-                let question = AgentMessage::new(message).request(ctx, &to).await?;
-                match ctx.send(question, to).await? {
-                    Some(answer) if answer.is_error() => Err(answer.text().into()),
-                    Some(answer) => Ok(answer.text().to_owned()),
-                    None => Err(format!("`{address}` gave no answer").into()),
+        let shared = Arc::<str>::from(address);
+        let ask = async move |Say { message }, tool: ToolContext<'_>| {
+            let (ctx, CallState { may_suspend, overlapping, .. }) = (tool.handler()?, tool.state);
+            let to = resolve(&shared, ctx.id().key()).map_err(ToolError::fatal)?;
+            let (id, may_suspend, overlapping) = (ctx.id().clone(), *may_suspend, *overlapping);
+            let caller =
+                Some(Caller { id, is_tool: true, overlapping, may_suspend, reply_to: None });
+            let question =
+                AgentMessage::new(message).request(ctx, &to, &conversation_of(ctx), caller).await?;
+            let id = question.message_id.clone();
+            match ctx.send(question, to).await {
+                Ok(Some(answer)) if answer.is_pending() && may_suspend => {
+                    Err(ToolError::pending(&id))
                 }
-            },
-        )
+                Ok(Some(answer)) => result_of(&answer),
+                Ok(None) => Err(format!("`{shared}` gave no answer").into()),
+                Err(error) if Error::find(&error).is_some_and(is_fatal) => {
+                    Err(ToolError::fatal(error))
+                }
+                Err(error) => Err(error.into()),
+            }
+        };
+        Self::with_context(name, description, ask).asking(address)
     }
 
     /// A tool named `transfer_to_TARGET`, which ends the agent's turn in a
     /// [`GroupChat`](crate::GroupChat) and makes `target` speak next. A handoff to `human` ends the
-    /// chat's run.
+    /// chat's run. The other calls of its turn run first, and what the model says beside it is passed on.
     pub fn handoff(target: &str, description: impl Into<String>) -> Self {
         let name =
             format!("transfer_to_{}", target.replace(|c: char| !c.is_ascii_alphanumeric(), "_"));

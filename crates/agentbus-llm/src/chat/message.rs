@@ -38,6 +38,15 @@ pub enum Part {
     Image(String),
 }
 
+impl Part {
+    pub(crate) fn as_text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => Some(text),
+            Self::Image(_) => None,
+        }
+    }
+}
+
 /// One message of a conversation. It is serializable, with the provider's opaque fields.
 ///
 /// ```
@@ -49,13 +58,13 @@ pub enum Part {
 pub struct ChatMessage {
     role: Role,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    parts: Vec<Part>,
+    pub(crate) parts: Vec<Part>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    tool_calls: Vec<ToolCall>,
+    pub(crate) tool_calls: Vec<ToolCall>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    tool_call_id: Option<String>,
+    pub(crate) tool_call_id: Option<String>,
     #[serde(default, skip_serializing_if = "Map::is_empty")]
-    opaque: Opaque,
+    pub(crate) opaque: Opaque,
 }
 
 impl ChatMessage {
@@ -123,20 +132,12 @@ impl ChatMessage {
 
     /// All of its text.
     pub fn text(&self) -> Cow<'_, str> {
-        let texts = self.parts.iter().filter_map(|part| match part {
-            Part::Text(text) => Some(text.as_str()),
-            Part::Image(_) => None,
-        });
-        texts.fold(Cow::Borrowed(""), |all, text| all + text)
+        self.parts.iter().filter_map(Part::as_text).fold(Cow::Borrowed(""), |all, text| all + text)
     }
 
     /// The tools that the model asks for.
     pub fn tool_calls(&self) -> &[ToolCall] {
         &self.tool_calls
-    }
-
-    pub(crate) fn tool_call_ids_mut(&mut self) -> impl Iterator<Item = &mut String> {
-        self.tool_calls.iter_mut().map(|call| &mut call.id)
     }
 
     /// The id of the call that this is the result of.
@@ -164,11 +165,11 @@ impl ChatMessage {
 /// A model's request to run a tool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ToolCall {
-    id: String,
-    name: String,
+    pub(crate) id: String,
+    pub(crate) name: String,
     arguments: String,
     #[serde(default, skip_serializing_if = "Map::is_empty")]
-    opaque: Opaque,
+    pub(crate) opaque: Opaque,
 }
 
 impl ToolCall {

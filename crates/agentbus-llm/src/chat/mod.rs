@@ -7,4 +7,4 @@ mod response;
 pub use message::{ChatMessage, Part, Role, ToolCall};
 pub(crate) use message::{GENAI_FIELD, Opaque};
 pub use request::{ChatRequest, OutputFormat, ToolChoice, ToolSpec};
-pub use response::{ChatResponse, FinishReason, Usage};
+pub use response::{ChatResponse, FinishReason};

@@ -1,6 +1,6 @@
 //! What a model is asked.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -14,17 +14,31 @@ use crate::schema;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ToolSpec(Arc<Spec>);
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Debug, Serialize)]
 struct Spec {
     name: String,
     description: String,
     parameters: Value,
+    #[serde(skip)]
+    tokens: OnceLock<u64>,
+}
+
+impl PartialEq for Spec {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, &self.description, &self.parameters)
+            == (&other.name, &other.description, &other.parameters)
+    }
 }
 
 impl ToolSpec {
     /// A tool whose arguments follow this JSON Schema.
     pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
-        Self(Arc::new(Spec { name: name.into(), description: description.into(), parameters }))
+        Self(Arc::new(Spec {
+            name: name.into(),
+            description: description.into(),
+            parameters,
+            tokens: OnceLock::new(),
+        }))
     }
 
     /// A tool whose arguments are the fields of `A` and no others, or none if `A` is `()`. The
@@ -47,7 +61,7 @@ impl ToolSpec {
         Self::new(name, description, schema)
     }
 
-    /// The name that the model calls it by. Most providers allow 64 letters, digits, `_` and `-`.
+    /// The name that the model calls it by. One that providers would refuse is changed on the way.
     pub fn name(&self) -> &str {
         &self.0.name
     }
@@ -87,7 +101,7 @@ pub enum OutputFormat {
     /// Any text.
     #[default]
     Text,
-    /// Any JSON object. OpenAI requires that the prompt mentions JSON.
+    /// Any JSON object.
     JsonObject,
     /// JSON that follows this schema.
     JsonSchema(Value),
@@ -120,7 +134,7 @@ pub struct ChatRequest {
     /// The time limit of one call, with its waits and retries.
     #[serde(skip)]
     pub timeout: Option<Duration>,
-    /// How often [`Model::structured`](crate::Model::structured) asks again. The default is 2.
+    /// How often the model is asked again after output that is not valid. The default is 2.
     #[serde(skip)]
     pub output_retries: u32,
 }
@@ -214,6 +228,15 @@ impl ChatRequest {
     #[must_use]
     pub fn output_retries(self, output_retries: u32) -> Self {
         Self { output_retries, ..self }
+    }
+
+    /// A rough count of the tokens of its messages and tools.
+    pub(crate) fn estimated_tokens(&self) -> u64 {
+        let tools = self
+            .tools
+            .iter()
+            .map(|tool| *tool.0.tokens.get_or_init(|| json!(tool).to_string().len() as u64 / 4));
+        self.messages.iter().map(ChatMessage::estimated_tokens).chain(tools).sum()
     }
 
     /// JSON that is the same for equal requests, whatever order serde_json keeps keys in.

@@ -6,39 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{ChatMessage, ToolCall};
-
-/// The tokens that a provider says it used.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Usage {
-    /// In the request.
-    pub input_tokens: u64,
-    /// In the answer, with any reasoning.
-    pub output_tokens: u64,
-}
-
-impl Usage {
-    /// This many tokens in and out.
-    pub fn new(input_tokens: u64, output_tokens: u64) -> Self {
-        Self { input_tokens, output_tokens }
-    }
-
-    /// In and out together.
-    pub fn total(&self) -> u64 {
-        self.input_tokens.saturating_add(self.output_tokens)
-    }
-}
-
-impl std::ops::Add for Usage {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self::new(
-            self.input_tokens.saturating_add(other.input_tokens),
-            self.output_tokens.saturating_add(other.output_tokens),
-        )
-    }
-}
+use crate::usage::Usage;
 
 /// Why the model stopped.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,16 +57,19 @@ pub struct ChatResponse {
     pub finish: FinishReason,
     /// The tokens used, or `None` if the provider did not say.
     pub usage: Option<Usage>,
-    /// What the reply held that could not be read.
+    /// What the reply held that could not be read, and what the model has not seen of the request.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// The server has read only a part of the request, as its count of tokens shows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) prompt_was_cut: bool,
 }
 
 impl ChatResponse {
     /// A finished answer whose usage is unknown.
     pub fn new(message: ChatMessage) -> Self {
         let finish = FinishReason::read(None, !message.tool_calls().is_empty());
-        Self { message, finish, usage: None, warnings: Vec::new() }
+        Self { message, finish, usage: None, warnings: Vec::new(), prompt_was_cut: false }
     }
 
     /// An answer that calls these tools, for a [`Scripted`](crate::Scripted) model. Their ids are

@@ -8,10 +8,11 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use crate::chat::{ChatResponse, Usage};
+use crate::chat::ChatResponse;
 use crate::client::{Call, ModelClient};
 use crate::error::Result;
 use crate::model::Model;
+use crate::usage::Usage;
 
 struct Cached {
     inner: Model,

@@ -85,7 +85,7 @@ fn read(path: &Path) -> Result<(String, Tape), String> {
         };
         let Entry { model, caller, label, attempt, mut request, outcome, .. } = entry;
         name.get_or_insert(model);
-        request.sort_all_objects();
+        sort_keys(&mut request);
         let track = tape.unused.entry((caller, label)).or_default();
         if track.attempt != attempt {
             *track = Track { attempt, ..Track::default() };
@@ -95,10 +95,33 @@ fn read(path: &Path) -> Result<(String, Tape), String> {
     Ok((name.unwrap_or_else(|| "replay".into()), tape))
 }
 
+/// The order of keys counts for nothing, also in the JSON that a line of text holds, such as a tool's result.
+fn sort_keys(value: &mut Value) {
+    let sorted = |line: &str| {
+        let mut json: Value = serde_json::from_str(line).ok()?;
+        json.sort_all_objects();
+        Some(json.to_string())
+    };
+    match value {
+        Value::String(text) if text.contains('{') => {
+            let lines =
+                text.split('\n').map(|line| sorted(line).unwrap_or_else(|| line.to_owned()));
+            *text = Vec::from_iter(lines).join("\n");
+        }
+        Value::Array(items) => items.iter_mut().for_each(sort_keys),
+        Value::Object(fields) => {
+            fields.sort_keys();
+            fields.values_mut().for_each(sort_keys);
+        }
+        _ => {}
+    }
+}
+
 impl Replayed {
     fn next(&self, call: Call<'_>) -> Result<Outcome> {
-        let (caller, request) =
+        let (caller, mut request) =
             (call.caller().map(ToString::to_string), call.request().canonical());
+        sort_keys(&mut request);
         let key = request.to_string();
         let tape = &mut *self.tape.lock();
         let whose = (caller, call.label.map(str::to_owned));

@@ -1,10 +1,10 @@
 //! Tries again after a failure that may pass.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use backon::{ExponentialBuilder, Retryable};
+use parking_lot::Mutex;
 
 use crate::budget::never_ran;
 use crate::chat::ChatResponse;
@@ -90,15 +90,15 @@ impl ModelClient for Retried {
     }
 
     async fn complete(&self, call: Call<'_>) -> Result<ChatResponse> {
-        let has_run = AtomicBool::new(false);
+        let unpaid = Mutex::new(None);
         let attempt = || async {
             // The last attempt is charged for with the call.
-            if has_run.load(Relaxed) {
-                call.budget.inspect(|budget| budget.charge_attempt(call.request));
+            if let Some((budget, usage)) = call.budget.zip(unpaid.lock().take()) {
+                budget.charge_attempt(call.request, usage);
             }
             call.check_budget()?;
             let result = ModelClient::complete(&self.0, call).await;
-            result.inspect_err(|error| has_run.store(!never_ran(error), Relaxed))
+            result.inspect_err(|error| *unpaid.lock() = (!never_ran(error)).then(|| error.usage()))
         };
         self.1.run(attempt, || !call.has_sent()).await
     }

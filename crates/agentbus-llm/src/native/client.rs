@@ -1,5 +1,7 @@
 //! The client, with guards for where genai is silent or says too much.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use futures_util::StreamExt;
 use genai::adapter::AdapterKind;
@@ -12,11 +14,12 @@ use crate::chat::ChatResponse;
 use crate::client::{Call, Delta, ModelClient};
 use crate::error::{Error, ErrorKind, Result};
 use crate::http::{self, LARGEST_REPLY, Secrets};
+use crate::provider::{Dialect, PROVIDERS, error_in, provider_text};
 
 /// A client for Anthropic's, Gemini's or Bedrock's own protocol.
 ///
 /// What genai would leave out of a request is an error here: an image by URL for Anthropic and
-/// Bedrock, and for Bedrock a tool choice or extra fields. Where it cannot ask for a JSON format,
+/// Bedrock, and extra fields for Bedrock. Where it cannot ask for a JSON format or a tool,
 /// the system message does.
 ///
 /// ```
@@ -33,6 +36,7 @@ pub struct GenAi {
     base_url: String,
     key: String,
     secrets: Secrets,
+    dialect: Dialect,
 }
 
 impl GenAi {
@@ -72,7 +76,13 @@ impl GenAi {
             Client::builder().with_reqwest(http::client(&url)?.build().map_err(http::unsent)?);
         let client = client.build().map_err(|error| Error::config(error.to_string()))?;
         let base_url = format!("{}/", url.as_str().trim_end_matches('/'));
-        Ok(Self { client, kind, model: model.into(), base_url, key: key.into(), secrets })
+        let name = match kind {
+            AdapterKind::Anthropic => "anthropic",
+            AdapterKind::Gemini => "google",
+            _ => "bedrock",
+        };
+        let dialect = Dialect::of(PROVIDERS.iter().find(|provider| provider.name == name));
+        Ok(Self { client, kind, model: model.into(), base_url, key: key.into(), secrets, dialect })
     }
 
     async fn ask(&self, call: Call<'_>) -> Result<ChatResponse> {
@@ -153,10 +163,10 @@ fn translate(error: genai::Error) -> Error {
             Ok(inner) => translate(*inner),
             Err(error) => error.downcast().map_or_else(http::cut_short, |error| transport(*error)),
         },
-        ChatResponse { body, .. } => {
-            let text = format!("the model server reported: {}", http::provider_text(&body));
+        ChatResponse { body, .. } => error_in(&body).unwrap_or_else(|| {
+            let text = format!("the model server reported: {}", provider_text(&body));
             Error::new(ErrorKind::Provider, text)
-        }
+        }),
         ChatResponseGeneration { cause, .. } => {
             Error::malformed(format!("cannot read the reply: {cause}"))
         }
@@ -176,7 +186,10 @@ impl ModelClient for GenAi {
     }
 
     async fn complete(&self, call: Call<'_>) -> Result<ChatResponse> {
-        self.ask(call).await.map_err(|error| self.secrets.clean(error))
+        let send = |request: Arc<_>, _| async move {
+            self.ask(call.with_request(&request)).await.map_err(|error| self.secrets.clean(error))
+        };
+        self.dialect.ask(call, send).await
     }
 }
 

@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use crate::chat::{
     ChatMessage, ChatRequest, ChatResponse, FinishReason, GENAI_FIELD, Opaque, OutputFormat, Part,
-    Role, ToolCall, ToolChoice, Usage,
+    Role, ToolCall, ToolChoice,
 };
 use crate::error::{Error, Result};
+use crate::usage::Usage;
 
 fn unsupported(kind: AdapterKind, what: &str) -> Error {
     Error::config(format!("the client for {kind} cannot send {what}"))
@@ -19,9 +20,8 @@ pub(super) fn request(
     kind: AdapterKind,
     ours: &ChatRequest,
 ) -> Result<(theirs::ChatRequest, ChatOptions)> {
-    let is_bedrock = kind == AdapterKind::BedrockApi;
-    if is_bedrock && (ours.tool_choice != ToolChoice::Auto || !ours.extra.is_empty()) {
-        return Err(unsupported(kind, "a tool choice or extra fields"));
+    if kind == AdapterKind::BedrockApi && !ours.extra.is_empty() {
+        return Err(unsupported(kind, "extra fields"));
     }
     let mut request = theirs::ChatRequest::new(messages(kind, &ours.messages)?);
     request.tools = (!ours.tools.is_empty()).then(|| {
@@ -47,17 +47,9 @@ pub(super) fn request(
         },
         ..ChatOptions::default()
     };
-    match &ours.format {
-        OutputFormat::Text => {}
-        OutputFormat::JsonObject => request.system = Some("Answer with only a JSON object.".into()),
-        OutputFormat::JsonSchema(schema) if is_bedrock => {
-            request.system =
-                Some(format!("Answer with only JSON that follows this schema: {schema}"));
-        }
-        OutputFormat::JsonSchema(schema) => {
-            let spec = theirs::JsonSpec::new("answer", schema.clone());
-            options.response_format = Some(ChatResponseFormat::JsonSpec(spec));
-        }
+    if let OutputFormat::JsonSchema(schema) = &ours.format {
+        let spec = theirs::JsonSpec::new("answer", schema.clone());
+        options.response_format = Some(ChatResponseFormat::JsonSpec(spec));
     }
     Ok((request, options))
 }
@@ -95,7 +87,20 @@ fn result(message: &ChatMessage, calls: &[ToolCall]) -> theirs::ToolResponse {
 fn content(kind: AdapterKind, message: &ChatMessage) -> Result<MessageContent> {
     // Signatures hold only for the provider that made them.
     let signed = message.opaque().get(GENAI_FIELD).and_then(|field| field.get(kind.as_lower_str()));
-    if let Some(parts) = signed.and_then(|parts| Vec::<ContentPart>::deserialize(parts).ok()) {
+    if let Some(mut parts) = signed.and_then(|parts| Vec::<ContentPart>::deserialize(parts).ok()) {
+        // Their names and ids may have been made to suit the provider.
+        let mut ours = message.tool_calls().iter();
+        for part in &mut parts {
+            if let ContentPart::ToolCall(call) = part
+                && let Some(ours) = ours.next()
+            {
+                (call.call_id, call.fn_name) = (ours.id().into(), ours.name().into());
+            }
+        }
+        // Gemini may sign a blank text, which the others refuse.
+        parts.retain(|it| {
+            kind == AdapterKind::Gemini || it.as_text().is_none_or(|it| !it.trim().is_empty())
+        });
         return Ok(MessageContent::from_parts(parts));
     }
     let mut parts = Vec::new();
@@ -170,5 +175,5 @@ pub(super) fn response(
     let usage = count(usage.prompt_tokens)
         .map(|input| Usage::new(input, count(usage.completion_tokens).unwrap_or(0)))
         .filter(|usage| usage.total() > 0);
-    Ok(ChatResponse { message, finish, usage, warnings: Vec::new() })
+    Ok(ChatResponse { message, finish, usage, warnings: Vec::new(), prompt_was_cut: false })
 }

@@ -1,22 +1,21 @@
 //! The chat client.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use reqwest::Response;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::decode::Reply;
 use super::embeddings::OpenAiEmbedder;
-use super::encode::{self, Dialect};
+use super::encode;
 use super::endpoint::Endpoint;
 use super::sse::Splitter;
-use crate::chat::ChatResponse;
+use crate::chat::{ChatRequest, ChatResponse};
 use crate::client::{Call, ModelClient};
 use crate::error::{Error, Result};
 use crate::http::{self, LARGEST_REPLY, variable};
+use crate::provider::{Dialect, PROVIDERS, Provider, Rules};
 
 /// How long usage may take to follow the finish reason.
 const USAGE_PATIENCE: Duration = Duration::from_secs(3);
@@ -41,14 +40,7 @@ const STALL_PATIENCE: Duration = Duration::from_secs(15);
 pub struct OpenAi {
     endpoint: Endpoint,
     model: String,
-    quirks: Arc<Quirks>,
-}
-
-/// What the server has refused.
-#[derive(Debug, Default)]
-struct Quirks {
-    max_tokens: AtomicBool,
-    stream_options: AtomicBool,
+    dialect: Dialect,
 }
 
 impl OpenAi {
@@ -57,7 +49,16 @@ impl OpenAi {
 
     /// A client with no key. `base_url` is the part before `/chat/completions`, and may have a query.
     pub fn new(base_url: &str, model: impl Into<String>) -> Result<Self> {
-        Ok(Self { endpoint: Endpoint::new(base_url)?, model: model.into(), quirks: Arc::default() })
+        let endpoint = Endpoint::new(base_url)?;
+        let origin = format!("https://{}/", endpoint.host());
+        let provider =
+            PROVIDERS.iter().find(|it| it.base_url.is_some_and(|url| url.starts_with(&origin)));
+        Ok(Self { endpoint, model: model.into(), dialect: Dialect::of(provider) })
+    }
+
+    /// Begins with this provider's rules, whatever its host.
+    pub(crate) fn with_rules_of(self, provider: &Provider) -> Self {
+        Self { dialect: Dialect::of(Some(provider)), ..self }
     }
 
     /// A client for `base_url`, else `OPENAI_BASE_URL`, else OpenAI, with the key in
@@ -102,39 +103,33 @@ impl OpenAi {
         OpenAiEmbedder::new(self.endpoint.clone(), model.into())
     }
 
-    /// Servers disagree on two fields, and name the one that they refuse. It is then left out.
-    async fn send(&self, call: Call<'_>) -> Result<Response> {
-        loop {
-            let dialect = Dialect {
-                max_completion_tokens: self.quirks.max_tokens.load(Relaxed)
-                    || self.endpoint.host() == "api.openai.com",
-                stream_options: !self.quirks.stream_options.load(Relaxed),
-            };
-            let body = encode::body(&self.model, call.request(), call.is_streaming(), dialect);
-            let sent = self.endpoint.post("chat/completions", &body, call.is_streaming()).await;
-            let error = match sent {
-                Err(error) if matches!(error.status(), Some(400 | 422)) => error,
-                result => return result,
-            };
-            let names = |field| error.to_string().contains(field);
-            if call.is_streaming() && dialect.stream_options && names("stream_options") {
-                self.quirks.stream_options.store(true, Relaxed);
-            } else if call.request().max_tokens.is_some()
-                && !dialect.max_completion_tokens
-                && names("max_completion_tokens")
-                && error.to_string().to_lowercase().contains("unsupported")
-            {
-                self.quirks.max_tokens.store(true, Relaxed);
-            } else {
-                return Err(error);
-            }
-        }
+    async fn attempt(
+        &self,
+        call: Call<'_>,
+        request: &ChatRequest,
+        rules: &Rules,
+    ) -> Result<ChatResponse> {
+        let (mut reply, secrets) = (Reply::default(), &self.endpoint.secrets);
+        let received = self.receive(call.with_request(request), rules, &mut reply).await;
+        let usage = reply.usage();
+        let response = received.and_then(|failure| reply.finish(request, failure));
+        let mut response = response.map_err(|error| secrets.clean(error).with_usage(usage))?;
+        response.warnings.iter_mut().for_each(|it| *it = secrets.hide(std::mem::take(it)));
+        Ok(response)
     }
 
-    /// Reads a stream or a whole reply, whichever comes, as servers ignore `stream` both ways.
-    async fn receive(&self, call: Call<'_>) -> Result<ChatResponse> {
-        let mut response = self.send(call).await?;
-        let (mut splitter, mut reply, mut size) = (Splitter::default(), Reply::default(), 0);
+    /// Reads a stream or a whole reply, whichever comes, as servers ignore `stream` both ways. It gives
+    /// why the body has ended early, if it has.
+    async fn receive(
+        &self,
+        call: Call<'_>,
+        rules: &Rules,
+        reply: &mut Reply,
+    ) -> Result<Option<Error>> {
+        let body = encode::body(&self.model, call.request(), call.is_streaming(), rules);
+        let mut response =
+            self.endpoint.post("chat/completions", &body, call.is_streaming()).await?;
+        let (mut splitter, mut size) = (Splitter::default(), 0);
         let (mut failure, mut last_chance) = (None, None);
         while !reply.is_done() {
             let chunk = match reply.has_finished() {
@@ -171,11 +166,11 @@ impl OpenAi {
                 }
             }
             if chunk.is_none() {
-                return reply.finish(call.request(), failure);
+                return Ok(failure);
             }
         }
         let _ = timeout(END_PATIENCE, response.chunk()).await;
-        reply.finish(call.request(), None)
+        Ok(None)
     }
 }
 
@@ -186,15 +181,11 @@ impl ModelClient for OpenAi {
     }
 
     async fn complete(&self, call: Call<'_>) -> Result<ChatResponse> {
-        let secrets = &self.endpoint.secrets;
-        let mut response = self.receive(call).await.map_err(|error| secrets.clean(error))?;
-        for warning in &mut response.warnings {
-            *warning = secrets.hide(std::mem::take(warning));
-            tracing::warn!(
-                model = self.model,
-                warning,
-                "part of a model's reply was not understood"
-            );
+        let send =
+            |request: Arc<_>, rules| async move { self.attempt(call, &request, &rules).await };
+        let response = self.dialect.ask(call, send).await?;
+        for warning in &response.warnings {
+            tracing::warn!(model = self.model, warning, "a model's reply may lack something");
         }
         Ok(response)
     }

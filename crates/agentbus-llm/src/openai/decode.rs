@@ -3,14 +3,20 @@
 use serde_json::{Value, json};
 
 use super::calls::Calls;
-use super::merge::{merge, take_text};
+use super::merge::{join_reasoning, merge, take_text};
 use super::sse::Item;
-use crate::chat::{ChatMessage, ChatRequest, ChatResponse, FinishReason, Opaque, Usage};
+use crate::chat::{ChatMessage, ChatRequest, ChatResponse, FinishReason, Opaque, Part};
 use crate::client::Delta;
-use crate::error::{Error, ErrorKind, Result};
-use crate::http::{cut_short, provider_text};
+use crate::error::{Error, Result};
+use crate::http::cut_short;
+use crate::provider::error_in;
+use crate::usage::Usage;
 
 const MOST_WARNINGS: usize = 16;
+/// Some servers give a small count that means nothing.
+const LEAST_REAL_COUNT: u64 = 256;
+/// No server's context is too small for so many words.
+const LEAST_CUT: u64 = 1024;
 
 /// A reply, as far as it has come.
 #[derive(Default)]
@@ -31,6 +37,7 @@ pub(super) struct Reply {
     /// The server has said so, in some way.
     has_finished: bool,
     is_done: bool,
+    is_ollama: bool,
 }
 
 impl Reply {
@@ -54,7 +61,10 @@ impl Reply {
                 self.has_events = true;
                 match error_in(&chunk) {
                     Some(error) if self.has_finished => self.warn(error.to_string()),
-                    Some(error) => return Err(error),
+                    Some(error) => {
+                        self.usage = usage_in(&chunk["usage"]).or(self.usage);
+                        return Err(error);
+                    }
                     None => self.add(chunk, &mut deltas)?,
                 }
             }
@@ -76,6 +86,10 @@ impl Reply {
         Ok(deltas)
     }
 
+    pub(super) fn usage(&self) -> Option<Usage> {
+        self.usage
+    }
+
     pub(super) fn has_warnings(&self) -> bool {
         !self.warnings.is_empty()
     }
@@ -90,6 +104,7 @@ impl Reply {
         let usage = usage_in(&chunk["usage"]).or_else(|| usage_in(&chunk["choices"][0]["usage"]));
         self.usage = usage.or(self.usage);
         self.has_finished |= chunk["done"] == true;
+        self.is_ollama |= chunk["system_fingerprint"] == "fp_ollama";
         let choices = match chunk.get_mut("choices").map(Value::take) {
             Some(Value::Array(choices)) => choices,
             Some(choice @ Value::Object(_)) => vec![choice],
@@ -230,6 +245,11 @@ impl Reply {
                 None => cut_short("its body is empty"),
             }));
         }
+        if self.has_pieces
+            && let Some(Value::Array(details)) = self.opaque.get_mut("reasoning_details")
+        {
+            join_reasoning(details);
+        }
         if !self.other_parts.is_empty() {
             self.opaque.insert("content".into(), self.parts());
         }
@@ -250,8 +270,27 @@ impl Reply {
         };
         let message = ChatMessage::assistant(self.text).with_opaque(self.opaque);
         let message = calls.into_iter().fold(message, ChatMessage::with_tool_call);
-        Ok(ChatResponse { message, finish, usage: self.usage, warnings: self.warnings })
+        let read = self.usage.map(|usage| usage.input_tokens);
+        let read = read.filter(|&tokens| self.is_ollama || tokens >= LEAST_REAL_COUNT);
+        let cut_to = read.filter(|&tokens| has_more_than(tokens, request));
+        self.warnings.extend(cut_to.map(|tokens| {
+            format!("the server has read only {tokens} tokens of the request, as its context is too small")
+        }));
+        let Self { usage, warnings, .. } = self;
+        Ok(ChatResponse { message, finish, usage, warnings, prompt_was_cut: cut_to.is_some() })
     }
+}
+
+/// Whether the messages have clearly more tokens than this in any tokenizer, none of which joins two words, or many
+/// letters, into one. Ollama shows in no other way that it has cut a prompt.
+fn has_more_than(tokens: u64, request: &ChatRequest) -> bool {
+    let texts = || request.messages.iter().flat_map(ChatMessage::parts).filter_map(Part::as_text);
+    let at_least = |text: &str| -> usize {
+        let words = text.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '\'');
+        words.filter(|word| !word.is_empty()).map(|word| word.len().div_ceil(24)).sum()
+    };
+    let is_above = |count: usize| count as u64 > tokens.saturating_add(tokens / 8).max(LEAST_CUT);
+    is_above(texts().map(str::len).sum::<usize>() / 2) && is_above(texts().map(at_least).sum())
 }
 
 /// Whether an event with no choices has nothing to say.
@@ -262,24 +301,6 @@ fn is_bookkeeping(chunk: &Value) -> bool {
     chunk
         .as_object()
         .is_some_and(|it| it.iter().all(|(name, value)| value.is_null() || is_known(name)))
-}
-
-/// An error that came with a good status, as it must once a stream has begun.
-pub(super) fn error_in(body: &Value) -> Option<Error> {
-    let says_something = |error: &&Value| match error {
-        Value::String(text) => !text.is_empty(),
-        Value::Object(fields) => !fields.is_empty(),
-        other => other.as_bool().unwrap_or(false),
-    };
-    let is_error = (body["object"] == "error").then_some(body);
-    let error = [&body["error"], &body["choices"][0]["error"]].into_iter().find(says_something);
-    let error = error.map(|error| if error.is_boolean() { body } else { error }).or(is_error)?;
-    let status = count(&error["code"]).and_then(|code| u16::try_from(code).ok());
-    let text = provider_text(error);
-    Some(match status.filter(|status| (400..600).contains(status)) {
-        Some(status) => Error::provider(status, text),
-        None => Error::new(ErrorKind::Provider, format!("the model server reported: {text}")),
-    })
 }
 
 fn count(value: &Value) -> Option<u64> {

@@ -6,15 +6,9 @@ use serde_json::{Value, json};
 use crate::chat::{
     ChatMessage, ChatRequest, GENAI_FIELD, Opaque, OutputFormat, Part, Role, ToolCall, ToolChoice,
 };
+use crate::provider::{Rule, Rules};
 
-#[derive(Clone, Copy)]
-pub(super) struct Dialect {
-    /// OpenAI's reasoning models need this in place of `max_tokens`, and Ollama ignores it.
-    pub(super) max_completion_tokens: bool,
-    pub(super) stream_options: bool,
-}
-
-pub(super) fn body(model: &str, request: &ChatRequest, stream: bool, dialect: Dialect) -> Opaque {
+pub(super) fn body(model: &str, request: &ChatRequest, stream: bool, rules: &Rules) -> Opaque {
     let mut body = Opaque::new();
     let mut set = |name: &str, value: Value| drop(body.insert(name.into(), value));
     set("model", model.into());
@@ -44,13 +38,11 @@ pub(super) fn body(model: &str, request: &ChatRequest, stream: bool, dialect: Di
         set("temperature", temperature.into());
     }
     if let Some(tokens) = request.max_tokens {
-        let name =
-            if dialect.max_completion_tokens { "max_completion_tokens" } else { "max_tokens" };
-        set(name, tokens.into());
+        set("max_tokens", tokens.into());
     }
     if stream {
         set("stream", true.into());
-        if dialect.stream_options {
+        if !rules.has(Rule::NoStreamOptions) {
             set("stream_options", json!({ "include_usage": true }));
         }
     }

@@ -23,6 +23,33 @@ pub(super) fn merge(into: &mut Opaque, fields: Opaque) {
     }
 }
 
+/// Makes one block of the streamed pieces of `reasoning_details` that have the same index and type.
+/// Encrypted blocks come whole.
+pub(super) fn join_reasoning(details: &mut Vec<Value>) {
+    for piece in std::mem::take(details) {
+        let is_same = |block: &&mut Value| {
+            piece["type"] != "reasoning.encrypted"
+                && ["type", "index"].iter().all(|name| block[name] == piece[name])
+        };
+        let (Some(Value::Object(block)), Value::Object(fields)) =
+            (details.iter_mut().rfind(is_same), &piece)
+        else {
+            details.push(piece);
+            continue;
+        };
+        for (name, value) in fields.iter().filter(|(_, it)| !it.is_null() && *it != "") {
+            match (block.get_mut(name), value) {
+                (Some(Value::String(old)), Value::String(more))
+                    if name == "text" || name == "summary" =>
+                {
+                    old.push_str(more);
+                }
+                _ => drop(block.insert(name.clone(), value.clone())),
+            }
+        }
+    }
+}
+
 /// Takes a field that has some text.
 pub(super) fn take_text(fields: &mut Opaque, name: &str) -> Option<String> {
     match fields.remove(name)? {

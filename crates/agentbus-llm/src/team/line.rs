@@ -2,18 +2,22 @@
 
 use std::collections::VecDeque;
 
+use agentbus::__private::LockWaits;
+use agentbus::{Context, Result};
 use tokio::sync::watch;
 
 #[derive(Default)]
 pub(super) struct Line {
     waiting: watch::Sender<VecDeque<u64>>,
     issued: u64,
+    waits: LockWaits,
 }
 
 /// A place in the line, which is given up when this is dropped.
 pub(super) struct Ticket {
     waiting: watch::Sender<VecDeque<u64>>,
     number: u64,
+    waits: LockWaits,
 }
 
 impl Line {
@@ -28,19 +32,28 @@ impl Line {
             waiting.push_back(self.issued);
             false
         });
-        Ticket { waiting: self.waiting.clone(), number: self.issued }
+        Ticket { waiting: self.waiting.clone(), number: self.issued, waits: self.waits.clone() }
     }
 }
 
 impl Ticket {
-    pub(super) async fn turn(&self) {
+    /// It fails with `Deadlock` if the request that is being served waits for this one.
+    pub(super) async fn turn(&self, ctx: &Context) -> Result<()> {
+        let mut waiting = self.waiting.subscribe();
         // It cannot fail, as this holds a sender.
-        let _ = self.waiting.subscribe().wait_for(|it| it.front() == Some(&self.number)).await;
+        let is_first =
+            async { drop(waiting.wait_for(|it| it.front() == Some(&self.number)).await) };
+        ctx.cancellable(self.waits.acquire(ctx, is_first)).await?
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        self.waiting.send_modify(|waiting| waiting.retain(|&number| number != self.number));
+        self.waiting.send_modify(|waiting| {
+            if waiting.front() == Some(&self.number) {
+                self.waits.release();
+            }
+            waiting.retain(|&number| number != self.number);
+        });
     }
 }

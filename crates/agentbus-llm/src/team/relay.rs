@@ -2,7 +2,7 @@
 
 use agentbus::{AgentId, Context, Result};
 
-use crate::agent::{AgentMessage, deliver, resolve};
+use crate::agent::{AgentMessage, Caller, deliver, resolve};
 
 /// Sends a team's answer the way that the request came.
 pub(super) async fn relay(
@@ -16,12 +16,20 @@ pub(super) async fn relay(
     }
 }
 
-/// A copy of `message` from the team to a member, with that member's id.
+/// A copy of `message` from the team to a member, on behalf of the team's `request`, with that member's id.
 pub(super) async fn addressed(
     message: &AgentMessage,
+    request: &AgentMessage,
     member: &str,
+    caller: Option<Caller>,
     ctx: &Context,
 ) -> Result<(AgentMessage, AgentId)> {
     let to = resolve(member, ctx.id().key())?;
-    Ok((message.clone().request(ctx, &to).await?, to))
+    Ok((message.clone().request(ctx, &to, request.conversation(), caller).await?, to))
+}
+
+/// A team that lets its member wait for a person, and is told the answer afterwards.
+pub(super) fn patient(request: &AgentMessage, ctx: &Context) -> Caller {
+    let is_tool = request.caller().is_some_and(|it| it.is_tool);
+    Caller { id: ctx.id().clone(), is_tool, overlapping: 1, may_suspend: true, reply_to: None }
 }

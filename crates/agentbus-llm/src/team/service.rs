@@ -1,17 +1,21 @@
 //! Centralized and decentralized teams.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use agentbus::{
-    Agent, AgentId, Behavior, Context, Deferred, Handles, Registration, Result, Runtime,
+    Agent, AgentId, Behavior, Context, Deferred, Error, ErrorKind, Handles, Registration, Result,
+    Runtime,
 };
+use parking_lot::Mutex;
 use serde_json::json;
+use tokio::sync::oneshot;
 
 use super::line::Line;
-use super::relay::{addressed, relay};
+use super::relay::{addressed, patient, relay};
 use super::vote::Vote;
-use crate::agent::{AgentMessage, EventType, deliver, is_human, resolve, team_type};
+use crate::agent::{AgentMessage, Caller, EventType, deliver, is_human, resolve, team_type};
 
 const MOST_WAITING: usize = 1024;
 
@@ -20,7 +24,8 @@ const MOST_WAITING: usize = 1024;
 ///
 /// Further requests wait in order, up to 1,024, and each requester gets a
 /// [notification](EventType::Notification) with its `position`. The queue is in memory, so members
-/// can be durable, but the team cannot.
+/// can be durable, but the team cannot. A request whose coordinator waits for an approval makes way for the
+/// next. Each requester's conversation has histories of its own.
 ///
 /// ```
 /// # use agentbus::prelude::*;
@@ -56,8 +61,9 @@ impl Team {
     /// is the proposal that more than half of the members vote for.
     ///
     /// A ballot is a message of the type `ballot` that lists the proposals, in its text and as
-    /// `proposals` in its data. The vote is `vote` in the answer's data, or the first number in its
-    /// text, from 1. After three ballots with no majority, or at the time limit, the answer is a
+    /// `proposals` in its data. A model is asked for `{"vote": N}`, from 1. The vote is that field of
+    /// the answer's data or text, or else the one number that its words speak for. Whoever is unclear
+    /// abstains. After three ballots with no majority, or at the time limit, the answer is a
     /// notification of the type `no_decision`.
     pub fn decentralized(
         name: impl Into<String>,
@@ -82,7 +88,11 @@ impl Team {
     pub fn register(self, runtime: &Runtime) -> Registration<'_, TeamActor> {
         let (name, team) = (team_type(&self.name), Arc::new(self));
         runtime
-            .register(name, move |_| TeamActor { team: team.clone(), line: Line::default() })
+            .register(name, move |_| TeamActor {
+                team: team.clone(),
+                line: Line::default(),
+                suspended: Arc::default(),
+            })
             .releasable()
     }
 
@@ -93,11 +103,12 @@ impl Team {
         let Some(coordinator) = &self.coordinator else {
             let starters = self.starters.as_ref().unwrap_or(&self.members);
             let limit = self.timeout.unwrap_or(Duration::from_secs(60));
-            return Vote { members: &self.members, starters, limit, token, ctx }
-                .decide(request)
+            return Vote { request, members: &self.members, starters, limit, token, ctx }
+                .decide()
                 .await;
         };
-        let (request, to) = addressed(request, coordinator, ctx).await?;
+        let caller = Caller { reply_to: patient_requester(request), ..patient(request, ctx) };
+        let (request, to) = addressed(request, request, coordinator, Some(caller), ctx).await?;
         let limit = self.timeout.unwrap_or(Duration::from_secs(600));
         let answer = ctx.send(request, to).cancellation_token(token).timeout(limit).await?;
         // What the coordinator has set going goes on.
@@ -110,6 +121,11 @@ impl Team {
     }
 }
 
+/// Who is to be told an answer that has been pending, if the team need not wait for that itself.
+fn patient_requester(request: &AgentMessage) -> Option<AgentId> {
+    request.caller().filter(|it| it.may_suspend).map(|it| it.reply_to.unwrap_or(it.id))
+}
+
 fn distinct(names: impl IntoIterator<Item: Into<String>>) -> Vec<String> {
     let mut seen = std::collections::HashSet::new();
     names.into_iter().map(Into::into).filter(|name| seen.insert(name.clone())).collect()
@@ -119,7 +135,11 @@ fn distinct(names: impl IntoIterator<Item: Into<String>>) -> Vec<String> {
 pub struct TeamActor {
     team: Arc<Team>,
     line: Line,
+    /// The requests that may get an answer which has been pending, by their conversation and id.
+    suspended: Arc<Mutex<Awaited>>,
 }
+
+type Awaited = HashMap<(String, String), oneshot::Sender<AgentMessage>>;
 
 impl Agent for TeamActor {
     fn define(behavior: &mut Behavior<Self>) {
@@ -137,19 +157,24 @@ impl TeamActor {
         ctx: &Context,
     ) -> Result<Deferred<Option<AgentMessage>>> {
         let (request, is_request) = (request.received(ctx)?, ctx.is_request());
+        let key = |id: &str| (request.conversation().to_owned(), id.to_owned());
+        if let Some(waiting) =
+            request.settles().and_then(|id| self.suspended.lock().remove(&key(id)))
+        {
+            let _ = waiting.send(request);
+            return Ok(Deferred::ready(None));
+        }
         if request.event_type != EventType::Message || request.in_reply_to().is_some() {
-            return Ok(Deferred::spawn(async |_| Ok(None)));
+            return Ok(Deferred::ready(None));
         }
         let (position, requester) = (self.line.len(), request.source.as_ref().unwrap_or(ctx.id()));
-        let is_member = self.team.has_member(requester, ctx.id().key());
-        let refusal = match position {
-            _ if is_member && is_request => Some("a member cannot wait for its own team"),
-            position if position > MOST_WAITING => Some("the team's queue is full"),
-            _ => None,
-        };
-        if let Some(refusal) = refusal {
-            let refusal = AgentMessage::error(refusal).answering(&request);
-            return Ok(Deferred::spawn(async move |ctx| relay(ctx, is_request, refusal).await));
+        if is_request && self.team.has_member(requester, ctx.id().key()) {
+            let text = format!("deadlock: `{requester}` cannot wait for its own team");
+            return Err(Error::new(ErrorKind::Deadlock, text));
+        }
+        if position > MOST_WAITING {
+            let refusal = AgentMessage::error("the team's queue is full").answering(&request);
+            return Ok(Deferred::ready(relay(ctx, is_request, refusal).await?));
         }
         if position > 0 {
             let notice =
@@ -166,10 +191,21 @@ impl TeamActor {
                 }
             }
         }
-        let (team, ticket) = (self.team.clone(), self.line.join());
+        let (team, ticket, suspended) =
+            (self.team.clone(), self.line.join(), self.suspended.clone());
+        let key = key(&request.message_id);
         Ok(Deferred::spawn(async move |ctx| {
-            ctx.cancellable(ticket.turn()).await?;
-            let answer = match team.serve(&request, ctx).await {
+            ticket.turn(ctx).await?;
+            let (sender, late) = oneshot::channel();
+            suspended.lock().retain(|_, sender| !sender.is_closed());
+            suspended.lock().insert(key, sender);
+            let served = team.serve(&request, ctx).await;
+            drop(ticket);
+            let answer = match served {
+                Ok(notice) if notice.is_pending() && patient_requester(&request).is_none() => {
+                    let repeated = |_| AgentMessage::error("the same request has been sent again");
+                    ctx.cancellable(late).await?.unwrap_or_else(repeated)
+                }
                 Ok(answer) => answer,
                 Err(error) if is_request || ctx.is_cancelled() => return Err(error),
                 Err(error) => AgentMessage::failure(&error),

@@ -5,15 +5,16 @@ use std::time::Duration;
 
 use agentbus::{CancellationToken, Context, Result};
 use futures_util::stream::{FuturesUnordered, StreamExt};
-use serde_json::json;
 use tokio::time::{sleep, timeout};
 
+use super::ballot::{ballot, choice};
 use super::relay::addressed;
 use crate::agent::{AgentMessage, EventType};
 
 const BALLOTS: usize = 3;
 
 pub(super) struct Vote<'a> {
+    pub(super) request: &'a AgentMessage,
     pub(super) members: &'a [String],
     pub(super) starters: &'a [String],
     pub(super) limit: Duration,
@@ -22,8 +23,8 @@ pub(super) struct Vote<'a> {
 }
 
 impl Vote<'_> {
-    pub(super) async fn decide(&self, request: &AgentMessage) -> Result<AgentMessage> {
-        let decision = self.ctx.cancellable(timeout(self.limit, self.hold(request))).await?;
+    pub(super) async fn decide(&self) -> Result<AgentMessage> {
+        let decision = self.ctx.cancellable(timeout(self.limit, self.hold(self.request))).await?;
         let late = |_| Err(format!("the limit of {:?} has passed", self.limit));
         Ok(decision.unwrap_or_else(late).unwrap_or_else(|why| {
             AgentMessage::new(format!("The team reached no decision: {why}."))
@@ -88,7 +89,8 @@ impl Vote<'_> {
         for (n, member) in members.iter().enumerate() {
             asked.push(async move {
                 let answer = async {
-                    let (message, to) = addressed(message, member, self.ctx).await?;
+                    let (message, to) =
+                        addressed(message, self.request, member, None, self.ctx).await?;
                     self.ctx.send(message, to).cancellation_token(self.token.clone()).await
                 };
                 let why = match answer.await {
@@ -103,25 +105,4 @@ impl Vote<'_> {
         }
         asked
     }
-}
-
-fn ballot(request: &AgentMessage, proposals: &[&str], last_tally: &[usize]) -> AgentMessage {
-    let mut text = format!("The team was asked: {}\n\nThe proposals are:\n", request.text());
-    for (n, proposal) in proposals.iter().enumerate() {
-        let votes = last_tally.get(n).map(|votes| format!(" (votes in the last ballot: {votes})"));
-        text += &format!("{}. {proposal}{}\n", n + 1, votes.unwrap_or_default());
-    }
-    AgentMessage::new(text + "\nVote for the best one. Answer with only its number.")
-        .with_structured_content(json!({ "proposals": proposals, "last_tally": last_tally }))
-        .with_meta("message_type", "ballot")
-}
-
-/// The index of the proposal that an answer votes for.
-fn choice(answer: &AgentMessage) -> Option<usize> {
-    let in_text = || answer.text().split(|c: char| !c.is_ascii_digit()).find(|it| !it.is_empty());
-    let number = match answer.field("vote") {
-        Some(vote) => vote.as_u64()?.try_into().ok()?,
-        None => in_text()?.parse::<usize>().ok()?,
-    };
-    number.checked_sub(1)
 }

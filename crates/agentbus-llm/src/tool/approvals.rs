@@ -2,33 +2,33 @@
 
 use std::time::Duration;
 
-use agentbus::{
-    AgentId, Context, Deferred, ErrorKind, IntoAgentId, Message, Replier, Result, Runtime, agent,
-};
+use agentbus::{CancellationToken, Context, ErrorKind, IntoAgentId, Result, Runtime};
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize};
+use futures_util::future::try_join_all;
+use serde::Serialize;
+use serde_json::Value;
 use tokio::time::Instant;
 
+use super::approver::Approver;
+use super::decision::{Approval, Decision};
 use super::error::ToolError;
 use super::function::ToolContext;
-use super::run::Approver;
+use super::observation::ChatEvent;
+use super::tray::{self, Decide, List, Open, all_trays, tray_of};
 use crate::chat::ToolCall;
 
-/// The agent type that holds the calls. Each has the key of the agents whose calls it holds.
-const TRAY: &str = "agentbus.approvals";
-const RELEASE_AFTER: Duration = Duration::from_secs(60);
-const MAX_RESIDENT: usize = 10_000;
 /// The wait before asking again, when a tray has gone.
 const PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAGE: usize = 1000;
 
 /// An [`Approver`] that holds each call until a person decides, on any worker of a cluster.
 ///
 /// [`register`](Self::register) it once, and give it to [`ToolLoop::approver`](crate::ToolLoop::approver).
-/// Then show what is [`pending`](Self::pending), and [`decide`](Self::decide). The agent takes no other
-/// message while it waits, and a cancel withdraws its calls.
+/// Then [`list`](Self::list) what is pending, and [`decide`](Self::decide). With a store, what is pending
+/// outlasts the process.
 ///
-/// What is pending is not stored. A durable agent that is interrupted while it waits asks again, with
-/// the same id and a new deadline. One that has its decision keeps that.
+/// A [`Conversational`](crate::Conversational) agent suspends its turn, and takes other messages meanwhile.
+/// A tool loop in a handler of your own waits there, and a cancel withdraws its calls.
 ///
 /// ```
 /// # use agentbus::prelude::*;
@@ -42,8 +42,8 @@ const PAUSE: Duration = Duration::from_millis(250);
 ///     .await?;
 /// runtime.start().await?;
 ///
-/// for approval in Approvals::pending(&runtime, "clerk/ann").await? {
-///     Approvals::decide(&runtime, "clerk/ann", &approval.id, Decision::refuse("not today")).await?;
+/// for it in Approvals::list(&runtime, None, 50).await?.approvals {
+///     Approvals::decide(&runtime, it.agent, &it.id, Decision::refuse("not today")).await?;
 /// }
 /// # Ok(()) }
 /// ```
@@ -55,35 +55,14 @@ pub struct Approvals {
     exempt: Vec<String>,
 }
 
-/// A call that waits for a [`Decision`].
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// Some of the calls that wait, from [`Approvals::list`].
+#[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
-pub struct Approval {
-    /// What to [decide](Approvals::decide) it by. No other call has it.
-    pub id: String,
-    /// The agent that asks.
-    pub agent: AgentId,
-    /// What it would run.
-    pub call: ToolCall,
-}
-
-/// Whether a call may run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Decision {
-    approved: bool,
-    reason: String,
-}
-
-impl Decision {
-    /// The call runs.
-    pub fn approve() -> Self {
-        Self { approved: true, reason: String::new() }
-    }
-
-    /// The call does not run, and the model is told this reason.
-    pub fn refuse(reason: impl Into<String>) -> Self {
-        Self { approved: false, reason: reason.into() }
-    }
+pub struct ApprovalPage {
+    /// The oldest first.
+    pub approvals: Vec<Approval>,
+    /// What to list after for the next page, if there is one.
+    pub next: Option<String>,
 }
 
 impl Approvals {
@@ -111,19 +90,39 @@ impl Approvals {
     /// Registers the agent type `agentbus.approvals`, which holds the calls for every `Approvals`.
     /// Do so once in each runtime whose agents ask.
     pub async fn register(runtime: &Runtime) -> Result<()> {
-        let trays = runtime.register(TRAY, |_| Tray::default()).releasable();
-        trays.release_after(RELEASE_AFTER).max_resident(MAX_RESIDENT).await
+        tray::register(runtime).await
     }
 
     /// The calls of this agent that wait, oldest first. Dropping the future changes nothing.
     pub async fn pending(runtime: &Runtime, agent: impl IntoAgentId) -> Result<Vec<Approval>> {
         let agent = agent.into_agent_id()?;
-        let tray = tray_of(&agent)?;
-        runtime.send(List { agent }, tray).await
+        let tray = tray_of(&agent);
+        let list = List { agent: Some(agent), after: String::new(), limit: usize::MAX };
+        Ok(runtime.send(list, tray).await?.into_iter().map(|(_, approval)| approval).collect())
     }
 
-    /// Decides this agent's approval with this id, and says whether that was pending. If the future
-    /// is dropped, the decision may still arrive. If a crash loses it, the call is pending again.
+    /// Up to `limit` of all agents' calls that wait, and at most 1,000. `after` is the
+    /// [`next`](ApprovalPage::next) of the page before. Dropping the future changes nothing.
+    pub async fn list(
+        runtime: &Runtime,
+        after: Option<&str>,
+        limit: usize,
+    ) -> Result<ApprovalPage> {
+        let (after, limit) = (after.unwrap_or_default(), limit.clamp(1, LONGEST_PAGE));
+        let ask =
+            |tray| runtime.send(List { agent: None, after: after.into(), limit: limit + 1 }, tray);
+        let mut all = try_join_all(all_trays().map(ask)).await?.concat();
+        all.sort_by(|a, b| a.0.cmp(&b.0));
+        let next = (all.len() > limit).then(|| all[limit - 1].0.clone());
+        Ok(ApprovalPage {
+            approvals: all.into_iter().take(limit).map(|(_, it)| it).collect(),
+            next,
+        })
+    }
+
+    /// Decides this agent's approval with this id, and says whether that was pending. Edited arguments
+    /// that do not fit the tool fail with `InvalidOption`, and the call goes on waiting. If the future is
+    /// dropped, the decision may still arrive.
     pub async fn decide(
         runtime: &Runtime,
         agent: impl IntoAgentId,
@@ -131,32 +130,49 @@ impl Approvals {
         decision: Decision,
     ) -> Result<bool> {
         let agent = agent.into_agent_id()?;
-        let tray = tray_of(&agent)?;
+        let tray = tray_of(&agent);
         runtime.send(Decide { agent, id: id.to_owned(), decision }, tray).await
     }
 
-    async fn ask(&self, approval: Approval, ctx: &Context) -> Result<Decision> {
-        let (tray, began) = (tray_of(&approval.agent)?, Instant::now());
-        while let Some(left) = self.deadline.checked_sub(began.elapsed()).filter(|it| !it.is_zero())
-        {
-            // However this wait ends, the scope ends with it, which withdraws the call.
-            let scope = ctx.runtime().scope().open();
-            let review = Review { approval: approval.clone(), max_pending: self.max_pending };
-            let error = match scope.send(review, &tray).timeout(left).await {
-                Ok(decision) => return Ok(decision),
-                Err(error) => error,
+    /// Gives `None` if the decision will come as a message.
+    async fn ask(
+        &self,
+        approval: &Approval,
+        parameters: &Value,
+        waits: bool,
+        ctx: &Context,
+    ) -> Result<Option<Decision>> {
+        let (began, max_pending) = (Instant::now(), self.max_pending);
+        let announce =
+            async || drop(ctx.emit(ChatEvent::Pending { approval: approval.clone() }).await);
+        let mut left = Some(self.deadline);
+        while let Some(deadline) = left.filter(|it| !it.is_zero()) {
+            let (approval, parameters) = (approval.clone(), parameters.clone());
+            let open = ctx.send(
+                Open { approval, parameters, deadline, max_pending, waits },
+                tray_of(ctx.id()),
+            );
+            let open = open.unscoped().cancellation_token(CancellationToken::new());
+            let opened = match waits {
+                true => tokio::join!(biased; open.timeout(Duration::MAX), announce()).0,
+                false => open.await,
             };
-            drop(scope);
-            match error.kind() {
-                _ if ctx.is_cancelled() => return Err(error),
-                ErrorKind::Timeout => break,
+            match opened {
+                Ok(None) => announce().await,
                 // The tray has moved, or gone with its worker. If that is because this runtime is
                 // closing, the next request fails with `Closed`.
-                ErrorKind::Dropped | ErrorKind::WorkerLost => tokio::time::sleep(PAUSE).await,
-                _ => return Err(error),
+                Err(error)
+                    if matches!(error.kind(), ErrorKind::Dropped | ErrorKind::WorkerLost) =>
+                {
+                    tokio::time::sleep(PAUSE).await;
+                    left = self.deadline.checked_sub(began.elapsed());
+                    continue;
+                }
+                _ => {}
             }
+            return opened;
         }
-        Ok(Decision::refuse(format!("nobody decided within {:?}", self.deadline)))
+        Ok(Some(Decision::refuse(format!("nobody decided within {:?}", self.deadline))))
     }
 }
 
@@ -169,77 +185,21 @@ impl Default for Approvals {
 #[async_trait]
 impl Approver for Approvals {
     async fn approve(&self, call: &ToolCall, tool: ToolContext<'_>) -> Result<(), ToolError> {
-        if self.exempt.iter().any(|name| name == call.name()) {
+        let state = tool.state;
+        if state.is_approved || self.exempt.iter().any(|name| name == call.name()) {
             return Ok(());
         }
         let ctx = tool.handler()?;
         let id = tool.idempotency_key().ok_or_else(|| ToolError::fatal("it has no approval id"))?;
         let approval = Approval { id: id.to_owned(), agent: ctx.id().clone(), call: call.clone() };
-        let decision = self.ask(approval, ctx).await.map_err(ToolError::fatal)?;
-        if decision.approved { Ok(()) } else { Err(decision.reason.into()) }
-    }
-}
-
-fn tray_of(agent: &AgentId) -> Result<AgentId> {
-    AgentId::new(TRAY, agent.key())
-}
-
-#[derive(Message, Serialize, Deserialize)]
-#[message(wire = "agentbus.llm.ReviewApproval", reply = Decision)]
-struct Review {
-    approval: Approval,
-    max_pending: usize,
-}
-
-#[derive(Message, Serialize, Deserialize)]
-#[message(wire = "agentbus.llm.ListApprovals", reply = Vec<Approval>)]
-struct List {
-    agent: AgentId,
-}
-
-#[derive(Message, Serialize, Deserialize)]
-#[message(wire = "agentbus.llm.DecideApproval", reply = bool)]
-struct Decide {
-    agent: AgentId,
-    id: String,
-    decision: Decision,
-}
-
-#[derive(Default)]
-struct Tray(Vec<(Approval, Replier<Decision>)>);
-
-impl Tray {
-    /// Forgets the calls that have been withdrawn, and gives this agent's others.
-    fn pending<'a>(&'a mut self, agent: &'a AgentId) -> impl Iterator<Item = &'a Approval> {
-        self.0.retain(|(_, replier)| replier.is_awaited());
-        self.0.iter().map(|(approval, _)| approval).filter(move |it| it.agent == *agent)
-    }
-}
-
-#[agent]
-impl Tray {
-    #[handler]
-    async fn review(&mut self, review: Review, _: &Context) -> Result<Deferred<Decision>> {
-        let Review { approval, max_pending } = review;
-        let (replier, decision) = Deferred::channel();
-        self.0.retain(|(other, _)| other.id != approval.id);
-        match self.pending(&approval.agent).count() < max_pending {
-            true => self.0.push((approval, replier)),
-            false => replier.reply(Decision::refuse("too many calls are waiting for approval")),
+        let _ = state.approval.set(approval.id.clone());
+        let parameters = state.spec.as_ref().map_or(&Value::Bool(true), |it| it.parameters());
+        let asked = self.ask(&approval, parameters, !state.may_suspend, ctx).await;
+        let decision = asked.map_err(ToolError::fatal)?.ok_or_else(|| ToolError::pending(id))?;
+        if let Some(reason) = decision.refusal() {
+            return Err(reason.into());
         }
-        Ok(decision)
-    }
-
-    #[handler]
-    async fn list(&mut self, List { agent }: List, _: &Context) -> Result<Vec<Approval>> {
-        Ok(self.pending(&agent).cloned().collect())
-    }
-
-    #[handler]
-    async fn decide(&mut self, decide: Decide, _: &Context) -> Result<bool> {
-        let Decide { agent, id, decision } = decide;
-        let found = self.0.extract_if(.., |(it, _)| it.id == id && it.agent == agent).next();
-        let waiting = found.filter(|(_, replier)| replier.is_awaited());
-        Ok(waiting.map(|(_, replier)| replier.reply(decision)).is_some())
+        decision.arguments.into_iter().for_each(|arguments| drop(state.edited.set(arguments)));
+        Ok(())
     }
 }

@@ -10,29 +10,48 @@ use crate::error::{Error, ErrorKind};
 /// model, so `?` works in a tool. That conversion is why it cannot be a [`std::error::Error`] itself.
 pub struct ToolError {
     cause: BoxError,
-    is_fatal: bool,
+    severity: Severity,
+}
+
+#[derive(PartialEq)]
+enum Severity {
+    Recoverable,
+    Fatal,
+    /// No failure: what has this id will settle the call later.
+    Pending(String),
 }
 
 impl ToolError {
     /// A failure that goes back to the model, as `?` gives.
     pub fn new(cause: impl Into<BoxError>) -> Self {
-        Self { cause: cause.into(), is_fatal: false }
+        Self { cause: cause.into(), severity: Severity::Recoverable }
     }
 
     /// A failure that ends the tool loop with an error, once the tools under way have finished. No
     /// other begins, and the model is not asked again.
     pub fn fatal(cause: impl Into<BoxError>) -> Self {
-        Self { cause: cause.into(), is_fatal: true }
+        Self { cause: cause.into(), severity: Severity::Fatal }
     }
 
     /// Whether it ends the tool loop.
     pub fn is_fatal(&self) -> bool {
-        self.is_fatal
+        self.severity == Severity::Fatal
+    }
+
+    pub(crate) fn pending(id: &str) -> Self {
+        Self {
+            cause: "the call waits for approval".into(),
+            severity: Severity::Pending(id.to_owned()),
+        }
+    }
+
+    pub(super) fn pending_id(&self) -> Option<&str> {
+        if let Severity::Pending(id) = &self.severity { Some(id) } else { None }
     }
 
     /// The text of a recoverable failure, or else the error that ends the loop.
-    pub(super) fn recover(self, tool: &str) -> Result<String, Error> {
-        if !self.is_fatal {
+    pub(crate) fn recover(self, tool: &str) -> Result<String, Error> {
+        if !self.is_fatal() {
             return Ok(self.to_string());
         }
         let text = format!("the tool `{tool}` failed: {self}");
@@ -54,6 +73,6 @@ impl fmt::Display for ToolError {
 
 impl fmt::Debug for ToolError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {self}", if self.is_fatal { "Fatal" } else { "Recoverable" })
+        write!(f, "{}: {self}", if self.is_fatal() { "Fatal" } else { "Recoverable" })
     }
 }

@@ -43,7 +43,16 @@ pub struct Tool<S = ()> {
     spec: ToolSpec,
     checker: Arc<OnceLock<Result<Checker, Error>>>,
     body: Body<S>,
-    ends_loop: bool,
+    finality: Option<Finality>,
+    /// That of the agent which it asks, if it does nothing else.
+    address: Option<Arc<str>>,
+}
+
+/// What becomes of the other calls of a turn that calls a final tool.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Finality {
+    Last,
+    Alone,
 }
 
 enum Body<S> {
@@ -56,6 +65,28 @@ enum Body<S> {
 pub struct ToolContext<'a> {
     pub(super) ctx: Option<&'a Context>,
     pub(super) key: Option<&'a str>,
+    pub(crate) state: &'a CallState,
+}
+
+/// What the loop, the approver and the tool tell each other about one call.
+#[derive(Debug, Default)]
+pub(crate) struct CallState {
+    /// Whether the agent can go on with the call in a later handler.
+    pub(crate) may_suspend: bool,
+    /// How many calls ask the same agent at once, with this one.
+    pub(crate) overlapping: usize,
+    /// A person has approved it already.
+    pub(super) is_approved: bool,
+    pub(super) spec: Option<ToolSpec>,
+    /// The id of its approval, once a person is being asked.
+    pub(super) approval: OnceLock<String>,
+    pub(super) edited: OnceLock<Value>,
+}
+
+impl CallState {
+    pub(crate) fn suspendable() -> Self {
+        Self { may_suspend: true, ..Self::default() }
+    }
 }
 
 impl<'a> ToolContext<'a> {
@@ -143,7 +174,7 @@ impl<S> Tool<S> {
     }
 
     fn from_body(spec: ToolSpec, body: Body<S>) -> Self {
-        Self { spec, checker: Arc::default(), body, ends_loop: false }
+        Self { spec, checker: Arc::default(), body, finality: None, address: None }
     }
 
     /// Replaces the schema, for one that is known only at run time. The function can then take a
@@ -154,10 +185,30 @@ impl<S> Tool<S> {
         Self { spec, checker: Arc::default(), ..self }
     }
 
-    /// Makes the tool end the loop when it succeeds. In a turn that calls it, no other call runs.
+    /// Gives it another name.
+    #[must_use]
+    pub fn rename(self, name: impl Into<String>) -> Self {
+        Self {
+            spec: ToolSpec::new(name, self.spec.description(), self.spec.parameters().clone()),
+            ..self
+        }
+    }
+
+    /// Makes the tool end the loop when it succeeds. It runs after the other calls of its turn, and only
+    /// if they all succeed.
     #[must_use]
     pub fn ends_loop(self) -> Self {
-        Self { ends_loop: true, ..self }
+        Self { finality: Some(Finality::Last), ..self }
+    }
+
+    /// As [`ends_loop`](Self::ends_loop), but in a turn that calls it, no other call runs.
+    #[must_use]
+    pub fn ends_loop_alone(self) -> Self {
+        Self { finality: Some(Finality::Alone), ..self }
+    }
+
+    pub(crate) fn asking(self, address: &str) -> Self {
+        Self { address: Some(address.into()), ..self }
     }
 
     /// The tool as the model sees it.
@@ -165,11 +216,19 @@ impl<S> Tool<S> {
         &self.spec
     }
 
-    pub(super) fn is_final(&self) -> bool {
-        self.ends_loop
+    pub(super) fn finality(&self) -> Option<Finality> {
+        self.finality
     }
 
-    pub(super) fn needs_state(&self) -> bool {
+    pub(crate) fn is_final(&self) -> bool {
+        self.finality.is_some()
+    }
+
+    pub(super) fn address(&self) -> Option<&str> {
+        self.address.as_deref()
+    }
+
+    pub(crate) fn needs_state(&self) -> bool {
         matches!(self.body, Body::Stateful(_))
     }
 
@@ -221,7 +280,9 @@ impl<S> Clone for Tool<S> {
             Body::Stateless(run) => Body::Stateless(run.clone()),
             Body::Stateful(run) => Body::Stateful(run.clone()),
         };
-        Self { spec: self.spec.clone(), checker: self.checker.clone(), body, ..*self }
+        let (spec, checker, address) =
+            (self.spec.clone(), self.checker.clone(), self.address.clone());
+        Self { spec, checker, body, address, ..*self }
     }
 }
 

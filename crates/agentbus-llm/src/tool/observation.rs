@@ -4,7 +4,8 @@ use agentbus::AgentId;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::chat::ToolCall;
+use super::decision::Approval;
+use crate::chat::{ChatMessage, ToolCall};
 use crate::client::Delta;
 
 /// What came of one tool call.
@@ -61,7 +62,23 @@ pub enum ChatEvent {
         /// What came of it.
         observation: Observation,
     },
-    /// Part of a model's reply could not be read, so its answer may lack something.
+    /// A call waits for a person.
+    #[non_exhaustive]
+    Pending {
+        /// What to decide.
+        approval: Approval,
+    },
+    /// Messages have left an agent's history.
+    #[non_exhaustive]
+    Forgotten {
+        /// The agent or group chat that had them.
+        agent: AgentId,
+        /// With whom they were exchanged.
+        requester: AgentId,
+        /// The oldest first.
+        messages: Vec<ChatMessage>,
+    },
+    /// Part of a reply could not be read, or the model has not seen all of the request.
     #[non_exhaustive]
     Warning {
         /// The agent whose model it is.

@@ -2,8 +2,11 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use crate::chat::ToolCall;
 use crate::error::{Error, Result};
 
 /// It outlasts the loop, so it can be read however that has ended.
@@ -12,9 +15,32 @@ pub(crate) struct Progress {
     has_run_tool: AtomicBool,
     /// The error that ends the loop, once the tools under way have finished.
     failure: watch::Sender<Option<Error>>,
+    pending: Mutex<Vec<Pending>>,
+}
+
+/// A call that a later message will settle. This is part of agents' states.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Pending {
+    /// That of its approval, or else of its question to another agent, whose turn is suspended.
+    pub(crate) id: String,
+    pub(crate) is_approval: bool,
+    pub(crate) turn: usize,
+    pub(crate) call: ToolCall,
 }
 
 impl Progress {
+    pub(super) fn add_pending(&self, pending: Pending) {
+        self.pending.lock().push(pending);
+    }
+
+    pub(super) fn has_pending(&self) -> bool {
+        !self.pending.lock().is_empty()
+    }
+
+    pub(crate) fn take_pending(&self) -> Vec<Pending> {
+        std::mem::take(&mut self.pending.lock())
+    }
+
     /// Whether any tool may have run.
     pub(crate) fn has_run_tool(&self) -> bool {
         self.has_run_tool.load(Relaxed)

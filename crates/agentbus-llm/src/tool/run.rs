@@ -1,266 +1,108 @@
 //! The one tool loop: ask the model, run what it calls, and ask again.
 
-use std::fmt;
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use agentbus::{AgentId, Context};
-use async_trait::async_trait;
-use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, stream};
-use tracing::{Instrument, field};
+use tracing::Instrument;
 
-use super::error::ToolError;
-use super::function::{Tool, ToolContext};
+use super::call::Calls;
+use super::function::{CallState, Finality, Tool};
 use super::observation::{ChatEvent, Observation};
-use super::progress::Progress;
-use super::set::{Ran, Toolset, execute};
-use crate::chat::{ChatMessage, ChatRequest, ChatResponse, FinishReason, ToolCall, Usage};
-use crate::effect;
-use crate::error::{Result, excerpt};
-use crate::model::Model;
+use super::outcome::{Ending, LoopOutcome};
+use crate::chat::{ChatMessage, ChatRequest, ChatResponse, OutputFormat, ToolCall};
+use crate::error::Result;
+use crate::model::{Asking, Model};
+use crate::structured::Output;
+use crate::usage::Usage;
+use crate::window::{Layout, Window};
 
 /// The most calls of one turn that are run.
 const MOST_CALLS: usize = 128;
 
-/// Decides whether a call may run. A plain function of the call is one, and
-/// [`Approvals`](crate::Approvals) asks a person.
-#[async_trait]
-pub trait Approver: Send + Sync + 'static {
-    /// Sees each call whose arguments are valid. A recoverable error goes back to the model in
-    /// place of the result, and a fatal one ends the loop. The future is dropped on a cancel,
-    /// and when another call ends the loop.
-    ///
-    /// The id of the approval is [`tool.idempotency_key()`](ToolContext::idempotency_key), and not
-    /// that of the call, which may come again.
-    async fn approve(&self, call: &ToolCall, tool: ToolContext<'_>) -> Result<(), ToolError>;
-}
+/// The result that a call has while it waits.
+pub(crate) const PENDING: &str = r#"{"status":"pending","note":"This call waits for a person's approval. Do not make it again: its result will come."}"#;
+const INTERRUPTED: &str = "the call was interrupted, and may or may not have taken effect";
 
-#[async_trait]
-impl<F: Fn(&ToolCall) -> Result<(), ToolError> + Send + Sync + 'static> Approver for F {
-    async fn approve(&self, call: &ToolCall, _: ToolContext<'_>) -> Result<(), ToolError> {
-        self(call)
-    }
-}
-
-/// How a tool loop ended.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Ending {
-    /// The model answered without calling a tool.
-    Answer(FinishReason),
-    /// A tool that [ends the loop](Tool::ends_loop) succeeded.
-    Tool(Observation),
-    /// The turns were used up.
-    TurnLimit,
-}
-
-/// The result of a tool loop.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct LoopOutcome {
-    /// How it ended.
-    pub ending: Ending,
-    /// The answer, or with another ending the last text that the model wrote. It may be empty.
-    pub text: String,
-    /// What came of each call, in order, except those that a final tool displaced.
-    pub observations: Vec<Observation>,
-    /// The tokens used, or `None` if that of any call is unknown.
-    pub usage: Option<Usage>,
-}
-
-/// Asks a model, runs the tools that it calls, gives it the results, and repeats until it answers.
-/// This holds the settings, and is cheap to clone.
-///
-/// An unknown tool, invalid arguments and a recoverable failure go back to the model. In a handler,
-/// it emits [`ChatEvent`]s to the scope.
-///
-/// ```
-/// # use agentbus_llm::{ChatRequest, Model, Scripted, Tool, ToolLoop, Toolset};
-/// # #[tokio::main] async fn main() -> Result<(), agentbus_llm::Error> {
-/// let model = Model::new(Scripted::new().call("ring", serde_json::json!({})).say("I rang."));
-/// let ring = Tool::with_state("ring", "Rings the bell", async |rings: &mut u32, (), _| {
-///     *rings += 1;
-///     Ok("ding")
-/// });
-///
-/// let (tools, mut request, mut rings) = (Toolset::new().with(ring), ChatRequest::from("Ring!"), 0);
-/// let outcome = ToolLoop::new().run(&model, &tools, &mut request, &mut rings, None).await?;
-/// assert_eq!((outcome.text.as_str(), rings), ("I rang.", 1));
-/// # Ok(()) }
-/// ```
 #[derive(Clone)]
-#[must_use]
-pub struct ToolLoop {
-    max_turns: usize,
-    max_concurrent: usize,
-    stream: bool,
-    max_result_bytes: usize,
-    correction: Option<Arc<str>>,
-    render: Arc<dyn Fn(&Observation) -> String + Send + Sync>,
-    approver: Option<Arc<dyn Approver>>,
+pub(super) struct RunSettings {
+    pub(super) max_turns: usize,
+    pub(super) max_concurrent: usize,
+    pub(super) stream: bool,
+    pub(super) correction: Option<Arc<str>>,
 }
 
-impl ToolLoop {
-    /// At most 10 turns, with up to 8 calls at once and no streaming.
-    pub fn new() -> Self {
-        Self {
-            max_turns: 10,
-            max_concurrent: 8,
-            stream: false,
-            max_result_bytes: 256 << 10,
-            correction: None,
-            render: Arc::new(Observation::text),
-            approver: None,
-        }
-    }
-
-    /// How often the model is asked, at least once. The calls of the last turn are still run.
-    pub fn max_turns(self, turns: usize) -> Self {
-        Self { max_turns: turns.max(1), ..self }
-    }
-
-    /// How many of one turn's calls may overlap. With 1 they run in order. A tool with state always
-    /// runs after the calls before it, and before those after it.
-    pub fn max_concurrent(self, calls: usize) -> Self {
-        Self { max_concurrent: calls.max(1), ..self }
-    }
-
-    /// Whether to stream the model's answers, and emit the pieces to the scope.
-    pub fn stream(self, stream: bool) -> Self {
-        Self { stream, ..self }
-    }
-
-    /// How many bytes of a result the model is shown, with a note of the cut. The default is 256 KiB.
-    pub fn max_result_bytes(self, bytes: usize) -> Self {
-        Self { max_result_bytes: bytes, ..self }
-    }
-
-    /// Makes an answer with no tool call a mistake, so that only a [final tool](Tool::ends_loop) or
-    /// the turn limit ends the loop. The model is told `correction`, and asked once more in each
-    /// turn.
-    pub fn require_tool(self, correction: impl AsRef<str>) -> Self {
-        Self { correction: Some(correction.as_ref().into()), ..self }
-    }
-
-    /// Sets what the model is shown of each call, in place of [`Observation::text`].
-    pub fn render(self, render: impl Fn(&Observation) -> String + Send + Sync + 'static) -> Self {
-        Self { render: Arc::new(render), ..self }
-    }
-
-    /// Has each call approved before it runs.
-    pub fn approver(self, approver: impl Approver) -> Self {
-        Self { approver: Some(Arc::new(approver)), ..self }
-    }
-
-    /// Runs the loop. It sets the request's tools, and appends what is said to its messages.
-    ///
-    /// Those stay a valid conversation whatever happens: after an error or a cancel, or if the
-    /// future is dropped, each unfinished call has a result that says so. Dropping it also drops the
-    /// tools under way, so one with state may leave that half changed.
-    pub async fn run<S: Send>(
-        &self,
-        model: &Model,
-        tools: &Toolset<S>,
-        request: &mut ChatRequest,
-        state: &mut S,
-        ctx: impl Into<Option<&Context>>,
-    ) -> Result<LoopOutcome> {
-        self.run_noting(model, tools, request, state, &Progress::default(), ctx.into()).await
-    }
-
-    /// As [`run`](Self::run), for a caller who must know how far a loop that failed had come.
-    ///
-    /// The future is boxed, or proving it `Send` takes callers' crates past the compiler's recursion
-    /// limit.
-    pub(crate) fn run_noting<'a, S: Send>(
-        &'a self,
-        model: &'a Model,
-        tools: &'a Toolset<S>,
-        request: &'a mut ChatRequest,
-        state: &'a mut S,
-        progress: &'a Progress,
-        ctx: Option<&'a Context>,
-    ) -> BoxFuture<'a, Result<LoopOutcome>> {
-        Box::pin(async move {
-            let run = Run { settings: self, model, tools, progress, ctx };
-            let mut outcome = LoopOutcome {
-                ending: Ending::TurnLimit,
-                text: String::new(),
-                observations: Vec::new(),
-                usage: Some(Usage::default()),
-            };
-            request.tools = tools.specs();
-            for turn in 1..=self.max_turns {
-                let span = tracing::debug_span!("react.turn", turn);
-                if let Some(ending) =
-                    run.turn(turn, request, state, &mut outcome).instrument(span).await?
-                {
-                    return Ok(LoopOutcome { ending, ..outcome });
-                }
-            }
-            Ok(outcome)
-        })
-    }
-
-    /// Checks one call, has it approved, and runs it. `place` tells it from the others in a durable
-    /// journal, however they overlap.
-    pub(crate) async fn call<S: Send>(
-        &self,
-        tools: &Toolset<S>,
-        call: &ToolCall,
-        state: Option<&mut S>,
-        place: &str,
-        progress: &Progress,
-        ctx: Option<&Context>,
-    ) -> Result<Ran> {
-        let name = call.name();
-        let arguments = match call.parse_arguments() {
-            Ok(arguments) => arguments,
-            Err(error) => return Ok(Err(format!("the arguments are not valid JSON: {error}"))),
-        };
-        let tool = match tools.admit(name, &arguments) {
-            Ok(tool) => tool,
-            Err(error) => return error.recover(name).map(Err),
-        };
-        if let Some(approver) = &self.approver {
-            let ask = |key: Option<String>| async move {
-                let verdict = approver.approve(call, ToolContext { ctx, key: key.as_deref() });
-                let verdict = progress.unless_failed(verdict).await?;
-                verdict.err().map(|refusal| refusal.recover(name)).transpose()
-            };
-            // The key comes from this, so a reused message id cannot give it to another call.
-            let label = format!("approval:{place}:{name}:{}", call.arguments());
-            if let Some(why) = effect::once(ctx, &label, ask).await? {
-                return Ok(Err(format!("the call was not approved: {why}")));
-            }
-        }
-        execute(tool, arguments, state, &format!("tool:{name}:{place}"), progress, ctx).await
-    }
+/// What an agent adds to a loop that it runs.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Hosting<'a> {
+    /// Goes before the names of its effects, where one handler runs several loops.
+    pub(crate) prefix: &'a str,
+    /// The calls that wait from before, if the agent can suspend the loop.
+    pub(crate) waiting: Option<&'a [ToolCall]>,
+    pub(crate) turns_used: usize,
+    /// How many messages at the start are no part of the history.
+    pub(crate) fixed: usize,
+    pub(crate) window: Window,
+    /// An answer that does not follow the request's format is given as it is.
+    pub(crate) is_lenient: bool,
 }
 
-struct Run<'a, S> {
-    settings: &'a ToolLoop,
-    model: &'a Model,
-    tools: &'a Toolset<S>,
-    progress: &'a Progress,
-    ctx: Option<&'a Context>,
+pub(super) struct Run<'a, S> {
+    pub(super) settings: &'a RunSettings,
+    pub(super) model: &'a Model,
+    pub(super) calls: Calls<'a, S>,
+    pub(super) hosting: Hosting<'a>,
+}
+
+/// The calls of one turn, and the results that they have so far.
+struct Round<'a> {
+    turn: usize,
+    calls: &'a [ToolCall],
+    results: &'a mut [ChatMessage],
+    observed: Vec<(usize, Observation)>,
 }
 
 impl<S: Send> Run<'_, S> {
+    /// If any call is pending afterwards, the loop is suspended and the ending means nothing.
+    pub(super) async fn run(
+        &self,
+        request: &mut ChatRequest,
+        mut own: Option<&mut S>,
+    ) -> Result<LoopOutcome> {
+        let mut outcome = LoopOutcome {
+            ending: Ending::TurnLimit,
+            text: String::new(),
+            output: None,
+            observations: Vec::new(),
+            usage: Some(Usage::default()),
+        };
+        request.tools = self.calls.tools.specs();
+        let layout = Layout::of(&request.messages, self.hosting.fixed, self.hosting.window);
+        for turn in self.hosting.turns_used + 1..=self.settings.max_turns {
+            let span = tracing::debug_span!("react.turn", turn);
+            let turning = self.turn(turn, request, layout, own.as_deref_mut(), &mut outcome);
+            if let Some(ending) = turning.instrument(span).await? {
+                return Ok(LoopOutcome { ending, ..outcome });
+            }
+            if self.calls.progress.has_pending() {
+                break;
+            }
+        }
+        Ok(outcome)
+    }
+
     async fn turn(
         &self,
         turn: usize,
         request: &mut ChatRequest,
-        state: &mut S,
+        layout: Layout,
+        own: Option<&mut S>,
         outcome: &mut LoopOutcome,
     ) -> Result<Option<Ending>> {
         let mut retries = 1;
         let message = loop {
-            let ChatResponse { message, finish, usage, warnings } = self.ask(request).await?;
-            for text in warnings {
-                self.emit(|agent| ChatEvent::Warning { agent, text }).await?;
-            }
-            outcome.usage = outcome.usage.zip(usage).map(|(sum, more)| sum + more);
+            let ChatResponse { message, finish, .. } =
+                self.ask_until_valid(request, layout, outcome).await?;
             let is_blank = message.text().trim().is_empty();
             if !is_blank {
                 outcome.text = message.text().into_owned();
@@ -284,67 +126,158 @@ impl<S: Send> Run<'_, S> {
         };
 
         let calls = message.tool_calls().to_vec();
-        let is_final = |call: &ToolCall| self.tools.get(call.name()).is_some_and(Tool::is_final);
-        let last = calls.iter().position(is_final);
-        let chosen = last.map_or(0..calls.len().min(MOST_CALLS), |n| n..n + 1);
         request.messages.push(message);
         // Each call has a result from the start, so the future can be dropped at any point.
         let first = request.messages.len();
-        request.messages.extend(calls.iter().enumerate().map(|(n, call)| {
-            let why = match (chosen.contains(&n), last) {
-                (true, _) => "the call was interrupted, and may or may not have taken effect",
-                (false, Some(_)) => "not run, as the same turn called a final tool",
-                (false, None) => "not run, as the turn has too many calls",
-            };
-            self.show(&Observation { turn, call: call.clone(), result: Err(why.into()) })
-        }));
-
-        let numbered: Vec<_> = chosen.map(|n| (n, &calls[n])).collect();
-        let needs_state =
-            |call: &ToolCall| self.tools.get(call.name()).is_some_and(Tool::needs_state);
-        let mut observed = Vec::new();
-        let mut note = |n: usize, observation: Observation| {
-            request.messages[first + n] = self.show(&observation);
-            observed.push((n, observation));
-        };
-        let batches: Vec<_> =
-            numbered.chunk_by(|a, b| !needs_state(a.1) && !needs_state(b.1)).collect();
-        for batch in batches {
-            if let &[(n, call)] = batch {
-                let (n, observation) = self.observe(turn, n, call, Some(state)).await?;
-                note(n, observation.clone());
-                self.emit(|agent| ChatEvent::ToolResult { agent, observation }).await?;
-                continue;
-            }
-            let running: Vec<_> =
-                batch.iter().map(|&(n, call)| self.observe(turn, n, call, None)).collect();
-            let mut running = stream::iter(running).buffer_unordered(self.settings.max_concurrent);
-            // A failure keeps further tools from beginning. Those under way may be acting outside,
-            // so their results are waited for.
-            while let Some(next) = running.next().await {
-                let reported = match next {
-                    Ok((n, observation)) => {
-                        note(n, observation.clone());
-                        self.emit(|agent| ChatEvent::ToolResult { agent, observation }).await
-                    }
-                    Err(error) => Err(error),
-                };
-                reported.unwrap_or_else(|error| self.progress.fail(error));
-            }
-            self.progress.check()?;
+        request.messages.extend(calls.iter().map(|call| self.unfinished(turn, call, INTERRUPTED)));
+        let results = &mut request.messages[first..];
+        let mut round = Round { turn, calls: &calls, results, observed: Vec::new() };
+        let ended = self.run_round(&mut round, own).await;
+        if ended.is_err() && !self.calls.ctx.is_some_and(|ctx| ctx.is_cancelled()) {
+            self.withdraw_pending(&mut round).await;
         }
-        observed.sort_by_key(|(n, _)| *n);
-        outcome.observations.extend(observed.into_iter().map(|(_, observation)| observation));
-        let ended = outcome.observations.last().filter(|it| last.is_some() && it.result.is_ok());
-        Ok(ended.cloned().map(Ending::Tool))
+        let ending = ended?.map(Ending::Tool);
+        round.observed.sort_by_key(|(n, _)| *n);
+        outcome.observations.extend(round.observed.into_iter().map(|(_, observation)| observation));
+        Ok(ending)
     }
 
-    async fn ask(&self, request: &ChatRequest) -> Result<ChatResponse> {
-        if !self.settings.stream {
-            return self.model.complete(request, self.ctx).await;
+    /// Answers that do not follow the request's format, and their corrections, are no part of it afterwards.
+    async fn ask_until_valid(
+        &self,
+        request: &ChatRequest,
+        layout: Layout,
+        outcome: &mut LoopOutcome,
+    ) -> Result<ChatResponse> {
+        let is_checked = request.format != OutputFormat::Text && self.settings.correction.is_none();
+        let (mut output, mut request) =
+            (is_checked.then(|| Output::of(request)).transpose()?, Cow::Borrowed(request));
+        loop {
+            let mut response = self.ask(&request, layout).await?;
+            outcome.usage = outcome.usage.zip(response.usage).map(|(sum, more)| sum + more);
+            for text in std::mem::take(&mut response.warnings) {
+                self.calls.emit(|agent| ChatEvent::Warning { agent, text }).await?;
+            }
+            let Some(output) = output.as_mut().filter(|_| response.tool_calls().is_empty()) else {
+                return Ok(response);
+            };
+            match output.parse(&response.text()) {
+                Err(fault) if !self.hosting.is_lenient => {
+                    output.correct(fault, &response, request.to_mut())?
+                }
+                parsed => {
+                    outcome.output = parsed.ok();
+                    return Ok(response);
+                }
+            }
         }
-        let emit = |delta| self.emit(|agent| ChatEvent::Delta { agent, delta });
-        self.model.stream(request, self.ctx, emit).await
+    }
+
+    async fn ask(&self, request: &ChatRequest, layout: Layout) -> Result<ChatResponse> {
+        let effect = &format!("{}model", self.hosting.prefix);
+        let asking = Asking { request, ctx: self.calls.ctx, effect, layout: Some(layout) };
+        if !self.settings.stream {
+            return self.model.call(asking, None).await;
+        }
+        let emit = |delta| self.calls.emit(|agent| ChatEvent::Delta { agent, delta });
+        self.model.call_streaming(asking, emit).await
+    }
+
+    fn tool(&self, call: &ToolCall) -> Option<&Tool<S>> {
+        self.calls.tools.get(call.name())
+    }
+
+    fn unfinished(&self, turn: usize, call: &ToolCall, why: &str) -> ChatMessage {
+        self.calls.show(call, &Observation { turn, call: call.clone(), result: Err(why.into()) })
+    }
+
+    fn skip(&self, round: &mut Round<'_>, skipped: &[usize], why: &str) {
+        for &n in skipped {
+            round.results[n] =
+                self.unfinished(round.turn, &round.calls[n], &format!("not run, as {why}"));
+        }
+    }
+
+    /// Gives what came of a final tool, if one has succeeded.
+    async fn run_round(
+        &self,
+        round: &mut Round<'_>,
+        mut own: Option<&mut S>,
+    ) -> Result<Option<Observation>> {
+        let calls = round.calls;
+        let finality = |n: &usize| self.tool(&calls[*n]).and_then(Tool::finality);
+        let (finals, mut others): (Vec<_>, Vec<_>) =
+            (0..calls.len()).partition(|n| finality(n).is_some());
+        let last = finals.first().copied();
+        self.skip(round, finals.get(1..).unwrap_or_default(), "the same turn called a final tool");
+        if last.as_ref().and_then(finality) == Some(Finality::Alone) {
+            self.skip(round, &std::mem::take(&mut others), "the same turn called a final tool");
+        }
+        self.skip(
+            round,
+            &others.split_off(others.len().min(MOST_CALLS)),
+            "the turn has too many calls",
+        );
+
+        let may_overlap = |n: usize| {
+            self.settings.max_concurrent > 1 && !self.tool(&calls[n]).is_some_and(Tool::needs_state)
+        };
+        let batches = Vec::from_iter(others.chunk_by(|&a, &b| may_overlap(a) && may_overlap(b)));
+        for batch in batches {
+            match self.calls.progress.has_pending() {
+                true => self.skip(round, batch, "an earlier call waits for approval"),
+                false => self.run_batch(round, batch, own.as_deref_mut()).await?,
+            }
+        }
+        let Some(last) = last else { return Ok(None) };
+        // The model must see that first, or it would say that all is done.
+        let succeeded = round.observed.iter().filter(|(_, it)| it.result.is_ok()).count();
+        if succeeded < others.len() {
+            self.skip(round, &[last], "another call of the turn has failed or is pending");
+            return Ok(None);
+        }
+        self.run_batch(round, &[last], own).await?;
+        let ended = round.observed.last().filter(|(n, it)| *n == last && it.result.is_ok());
+        Ok(ended.map(|(_, observation)| observation.clone()))
+    }
+
+    async fn run_batch(
+        &self,
+        round: &mut Round<'_>,
+        batch: &[usize],
+        mut own: Option<&mut S>,
+    ) -> Result<()> {
+        let (turn, calls, progress) = (round.turn, round.calls, self.calls.progress);
+        let address = |n: usize| self.tool(&calls[n]).and_then(Tool::address);
+        let mut running = Vec::new();
+        for &n in batch {
+            let together = batch.iter().filter(|&&other| address(other) == address(n)).count();
+            let state = CallState {
+                may_suspend: self.hosting.waiting.is_some(),
+                overlapping: together.min(self.settings.max_concurrent),
+                ..CallState::default()
+            };
+            running.push(self.observe(turn, n, &calls[n], own.take(), state));
+        }
+        let mut running = stream::iter(running).buffer_unordered(self.settings.max_concurrent);
+        // A failure keeps further tools from beginning. Those under way may be acting outside,
+        // so their results are waited for.
+        while let Some(next) = running.next().await {
+            match next {
+                Ok((n, None)) => {
+                    round.results[n] = ChatMessage::tool_result(calls[n].id(), PENDING)
+                }
+                Ok((n, Some(observation))) => {
+                    round.results[n] = self.calls.show(&calls[n], &observation);
+                    round.observed.push((n, observation.clone()));
+                    let emitted =
+                        self.calls.emit(|agent| ChatEvent::ToolResult { agent, observation });
+                    emitted.await.unwrap_or_else(|error| progress.fail(error));
+                }
+                Err(error) => progress.fail(error),
+            }
+        }
+        progress.check()
     }
 
     async fn observe(
@@ -352,44 +285,30 @@ impl<S: Send> Run<'_, S> {
         turn: usize,
         n: usize,
         call: &ToolCall,
-        state: Option<&mut S>,
-    ) -> Result<(usize, Observation)> {
-        if self.progress.check().is_ok() {
-            self.emit(|agent| ChatEvent::ToolCall { agent, call: call.clone() }).await?;
+        own: Option<&mut S>,
+        state: CallState,
+    ) -> Result<(usize, Option<Observation>)> {
+        if self.calls.progress.check().is_ok() {
+            self.calls.emit(|agent| ChatEvent::ToolCall { agent, call: call.clone() }).await?;
         }
-        let span = tracing::debug_span!("react.tool", tool = call.name(), ok = field::Empty);
-        let result = self
-            .settings
-            .call(self.tools, call, state, &format!("{turn}.{n}"), self.progress, self.ctx)
-            .instrument(span.clone())
-            .await;
-        span.record("ok", matches!(result, Ok(Ok(_))));
-        Ok((n, Observation { turn, call: call.clone(), result: result? }))
-    }
-
-    fn show(&self, observation: &Observation) -> ChatMessage {
-        let (mut text, most) =
-            ((self.settings.render)(observation), self.settings.max_result_bytes);
-        if text.len() > most {
-            text = format!("{} [cut from {} bytes]", excerpt(&text, most), text.len());
+        let is_same = |other: &ToolCall| {
+            other.name() == call.name() && other.arguments_object() == call.arguments_object()
+        };
+        if self.hosting.waiting.is_some_and(|waiting| waiting.iter().any(is_same)) {
+            let result = Err("not run, as the same call is still pending".to_owned());
+            return Ok((n, Some(Observation { turn, call: call.clone(), result })));
         }
-        ChatMessage::tool_result(observation.call.id(), text)
+        let place = format!("{}{turn}.{n}", self.hosting.prefix);
+        Ok((n, self.calls.make(turn, call, own, &place, state).await?))
     }
 
-    async fn emit(&self, event: impl FnOnce(AgentId) -> ChatEvent) -> Result<()> {
-        let Some(ctx) = self.ctx else { return Ok(()) };
-        Ok(ctx.emit(event(ctx.id().clone())).await?)
-    }
-}
-
-impl Default for ToolLoop {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl fmt::Debug for ToolLoop {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ToolLoop").field("max_turns", &self.max_turns).finish_non_exhaustive()
+    /// After a failure, no further tool may begin.
+    async fn withdraw_pending(&self, round: &mut Round<'_>) {
+        for pending in self.calls.progress.take_pending().into_iter().filter(|it| it.is_approval) {
+            self.calls.withdraw(&pending.id).await;
+            let same =
+                Vec::from_iter((0..round.calls.len()).filter(|&n| round.calls[n] == pending.call));
+            self.skip(round, &same, "another call of the turn has failed");
+        }
     }
 }

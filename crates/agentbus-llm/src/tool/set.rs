@@ -7,19 +7,29 @@ use std::panic::AssertUnwindSafe;
 
 use agentbus::Context;
 use futures_util::FutureExt;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::error::ToolError;
-use super::function::{Tool, ToolContext};
+use super::function::{CallState, Tool, ToolContext};
 use super::progress::Progress;
 use crate::chat::ToolSpec;
 use crate::effect;
 use crate::error::{Result, excerpt};
 
-/// A tool's value, or the text of a recoverable failure.
-pub(crate) type Ran = std::result::Result<Value, String>;
+/// What has come of running a tool. This is part of durable journals.
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Ran {
+    Ok(Value),
+    /// The text of a recoverable failure.
+    Err(String),
+    /// The id of what will settle it.
+    Pending(String),
+}
 
 /// Tools with distinct names, in the order in which they were added. Cloning is cheap.
+///
+/// When it is extended or collected, a tool whose name is taken gets a number, as in `search_2`.
 pub struct Toolset<S = ()>(Arc<Vec<Tool<S>>>);
 
 impl<S> Toolset<S> {
@@ -42,6 +52,14 @@ impl<S> Toolset<S> {
             Some(other) => *other = tool,
             None => tools.push(tool),
         }
+    }
+
+    /// Puts `prefix` before each tool's name.
+    #[must_use]
+    pub fn prefixed(self, prefix: &str) -> Self {
+        let renamed =
+            |tool: &Tool<S>| tool.clone().rename(format!("{prefix}{}", tool.spec().name()));
+        self.iter().map(renamed).collect()
     }
 
     /// Keeps only the tools that `keep` accepts.
@@ -85,9 +103,13 @@ impl<S: Send> Toolset<S> {
         ctx: impl Into<Option<&Context>>,
     ) -> Result<Value, ToolError> {
         let (tool, label) = (self.admit(name, &arguments)?, format!("tool:{name}"));
-        let ran =
-            execute(tool, arguments, Some(state), &label, &Progress::default(), ctx.into()).await;
-        Ok(ran.map_err(ToolError::fatal)??)
+        let (call, progress) = Default::default();
+        let ran = execute(tool, arguments, Some(state), &label, &call, &progress, ctx.into()).await;
+        match ran.map_err(ToolError::fatal)? {
+            Ran::Ok(value) => Ok(value),
+            Ran::Err(text) => Err(text.into()),
+            Ran::Pending(id) => Err(ToolError::pending(&id)),
+        }
     }
 }
 
@@ -97,6 +119,7 @@ pub(super) async fn execute<S: Send>(
     arguments: Value,
     state: Option<&mut S>,
     label: &str,
+    call: &CallState,
     progress: &Progress,
     ctx: Option<&Context>,
 ) -> Result<Ran> {
@@ -104,13 +127,16 @@ pub(super) async fn execute<S: Send>(
     let run = |key: Option<String>| async move {
         // Checked within the effect, so that a result from before a crash is still found.
         progress.check()?;
-        let call =
-            async { tool.start(state, arguments, ToolContext { ctx, key: key.as_deref() }).await };
+        let context = ToolContext { ctx, key: key.as_deref(), state: call };
+        let call = async { tool.start(state, arguments, context).await };
         // A panic would otherwise take the agent's state with it.
         let result = AssertUnwindSafe(call).catch_unwind().await;
         match result.unwrap_or_else(|_| Err(ToolError::fatal("it panicked"))) {
-            Ok(value) => Ok(Ok(value)),
-            Err(error) => error.recover(tool.spec().name()).map(Err),
+            Ok(value) => Ok(Ran::Ok(value)),
+            Err(error) => match error.pending_id() {
+                Some(id) => Ok(Ran::Pending(id.to_owned())),
+                None => error.recover(tool.spec().name()).map(Ran::Err),
+            },
         }
     };
     if !tool.needs_state() {
@@ -137,13 +163,23 @@ impl<S> Clone for Toolset<S> {
 
 impl<S> Extend<Tool<S>> for Toolset<S> {
     fn extend<I: IntoIterator<Item = Tool<S>>>(&mut self, tools: I) {
-        tools.into_iter().for_each(|tool| self.insert(tool));
+        for mut tool in tools {
+            let name = tool.spec().name().to_owned();
+            if self.get(&name).is_some() {
+                let free = (2..).map(|n| format!("{name}_{n}")).find(|it| self.get(it).is_none());
+                tracing::warn!(name, offered_as = free, "two tools have one name");
+                tool = tool.rename(free.unwrap_or(name));
+            }
+            self.insert(tool);
+        }
     }
 }
 
 impl<S> FromIterator<Tool<S>> for Toolset<S> {
     fn from_iter<I: IntoIterator<Item = Tool<S>>>(tools: I) -> Self {
-        tools.into_iter().fold(Self::new(), Self::with)
+        let mut all = Self::new();
+        all.extend(tools);
+        all
     }
 }
 

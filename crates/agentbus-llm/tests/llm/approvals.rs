@@ -93,7 +93,7 @@ async fn an_excepted_tool_runs_without_asking() -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cancel_withdraws_a_direct_call_whose_approval_no_other_can_use() -> Result<()> {
+async fn a_direct_call_outlasts_a_cancel_and_no_other_can_use_its_approval() -> Result<()> {
     let approvals = Approvals::new().deadline(std::time::Duration::MAX);
     let (runtime, _human) = desk(&MemoryStore::default(), approvals).await?;
     let mut seen: Vec<Approval> = Vec::new();
@@ -108,7 +108,7 @@ async fn a_cancel_withdraws_a_direct_call_whose_approval_no_other_can_use() -> R
             token.cancel();
         });
         assert_eq!(answer.unwrap_err().kind(), ErrorKind::Cancelled);
-        assert_eq!(pending(&runtime).await, []);
+        assert!(approve(&runtime, seen.last().unwrap()).await);
     }
     assert!(seen[0].call.id() == seen[1].call.id() && seen[0].id != seen[1].id);
     Ok(())

@@ -187,7 +187,7 @@ async fn agents_on_a_channel_do_not_answer_each_others_answers() {
 }
 
 /// Counts the vowels of a text.
-struct Vowels;
+pub(crate) struct Vowels;
 
 #[agentbus::async_trait]
 impl Embedder for Vowels {
@@ -201,8 +201,8 @@ impl Embedder for Vowels {
 
 #[tokio::test]
 async fn what_a_memory_recalls_is_in_the_prompt_but_not_the_history() {
-    let (memory, script) = (VectorMemory::new(Vowels).capacity(2).top_k(1), saying(&["a1", "a2"]));
-    memory.add(&["papaya", "banana", "cheese"]).await.unwrap();
+    let (memory, script) = (VectorMemory::new(Vowels).top_k(1), saying(&["a1", "a2"]));
+    memory.add(&["banana", "cheese"]).await.unwrap();
     let runtime = running(Conversational::new("a", "Cook.", model(&script)).memory(memory)).await;
     ask(&runtime, "a/1", "salad").await;
     ask(&runtime, "a/1", "beef").await;

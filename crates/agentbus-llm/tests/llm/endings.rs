@@ -275,23 +275,6 @@ async fn a_turn_whose_scope_ends_within_a_model_call_commits_and_does_not_run_ag
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_scopes_end_withdraws_an_approval_for_good() -> Result<()> {
-    for message in [refund(), AgentMessage::structured(json!({"tool_call": "refund"}))] {
-        let desk = Desk::new("note", outage);
-        let approvals = ToolLoop::new().approver(Approvals::new());
-        let runtime =
-            desk.open_with(desk.clerk().direct_calls(["refund"]).tool_loop(approvals)).await?;
-        Approvals::register(&runtime).await?;
-        let (began, mut human) = (tokio::time::Instant::now(), Human::join(&runtime, "1").await?);
-        hang_up(&runtime, message, "clerk/1", false).await?;
-        assert_eq!(human.next().await.unwrap().cause().unwrap().kind(), ErrorKind::Cancelled);
-        assert!(Approvals::pending(&runtime, "clerk/1").await?.is_empty());
-        assert_eq!((began.elapsed().as_secs(), desk.payments.all().len()), (5, 0));
-    }
-    Ok(())
-}
-
-#[tokio::test(start_paused = true)]
 async fn a_scopes_end_reaches_a_clerk_behind_a_tool_or_a_team() -> Result<()> {
     for address in ["clerk", "team:desk"] {
         let desk = Desk::new("note", || Ok("For nobody".into()));

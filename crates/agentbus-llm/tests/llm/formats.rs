@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::support::*;
+use crate::suspension::{Desk, decide};
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1").join(name)
@@ -156,11 +157,12 @@ async fn saved_conversations_and_group_chats_load_whole_unless_they_are_newer() 
     for (id, file) in [("adviser/1", "conversation.json"), ("team.chat/1", "group_chat.json")] {
         let mut state: Value = read(file).parse().unwrap();
         runtime.load_agent_state(id, state.clone()).await.unwrap();
+        state["version"] = json!(2);
         assert_eq!(runtime.save_agent_state(id).await.unwrap(), state);
 
-        state["version"] = json!(2);
+        state["version"] = json!(3);
         let error = runtime.load_agent_state(id, state).await.unwrap_err().to_string();
-        assert!(error.contains("its version is 2"), "{error}");
+        assert!(error.contains("its version is 3"), "{error}");
     }
     let error =
         serde_json::from_value::<ChatHistory>(json!({"version": 2})).unwrap_err().to_string();
@@ -182,4 +184,52 @@ async fn an_answer_that_a_crash_interrupted_is_finished_without_repeating_anythi
     let said = ["human: Hello", "Good day", "human: Oslo?", "", "quick", "slow"];
     assert_eq!(texts(&request.messages[1..]), said);
     assert_eq!(request.messages[0].text(), "Be kind.\n\nYou remember:\n- It is winter.");
+}
+
+/// A chair waits for its chat, which waits for its clerk, who waits for a person.
+async fn suspended_turns_go_on(snapshot: &Path) -> agentbus::Result<()> {
+    let desk = Desk::new(true);
+    let runtime = desk.open().await?;
+    runtime.stop().await?;
+    runtime.restore(&Snapshot::from_json(&fs::read_to_string(snapshot)?)?).await?;
+    runtime.start().await?;
+    decide(&runtime, Decision::approve()).await?;
+    let answer =
+        runtime.send(AgentMessage::new("Refund"), "chair/1").message_id("m").await?.unwrap();
+    assert!(answer.text().ends_with("paid 500") && desk.payments.all().len() == 1, "{answer:?}");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn suspended_turns_of_version_2_go_on() -> agentbus::Result<()> {
+    suspended_turns_go_on(&fixture("../v2/suspended.json")).await
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "writes the file for a new version, to target/tmp"]
+async fn suspended_turns_of_today_go_on() -> agentbus::Result<()> {
+    let (runtime, file) = (
+        Desk::new(true).open().await?,
+        Path::new(env!("CARGO_TARGET_TMPDIR")).join("suspended.json"),
+    );
+    runtime
+        .send(AgentMessage::new("Refund"), "chair/1")
+        .message_id("m")
+        .timeout(SECOND)
+        .await
+        .unwrap_err();
+    runtime.stop().await?;
+    fs::write(&file, runtime.snapshot().await?.to_json() + "\n")?;
+    suspended_turns_go_on(&file).await
+}
+
+#[tokio::test]
+async fn a_replay_ignores_the_order_of_keys_in_a_tools_result() {
+    let (file, asking) = (tempfile::NamedTempFile::new().unwrap(), |json| {
+        ChatRequest::new().message(ChatMessage::tool_result("1", json))
+    });
+    let recording = model(&saying(&["Fine"])).record(&file).unwrap();
+    recording.complete(&asking(r#"{"a":1,"b":2}"#), None).await.unwrap();
+    let replay = Model::replay(&file).unwrap();
+    assert_eq!(replay.complete(&asking(r#"{"b":2,"a":1}"#), None).await.unwrap().text(), "Fine");
 }

@@ -2,12 +2,15 @@
 
 mod agents;
 mod approvals;
+mod context;
 mod conversation;
+mod delegation;
 mod durable;
 mod endings;
 mod formats;
 mod game;
 mod history;
+mod isolation;
 mod layers;
 #[cfg(feature = "mcp")]
 mod mcp;
@@ -16,9 +19,12 @@ mod mock;
 mod native;
 mod openai;
 mod real;
+mod refusals;
 mod scopes;
 mod streams;
+mod strict;
 mod structured;
 mod support;
+mod suspension;
 mod teams;
 mod tools;

@@ -185,9 +185,34 @@ async fn an_unreadable_reply_does_not_quote_the_request_and_nothing_is_left_out_
     }
     let [anthropic, _, bedrock] = clients(&server);
     let image = ChatRequest::new().message(ChatMessage::user("?").with_image_url(&server.url));
-    for (model, request) in
-        [(anthropic, image), (bedrock, ChatRequest::from("?").tool_choice(ToolChoice::Required))]
+    for (model, request) in [(anthropic, image), (bedrock, ChatRequest::from("?").extra("seed", 1))]
     {
         assert_eq!(model.complete(&request, None).await.unwrap_err().kind(), ErrorKind::Config);
     }
+}
+
+#[tokio::test]
+async fn an_overload_within_a_stream_is_retried_and_geminis_wait_is_read() {
+    let overloaded =
+        json!({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}});
+    let answer = [
+        json!({"type": "content_block_delta", "delta": {"text": "Hi"}}),
+        json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}}),
+        json!({"type": "message_stop"}),
+    ];
+    let quota =
+        json!({"error": {"code": 429, "message": "Quota", "details": [{"retryDelay": "7s"}]}});
+    let server = Mock::replying([
+        Reply::stream([anthropic_events(&[overloaded])]),
+        Reply::stream([anthropic_events(&answer)]),
+        Reply::status(429, quota.to_string()),
+    ])
+    .await;
+    let [anthropic, gemini, _] = clients(&server);
+    let retried = anthropic.retry(RetryPolicy::new(1).first_wait(SECOND / 1000));
+    assert_eq!(stream(&retried, &"Hi".into()).await.0.unwrap().text(), "Hi");
+    assert_eq!(
+        gemini.complete(&"Hi".into(), None).await.unwrap_err().retry_after(),
+        Some(SECOND * 8)
+    );
 }

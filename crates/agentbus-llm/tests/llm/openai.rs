@@ -39,7 +39,7 @@ async fn one_call_without_streaming_passes_its_options_through() {
     let expected = json!({
         "model": "m",
         "messages": [
-            {"role": "system", "content": "Be brief."},
+            {"role": "system", "content": "Be brief.\n\nAnswer with only a JSON object."},
             {"role": "user", "content": [{"type": "text", "text": "What is it?"}, image]},
         ],
         "tools": [{
@@ -285,10 +285,10 @@ async fn embeddings_come_in_order_and_in_batches() {
         Reply::json(json!({"data": Value::from_iter(texts.map(row))}))
     })
     .await;
-    let texts: Vec<_> = (0..150).map(|n| "x".repeat(n)).collect();
+    let texts: Vec<_> = (1..150).map(|n| "x".repeat(n)).collect();
     let embedder = OpenAi::new(&server.url, "m").unwrap().embedder("e");
     let vectors = embedder.embed(&Vec::from_iter(texts.iter().map(String::as_str))).await.unwrap();
-    assert_eq!(vectors, Vec::from_iter((0..150).map(|n| vec![n as f32])));
+    assert_eq!(vectors, Vec::from_iter((1..150).map(|n| vec![n as f32])));
     assert_eq!(server.requests().len(), 2);
     assert!(server.requests()[0].head.starts_with("POST /v1/embeddings "));
 

@@ -64,10 +64,8 @@ async fn real_model_refuses_a_long_prompt_in_its_own_words() {
     assert!(error.status() == Some(400) && error.to_string().contains("context"), "{error}");
 }
 
-#[tokio::test]
-#[ignore = "needs tests/run --models"]
-async fn real_model_makes_a_tool_round_trip() {
-    // It calls a tool only after it has been shown how.
+/// It calls a tool only after it has been shown how.
+fn examples() -> ChatRequest {
     let mut examples = options();
     for city in ["Rome", "Lima"] {
         examples.messages.extend([
@@ -81,9 +79,49 @@ async fn real_model_makes_a_tool_round_trip() {
             ChatMessage::assistant(format!("It is rainy in {city}.")),
         ]);
     }
+    examples
+}
+
+#[tokio::test]
+#[ignore = "needs tests/run --models"]
+async fn real_model_goes_on_with_a_tool_loop_that_outgrows_its_context() {
+    let report = async |Place { city }| {
+        Ok(format!("Sunny in {city}. {}", "The wind is 12 km/h. ".repeat(2000)))
+    };
+    let (runtime, tool) = (started().await, Tool::new("get_weather", "Gives the weather", report));
+    Conversational::new("a", "", real())
+        .tool(tool)
+        .request(examples())
+        .register(&runtime)
+        .await
+        .unwrap();
+    let mut turn = runtime
+        .scope()
+        .open()
+        .stream(async |scope| {
+            scope.send(AgentMessage::new("What is the weather in Oslo?"), "a/1").await?;
+            scope.send(AgentMessage::new("What is the weather in Paris?"), "a/1").await
+        })
+        .unwrap();
+    let mut warnings = 0;
+    let answer = loop {
+        match turn.next().await.unwrap() {
+            agentbus::Event::Item(ChatEvent::Warning { text, .. }) => {
+                warnings += usize::from(text.contains("shortened"))
+            }
+            agentbus::Event::Item(_) => {}
+            agentbus::Event::End(answer) => break answer.unwrap().unwrap(),
+        }
+    };
+    assert!(warnings >= 2 && !answer.is_error(), "{warnings} {answer:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs tests/run --models"]
+async fn real_model_makes_a_tool_round_trip() {
     for streams in [false, true] {
         let runtime = started().await;
-        let agent = Conversational::new("a", "", real()).tool(weather()).request(examples.clone());
+        let agent = Conversational::new("a", "", real()).tool(weather()).request(examples());
         agent.tool_loop(ToolLoop::new().stream(streams)).register(&runtime).await.unwrap();
         let answer = ask(&runtime, "a/1", "What is the weather in Oslo?").await;
         let state = json!(runtime.save_state().await.unwrap()).to_string();

@@ -148,13 +148,15 @@ async fn a_model_selects_the_speaker_or_else_the_next_in_order_speaks() {
 #[tokio::test]
 async fn a_handoff_picks_the_next_speaker_and_one_to_the_human_pauses_the_chat() {
     let say = |message| json!({ "message": message });
-    let script = saying(&["Let me see."])
+    let script = saying(&["What for?"])
         .call("transfer_to_c", say("Yours."))
         .call("transfer_to_human", say("Which order?"));
     let script = script.call("transfer_to_nobody", say("Lost"));
     let runtime = chatting(chat().handoffs_only(), &script).await;
     let answer = ask(&runtime, "team.g/1", "A refund").await;
-    assert_eq!((minutes(&answer).as_str(), answer.text()), ("a a c handoff", "Which order?"));
+    assert_eq!((minutes(&answer).as_str(), answer.text()), ("a answer", "What for?"));
+    let answer = ask(&runtime, "team.g/1", "A lamp").await;
+    assert_eq!((minutes(&answer).as_str(), answer.text()), ("a c handoff", "Which order?"));
     let error = runtime.send(AgentMessage::new("Order 5"), "team.g/1").await.unwrap_err();
     assert!(error.to_string().contains(r#"`c` handed off to "nobody""#), "{error}");
 }

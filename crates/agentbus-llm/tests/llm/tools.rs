@@ -168,7 +168,7 @@ async fn a_final_tool_ends_the_loop_when_it_succeeds_and_displaces_other_calls()
     let (outcome, _) = run(
         ToolLoop::new(),
         &script,
-        Toolset::from_iter([count(), weather().ends_loop()]),
+        Toolset::from_iter([count(), weather().ends_loop_alone()]),
         &mut counted,
     )
     .await;

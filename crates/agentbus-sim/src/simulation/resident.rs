@@ -208,7 +208,10 @@ impl<A: SimAgent> Living<A> {
         // recording. Left there, they would answer the same turn in another fork.
         toolbox.begin_turn(take.task.name(), take.index, take.cut_after);
         let mut turn = Turn::within(toolbox, memory, Some(ctx), take.seed);
-        let work = perform(&**agent, state, &take.task, &mut turn);
+        let work = async {
+            let said = perform(&**agent, state, &take.task, &mut turn).await;
+            turn.failure.take().map_or(said, Err)
+        };
         let mut work = pin!(AssertUnwindSafe(work).catch_unwind());
         let is_cut = || take.cut_after.is_some_and(|calls| toolbox.calls_ended() >= calls);
         let mut until_cut = std::future::poll_fn(|cx| match work.as_mut().poll(cx) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use agentbus_llm::{ChatResponse, Scripted, ToolChoice};
 use agentbus_sim::{Block, Blocks, Dispatcher, ErrorKind, Result, Turn, Values, World, json};
 
-use crate::support::{alone, assert_fails, scripted, values};
+use crate::support::{alone, assert_fails, scripted, society, values};
 
 /// Counts its calls, and notes the caller's `place` in the agent's memory.
 struct Counter(&'static str);
@@ -104,6 +104,35 @@ async fn no_suitable_block_a_bad_answer_or_a_failure_gives_no_block_and_a_logged
         assert!(dispatcher.dispatch(&Values::new(), &turn).await.is_none());
         assert!(std::fs::read_to_string(&log).unwrap().contains(reason), "{reason}");
     }
+}
+
+struct Chooser(Dispatcher<f64>);
+
+impl agentbus_sim::SimAgent for Chooser {
+    type State = Values;
+
+    async fn forward(&self, state: &mut Values, turn: &mut Turn<'_>) -> Result<()> {
+        state.set("chosen", self.0.dispatch(&Values::new(), turn).await.is_some())
+    }
+
+    async fn react_to_intervention(
+        &self,
+        state: &mut Values,
+        text: &str,
+        _: &mut Turn<'_>,
+    ) -> Result<()> {
+        state.set("told", text)
+    }
+}
+
+#[tokio::test]
+async fn a_failure_of_the_dispatchers_model_fails_the_turn() {
+    let script = Scripted::new().fail(agentbus_llm::Error::provider(400, "no such model"));
+    let script = script.say(choice("no_suitable_block"));
+    let mut simulation =
+        society(scripted(&script), Chooser(dispatcher()), 1).start().await.unwrap();
+    assert!(simulation.step().await.unwrap().failures[0].to_string().contains("no such model"));
+    assert_eq!(simulation.step().await.unwrap().failure_count, 0);
 }
 
 /// Keeps the inverse of what it kept, which at first is 0.

@@ -34,7 +34,8 @@ static STEP: LazyLock<Tool<Work>> = LazyLock::new(|| {
         true => Err("each memory needs some text".into()),
         false => Ok(it),
     };
-    Tool::new("finish", "Ends this step. Call it alone, after your other calls.", check).ends_loop()
+    Tool::new("finish", "Ends this step. Call it alone, after your other calls.", check)
+        .ends_loop_alone()
 });
 
 static QUESTION: LazyLock<Tool<Work>> = LazyLock::new(|| {
@@ -42,7 +43,7 @@ static QUESTION: LazyLock<Tool<Work>> = LazyLock::new(|| {
         true => Err("the answer is empty".into()),
         false => Ok(it),
     };
-    Tool::new("finish", "Gives your answer. Call it alone, and last.", check).ends_loop()
+    Tool::new("finish", "Gives your answer. Call it alone, and last.", check).ends_loop_alone()
 });
 
 impl Purpose {

@@ -1,0 +1,70 @@
+//! Answers a message from a later handler.
+
+use std::sync::{Arc, Mutex};
+
+use agentbus::{CancellationToken, Context, Deferred, Result, StoredReplier};
+use serde::{Deserialize, Serialize};
+
+use super::address::{channel_topic, deliver};
+use super::message::{AgentMessage, EventType, PENDING, WAS_PENDING};
+
+pub(crate) type Reply = Deferred<Option<AgentMessage>>;
+
+/// The way back to whoever has sent a question. This is part of agents' states, which can be cloned.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Later {
+    /// Without its text and data.
+    pub(crate) question: AgentMessage,
+    replier: Arc<Mutex<Option<StoredReplier<Option<AgentMessage>>>>>,
+}
+
+impl Later {
+    /// Also gives what the question's handler must return.
+    pub(crate) fn new(ctx: &Context, question: &AgentMessage) -> Result<(Self, Reply)> {
+        let (replier, reply) = ctx.is_request().then(|| ctx.defer()).transpose()?.unzip();
+        let question = AgentMessage { content: None, structured_content: None, ..question.clone() };
+        let later = Self { question, replier: Arc::new(Mutex::new(replier)) };
+        Ok((later, reply.unwrap_or_else(|| Deferred::ready(None))))
+    }
+
+    fn take_replier(&self) -> Option<StoredReplier<Option<AgentMessage>>> {
+        self.replier.lock().ok()?.take()
+    }
+
+    /// Says that the answer waits for a person, if the caller can suspend its own turn meanwhile.
+    pub(crate) fn suspend(&self, ctx: &Context) -> Result<()> {
+        let may_suspend = self.question.caller().is_some_and(|it| it.may_suspend);
+        let Some(replier) = may_suspend.then(|| self.take_replier()).flatten() else {
+            return Ok(());
+        };
+        let notice = AgentMessage::new("The answer waits for a person's approval.")
+            .with_event_type(EventType::Notification)
+            .with_meta(PENDING, true);
+        replier.reply(ctx, Some(notice.answering(&self.question)))
+    }
+
+    /// `answer` has been addressed.
+    pub(crate) async fn answer(&self, ctx: &Context, answer: AgentMessage) -> Result<()> {
+        if let Some(replier) = self.take_replier() {
+            return replier.reply(ctx, Some(answer));
+        }
+        if let Some(caller) = self.question.caller() {
+            let tell =
+                ctx.tell(answer.with_meta(WAS_PENDING, true), caller.reply_to.unwrap_or(caller.id));
+            return tell.unscoped().cancellation_token(CancellationToken::new()).await;
+        }
+        match (answer.channel.clone(), answer.destination.clone()) {
+            (Some(channel), _) => {
+                ctx.publish(answer, (channel_topic(&channel), ctx.id().key())).await
+            }
+            (None, Some(requester)) => deliver(ctx, answer, &requester).await,
+            (None, None) => Ok(()),
+        }
+    }
+}
+
+impl PartialEq for Later {
+    fn eq(&self, other: &Self) -> bool {
+        self.question == other.question
+    }
+}

@@ -1,0 +1,58 @@
+//! What a conversational agent keeps of the turns that it has yet to finish.
+
+use agentbus::{AgentId, Continuation, Message, TimerId};
+use serde::{Deserialize, Serialize};
+
+use super::later::Later;
+use super::message::AgentMessage;
+use crate::tool::{Decision, Pending};
+
+/// A turn whose calls wait for people.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Suspended {
+    /// Whose history has the calls. A direct call is in none.
+    pub(super) requester: Option<AgentId>,
+    pub(super) calls: Vec<Waiting>,
+    pub(super) later: Later,
+    pub(super) continuation: Continuation,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Waiting {
+    pub(super) pending: Pending,
+    /// It is present from when that has come until the turn has gone on with it.
+    pub(super) settlement: Option<Settlement>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Settlement {
+    Decision(Decision),
+    /// That of the agent which the call has asked.
+    Answer(Box<AgentMessage>),
+}
+
+/// The questions that one requester has asked at once, while more of them are on their way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Gathered {
+    pub(super) requester: AgentId,
+    pub(super) questions: Vec<(AgentMessage, Later)>,
+    /// It ends the wait for those that never come, and for an agent that is not durable is part of no scope.
+    pub(super) timer: TimerId,
+    pub(super) continuation: Continuation,
+}
+
+/// Has an agent go on with the call or the question that has this id, as part of the message that it came from.
+#[derive(Message, Serialize, Deserialize)]
+#[message(wire = "agentbus.llm.Resume")]
+pub(crate) struct Resume(pub(crate) String);
+
+/// The wait for more of this requester's questions is over.
+#[derive(Message, Serialize, Deserialize)]
+#[message(wire = "agentbus.llm.StopGathering")]
+pub(super) struct StopGathering(pub(super) AgentId);
+
+/// Has an agent answer this requester's gathered questions, as part of the first.
+#[derive(Message, Serialize, Deserialize)]
+#[message(wire = "agentbus.llm.AnswerGathered")]
+pub(super) struct AnswerGathered(pub(super) AgentId);

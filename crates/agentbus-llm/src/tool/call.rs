@@ -1,0 +1,174 @@
+//! Takes one call through its checks, its approval and its tool.
+
+use std::sync::Arc;
+
+use agentbus::{AgentId, Context};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tracing::{Instrument, field};
+
+use super::approver::Approver;
+use super::decision::Decision;
+use super::function::{CallState, ToolContext};
+use super::observation::{ChatEvent, Observation};
+use super::progress::{Pending, Progress};
+use super::set::{Ran, Toolset, execute};
+use super::tray;
+use crate::chat::{ChatMessage, ToolCall};
+use crate::effect;
+use crate::error::Result;
+use crate::window::cut_result;
+
+#[derive(Clone)]
+pub(super) struct CallSettings {
+    pub(super) max_result_bytes: usize,
+    pub(super) render: Arc<dyn Fn(&Observation) -> String + Send + Sync>,
+    pub(super) approver: Option<Arc<dyn Approver>>,
+}
+
+/// Makes the calls of one loop.
+pub(crate) struct Calls<'a, S> {
+    pub(super) settings: &'a CallSettings,
+    pub(super) tools: &'a Toolset<S>,
+    pub(super) progress: &'a Progress,
+    pub(super) ctx: Option<&'a Context>,
+}
+
+/// What an approver has said. This is part of durable journals.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Verdict {
+    Approved,
+    Refused(String),
+    Edited { arguments: Value },
+    Pending { pending: String },
+}
+
+impl<S: Send> Calls<'_, S> {
+    /// Gives the call as it was run, and what came of it. One that is pending is noted in the progress, and
+    /// gives `None`. `place` tells it from the others in a durable journal, however they overlap.
+    pub(crate) async fn make(
+        &self,
+        turn: usize,
+        call: &ToolCall,
+        own: Option<&mut S>,
+        place: &str,
+        state: CallState,
+    ) -> Result<Option<Observation>> {
+        let span = tracing::debug_span!("react.tool", tool = call.name(), ok = field::Empty);
+        let mut as_run = call.clone();
+        let ran = self.run(&mut as_run, own, place, state).instrument(span.clone()).await;
+        span.record("ok", matches!(ran, Ok((Ran::Ok(_), _))));
+        let result = match ran? {
+            (Ran::Ok(value), _) => Ok(value),
+            (Ran::Err(text), _) => Err(text),
+            (Ran::Pending(id), is_approval) => {
+                self.progress.add_pending(Pending { id, turn, call: call.clone(), is_approval });
+                return Ok(None);
+            }
+        };
+        Ok(Some(Observation { turn, call: as_run, result }))
+    }
+
+    /// As [`make`](Self::make), for a call that a person has decided.
+    pub(crate) async fn make_decided(
+        &self,
+        Pending { turn, call, .. }: &Pending,
+        decision: &Decision,
+        own: &mut S,
+    ) -> Result<Option<Observation>> {
+        if let Some(why) = decision.refusal() {
+            return Ok(Some(Observation {
+                turn: *turn,
+                call: call.clone(),
+                result: Err(refusal(why)),
+            }));
+        }
+        let edited =
+            decision.arguments.as_ref().map(|it| ToolCall::new(call.id(), call.name(), it));
+        let state = CallState { may_suspend: true, is_approved: true, ..CallState::default() };
+        self.make(*turn, edited.as_ref().unwrap_or(call), Some(own), "decided", state).await
+    }
+
+    /// Also says whether it has come no further than its approval.
+    async fn run(
+        &self,
+        call: &mut ToolCall,
+        own: Option<&mut S>,
+        place: &str,
+        mut state: CallState,
+    ) -> Result<(Ran, bool)> {
+        let (name, refused) = (call.name().to_owned(), |text| Ok((Ran::Err(text), true)));
+        let mut arguments = match call.parse_arguments() {
+            Ok(arguments) => arguments,
+            Err(error) => return refused(format!("the arguments are not valid JSON: {error}")),
+        };
+        let tool = match self.tools.admit(&name, &arguments) {
+            Ok(tool) => tool,
+            Err(error) => return refused(error.recover(&name)?),
+        };
+        state.spec = Some(tool.spec().clone());
+        match self.approve(call, place, &state).await? {
+            Verdict::Approved => {}
+            Verdict::Refused(why) => return refused(refusal(&why)),
+            Verdict::Pending { pending } => return Ok((Ran::Pending(pending), true)),
+            Verdict::Edited { arguments: edited } => {
+                (*call, arguments) = (ToolCall::new(call.id(), &name, &edited), edited);
+            }
+        }
+        let label = format!("tool:{name}:{place}");
+        Ok((execute(tool, arguments, own, &label, &state, self.progress, self.ctx).await?, false))
+    }
+
+    async fn approve(&self, call: &ToolCall, place: &str, state: &CallState) -> Result<Verdict> {
+        let (Some(approver), ctx) = (&self.settings.approver, self.ctx) else {
+            return Ok(Verdict::Approved);
+        };
+        let ask = |key: Option<String>| async move {
+            let verdict = approver.approve(call, ToolContext { ctx, key: key.as_deref(), state });
+            Ok(match (self.progress.unless_failed(verdict).await?, state.edited.get()) {
+                (Ok(()), None) => Verdict::Approved,
+                (Ok(()), Some(arguments)) => Verdict::Edited { arguments: arguments.clone() },
+                (Err(error), _) => match error.pending_id() {
+                    Some(id) => Verdict::Pending { pending: id.to_owned() },
+                    None => Verdict::Refused(error.recover(call.name())?),
+                },
+            })
+        };
+        // The key comes from this, so a reused message id cannot give it to another call.
+        let label = format!("approval:{place}:{}:{}", call.name(), call.arguments());
+        let verdict = effect::once(ctx, &label, ask).await;
+        if let (Err(_), Some(id)) = (&verdict, state.approval.get()) {
+            self.withdraw(id).await;
+        }
+        verdict
+    }
+
+    pub(crate) async fn withdraw(&self, approval: &str) {
+        if let Some(ctx) = self.ctx {
+            tray::withdraw(ctx, approval).await;
+        }
+    }
+
+    /// The result that the model is shown for its call.
+    pub(crate) fn show(&self, asked: &ToolCall, observation: &Observation) -> ChatMessage {
+        let (mut text, edited) =
+            ((self.settings.render)(observation), observation.call.arguments());
+        if edited != asked.arguments() {
+            text =
+                format!("The approver has changed the arguments to {edited}. The result: {text}");
+        }
+        let mut result = ChatMessage::tool_result(asked.id(), text);
+        cut_result(&mut result, self.settings.max_result_bytes);
+        result
+    }
+
+    pub(crate) async fn emit(&self, event: impl FnOnce(AgentId) -> ChatEvent) -> Result<()> {
+        let Some(ctx) = self.ctx else { return Ok(()) };
+        Ok(ctx.emit(event(ctx.id().clone())).await?)
+    }
+}
+
+fn refusal(why: &str) -> String {
+    format!("the call was not approved: {why}")
+}

@@ -95,3 +95,29 @@ fn listeners_on_one_topic_get_their_messages_while_others_are_dropped() {
 fn twenty_thousand_listeners_on_one_topic_get_their_messages() {
     matrix().full_size().paused(async |setup| listeners_get_their_messages(&setup, 20_000).await);
 }
+
+#[test]
+fn chain_of_handlers_with_large_frames_fits_on_the_stack() {
+    /// Polls the request beneath a frame of 200 KiB.
+    fn heavy(next: Script, to: String) -> Script {
+        script().then(move |ctx, _| {
+            let mut request = ctx.send(next.clone(), to.clone()).into_future().boxed();
+            let poll = move |cx: &mut std::task::Context<'_>| {
+                let frame = [0_u8; 200 << 10];
+                std::hint::black_box(&frame);
+                request.poll_unpin(cx).map_ok(drop)
+            };
+            std::future::poll_fn(poll).boxed()
+        })
+    }
+    paused(async |setup| {
+        let (runtime, _) = setup.running().await?;
+        let chain = (0..15).fold(script(), |next, n| heavy(next, format!("a/{n}")));
+        // The second time, the agents are idle.
+        for _ in 0..2 {
+            runtime.send(chain.clone(), "b/first").await?;
+        }
+        assert_eq!(runtime.inspect().agents, 16);
+        Ok(())
+    });
+}

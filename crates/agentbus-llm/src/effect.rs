@@ -23,18 +23,20 @@ where
     run(ctx, name, OnCancel::Drop, work)
 }
 
-/// As [`once`], for work that changes something outside. A durable handler that has begun it lets it
-/// finish after a cancel, or nobody would know what came of it.
+/// As [`once`], for work that changes something outside. Once a durable handler has begun it, or a
+/// person has approved it, it finishes after a cancel, or nobody would know what came of it.
 pub(crate) fn to_the_end<T, F>(
     ctx: Option<&Context>,
     name: &str,
+    is_approved: bool,
     work: impl FnOnce(Option<String>) -> F + Send,
 ) -> impl Future<Output = Result<T>>
 where
     T: Serialize + DeserializeOwned + Send,
     F: Future<Output = Result<T>> + Send,
 {
-    run(ctx, name, OnCancel::Finish, work)
+    let must_finish = is_approved || ctx.is_some_and(Context::is_durable);
+    run(ctx, name, if must_finish { OnCancel::Finish } else { OnCancel::Drop }, work)
 }
 
 #[derive(PartialEq)]
@@ -53,6 +55,8 @@ where
     T: Serialize + DeserializeOwned + Send,
     F: Future<Output = Result<T>> + Send,
 {
+    // Each future around it would have a copy, on the stack too.
+    let work = |key| Box::pin(work(key));
     let Some(ctx) = ctx else { return work(None).await };
     let (has_begun, has_finished) = (AtomicBool::new(false), AtomicBool::new(false));
     let mut effect = pin!(ctx.effect(name, |key| async {
@@ -68,7 +72,7 @@ where
     // After a close it runs again with the same key, so it need not hold that up.
     let may_finish = on_cancel == OnCancel::Finish && reason.kind() != ErrorKind::Closed;
     // The result of finished work is on the way to the store, and must not be lost.
-    if has_finished.load(Relaxed) || may_finish && has_begun.load(Relaxed) && ctx.is_durable() {
+    if has_finished.load(Relaxed) || may_finish && has_begun.load(Relaxed) {
         return Ok(effect.await?);
     }
     Err(reason.into())

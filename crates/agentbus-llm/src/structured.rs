@@ -7,9 +7,10 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::chat::{ChatMessage, ChatRequest, ChatResponse, FinishReason, OutputFormat};
-use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::chat::{ChatMessage, ChatRequest, ChatResponse, FinishReason, OutputFormat, Role};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::Model;
+use crate::provider::redact;
 use crate::schema::{self, Checker};
 
 impl Model {
@@ -101,8 +102,12 @@ impl Output {
             fault += " (the answer was cut off at the token limit)";
         }
         if self.retries == request.output_retries {
-            let (tries, text) = (u64::from(self.retries) + 1, excerpt(&text, 200));
-            let text = format!("no valid output in {tries} tries: {fault}; the last was {text:?}");
+            // The fault may quote the answer, and that what only the model was to read.
+            let unseen =
+                request.messages.iter().filter(|it| matches!(it.role(), Role::System | Role::Tool));
+            let (tries, fault) =
+                (u64::from(self.retries) + 1, redact(&fault, unseen.map(ChatMessage::text)));
+            let text = format!("no valid output in {tries} tries: {fault}");
             return Err(Error::new(ErrorKind::InvalidOutput, text));
         }
         self.retries += 1;

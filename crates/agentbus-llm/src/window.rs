@@ -15,7 +15,8 @@ const RESULT_OVERHEAD: usize = 56;
 /// How much of a conversation a [`ChatHistory`](crate::ChatHistory) keeps.
 ///
 /// System messages at the start always stay and are not counted, and so does the newest message or
-/// call. What is kept begins with a user's message, if it has one.
+/// call. What is kept begins with a user's message, if it has one. While an agent answers, its model sees
+/// the question and all calls that have followed, or it would make them again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -99,8 +100,8 @@ impl Layout {
         self.leave_out(request, self.fixed, tokens, ChatMessage::estimated_tokens);
     }
 
-    /// Leaves out messages from `from` on until the rest cost no more than `room`: first the earlier
-    /// questions with their answers, and then the earlier rounds of this one.
+    /// Leaves out the earlier questions from `from` on, with their answers, until the rest cost no more
+    /// than `room`.
     fn leave_out(
         &mut self,
         request: &mut Cow<'_, ChatRequest>,
@@ -108,25 +109,16 @@ impl Layout {
         room: u64,
         price: fn(&ChatMessage) -> u64,
     ) {
-        let (messages, question) = (&request.messages, self.question);
+        let (messages, mut end) = (&request.messages, from);
         let mut excess = cost(&messages[from..], price).saturating_sub(room);
-        if excess == 0 || question >= messages.len() {
+        if excess == 0 || self.question >= messages.len() {
             return;
         }
-        let mut end_of = |start: usize, last: usize, may_begin: &dyn Fn(usize) -> bool| {
-            let mut end = start;
-            while end < last && (excess > 0 || !may_begin(end)) {
-                (excess, end) = (excess.saturating_sub(price(&messages[end])), end + 1);
-            }
-            end
-        };
-        let earlier = from..end_of(from, question, &|n| messages[n].role() == Role::User);
-        let newest = (question + 1..messages.len()).rfind(|&n| is_boundary(messages, n));
-        let rounds =
-            question + 1..end_of(question + 1, newest.unwrap_or(0), &|n| is_boundary(messages, n));
-        self.question -= earlier.len();
-        for range in [rounds, earlier].into_iter().filter(|it| !it.is_empty()) {
-            request.to_mut().messages.drain(range);
+        while end < self.question && (excess > 0 || messages[end].role() != Role::User) {
+            (excess, end) = (excess.saturating_sub(price(&messages[end])), end + 1);
+        }
+        if end > from {
+            self.question -= request.to_mut().messages.drain(from..end).len();
         }
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 
 use crate::envelope::Header;
 use crate::error::Result;
@@ -25,6 +26,7 @@ pub(crate) struct Inheritance {
 struct Live {
     scope: Option<Arc<ScopeState>>,
     received: Option<Arc<Received>>,
+    token: Option<CancellationToken>,
 }
 
 impl Inheritance {
@@ -34,16 +36,29 @@ impl Inheritance {
         Self {
             sender: header.sender.clone(),
             values: values.map_err(|error| (&error).into()),
-            live: Some(Live { scope: header.scope().cloned(), received }),
+            live: Some(Live {
+                scope: header.scope().cloned(),
+                received,
+                token: header.token().cloned(),
+            }),
         }
+    }
+
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.live.as_ref().is_some_and(|Live { scope, token, .. }| {
+            scope.as_ref().is_some_and(|it| it.has_ended())
+                || token.as_ref().is_some_and(|it| it.is_cancelled())
+        })
     }
 
     /// Gives a new message this in place of what it has inherited.
     pub(crate) fn pass_to(&self, header: &mut Header) -> Result<()> {
         let can_go_on = |scope: &Arc<ScopeState>| !scope.has_ended() || scope.is_outlasted();
-        let Live { scope, received } = match &self.live {
-            Some(live) if live.scope.as_ref().is_none_or(can_go_on) => live.clone(),
-            _ => Live { scope: None, received: Received::new(&self.values.clone()?) },
+        let (scope, received) = match &self.live {
+            Some(live) if live.scope.as_ref().is_none_or(can_go_on) => {
+                (live.scope.clone(), live.received.clone())
+            }
+            _ => (None, Received::new(&self.values.clone()?)),
         };
         header.sender.clone_from(&self.sender);
         header.own_mut().outlasts_scope = true;

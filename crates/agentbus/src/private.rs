@@ -68,3 +68,14 @@ impl LockWaits {
         *self.0.lock() = None;
     }
 }
+
+/// Whether this is a plain handler whose message stems from one that has an id, and so may come again. A durable
+/// agent then knows a repeat of what the handler sends by its content.
+pub fn may_be_repeated(ctx: &Context) -> bool {
+    ctx.header.cause().is_some() && !ctx.is_durable() && ctx.router.mail_store.get().is_some()
+}
+
+/// An id for these parts, which is the same when such a message comes again.
+pub fn repeatable_id(ctx: &Context, parts: &[&[u8]]) -> Option<String> {
+    Some(ctx.header.cause()?.next_id(parts).to_string())
+}

@@ -6,7 +6,7 @@ use agentbus::{AgentId, Context, Error, Result};
 use parking_lot::Mutex;
 
 use super::address::{channel_topic, deliver, is_human, resolve};
-use super::later::{Later, Reply};
+use super::later::{LateAnswers, Later, Reply};
 use super::message::{AgentMessage, milliseconds};
 use super::persona::Persona;
 use crate::origin::conversation_of;
@@ -131,11 +131,20 @@ impl<'a> AgentContext<'a> {
         Ok(later)
     }
 
-    pub(super) async fn answer_later(self, later: &Later, answer: AgentMessage) -> Result<()> {
+    pub(super) async fn answer_later(
+        self,
+        later: &Later,
+        answer: AgentMessage,
+        late: &mut LateAnswers,
+    ) -> Result<()> {
         let AgentMessage { source, channel, .. } = &later.question;
         let to = source.clone().filter(|_| channel.is_none());
         later
-            .answer(self.ctx, self.outgoing(answer.answering(&later.question), to, channel.clone()))
+            .answer(
+                self.ctx,
+                self.outgoing(answer.answering(&later.question), to, channel.clone()),
+                late,
+            )
             .await
     }
 
@@ -146,8 +155,12 @@ impl<'a> AgentContext<'a> {
         channel: Option<String>,
     ) -> AgentMessage {
         let (source, timestamp) = (Some(self.id().clone()), milliseconds(self.now()));
-        let mut message =
-            AgentMessage { source, destination, channel, timestamp, ..message }.stamped(None);
+        let is_for_agent = destination.as_ref().is_some_and(|to| !is_human(to));
+        let message = AgentMessage { source, destination, channel, timestamp, ..message };
+        let mut message = match is_for_agent && message.in_reply_to().is_none() {
+            true => message.repeatable(self.ctx),
+            false => message.stamped(None),
+        };
         if message.in_reply_to().is_none() {
             message = message.within(&conversation_of(self.ctx), self.id());
         }

@@ -3,6 +3,7 @@
 use agentbus::{AgentId, Message};
 use serde::{Deserialize, Serialize};
 
+use super::later::LateAnswers;
 use super::message::AgentMessage;
 use super::suspended::{Gathered, Suspended};
 use crate::history::ChatHistory;
@@ -29,6 +30,8 @@ pub struct Conversation<S = ()> {
     pub(super) suspended: Vec<Suspended>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) gathered: Vec<Gathered>,
+    #[serde(default, skip_serializing_if = "LateAnswers::is_empty")]
+    pub(super) late: LateAnswers,
 }
 
 impl<S> Conversation<S> {
@@ -42,6 +45,7 @@ impl<S> Conversation<S> {
             histories: Vec::new(),
             suspended: Vec::new(),
             gathered: Vec::new(),
+            late: LateAnswers::default(),
         }
     }
 

@@ -15,7 +15,7 @@ use super::conversation::{Conversation, SelectClient, UpdateSystemMessage, Vigor
 use super::message::AgentMessage;
 use super::persona::Persona;
 use super::replies::{Answer, Replies, Reply};
-use super::resume::{resume, settle};
+use super::resume::{follow_up, resume, settle};
 use super::suspended::{AnswerGathered, Resume, Settlement, StopGathering};
 use super::turn::Turns;
 use crate::chat::{ChatRequest, OutputFormat};
@@ -23,7 +23,7 @@ use crate::error::Error;
 use crate::memory::Recall;
 use crate::models::Models;
 use crate::schema;
-use crate::tool::{Decided, Tool, ToolLoop, Toolset};
+use crate::tool::{Decided, IsAwaited, Tool, ToolLoop, Toolset};
 use crate::window::Window;
 
 /// A passive agent that prompts a model with its instruction and its history with the requester,
@@ -257,6 +257,11 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
             behavior.handle(async |actor: &mut Actor<Self>, select: SelectClient, _: &Context| {
                 actor.state_mut().default_client = select.name;
             });
+            behavior.handle(
+                async |actor: &mut Actor<Self>, IsAwaited(id): IsAwaited, _: &Context| {
+                    Ok::<_, agentbus::Error>(actor.state().find_waiting(&id).is_some())
+                },
+            );
             behavior.handle(Actor::<Self>::decided);
             behavior.handle(Actor::<Self>::resume);
             behavior.handle(Actor::<Self>::stop_gathering);
@@ -320,6 +325,9 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Logic for Conversational<
         cx: AgentContext<'_>,
     ) -> Answer {
         let (turns, ctx) = (&self.replies.turns, cx.handler());
+        if let Some(purpose) = message.follow_up() {
+            return Ok(Some(follow_up(turns, state, (message, purpose), ctx).await));
+        }
         match (message.settles(), message.in_reply_to().and(message.requester())) {
             (Some(id), _) if state.find_waiting(id).is_some() => {
                 settle(state, id, Settlement::Answer(Box::new(message.clone())), ctx).await?;

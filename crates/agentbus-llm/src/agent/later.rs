@@ -1,8 +1,9 @@
 //! Answers a message from a later handler.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
-use agentbus::{CancellationToken, Context, Deferred, Result, StoredReplier};
+use agentbus::{AgentId, CancellationToken, Context, Deferred, Result, StoredReplier};
 use serde::{Deserialize, Serialize};
 
 use super::address::{channel_topic, deliver};
@@ -16,6 +17,45 @@ pub(crate) struct Later {
     /// Without its text and data.
     pub(crate) question: AgentMessage,
     replier: Arc<Mutex<Option<StoredReplier<Option<AgentMessage>>>>>,
+}
+
+/// How many late answers an agent keeps.
+const KEPT: usize = 8;
+
+/// The last answers that were told after a notice, each with its requester. A repeat of such a question
+/// gets the stored notice, and so has to ask for the answer.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LateAnswers(VecDeque<(Option<AgentId>, AgentMessage)>);
+
+impl LateAnswers {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn keep(&mut self, question: &AgentMessage, answer: &AgentMessage) {
+        self.0.truncate(KEPT - 1);
+        self.0.push_front((question.requester(), answer.clone()));
+    }
+
+    pub(crate) fn recall(&self, question: &AgentMessage) -> AgentMessage {
+        let (requester, id) = (question.requester(), Some(question.message_id.as_str()));
+        let kept =
+            self.0.iter().find(|(to, answer)| *to == requester && answer.in_reply_to() == id);
+        kept.map_or_else(
+            || AgentMessage::error("it has been answered before"),
+            |(_, it)| it.clone(),
+        )
+    }
+}
+
+pub(crate) fn notice() -> AgentMessage {
+    AgentMessage::new("The answer waits for a person's approval.")
+        .with_event_type(EventType::Notification)
+        .with_meta(PENDING, true)
+}
+
+pub(crate) fn withdrawn() -> AgentMessage {
+    AgentMessage::error("the question has been withdrawn")
 }
 
 impl Later {
@@ -37,18 +77,27 @@ impl Later {
         let Some(replier) = may_suspend.then(|| self.take_replier()).flatten() else {
             return Ok(());
         };
-        let notice = AgentMessage::new("The answer waits for a person's approval.")
-            .with_event_type(EventType::Notification)
-            .with_meta(PENDING, true);
-        replier.reply(ctx, Some(notice.answering(&self.question)))
+        replier.reply(ctx, Some(notice().answering(&self.question)))
+    }
+
+    /// Whether the message is about this question.
+    pub(crate) fn is_meant_by(&self, message: &AgentMessage) -> bool {
+        self.question.message_id == message.message_id
+            && self.question.requester() == message.requester()
     }
 
     /// `answer` has been addressed.
-    pub(crate) async fn answer(&self, ctx: &Context, answer: AgentMessage) -> Result<()> {
+    pub(crate) async fn answer(
+        &self,
+        ctx: &Context,
+        answer: AgentMessage,
+        late: &mut LateAnswers,
+    ) -> Result<()> {
         if let Some(replier) = self.take_replier() {
             return replier.reply(ctx, Some(answer));
         }
         if let Some(caller) = self.question.caller() {
+            late.keep(&self.question, &answer);
             let tell =
                 ctx.tell(answer.with_meta(WAS_PENDING, true), caller.reply_to.unwrap_or(caller.id));
             return tell.unscoped().cancellation_token(CancellationToken::new()).await;

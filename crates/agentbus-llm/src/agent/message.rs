@@ -21,6 +21,8 @@ pub(super) const CALLER: &str = "caller";
 /// It says that the answer will be told later, with [`WAS_PENDING`].
 pub(super) const PENDING: &str = "pending";
 pub(super) const WAS_PENDING: &str = "was_pending";
+/// It is no question, but is about the one that has the same id.
+pub(super) const FOLLOW_UP: &str = "follow_up";
 /// The JSON Schema that a model is to answer by.
 pub(crate) const ANSWER_SCHEMA: &str = "answer_schema";
 
@@ -30,12 +32,23 @@ pub(crate) struct Caller {
     /// The rest holds only for a request from this agent, and not for a copy that is passed on.
     pub(crate) id: AgentId,
     pub(crate) is_tool: bool,
+    #[serde(default)]
+    pub(crate) is_chat: bool,
     /// How many such requests it sends at once.
     pub(crate) overlapping: usize,
     /// Whether it takes a notice that the answer is pending.
     pub(crate) may_suspend: bool,
     /// Who is then to be told the answer, in its place.
     pub(crate) reply_to: Option<AgentId>,
+}
+
+/// What a tool or a team wants of an agent that has said that its answer is pending.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum FollowUp {
+    /// To know whether it still is. The number keeps this from being taken for a repeat.
+    Check(u64),
+    Withdraw,
 }
 
 /// What kind of message it is.
@@ -83,7 +96,7 @@ pub struct AgentMessage {
     /// Its data.
     pub structured_content: Option<Value>,
     /// Anything else. We use `in_reply_to`, `message_type`, `error`, `cause`, `truncated`,
-    /// `refused`, `votes`, `answer_schema`, `conversation`, `caller`, `pending` and `was_pending`.
+    /// `refused`, `votes`, `answer_schema`, `conversation`, `caller`, `pending`, `was_pending` and `follow_up`.
     #[serde(default)]
     pub meta: Map<String, Value>,
 }
@@ -195,6 +208,15 @@ impl AgentMessage {
 
     pub(crate) fn is_pending(&self) -> bool {
         self.meta.contains_key(PENDING)
+    }
+
+    pub(crate) fn follow_up(&self) -> Option<FollowUp> {
+        FollowUp::deserialize(self.meta.get(FOLLOW_UP)?).ok().filter(|_| self.caller().is_some())
+    }
+
+    /// A message about the question that has this id.
+    pub(crate) fn about(id: &str, purpose: FollowUp) -> Self {
+        Self { message_id: id.to_owned(), ..Self::new("").with_meta(FOLLOW_UP, json!(purpose)) }
     }
 
     /// The id of the question, if this is an answer that was pending.

@@ -17,14 +17,14 @@ mod tools;
 mod turn;
 
 pub use actor::{Actor, Logic, Start, Stop};
-pub(crate) use address::{deliver, is_human, resolve, team_type};
+pub(crate) use address::{ask, deliver, is_human, resolve, team_type, withdraw};
 pub use context::AgentContext;
 pub use conversation::{Conversation, SelectClient, UpdateSystemMessage, Vigor};
 pub use conversational::{Conversational, LiveTools};
 pub use direct::normalize;
 pub use human::Human;
-pub(crate) use later::{Later, Reply};
-pub(crate) use message::{ANSWER_SCHEMA, Caller};
+pub(crate) use later::{LateAnswers, Later, Reply, notice, withdrawn};
+pub(crate) use message::{ANSWER_SCHEMA, Caller, FollowUp};
 pub use message::{AgentMessage, EventType};
 pub use persona::{Availability, Persona};
 pub(crate) use suspended::Resume;

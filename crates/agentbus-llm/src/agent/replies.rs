@@ -12,7 +12,7 @@ use super::later::Later;
 use super::message::AgentMessage;
 use super::resume::conclude;
 use super::suspended::{Gathered, StopGathering};
-use super::turn::{Next, Turns, answer_or_fail, final_answer};
+use super::turn::{Next, Suspension, Turns, answer_or_fail, final_answer};
 use crate::commit;
 use crate::error::ErrorKind;
 use crate::history::ChatHistory;
@@ -122,7 +122,10 @@ impl<S: Send> Replies<S> {
         let progress = Progress::default();
         let calls = self.turns.tool_loop.calls(&tools, &progress, Some(ctx));
         Ok(Some(match calls.make(1, &call, Some(own), "direct", CallState::suspendable()).await {
-            Ok(None) => Next::Suspend(None, progress.take_pending()),
+            Ok(None) => Next::Suspend(Box::new(Suspension {
+                pending: progress.take_pending(),
+                ..Suspension::default()
+            })),
             Ok(Some(observation)) => Next::answer(final_answer(observation, &[])),
             Err(error) if error.kind() == ErrorKind::Tool => {
                 Next::answer(AgentMessage::failure(&error.into()))
@@ -169,8 +172,15 @@ impl<S: Send> Replies<S> {
     ) -> Result<()> {
         let (turns, ctx) = (&self.turns, cx.handler());
         let gathered = state.gathered.extract_if(.., |it| it.requester == *requester).next();
-        let Some(Gathered { questions, timer, .. }) = gathered else { return Ok(()) };
+        let Some(Gathered { questions, timer, continuation, .. }) = gathered else { return Ok(()) };
         ctx.cancel_timer(timer).await?;
+        if continuation.is_cancelled() {
+            for (_, later) in questions {
+                let answer = AgentMessage::error("it was cancelled before it began");
+                conclude(state, later, Ok(Next::answer(answer)), cx).await?;
+            }
+            return Ok(());
+        }
         let mut for_model: Vec<(AgentMessage, Later)> = Vec::new();
         for (question, later) in questions {
             let next = match self.before_model(state, &question, cx).await {
@@ -204,7 +214,10 @@ impl<S: Send> Replies<S> {
             ended = join_all(running).await;
         }
         for ((question, later), ended) in for_model.into_iter().zip(ended) {
-            let next = turns.record(state, &question, true, ended, ctx).await;
+            let mut next = turns.record(state, &question, true, ended, ctx).await;
+            if let Ok(Next::Suspend(suspension)) = &mut next {
+                suspension.is_apart = true;
+            }
             conclude(state, later, next, cx).await?;
         }
         Ok(())

@@ -4,14 +4,15 @@ use agentbus::{AgentId, Context, Result};
 
 use super::context::AgentContext;
 use super::conversation::Conversation;
-use super::later::Later;
-use super::message::AgentMessage;
+use super::later::{Later, notice, withdrawn};
+use super::message::{AgentMessage, FollowUp};
 use super::suspended::{Resume, Settlement, Suspended, Waiting};
 use super::tools::result_of;
-use super::turn::{Next, Turns, final_answer};
-use crate::chat::{ChatMessage, ToolCall};
+use super::turn::{Next, Suspension, Turns, final_answer};
+use crate::chat::{ChatMessage, Role, ToolCall};
 use crate::commit;
 use crate::error::Error;
+use crate::history::ChatHistory;
 use crate::tool::{Calls, ChatEvent, Decision, Observation, PENDING, Pending, Progress, Tool};
 
 /// Gives the answer of a turn whose handler cannot return it, or suspends the turn. A failure is an error
@@ -24,11 +25,21 @@ pub(super) async fn conclude<S>(
 ) -> Result<()> {
     let ctx = cx.handler();
     let answer = match next {
-        Ok(Next::Suspend(requester, pending)) => {
+        Ok(Next::Suspend(suspension)) => {
+            let Suspension { requester, pending, messages: own, is_apart } = *suspension;
+            let mut messages = ChatHistory::default();
+            messages.extend(own);
             later.suspend(ctx)?;
             let calls = pending.into_iter().map(|pending| Waiting { pending, settlement: None });
             let (calls, continuation) = (calls.collect(), ctx.continuation());
-            state.suspended.push(Suspended { requester, calls, later, continuation });
+            state.suspended.push(Suspended {
+                requester,
+                calls,
+                messages,
+                is_apart,
+                later,
+                continuation,
+            });
             return Ok(());
         }
         Ok(Next::Answer(answer)) => *answer,
@@ -36,7 +47,7 @@ pub(super) async fn conclude<S>(
         Err(error) => AgentMessage::failure(&error),
     };
     state.pay_for(&answer);
-    let sent = cx.answer_later(&later, answer).await;
+    let sent = cx.answer_later(&later, answer, &mut state.late).await;
     commit::after_answer(ctx, sent.map(|()| None::<()>)).await.map(drop)
 }
 
@@ -82,10 +93,11 @@ pub(super) async fn resume<S: Send>(
     let (observation, failure) = match made.map_err(agentbus::Error::from) {
         Ok(Some(observation)) => (observation, None),
         Ok(None) => {
-            let again = progress
-                .take_pending()
-                .into_iter()
-                .map(|it| Pending { call: pending.call.clone(), ..it });
+            let again = progress.take_pending().into_iter().map(|it| Pending {
+                edited: Some(it.call.clone()),
+                call: pending.call.clone(),
+                ..it
+            });
             let again = again.map(|pending| Waiting { pending, settlement: None });
             state.suspended[index].calls.splice(n..=n, again);
             return Ok(());
@@ -102,9 +114,9 @@ pub(super) async fn resume<S: Send>(
     let (mut suspended, call) = (state.suspended.remove(index), &pending.call);
     suspended.calls.remove(n);
     let requester = suspended.requester.clone();
-    let is_newest =
-        put_result(turns, state, requester.as_ref(), call, calls.show(call, &observation), ctx)
-            .await;
+    let result = calls.show(call, &observation);
+    suspended.messages.replace_result(call, PENDING, result.clone());
+    let is_newest = put_result(turns, state, requester.as_ref(), call, result, ctx).await;
     // It fails only if the reader has gone.
     let _ =
         calls.emit(|agent| ChatEvent::ToolResult { agent, observation: observation.clone() }).await;
@@ -127,12 +139,24 @@ pub(super) async fn resume<S: Send>(
                 );
                 turns.remember(state, requester, vec![ChatMessage::user(note)], ctx).await;
             }
-            let (question, history) =
-                (&suspended.later.question, state.history_mut(requester).clone());
+            let (question, own) = (&suspended.later.question, suspended.messages.messages());
+            let all = state.history_mut(requester);
+            let is_whole =
+                own.iter().all(|it| it.role() == Role::Tool || all.messages().contains(it));
+            let history = if is_whole && !suspended.is_apart {
+                all.clone()
+            } else {
+                suspended.messages.clone()
+            };
             let mut turn = turns.turn(state, question, history);
             turn.turns_used = pending.turn;
             let ended = turns.run(turn, &tools, Some(&mut state.own), ctx).await;
-            turns.record(state, question, false, ended, ctx).await
+            let mut next = turns.record(state, question, false, ended, ctx).await;
+            if let Ok(Next::Suspend(again)) = &mut next {
+                again.messages.splice(..0, own.iter().cloned());
+                again.is_apart = suspended.is_apart;
+            }
+            next
         }
         _ => {
             let history = requester.as_ref().and_then(|it| state.history(it));
@@ -140,6 +164,32 @@ pub(super) async fn resume<S: Send>(
         }
     };
     conclude(state, suspended.later, next, cx).await
+}
+
+/// Answers one who asks about a question whose answer was pending.
+pub(super) async fn follow_up<S: Send>(
+    turns: &Turns<S>,
+    state: &mut Conversation<S>,
+    (message, purpose): (&AgentMessage, FollowUp),
+    ctx: &Context,
+) -> AgentMessage {
+    match state.suspended.iter().position(|it| it.later.is_meant_by(message)) {
+        Some(n) if purpose == FollowUp::Withdraw => {
+            let (suspended, tools, progress) =
+                (state.suspended.remove(n), turns.tools.read().clone(), Progress::default());
+            withdraw_rest(
+                turns,
+                state,
+                &suspended,
+                &turns.tool_loop.calls(&tools, &progress, Some(ctx)),
+                ctx,
+            )
+            .await;
+            withdrawn()
+        }
+        Some(_) => notice(),
+        None => state.late.recall(message),
+    }
 }
 
 fn observe(
@@ -187,10 +237,9 @@ async fn withdraw_rest<S: Send>(
     calls: &Calls<'_, S>,
     ctx: &Context,
 ) {
-    for Waiting { pending, .. } in suspended.calls.iter().filter(|it| it.pending.is_approval) {
-        calls.withdraw(&pending.id).await;
-        let result = calls
-            .show(&pending.call, &failed(pending, "not run, as another call has failed".into()));
+    for Waiting { pending, .. } in &suspended.calls {
+        calls.withdraw_call(pending).await;
+        let result = calls.withdrawn(pending);
         put_result(turns, state, suspended.requester.as_ref(), &pending.call, result, ctx).await;
     }
 }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::later::Later;
 use super::message::AgentMessage;
+use crate::history::ChatHistory;
 use crate::tool::{Decision, Pending};
 
 /// A turn whose calls wait for people.
@@ -13,6 +14,12 @@ pub(super) struct Suspended {
     /// Whose history has the calls. A direct call is in none.
     pub(super) requester: Option<AgentId>,
     pub(super) calls: Vec<Waiting>,
+    /// Its question, and all that has followed from that.
+    #[serde(default)]
+    pub(super) messages: ChatHistory,
+    /// It has overlapped with others, and sees none of their messages.
+    #[serde(default)]
+    pub(super) is_apart: bool,
     pub(super) later: Later,
     pub(super) continuation: Continuation,
 }

@@ -1,16 +1,19 @@
 //! Tools that reach other agents.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
+use agentbus::Context;
+use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::address::resolve;
+use super::address::{ask, resolve, withdraw};
 use super::message::{AgentMessage, Caller};
 use crate::error::{Error, ErrorKind};
 use crate::origin::conversation_of;
-use crate::tool::{CallState, Tool, ToolContext, ToolError};
+use crate::tool::{CallState, Callee, Tool, ToolContext, ToolError};
 
 #[derive(Deserialize, JsonSchema)]
 struct Say {
@@ -22,11 +25,31 @@ fn is_fatal(error: &Error) -> bool {
     error.kind() == ErrorKind::Tool
 }
 
+/// The model must not take it that nothing was done, and ask for the same again.
+fn unfinished(why: impl Display) -> ToolError {
+    format!("{why}. What it was asked to do may or may not have taken effect.").into()
+}
+
+struct Address(String);
+
+#[async_trait]
+impl Callee for Address {
+    fn address(&self) -> &str {
+        &self.0
+    }
+
+    async fn withdraw(&self, id: &str, ctx: &Context) {
+        if let Ok(to) = resolve(&self.0, ctx.id().key()) {
+            withdraw(id, &to, &conversation_of(ctx), ctx).await;
+        }
+    }
+}
+
 /// What a tool makes of another agent's answer.
 pub(super) fn result_of(answer: &AgentMessage) -> Result<String, ToolError> {
     match answer.cause().filter(is_fatal) {
         Some(cause) => Err(ToolError::fatal(cause)),
-        None if answer.is_error() => Err(answer.text().into()),
+        None if answer.is_error() => Err(unfinished(answer.text())),
         None => Ok(answer.text().to_owned()),
     }
 }
@@ -40,28 +63,34 @@ impl<S> Tool<S> {
     /// its own. They overlap unless it has a tool with state.
     pub fn agent(name: impl Into<String>, description: impl Into<String>, address: &str) -> Self {
         let shared = Arc::<str>::from(address);
-        let ask = async move |Say { message }, tool: ToolContext<'_>| {
+        let run = async move |Say { message }, tool: ToolContext<'_>| {
             let (ctx, CallState { may_suspend, overlapping, .. }) = (tool.handler()?, tool.state);
             let to = resolve(&shared, ctx.id().key()).map_err(ToolError::fatal)?;
             let (id, may_suspend, overlapping) = (ctx.id().clone(), *may_suspend, *overlapping);
-            let caller =
-                Some(Caller { id, is_tool: true, overlapping, may_suspend, reply_to: None });
+            let caller = Some(Caller {
+                id,
+                is_tool: true,
+                is_chat: false,
+                overlapping,
+                may_suspend,
+                reply_to: None,
+            });
             let question =
                 AgentMessage::new(message).request(ctx, &to, &conversation_of(ctx), caller).await?;
-            let id = question.message_id.clone();
-            match ctx.send(question, to).await {
+            match ask(question, ctx, |it| ctx.send(it, &to)).await {
                 Ok(Some(answer)) if answer.is_pending() && may_suspend => {
-                    Err(ToolError::pending(&id))
+                    Err(ToolError::pending(answer.in_reply_to().unwrap_or_default()))
                 }
                 Ok(Some(answer)) => result_of(&answer),
                 Ok(None) => Err(format!("`{shared}` gave no answer").into()),
                 Err(error) if Error::find(&error).is_some_and(is_fatal) => {
                     Err(ToolError::fatal(error))
                 }
+                Err(error) if error.may_have_run() => Err(unfinished(error)),
                 Err(error) => Err(error.into()),
             }
         };
-        Self::with_context(name, description, ask).asking(address)
+        Self::with_context(name, description, run).asking(Arc::new(Address(address.to_owned())))
     }
 
     /// A tool named `transfer_to_TARGET`, which ends the agent's turn in a

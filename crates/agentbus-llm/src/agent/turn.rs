@@ -59,8 +59,16 @@ pub(super) struct Ended {
 /// What follows a turn.
 pub(super) enum Next {
     Answer(Box<AgentMessage>),
-    /// With the requester whose history has the calls.
-    Suspend(Option<AgentId>, Vec<Pending>),
+    Suspend(Box<Suspension>),
+}
+
+/// A turn that has come to calls which are pending. The fields are those of `Suspended`.
+#[derive(Default)]
+pub(super) struct Suspension {
+    pub(super) requester: Option<AgentId>,
+    pub(super) pending: Vec<Pending>,
+    pub(super) messages: Vec<ChatMessage>,
+    pub(super) is_apart: bool,
 }
 
 impl Next {
@@ -218,19 +226,33 @@ impl<S: Send> Turns<S> {
     ) -> Result<Next> {
         let (requester, pending, has_progressed) =
             (question.requester(), progress.take_pending(), !new.is_empty());
+        // A chat sends the same news again only after a failed request that it has not cancelled.
+        let is_from_chat = question.caller().is_some_and(|it| it.is_chat);
         let next = match outcome.map_err(agentbus::Error::from) {
             Err(error) if commit::is_fault(&error) => Err(error),
-            _ if !pending.is_empty() => Ok(Next::Suspend(requester.clone(), pending)),
+            _ if !pending.is_empty() => {
+                let messages =
+                    is_new.then(|| question.to_chat()).into_iter().chain(new.clone()).collect();
+                Ok(Next::Suspend(Box::new(Suspension {
+                    requester: requester.clone(),
+                    pending,
+                    messages,
+                    is_apart: false,
+                })))
+            }
             Ok(outcome) => Ok(Next::answer(answer(outcome, &new))),
             Err(error) if has_progressed && commit::is_called_off(ctx, &error).await => {
                 Ok(Next::answer(called_off(&error)))
+            }
+            Err(error) if has_progressed && is_from_chat => {
+                Ok(Next::answer(AgentMessage::failure(&error)))
             }
             Err(error) => answer_or_fail(error, question, &progress, ctx).map(Next::answer),
         };
         // A question that came to nothing is forgotten, so that it can be asked again. One that a
         // durable agent has accepted is not undone by a cancel.
-        if let Some(requester) =
-            requester.filter(|_| has_progressed || next.is_ok() && ctx.is_cancelled())
+        if let Some(requester) = requester
+            .filter(|_| has_progressed || (next.is_ok() || is_from_chat) && ctx.is_cancelled())
         {
             new.splice(..0, is_new.then(|| question.to_chat()));
             self.remember(state, &requester, new, ctx).await;

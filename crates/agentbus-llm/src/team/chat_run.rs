@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::minutes::{Minutes, Position, Utterance};
 use super::relay::{addressed, patient};
-use crate::agent::{AgentMessage, resolve};
+use crate::agent::{AgentMessage, Caller, ask, resolve};
 use crate::chat::{ChatMessage, ChatRequest, OutputFormat};
 use crate::error::ErrorKind;
 use crate::model::Model;
@@ -78,19 +78,30 @@ impl Run<'_> {
         while stop_reason.is_none() && self.position.turns_used < self.agenda.max_turns {
             self.position.turns_used += 1;
             let speaker = self.next_speaker().await?;
-            let (news, caller) =
-                (self.minutes.news_for(&speaker).into(), patient(self.request, ctx));
+            let (news, caller) = (
+                self.minutes.news_for(&speaker).into(),
+                Caller { is_chat: true, ..patient(self.request, ctx) },
+            );
             let (news, agent) = addressed(&news, self.request, &speaker, Some(caller), ctx).await?;
             // A durable chat's request would go on without the scope, and so would the run.
             if ctx.is_cancelled() {
                 return Err(ctx.cancelled().await);
             }
-            let id = news.message_id.clone();
-            let answer = ctx.send(news, &agent).await?;
+            let answer = ask(news, ctx, |it| ctx.send(it, &agent)).await;
+            // The speaker may have acted on the news, and must not get it again.
+            if answer.as_ref().err().is_none_or(|it| it.may_have_run() && ctx.is_cancelled()) {
+                self.minutes.note_heard(&speaker);
+            }
+            let answer = answer?;
             answer.iter().try_for_each(|answer| check(&speaker, answer))?;
             self.minutes.note_turn(&speaker);
             match answer {
-                Some(notice) if notice.is_pending() => return Ok(Halt::Pending { speaker, id }),
+                Some(notice) if notice.is_pending() => {
+                    return Ok(Halt::Pending {
+                        speaker,
+                        id: notice.in_reply_to().unwrap_or_default().to_owned(),
+                    });
+                }
                 Some(answer) => stop_reason = self.hear(speaker, answer).await?,
                 None => {}
             }

@@ -10,7 +10,10 @@ use serde_json::Value;
 use super::chat_run::{Agenda, Halt, Order, Run};
 use super::minutes::{Minutes, Position, SuspendedRun, Utterance};
 use super::relay::relay;
-use crate::agent::{AgentMessage, EventType, Later, Reply, Resume, team_type};
+use crate::agent::{
+    AgentMessage, EventType, FollowUp, Later, Reply, Resume, notice, resolve, team_type, withdraw,
+    withdrawn,
+};
 use crate::commit;
 use crate::error::{Error, ErrorKind};
 use crate::model::Model;
@@ -189,6 +192,10 @@ impl GroupChatActor {
         }
         let (agenda, minutes) =
             (&self.chat.agenda, self.state.minutes(request.conversation(), ctx)?);
+        if let Some(purpose) = request.follow_up() {
+            let answer = follow_up(minutes, &request, purpose, ctx).await?;
+            return Ok(Deferred::ready(Some(answer.answering(&request))));
+        }
         let mut run =
             Run { agenda, minutes, request: &request, position: Position::default(), ctx };
         let speaker = request.source.as_ref().unwrap_or(ctx.id()).agent_type().to_owned();
@@ -228,9 +235,28 @@ impl GroupChatActor {
             Err(error) if ctx.is_durable() && commit::is_fault(&error) => return Err(error),
             Err(error) => AgentMessage::failure(&error),
         };
-        let sent = later.answer(ctx, answer.answering(&later.question)).await;
+        let sent =
+            later.answer(ctx, answer.answering(&later.question), &mut run.minutes.late).await;
         commit::after_answer(ctx, sent.map(|()| None::<()>)).await.map(drop)
     }
+}
+
+/// Answers one who asks about a request whose answer was pending.
+async fn follow_up(
+    minutes: &mut Minutes,
+    message: &AgentMessage,
+    purpose: FollowUp,
+    ctx: &Context,
+) -> Result<AgentMessage> {
+    Ok(match minutes.suspended.iter().position(|it| it.later.is_meant_by(message)) {
+        Some(n) if purpose == FollowUp::Withdraw => {
+            let SuspendedRun { id, speaker, .. } = minutes.suspended.remove(n);
+            withdraw(&id, &resolve(&speaker, ctx.id().key())?, message.conversation(), ctx).await;
+            withdrawn()
+        }
+        Some(_) => notice(),
+        None => minutes.late.recall(message),
+    })
 }
 
 fn suspend(
@@ -241,6 +267,8 @@ fn suspend(
 ) -> Result<()> {
     later.suspend(ctx)?;
     let continuation = ctx.continuation();
+    // The answer goes to the last of those who have sent the same request.
+    minutes.suspended.retain(|it| it.id != id);
     minutes.suspended.push(SuspendedRun {
         id,
         speaker,

@@ -6,7 +6,7 @@ use agentbus::Continuation;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::agent::{AgentMessage, Later};
+use crate::agent::{AgentMessage, LateAnswers, Later};
 
 /// How many utterances a chat keeps for those who have yet to hear them.
 const KEPT: usize = 1024;
@@ -36,6 +36,8 @@ pub(super) struct Minutes {
     pub(super) picked: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) suspended: Vec<SuspendedRun>,
+    #[serde(default, skip_serializing_if = "LateAnswers::is_empty")]
+    pub(super) late: LateAnswers,
 }
 
 /// How far a run has come.
@@ -70,9 +72,11 @@ impl Minutes {
         (self.recent.len() > KEPT).then(|| self.recent.pop_front())?
     }
 
-    /// The speaker has had all the news, and its turn.
+    pub(super) fn note_heard(&mut self, participant: &str) {
+        self.heard.insert(participant.to_owned(), self.count);
+    }
+
     pub(super) fn note_turn(&mut self, speaker: &str) {
-        self.heard.insert(speaker.to_owned(), self.count);
         (self.last_speaker, self.picked) = (Some(speaker.to_owned()), None);
     }
 

@@ -31,5 +31,12 @@ pub(super) async fn addressed(
 /// A team that lets its member wait for a person, and is told the answer afterwards.
 pub(super) fn patient(request: &AgentMessage, ctx: &Context) -> Caller {
     let is_tool = request.caller().is_some_and(|it| it.is_tool);
-    Caller { id: ctx.id().clone(), is_tool, overlapping: 1, may_suspend: true, reply_to: None }
+    Caller {
+        id: ctx.id().clone(),
+        is_tool,
+        is_chat: false,
+        overlapping: 1,
+        may_suspend: true,
+        reply_to: None,
+    }
 }

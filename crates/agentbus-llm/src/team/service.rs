@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use super::line::Line;
 use super::relay::{addressed, patient, relay};
 use super::vote::Vote;
-use crate::agent::{AgentMessage, Caller, EventType, deliver, is_human, resolve, team_type};
+use crate::agent::{AgentMessage, Caller, EventType, ask, deliver, is_human, resolve, team_type};
 
 const MOST_WAITING: usize = 1024;
 
@@ -110,7 +110,10 @@ impl Team {
         let caller = Caller { reply_to: patient_requester(request), ..patient(request, ctx) };
         let (request, to) = addressed(request, request, coordinator, Some(caller), ctx).await?;
         let limit = self.timeout.unwrap_or(Duration::from_secs(600));
-        let answer = ctx.send(request, to).cancellation_token(token).timeout(limit).await?;
+        let answer = ask(request, ctx, |it| {
+            ctx.send(it, &to).cancellation_token(token.clone()).timeout(limit)
+        })
+        .await?;
         // What the coordinator has set going goes on.
         cancel.disarm();
         Ok(answer.unwrap_or_else(|| AgentMessage::error("the coordinator gave no answer")))

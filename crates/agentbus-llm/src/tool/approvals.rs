@@ -1,5 +1,6 @@
 //! Holds a tool call until a person decides.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use agentbus::{CancellationToken, Context, ErrorKind, IntoAgentId, Result, Runtime};
@@ -14,7 +15,7 @@ use super::decision::{Approval, Decision};
 use super::error::ToolError;
 use super::function::ToolContext;
 use super::observation::ChatEvent;
-use super::tray::{self, Decide, List, Open, all_trays, tray_of};
+use super::tray::{self, Decide, IsAwaited, List, Open, all_trays, tray_of};
 use crate::chat::ToolCall;
 
 /// The wait before asking again, when a tray has gone.
@@ -130,8 +131,16 @@ impl Approvals {
         decision: Decision,
     ) -> Result<bool> {
         let agent = agent.into_agent_id()?;
-        let tray = tray_of(&agent);
-        runtime.send(Decide { agent, id: id.to_owned(), decision }, tray).await
+        let decide = |decision, is_checked| {
+            let decide = Decide { agent: agent.clone(), id: id.to_owned(), decision, is_checked };
+            runtime.send(decide, tray_of(&agent))
+        };
+        if let Some(was_pending) = decide(decision.clone(), false).await? {
+            return Ok(was_pending);
+        }
+        let is_awaited = runtime.send(IsAwaited(id.to_owned()), &agent).await?;
+        let decision = if is_awaited { decision } else { Decision::refuse("its turn is lost") };
+        Ok(decide(decision, true).await? == Some(true) && is_awaited)
     }
 
     /// Gives `None` if the decision will come as a message.
@@ -143,13 +152,14 @@ impl Approvals {
         ctx: &Context,
     ) -> Result<Option<Decision>> {
         let (began, max_pending) = (Instant::now(), self.max_pending);
+        let may_forget = !waits && !ctx.is_durable();
         let announce =
             async || drop(ctx.emit(ChatEvent::Pending { approval: approval.clone() }).await);
         let mut left = Some(self.deadline);
         while let Some(deadline) = left.filter(|it| !it.is_zero()) {
             let (approval, parameters) = (approval.clone(), parameters.clone());
             let open = ctx.send(
-                Open { approval, parameters, deadline, max_pending, waits },
+                Open { approval, parameters, deadline, max_pending, waits, may_forget },
                 tray_of(ctx.id()),
             );
             let open = open.unscoped().cancellation_token(CancellationToken::new());
@@ -186,20 +196,30 @@ impl Default for Approvals {
 impl Approver for Approvals {
     async fn approve(&self, call: &ToolCall, tool: ToolContext<'_>) -> Result<(), ToolError> {
         let state = tool.state;
-        if state.is_approved || self.exempt.iter().any(|name| name == call.name()) {
+        // A call that has been edited comes to the approver again.
+        if state.edited.get().is_some() || self.exempt.iter().any(|name| name == call.name()) {
+            return Ok(());
+        }
+        let place = state.asked.fetch_add(1, Relaxed);
+        if state.granted.contains(&place) {
             return Ok(());
         }
         let ctx = tool.handler()?;
-        let id = tool.idempotency_key().ok_or_else(|| ToolError::fatal("it has no approval id"))?;
-        let approval = Approval { id: id.to_owned(), agent: ctx.id().clone(), call: call.clone() };
-        let _ = state.approval.set(approval.id.clone());
+        let key =
+            tool.idempotency_key().ok_or_else(|| ToolError::fatal("it has no approval id"))?;
+        let id = &if place == 0 { key.to_owned() } else { format!("{key}-{place}") };
+        let approval = Approval { id: id.clone(), agent: ctx.id().clone(), call: call.clone() };
+        *state.approval.lock() = Some(id.clone());
         let parameters = state.spec.as_ref().map_or(&Value::Bool(true), |it| it.parameters());
         let asked = self.ask(&approval, parameters, !state.may_suspend, ctx).await;
         let decision = asked.map_err(ToolError::fatal)?.ok_or_else(|| ToolError::pending(id))?;
         if let Some(reason) = decision.refusal() {
             return Err(reason.into());
         }
-        decision.arguments.into_iter().for_each(|arguments| drop(state.edited.set(arguments)));
+        decision
+            .arguments
+            .into_iter()
+            .for_each(|arguments| drop(state.edited.set((arguments, place))));
         Ok(())
     }
 }

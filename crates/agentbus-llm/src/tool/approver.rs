@@ -16,7 +16,8 @@ pub trait Approver: Send + Sync + 'static {
     ///
     /// The id of the approval is [`tool.idempotency_key()`](ToolContext::idempotency_key), and not
     /// that of the call, which may come again. One that asks an [`Approvals`](crate::Approvals) in turn
-    /// must pass its error on, and sees the call again once a person has approved it.
+    /// must pass its error on, and sees the call again once a person has approved or edited it. It may ask
+    /// several, and an edit then goes to the others again.
     async fn approve(&self, call: &ToolCall, tool: ToolContext<'_>) -> Result<(), ToolError>;
 }
 

@@ -1,6 +1,7 @@
 //! Takes one call through its checks, its approval and its tool.
 
-use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use agentbus::{AgentId, Context};
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,7 @@ use tracing::{Instrument, field};
 
 use super::approver::Approver;
 use super::decision::Decision;
-use super::function::{CallState, ToolContext};
+use super::function::{CallState, Tool, ToolContext};
 use super::observation::{ChatEvent, Observation};
 use super::progress::{Pending, Progress};
 use super::set::{Ran, Toolset, execute};
@@ -40,8 +41,15 @@ pub(crate) struct Calls<'a, S> {
 enum Verdict {
     Approved,
     Refused(String),
-    Edited { arguments: Value },
-    Pending { pending: String },
+    Edited {
+        arguments: Value,
+        by: usize,
+    },
+    Pending {
+        pending: String,
+        #[serde(default)]
+        of: usize,
+    },
 }
 
 impl<S: Send> Calls<'_, S> {
@@ -53,17 +61,26 @@ impl<S: Send> Calls<'_, S> {
         call: &ToolCall,
         own: Option<&mut S>,
         place: &str,
-        state: CallState,
+        mut state: CallState,
     ) -> Result<Option<Observation>> {
         let span = tracing::debug_span!("react.tool", tool = call.name(), ok = field::Empty);
         let mut as_run = call.clone();
-        let ran = self.run(&mut as_run, own, place, state).instrument(span.clone()).await;
+        let running = Box::pin(self.run(&mut as_run, own, place, &mut state));
+        let ran = running.instrument(span.clone()).await;
         span.record("ok", matches!(ran, Ok((Ran::Ok(_), _))));
         let result = match ran? {
             (Ran::Ok(value), _) => Ok(value),
             (Ran::Err(text), _) => Err(text),
             (Ran::Pending(id), is_approval) => {
-                self.progress.add_pending(Pending { id, turn, call: call.clone(), is_approval });
+                let (call, granted) = (call.clone(), state.granted);
+                self.progress.add_pending(Pending {
+                    id,
+                    turn,
+                    call,
+                    is_approval,
+                    edited: None,
+                    granted,
+                });
                 return Ok(None);
             }
         };
@@ -73,7 +90,7 @@ impl<S: Send> Calls<'_, S> {
     /// As [`make`](Self::make), for a call that a person has decided.
     pub(crate) async fn make_decided(
         &self,
-        Pending { turn, call, .. }: &Pending,
+        Pending { turn, call, edited, granted, .. }: &Pending,
         decision: &Decision,
         own: &mut S,
     ) -> Result<Option<Observation>> {
@@ -84,10 +101,17 @@ impl<S: Send> Calls<'_, S> {
                 result: Err(refusal(why)),
             }));
         }
-        let edited =
-            decision.arguments.as_ref().map(|it| ToolCall::new(call.id(), call.name(), it));
-        let state = CallState { may_suspend: true, is_approved: true, ..CallState::default() };
-        self.make(*turn, edited.as_ref().unwrap_or(call), Some(own), "decided", state).await
+        let (call, granted) = match &decision.arguments {
+            // The others have approved another call.
+            Some(it) => (
+                &ToolCall::new(call.id(), call.name(), it),
+                granted.last().map(std::slice::from_ref),
+            ),
+            None => (edited.as_ref().unwrap_or(call), Some(&granted[..])),
+        };
+        let granted = granted.filter(|it| !it.is_empty()).unwrap_or(&[0]).to_vec();
+        let state = CallState { may_suspend: true, granted, ..CallState::default() };
+        self.make(*turn, call, Some(own), "decided", state).await
     }
 
     /// Also says whether it has come no further than its approval.
@@ -96,7 +120,7 @@ impl<S: Send> Calls<'_, S> {
         call: &mut ToolCall,
         own: Option<&mut S>,
         place: &str,
-        mut state: CallState,
+        state: &mut CallState,
     ) -> Result<(Ran, bool)> {
         let (name, refused) = (call.name().to_owned(), |text| Ok((Ran::Err(text), true)));
         let mut arguments = match call.parse_arguments() {
@@ -108,16 +132,23 @@ impl<S: Send> Calls<'_, S> {
             Err(error) => return refused(error.recover(&name)?),
         };
         state.spec = Some(tool.spec().clone());
-        match self.approve(call, place, &state).await? {
-            Verdict::Approved => {}
-            Verdict::Refused(why) => return refused(refusal(&why)),
-            Verdict::Pending { pending } => return Ok((Ran::Pending(pending), true)),
-            Verdict::Edited { arguments: edited } => {
-                (*call, arguments) = (ToolCall::new(call.id(), &name, &edited), edited);
+        loop {
+            match self.approve(call, place, state).await? {
+                Verdict::Approved => break,
+                Verdict::Refused(why) => return refused(refusal(&why)),
+                Verdict::Pending { pending, of } => {
+                    state.granted.push(of);
+                    return Ok((Ran::Pending(pending), true));
+                }
+                Verdict::Edited { arguments: edited, by } => {
+                    (*call, arguments) = (ToolCall::new(call.id(), &name, &edited), edited);
+                    (state.granted, state.asked, state.edited) =
+                        (vec![by], 0.into(), OnceLock::new());
+                }
             }
         }
         let label = format!("tool:{name}:{place}");
-        Ok((execute(tool, arguments, own, &label, &state, self.progress, self.ctx).await?, false))
+        Ok((execute(tool, arguments, own, &label, state, self.progress, self.ctx).await?, false))
     }
 
     async fn approve(&self, call: &ToolCall, place: &str, state: &CallState) -> Result<Verdict> {
@@ -127,10 +158,15 @@ impl<S: Send> Calls<'_, S> {
         let ask = |key: Option<String>| async move {
             let verdict = approver.approve(call, ToolContext { ctx, key: key.as_deref(), state });
             Ok(match (self.progress.unless_failed(verdict).await?, state.edited.get()) {
+                (_, Some((arguments, by))) => {
+                    Verdict::Edited { arguments: arguments.clone(), by: *by }
+                }
                 (Ok(()), None) => Verdict::Approved,
-                (Ok(()), Some(arguments)) => Verdict::Edited { arguments: arguments.clone() },
-                (Err(error), _) => match error.pending_id() {
-                    Some(id) => Verdict::Pending { pending: id.to_owned() },
+                (Err(error), None) => match error.pending_id() {
+                    Some(id) => Verdict::Pending {
+                        pending: id.to_owned(),
+                        of: state.asked.load(Relaxed).saturating_sub(1),
+                    },
                     None => Verdict::Refused(error.recover(call.name())?),
                 },
             })
@@ -138,16 +174,30 @@ impl<S: Send> Calls<'_, S> {
         // The key comes from this, so a reused message id cannot give it to another call.
         let label = format!("approval:{place}:{}:{}", call.name(), call.arguments());
         let verdict = effect::once(ctx, &label, ask).await;
-        if let (Err(_), Some(id)) = (&verdict, state.approval.get()) {
-            self.withdraw(id).await;
+        let open = state.approval.lock().take().filter(|_| verdict.is_err());
+        if let Some((id, ctx)) = open.zip(ctx) {
+            tray::withdraw(ctx, &id).await;
         }
         verdict
     }
 
-    pub(crate) async fn withdraw(&self, approval: &str) {
-        if let Some(ctx) = self.ctx {
-            tray::withdraw(ctx, approval).await;
+    /// Takes back the approval that a call waits for, also behind another agent.
+    pub(crate) async fn withdraw_call(&self, Pending { id, is_approval, call, .. }: &Pending) {
+        match (self.ctx, self.tools.get(call.name()).and_then(Tool::callee)) {
+            (Some(ctx), _) if *is_approval => tray::withdraw(ctx, id).await,
+            (Some(ctx), Some(callee)) => callee.withdraw(id, ctx).await,
+            _ => {}
         }
+    }
+
+    /// The result that the model is shown for such a call.
+    pub(crate) fn withdrawn(
+        &self,
+        Pending { is_approval, turn, call, .. }: &Pending,
+    ) -> ChatMessage {
+        let what = if *is_approval { "not run" } else { "stopped where it waited for approval" };
+        let result = Err(format!("{what}, as another call of the turn has failed"));
+        self.show(call, &Observation { turn: *turn, call: call.clone(), result })
     }
 
     /// The result that the model is shown for its call.

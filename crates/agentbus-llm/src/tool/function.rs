@@ -1,11 +1,14 @@
 //! The one tool type.
 
 use std::fmt;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, OnceLock};
 
 use agentbus::{AgentId, Context, SendFn};
+use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -44,8 +47,16 @@ pub struct Tool<S = ()> {
     checker: Arc<OnceLock<Result<Checker, Error>>>,
     body: Body<S>,
     finality: Option<Finality>,
-    /// That of the agent which it asks, if it does nothing else.
-    address: Option<Arc<str>>,
+    callee: Option<Arc<dyn Callee>>,
+}
+
+/// The agent that a tool asks, if it does nothing else.
+#[async_trait]
+pub(crate) trait Callee: Send + Sync {
+    fn address(&self) -> &str;
+
+    /// Takes back the question with this id, whose answer is pending.
+    async fn withdraw(&self, id: &str, ctx: &Context);
 }
 
 /// What becomes of the other calls of a turn that calls a final tool.
@@ -75,12 +86,15 @@ pub(crate) struct CallState {
     pub(crate) may_suspend: bool,
     /// How many calls ask the same agent at once, with this one.
     pub(crate) overlapping: usize,
-    /// A person has approved it already.
-    pub(super) is_approved: bool,
+    /// An approver may ask several people in turn. These are the places of those who have approved it.
+    pub(super) granted: Vec<usize>,
+    /// How many of them it has come to.
+    pub(super) asked: AtomicUsize,
     pub(super) spec: Option<ToolSpec>,
     /// The id of its approval, once a person is being asked.
-    pub(super) approval: OnceLock<String>,
-    pub(super) edited: OnceLock<Value>,
+    pub(super) approval: Mutex<Option<String>>,
+    /// The arguments that a person has given it, and that person's place.
+    pub(super) edited: OnceLock<(Value, usize)>,
 }
 
 impl CallState {
@@ -174,7 +188,7 @@ impl<S> Tool<S> {
     }
 
     fn from_body(spec: ToolSpec, body: Body<S>) -> Self {
-        Self { spec, checker: Arc::default(), body, finality: None, address: None }
+        Self { spec, checker: Arc::default(), body, finality: None, callee: None }
     }
 
     /// Replaces the schema, for one that is known only at run time. The function can then take a
@@ -207,8 +221,8 @@ impl<S> Tool<S> {
         Self { finality: Some(Finality::Alone), ..self }
     }
 
-    pub(crate) fn asking(self, address: &str) -> Self {
-        Self { address: Some(address.into()), ..self }
+    pub(crate) fn asking(self, callee: Arc<dyn Callee>) -> Self {
+        Self { callee: Some(callee), ..self }
     }
 
     /// The tool as the model sees it.
@@ -224,8 +238,8 @@ impl<S> Tool<S> {
         self.finality.is_some()
     }
 
-    pub(super) fn address(&self) -> Option<&str> {
-        self.address.as_deref()
+    pub(super) fn callee(&self) -> Option<&dyn Callee> {
+        self.callee.as_deref()
     }
 
     pub(crate) fn needs_state(&self) -> bool {
@@ -280,9 +294,9 @@ impl<S> Clone for Tool<S> {
             Body::Stateless(run) => Body::Stateless(run.clone()),
             Body::Stateful(run) => Body::Stateful(run.clone()),
         };
-        let (spec, checker, address) =
-            (self.spec.clone(), self.checker.clone(), self.address.clone());
-        Self { spec, checker, body, address, ..*self }
+        let (spec, checker, callee) =
+            (self.spec.clone(), self.checker.clone(), self.callee.clone());
+        Self { spec, checker, body, callee, ..*self }
     }
 }
 

@@ -26,6 +26,12 @@ pub(crate) struct Pending {
     pub(crate) is_approval: bool,
     pub(crate) turn: usize,
     pub(crate) call: ToolCall,
+    /// The call as a person has edited it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) edited: Option<ToolCall>,
+    /// The places of the people who have approved it, and last that of the one who is asked.
+    #[serde(default)]
+    pub(crate) granted: Vec<usize>,
 }
 
 impl Progress {

@@ -102,7 +102,7 @@ impl<S: Send> Run<'_, S> {
         let mut retries = 1;
         let message = loop {
             let ChatResponse { message, finish, .. } =
-                self.ask_until_valid(request, layout, outcome).await?;
+                Box::pin(self.ask_until_valid(request, layout, outcome)).await?;
             let is_blank = message.text().trim().is_empty();
             if !is_blank {
                 outcome.text = message.text().into_owned();
@@ -132,7 +132,7 @@ impl<S: Send> Run<'_, S> {
         request.messages.extend(calls.iter().map(|call| self.unfinished(turn, call, INTERRUPTED)));
         let results = &mut request.messages[first..];
         let mut round = Round { turn, calls: &calls, results, observed: Vec::new() };
-        let ended = self.run_round(&mut round, own).await;
+        let ended = Box::pin(self.run_round(&mut round, own)).await;
         if ended.is_err() && !self.calls.ctx.is_some_and(|ctx| ctx.is_cancelled()) {
             self.withdraw_pending(&mut round).await;
         }
@@ -248,7 +248,7 @@ impl<S: Send> Run<'_, S> {
         mut own: Option<&mut S>,
     ) -> Result<()> {
         let (turn, calls, progress) = (round.turn, round.calls, self.calls.progress);
-        let address = |n: usize| self.tool(&calls[n]).and_then(Tool::address);
+        let address = |n: usize| Some(self.tool(&calls[n])?.callee()?.address());
         let mut running = Vec::new();
         for &n in batch {
             let together = batch.iter().filter(|&&other| address(other) == address(n)).count();
@@ -304,11 +304,11 @@ impl<S: Send> Run<'_, S> {
 
     /// After a failure, no further tool may begin.
     async fn withdraw_pending(&self, round: &mut Round<'_>) {
-        for pending in self.calls.progress.take_pending().into_iter().filter(|it| it.is_approval) {
-            self.calls.withdraw(&pending.id).await;
-            let same =
-                Vec::from_iter((0..round.calls.len()).filter(|&n| round.calls[n] == pending.call));
-            self.skip(round, &same, "another call of the turn has failed");
+        for pending in self.calls.progress.take_pending() {
+            for n in (0..round.calls.len()).filter(|&n| round.calls[n] == pending.call) {
+                round.results[n] = self.calls.withdrawn(&pending);
+            }
+            self.calls.withdraw_call(&pending).await;
         }
     }
 }

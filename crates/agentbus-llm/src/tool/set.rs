@@ -140,7 +140,7 @@ pub(super) async fn execute<S: Send>(
         }
     };
     if !tool.needs_state() {
-        return effect::to_the_end(ctx, label, run).await;
+        return effect::to_the_end(ctx, label, !call.granted.is_empty(), run).await;
     }
     // It is not dropped on a cancel, which could leave the state half changed.
     match ctx.filter(|ctx| ctx.is_cancelled()) {

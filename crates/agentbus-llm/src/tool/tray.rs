@@ -53,6 +53,9 @@ pub(super) struct Open {
     pub(super) max_pending: usize,
     /// Whether the handler that asks waits for the decision.
     pub(super) waits: bool,
+    /// Whether a restart may take the turn that asks.
+    #[serde(default)]
+    pub(super) may_forget: bool,
 }
 
 /// Gives approvals in the order of their cursors, each with that.
@@ -64,13 +67,21 @@ pub(super) struct List {
     pub(super) limit: usize,
 }
 
+/// Gives whether the approval was pending. If its agent may have forgotten it, and that has not been
+/// checked, it decides nothing and gives `None`.
 #[derive(Message, Serialize, Deserialize)]
-#[message(wire = "agentbus.llm.DecideApproval", reply = bool)]
+#[message(wire = "agentbus.llm.DecideApproval", reply = Option<bool>)]
 pub(super) struct Decide {
     pub(super) agent: AgentId,
     pub(super) id: String,
     pub(super) decision: Decision,
+    pub(super) is_checked: bool,
 }
+
+/// Asks an agent whether it has a turn that waits for the approval with this id.
+#[derive(Message, Serialize, Deserialize)]
+#[message(wire = "agentbus.llm.IsApprovalAwaited", reply = bool)]
+pub(crate) struct IsAwaited(pub(crate) String);
 
 /// Tells an agent whose turn is suspended.
 #[derive(Message, Serialize, Deserialize)]
@@ -106,6 +117,11 @@ struct Entry {
     opened: u64,
     timer: TimerId,
     replier: Option<StoredReplier<Option<Decision>>>,
+    #[serde(default)]
+    may_forget: bool,
+    /// Otherwise it has been read from a state.
+    #[serde(skip)]
+    is_fresh: bool,
 }
 
 impl Tray {
@@ -132,7 +148,7 @@ impl Entry {
 impl Tray {
     #[handler]
     async fn open(&mut self, open: Open, ctx: &Context) -> Result<Deferred<Option<Decision>>> {
-        let Open { approval, parameters, deadline, max_pending, waits } = open;
+        let Open { approval, parameters, deadline, max_pending, waits, may_forget } = open;
         if let Some(earlier) = self.take(&approval.id) {
             ctx.cancel_timer(earlier.timer).await?;
         }
@@ -150,7 +166,15 @@ impl Tray {
             SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
         let opened = now.max(self.entries.last().map_or(0, |last| last.opened + 1));
         let (replier, decision) = waits.then(|| ctx.defer()).transpose()?.unzip();
-        self.entries.push(Entry { approval, parameters, opened, timer, replier });
+        self.entries.push(Entry {
+            approval,
+            parameters,
+            opened,
+            timer,
+            replier,
+            may_forget,
+            is_fresh: true,
+        });
         Ok(decision.unwrap_or_else(|| Deferred::ready(None)))
     }
 
@@ -166,10 +190,13 @@ impl Tray {
     }
 
     #[handler]
-    async fn decide(&mut self, decide: Decide, ctx: &Context) -> Result<bool> {
-        let Decide { agent, id, decision } = decide;
+    async fn decide(&mut self, decide: Decide, ctx: &Context) -> Result<Option<bool>> {
+        let Decide { agent, id, decision, is_checked } = decide;
         let is_it = |it: &Entry| it.approval.id == id && it.approval.agent == agent;
-        let Some(n) = self.entries.iter().position(is_it) else { return Ok(false) };
+        let Some(n) = self.entries.iter().position(is_it) else { return Ok(Some(false)) };
+        if self.entries[n].may_forget && !self.entries[n].is_fresh && !is_checked {
+            return Ok(None);
+        }
         if let Some(arguments) = &decision.arguments {
             Checker::cached(&self.entries[n].parameters)?.check(arguments).map_err(|faults| {
                 Error::new(
@@ -178,7 +205,7 @@ impl Tray {
                 )
             })?;
         }
-        self.entries.remove(n).close(decision, ctx).await.map(|()| true)
+        self.entries.remove(n).close(decision, ctx).await.map(|()| Some(true))
     }
 
     #[handler]

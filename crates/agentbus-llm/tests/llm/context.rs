@@ -99,9 +99,9 @@ async fn a_huge_result_is_cut_to_fit_and_the_earlier_history_stays() -> Result<(
 }
 
 #[tokio::test]
-async fn the_window_and_the_models_context_hold_between_rounds() -> Result<()> {
-    for (window, most_messages, context) in
-        [(Window::Last(5), 5, u64::MAX), (Window::Unbounded, 99, 2000)]
+async fn results_are_cut_between_rounds_and_every_call_of_the_turn_stays() -> Result<()> {
+    for (window, context) in
+        [(Window::Last(5), u64::MAX), (Window::Tokens(200), u64::MAX), (Window::Unbounded, 2000)]
     {
         let rounds = std::sync::atomic::AtomicU8::new(0);
         let script = Scripted::from_fn(move |request| match size(request) {
@@ -120,8 +120,10 @@ async fn the_window_and_the_models_context_hold_between_rounds() -> Result<()> {
         assert_eq!(ask(&runtime, "a/1", "Go").await.text(), "Done");
         for request in script.requests() {
             assert_valid(&request.messages);
-            assert!(request.messages.len() <= most_messages && request.messages[0].text() == "Go");
+            assert_eq!(request.messages[0].text(), "Go");
         }
+        // A call that the model cannot see, it makes again.
+        assert_eq!(script.requests().pop().unwrap().messages.len(), 13);
     }
     Ok(())
 }

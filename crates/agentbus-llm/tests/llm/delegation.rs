@@ -214,3 +214,17 @@ async fn a_chat_ends_at_a_structured_verdict() -> Result<()> {
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn a_long_chain_of_agents_fits_on_a_threads_stack() -> Result<()> {
+    let runtime = started().await;
+    for n in 0..20 {
+        asking(&runtime, &format!("a{n}"), &format!("a{}", n + 1), 0).await?;
+    }
+    Conversational::new("a20", "", model(&saying(&["Yes", "Yes"]))).register(&runtime).await?;
+    // The second time, the agents are idle, and so run on their callers' stack.
+    for _ in 0..2 {
+        assert_eq!(ask(&runtime, "a0/1", "Go").await.text(), "Yes");
+    }
+    Ok(())
+}

@@ -20,6 +20,7 @@ mod native;
 mod openai;
 mod real;
 mod refusals;
+mod repeats;
 mod scopes;
 mod streams;
 mod strict;

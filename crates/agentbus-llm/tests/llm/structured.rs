@@ -55,3 +55,11 @@ async fn each_answer_is_checked_by_its_own_schema_however_many_there_have_been()
         assert_eq!(model(&script).structured::<u32>(&request, None).await.unwrap(), most);
     }
 }
+
+#[tokio::test]
+async fn the_error_does_not_repeat_a_system_message_that_the_model_has_quoted() {
+    let script = saying(&[r#"{"city": ["The door code is 4711"]}"#; 3]);
+    let request = ChatRequest::new().system("The door code is 4711.").user("Where?");
+    let error = model(&script).structured::<Place>(&request, None).await.err().unwrap().to_string();
+    assert!(error.contains("`city`") && !error.contains("4711"), "{error}");
+}

@@ -41,6 +41,12 @@ use crate::message::Message;
 pub struct Continuation(pub(super) Inheritance);
 
 impl Continuation {
+    /// Whether the first message's scope has ended, or its token is cancelled. Once this has been read from a
+    /// state, it has neither.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.is_cancelled()
+    }
+
     /// Tells the context's own agent a message that has the first one's sender and values, and no token.
     ///
     /// It is part of the first one's scope while that lasts and this has stayed in memory, and the scope's

@@ -8,8 +8,10 @@ use tokio::task::coop;
 use crate::host;
 use crate::sync::thread_local;
 
-/// Each level of a request that runs on its caller's stack takes about a kilobyte of it.
+/// How many requests may run on their callers' stack, and how much of it those callers may have used. A
+/// level takes about a kilobyte, unless its handler has a large future.
 const MAX_DEPTH: u8 = 16;
+const MAX_STACK_BYTES: usize = 256 << 10;
 
 /// How many messages a handler sends in one poll before it yields.
 const MAX_SENDS: u32 = 128;
@@ -23,12 +25,16 @@ struct Worker {
     /// The address of its scheduler's activity count, or zero if this thread is no worker now.
     scheduler: usize,
     index: usize,
+    /// Where the stack stood when it began.
+    stack: usize,
 }
 
 struct Local {
     worker: Cell<Worker>,
     credit: Cell<u64>,
     depth: Cell<u8>,
+    /// Where the stack stood at the outermost request.
+    stack: Cell<usize>,
     /// What the handler that is being polled, and those that it polls in turn, have sent.
     sends: Cell<u32>,
     /// The one-way messages from outside that have not been paid for.
@@ -42,9 +48,10 @@ struct Local {
 thread_local! {
     static LOCAL: Local = const {
         Local {
-            worker: Cell::new(Worker { scheduler: 0, index: 0 }),
+            worker: Cell::new(Worker { scheduler: 0, index: 0, stack: 0 }),
             credit: Cell::new(0),
             depth: Cell::new(0),
+            stack: Cell::new(0),
             sends: Cell::new(0),
             unpaid: Cell::new(0),
             dealt: Cell::new(0),
@@ -62,7 +69,7 @@ pub(super) struct Working<F: Fn(u64)> {
 
 impl<F: Fn(u64)> Working<F> {
     pub(super) fn enter(scheduler: usize, index: usize, settle: F) -> Self {
-        let worker = Worker { scheduler, index };
+        let worker = Worker { scheduler, index, stack: stack_position() };
         take_sends();
         let outer = LOCAL.with(|local| (local.worker.replace(worker), local.credit.take()));
         Self { settle, outer }
@@ -134,6 +141,13 @@ pub(crate) fn next_serial() -> u64 {
     serial
 }
 
+/// The stack grows toward zero.
+#[inline(always)]
+fn stack_position() -> usize {
+    let marker = std::mem::MaybeUninit::<u8>::uninit();
+    marker.as_ptr().addr()
+}
+
 /// One level of requests that run on their caller's stack.
 pub(crate) struct Nesting(());
 
@@ -141,7 +155,11 @@ impl Nesting {
     #[inline]
     pub(crate) fn enter() -> Option<Self> {
         LOCAL.with(|local| {
-            (local.depth.get() < MAX_DEPTH).then(|| {
+            let (depth, here) = (local.depth.get(), stack_position());
+            if depth == 0 {
+                local.stack.set(here.max(local.worker.get().stack));
+            }
+            (depth < MAX_DEPTH && local.stack.get().abs_diff(here) < MAX_STACK_BYTES).then(|| {
                 local.depth.update(|depth| depth + 1);
                 Self(())
             })

@@ -98,6 +98,11 @@ fn certify(folder: &Path, name: &str) {
 
 #[tokio::test]
 async fn tls_checks_both_sides() -> Result<()> {
+    // Whatever asks rustls for its default provider now panics, as it does where a program has two.
+    #[allow(deprecated, reason = "it is the provider that the crate has")]
+    let mut useless = async_nats::rustls::crypto::ring::default_provider();
+    useless.cipher_suites.clear();
+    useless.install_default().unwrap();
     let folder = tempfile::tempdir()?;
     ["ca", "server", "client"].into_iter().for_each(|name| certify(folder.path(), name));
     let [ca, certificate, key] =

@@ -76,7 +76,9 @@ fn finished_work_leaves_the_streams_but_not_what_a_dead_letter_needs() {
         cluster.register(&host, "host", "durable").durable().await?;
         host.register_closure("stateless", async |_: Ping, _: &Context| {}).durable().await?;
         host.start().await?;
-        host.tell(act([Step::Effect("effect".into()), Step::Fail]), "durable/x").await?;
+        host.tell(act([Step::Effect("effect".into()), Step::Fail]), "durable/x")
+            .message_id("doomed")
+            .await?;
         for key in 0..20 {
             host.send(Ping, ("stateless", key.to_string())).message_id("once").await?;
         }

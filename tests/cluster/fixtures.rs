@@ -29,7 +29,23 @@ pub(crate) fn in_a_cluster(test: impl AsyncFnOnce(Cluster) -> Result<()> + Send 
 }
 
 pub(crate) fn on(setup: Setup, test: impl AsyncFnOnce(Cluster) -> Result<()> + Send + 'static) {
-    let (server, diary) = (NatsServer::start(), Diary::default());
+    with_server(setup, NatsServer::start(), test);
+}
+
+/// On a server that has these lines in its configuration.
+pub(crate) fn configured(
+    config: &str,
+    test: impl AsyncFnOnce(Cluster) -> Result<()> + Send + 'static,
+) {
+    with_server(Setup(Flavor::Multi, Host::Threads), NatsServer::with(config), test);
+}
+
+fn with_server(
+    setup: Setup,
+    server: NatsServer,
+    test: impl AsyncFnOnce(Cluster) -> Result<()> + Send + 'static,
+) {
+    let diary = Diary::default();
     setup.run(async move |setup| test(Cluster { server, diary, lease: 5 * SECOND, setup }).await);
 }
 
@@ -72,7 +88,16 @@ impl Cluster {
 
     /// A running worker with [`Actor`]s. Types whose names begin with `durable` are so.
     pub(crate) async fn worker(&self, name: &str, types: &[&str]) -> Result<Runtime> {
-        let runtime = self.bare(Runtime::builder());
+        self.worker_on(self.nats(), name, types).await
+    }
+
+    pub(crate) async fn worker_on(
+        &self,
+        nats: Nats,
+        name: &str,
+        types: &[&str],
+    ) -> Result<Runtime> {
+        let runtime = self.setup.build(Runtime::builder().transport(nats));
         for agent_type in types {
             let actors = self.register(&runtime, name, agent_type);
             if agent_type.starts_with("durable") { actors.durable() } else { actors }.await?;
@@ -143,6 +168,12 @@ pub(crate) enum Step {
     Cancel(TimerId),
     /// Notes the key of an effect.
     NoteKey,
+    /// Notes the first in an effect, which lasts until the diary has the second.
+    SlowEffect(String, String),
+    /// Asks, and gives up once the diary has the entry.
+    AskUntil(Act, String, String),
+    /// As `Remind`, and notes the timer's id.
+    NoteReminder(Act),
 }
 
 pub(crate) fn act<const N: usize>(steps: [Step; N]) -> Act {
@@ -201,6 +232,24 @@ impl Actor {
                 Step::Remind(act) => _ = ctx.tell(act, ctx.id()).after(60 * MINUTE).await?,
                 Step::Cancel(timer) => ctx.cancel_timer(timer).await?,
                 Step::NoteKey => self.diary.note(&ctx.effect("effect", async |key| Ok(key)).await?),
+                Step::SlowEffect(entry, end) => {
+                    let diary = self.diary.clone();
+                    let work = async move |_| {
+                        diary.note(&entry);
+                        diary.until(&end).await;
+                        Ok(())
+                    };
+                    ctx.effect("slow", work).await?;
+                }
+                Step::AskUntil(act, to, entry) => tokio::select! {
+                    _ = ctx.send(act, to) => {}
+                    () = self.diary.until(&entry) => {}
+                },
+                Step::NoteReminder(act) => {
+                    self.diary.note(
+                        &json!(ctx.tell(act, ctx.id()).after(60 * MINUTE).await?).to_string(),
+                    );
+                }
                 Step::Effect(entry) => {
                     let diary = self.diary.clone();
                     let note = async move |_| {

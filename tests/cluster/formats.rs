@@ -1,8 +1,7 @@
 //! Streams that earlier releases wrote. The files in `format-1` and `format-2` must never change.
 //!
 //! Each holds what `fill` leaves: each stream's configuration and messages, as of a moment at which the
-//! worker still had its lease. Headers are left out, as only the server reads them, when it stores
-//! a message.
+//! worker still had its lease. Headers and the reserve's zeros are left out.
 
 use std::time::Duration;
 
@@ -102,7 +101,8 @@ fn opens_whole(file: String) {
         cluster.diary.note("go");
         let host = cluster.worker("new", &["durable", "plain"]).await?;
 
-        // State.
+        // State, and the list of those who have any.
+        assert!(host.save_state().await?.contains_key(&"plain/a".parse()?));
         for (agent, state) in [("plain/a", 1), (SETTLED, 2), ("durable/told", 3)] {
             assert_eq!(seen(&host, agent).await?, [state], "{agent}");
         }
@@ -156,7 +156,9 @@ async fn dump(cluster: &Cluster) -> String {
                 make_overdue(&mut body);
             }
             let body = body.iter().map(|byte| format!("{byte:02x}")).collect();
-            messages.push((message.sequence, message.subject.to_string(), body));
+            if !message.subject.contains(".reserve-") {
+                messages.push((message.sequence, message.subject.to_string(), body));
+            }
             next = message.sequence + 1;
         }
         streams.push(Stream { config, messages });

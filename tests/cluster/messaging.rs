@@ -100,18 +100,6 @@ fn token_is_cancelled_through_three_workers() {
 }
 
 #[test]
-fn wait_cycle_across_workers_is_a_deadlock() {
-    in_a_cluster(async |cluster| {
-        let (one, _two) =
-            (cluster.worker("one", &["a"]).await?, cluster.worker("two", &["b"]).await?);
-        let back = act([Step::Ask(act([]), "a/x".into())]);
-        let cycle = one.send(act([Step::Ask(back, "b/x".into())]), "a/x").await;
-        assert_fails(cycle, ErrorKind::Deadlock, &["a/x -> b/x -> a/x"]);
-        Ok(())
-    });
-}
-
-#[test]
 fn type_that_nobody_hosts_fails_by_the_deadline_and_says_so() {
     in_a_cluster(async |mut cluster| {
         cluster.lease = SECOND;
@@ -143,21 +131,60 @@ fn message_waits_for_a_host_that_comes_soon() {
 }
 
 #[test]
-fn oversized_message_or_reply_fails_alone_with_both_sizes() {
-    in_a_cluster(async |cluster| {
-        let _host = cluster.worker("host", &["a", "durable"]).await?;
-        let client = cluster.worker("client", &[]).await?;
-        for agent in ["a/x", "durable/x"] {
-            let huge = client.send(act([note(&"x".repeat(2_000_000))]), agent).await;
-            let error = assert_fails(huge, ErrorKind::Codec, &["is 2000", "limit is 1015808"]);
-            assert!(!error.may_have_run());
-            assert_eq!(client.send(act([note(&"x".repeat(1_000_000))]), agent).await?.seen, [0; 0]);
+fn tell_waits_for_a_type_that_is_declared_durable_and_is_refused_for_an_unknown_one() {
+    in_a_cluster(async |mut cluster| {
+        cluster.lease = SECOND / 2;
+        let sender = cluster
+            .worker_on(cluster.nats().durable_types(["durable.late"]), "sender", &["a", "durable"])
+            .await?;
+        assert_fails(sender.tell(see(0), "never/x").await, ErrorKind::UnknownType, &["`never`"]);
+        for from in ["a/x", "durable/x"] {
+            let told = sender.send(act([Step::Tell(see(0), "never/x".into())]), from).await;
+            assert_fails(told, ErrorKind::UnknownType, &["`never`"]);
         }
+        sender.tell(see(1), "durable.late/x").await?;
+        sender.send(act([Step::Tell(see(2), "durable.late/x".into())]), "durable/x").await?;
+        sender.tell(see(3), "durable.late/x").await?;
+        let wrong = cluster.worker_on(cluster.nats().durable_types(["a"]), "wrong", &[]).await;
+        assert_fails(wrong, ErrorKind::InvalidOption, &["`a` is not durable"]);
+        sender.close().await?;
+        assert_eq!(
+            seen(&cluster.worker("late", &["durable.late"]).await?, "durable.late/x").await?,
+            [1, 2, 3]
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn messages_and_replies_may_be_longer_than_the_servers_payload() {
+    in_a_cluster(async |cluster| {
+        let _host = cluster.worker("host", &["a"]).await?;
+        let (client, text) = (cluster.worker("client", &[]).await?, "x".repeat(3_000_000));
+        assert_eq!(
+            client.send(act([note(&text), Step::Grow(600_000)]), "a/x").await?.seen.len(),
+            600_000
+        );
+        assert!(cluster.diary.all() == [text]);
+        Ok(())
+    });
+}
+
+#[test]
+fn oversized_mail_or_result_fails_alone_with_both_sizes() {
+    in_a_cluster(async |cluster| {
+        let _host = cluster.worker("host", &["durable"]).await?;
+        let client = cluster.worker("client", &[]).await?;
+        let huge = client.send(act([note(&"x".repeat(2_000_000))]), "durable/x").await;
+        assert!(
+            !assert_fails(huge, ErrorKind::Codec, &["is 2000", "limit is 1015808"]).may_have_run()
+        );
+        assert_eq!(
+            client.send(act([note(&"x".repeat(1_000_000))]), "durable/x").await?.seen,
+            [0; 0]
+        );
         let effect = client.send(act([Step::Effect("x".repeat(600_000))]), "durable/y").await;
         assert_fails(effect, ErrorKind::Codec, &["effect's result is 12", "limit"]);
-        let grow = || act([Step::Grow(600_000)]);
-        assert_fails(client.send(grow(), "a/y").await, ErrorKind::Codec, &["reply is 12", "limit"]);
-        assert_fails(client.send(grow(), "durable/y").await, ErrorKind::Codec, &["state", "limit"]);
         assert_eq!(client.send(see(1), "durable/y").await?.seen, [1]);
         Ok(())
     });

@@ -1,4 +1,4 @@
-//! A real `nats-server` on free loopback ports, which ends with its test.
+//! A real `nats-server` on free loopback ports, which ends with its test. It does not set `sync_interval`.
 
 #![allow(dead_code, reason = "each test binary uses a part of this")]
 
@@ -49,6 +49,21 @@ impl NatsServer {
 
     pub(crate) fn url(&self) -> String {
         format!("nats://127.0.0.1:{}", self.port)
+    }
+
+    /// Kills it, runs a shell command in the folder of its streams, and starts it again.
+    pub(crate) fn edit_streams(&mut self, command: &str) {
+        self.kill();
+        let streams = self.folder.path().join("data/jetstream/$G/streams");
+        assert!(
+            Command::new("sh")
+                .args(["-ec", command])
+                .current_dir(streams)
+                .status()
+                .unwrap()
+                .success()
+        );
+        self.revive();
     }
 
     /// With SIGKILL.

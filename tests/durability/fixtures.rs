@@ -25,13 +25,16 @@ pub(crate) const DAY: Duration = Duration::from_secs(86_400);
 pub(crate) enum Disk {
     Memory(MemoryStore),
     Sqlite(Arc<TempDir>),
-    /// A cluster of one worker.
     Nats(Arc<NatsServer>),
 }
 
 impl Disk {
     pub(crate) fn sqlite() -> Self {
         Self::Sqlite(Arc::new(TempDir::new().unwrap()))
+    }
+
+    pub(crate) fn nats() -> Self {
+        Self::Nats(Arc::new(NatsServer::start()))
     }
 
     pub(crate) fn all() -> [Self; 2] {
@@ -72,7 +75,7 @@ pub(crate) fn in_timed_worlds(test: impl AsyncFn(World) -> Result<()> + Clone + 
 
 fn in_a_cluster(test: impl AsyncFn(World) -> Result<()> + Send + 'static) {
     println!("on NATS");
-    let disk = Disk::Nats(Arc::new(NatsServer::start()));
+    let disk = Disk::nats();
     Setup(Flavor::Multi, Host::Threads).run(async move |setup| test(World::new(setup, disk)).await);
 }
 
@@ -115,7 +118,7 @@ impl World {
     pub(crate) fn bare(&self, builder: RuntimeBuilder) -> Runtime {
         self.setup.build(match &self.disk {
             Disk::Nats(server) => {
-                let nats = Nats::new(server.url()).partitions(2);
+                let nats = Nats::new(server.url()).partitions(3);
                 builder.transport(FlakyTransport(nats, self.breaker.clone()))
             }
             disk => builder.store(Flaky::new(disk.store(), &self.breaker)),

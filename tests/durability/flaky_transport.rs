@@ -1,62 +1,62 @@
 //! A cluster whose store can be made to fail.
 
+use std::sync::Arc;
+
 use agentbus::store::Store;
-use agentbus::transport::{Hosting, Link, Packet, Placement, Signal, Transport};
-use agentbus::{AgentId, Result, Subscription, TopicId, async_trait};
+use agentbus::transport::cluster::{Answer, Cluster, Placement, Question};
+use agentbus::transport::{Announcement, Link, Outgoing, Transport};
+use agentbus::{AgentId, Result, async_trait};
 use agentbus_nats::Nats;
 
 use crate::flaky::{Breaker, Flaky};
 
 pub(crate) struct FlakyTransport(pub(crate) Nats, pub(crate) Breaker);
 
+struct FlakyCluster(Arc<dyn Cluster>, Breaker);
+
 #[async_trait]
 impl Transport for FlakyTransport {
-    fn store(&self) -> Option<Box<dyn Store>> {
-        Some(Box::new(Flaky::new(self.0.store()?, &self.1)))
+    fn cluster(&self) -> Option<Arc<dyn Cluster>> {
+        Some(Arc::new(FlakyCluster(self.0.cluster()?, self.1.clone())))
     }
 
     async fn connect(&self, link: Link) -> Result<()> {
         self.0.connect(link).await
     }
 
-    async fn admit(&self, agent_type: &str, hosting: Hosting) -> Result<()> {
-        self.0.admit(agent_type, hosting).await
+    async fn announce(&self, announcement: Announcement<'_>) -> Result<()> {
+        self.0.announce(announcement).await
     }
 
-    async fn host(&self, agent_type: &str, hosting: Hosting) -> Result<()> {
-        self.0.host(agent_type, hosting).await
+    fn send(&self, outgoing: Outgoing) -> Result<()> {
+        self.0.send(outgoing)
     }
 
-    fn is_hosted(&self, agent_type: &str) -> bool {
-        self.0.is_hosted(agent_type)
+    async fn close(&self) -> Result<()> {
+        self.0.close().await
     }
+}
 
-    async fn subscribe(&self, subscription: &Subscription) -> Result<()> {
-        self.0.subscribe(subscription).await
-    }
-
-    async fn unsubscribe(&self, subscription: &Subscription) -> Result<()> {
-        self.0.unsubscribe(subscription).await
+#[async_trait]
+impl Cluster for FlakyCluster {
+    fn store(&self) -> Box<dyn Store> {
+        Box::new(Flaky::new(self.0.store(), &self.1))
     }
 
     fn place(&self, agent: &AgentId) -> Placement {
         self.0.place(agent)
     }
 
-    fn send(&self, packet: Packet) -> Result<()> {
-        self.0.send(packet)
+    fn is_hosted(&self, agent_type: &str) -> bool {
+        self.0.is_hosted(agent_type)
     }
 
-    fn publish(&self, packet: Packet) -> Result<()> {
-        self.0.publish(packet)
+    async fn catch_up(&self, agent: &AgentId) -> Result<bool> {
+        self.0.catch_up(agent).await
     }
 
-    fn signal(&self, exchange: u64, signal: Signal) {
-        self.0.signal(exchange, signal);
-    }
-
-    fn listen(&self, topic: &TopicId, gained: bool) {
-        self.0.listen(topic, gained);
+    async fn ask(&self, question: Question) -> Result<Vec<Answer>> {
+        self.0.ask(question).await
     }
 
     async fn idle(&self) -> Result<()> {
@@ -65,9 +65,5 @@ impl Transport for FlakyTransport {
 
     fn leave(&self) {
         self.0.leave();
-    }
-
-    async fn close(&self) -> Result<()> {
-        self.0.close().await
     }
 }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use agentbus::prelude::*;
-use agentbus::transport::{Arrival, Link, Packet, Report, Tenure};
+use agentbus::transport::cluster::Tenure;
+use agentbus::transport::{Arrival, Link, Packet, Report};
 use agentbus::{
     DeadLetter, DeadLetters, Deferred, Events, Listener, Payload, Recorder, Replier, Scope,
     Snapshot,

@@ -4,7 +4,7 @@
 In a turn, an agent with no history is asked a question, calls the model, runs the one tool that it asks for, and
 calls the model again for the answer. The model is a mock on loopback in this process, and answers at once. Each side
 reports its own process's user and system time, after 50 turns to warm up. The exit status is 1 unless agentbus takes
-at most a tenth of the time.
+at most a 25th of the time.
 """
 
 import argparse

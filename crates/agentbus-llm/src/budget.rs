@@ -1,9 +1,8 @@
 //! Limits the tokens that one scope may use.
 
-use std::sync::Arc;
-
-use agentbus::Message;
-use parking_lot::Mutex;
+use agentbus::__private::{Meter, synchronize};
+use agentbus::{Context, Message};
+use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 
 use crate::chat::{ChatMessage, ChatRequest, ChatResponse};
@@ -23,79 +22,84 @@ use crate::usage::Usage;
 /// # }
 /// ```
 ///
-/// It travels with a message that is stored or sent to another worker, as an allowance of the tokens that
-/// were left then. Each such message that is handled apart from the scope, as after a restart, may use
-/// its whole allowance, and [`spent`](Self::spent) does not count that.
+/// It stays one budget when it travels with a message that is stored or sent to another worker: each model call
+/// asks the process that made it before it begins, and reports there afterwards. Once the budget has been dropped
+/// there, or that process has gone, each message may use what was left when it was sent.
 #[derive(Clone, Debug, Message, Serialize, Deserialize)]
 #[message(wire = "agentbus.TokenBudget")]
-#[serde(from = "Allowance", into = "Allowance")]
-pub struct TokenBudget(Arc<Account>);
+pub struct TokenBudget(
+    /// Its own, and then those that it is a child of.
+    Vec<Account>,
+);
 
-#[derive(Serialize, Deserialize)]
-struct Allowance {
-    tokens: u64,
-}
-
-impl From<TokenBudget> for Allowance {
-    fn from(budget: TokenBudget) -> Self {
-        let left = budget.lineage().map(|it| it.0.limit.saturating_sub(it.spent()));
-        Self { tokens: left.min().unwrap_or(0) }
-    }
-}
-
-impl From<Allowance> for TokenBudget {
-    fn from(allowance: Allowance) -> Self {
-        Self::new(allowance.tokens)
-    }
-}
-
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Account {
     limit: u64,
-    parent: Option<TokenBudget>,
-    tally: Mutex<Tally>,
+    /// The input and output tokens that were reported, the estimated ones, and the calls that those are for.
+    used: Meter,
 }
 
-#[derive(Debug, Default)]
-struct Tally {
-    reported: Usage,
-    /// Present once some call's usage is unknown.
-    estimated: Option<u64>,
+impl Account {
+    fn new(limit: u64) -> Self {
+        Self { limit, used: Meter::new(4) }
+    }
+
+    fn spent(&self) -> u64 {
+        self.used.read::<3>().into_iter().fold(0, u64::saturating_add)
+    }
+}
+
+/// Reports what has been used when it is dropped.
+struct Reporter<'a>(&'a TokenBudget, &'a Context);
+
+impl Drop for Reporter<'_> {
+    fn drop(&mut self) {
+        drop(self.0.synchronize(self.1));
+    }
 }
 
 impl TokenBudget {
     /// A budget of this many tokens, in and out. With `u64::MAX` it only counts.
     pub fn new(limit: u64) -> Self {
-        Self(Arc::new(Account { limit, parent: None, tally: Mutex::default() }))
+        Self(vec![Account::new(limit)])
     }
 
     /// A budget for an inner scope, whose tokens also count against this one.
     #[must_use]
     pub fn child(&self, limit: u64) -> Self {
-        Self(Arc::new(Account { limit, parent: Some(self.clone()), tally: Mutex::default() }))
+        Self([&[Account::new(limit)], &self.0[..]].concat())
     }
 
     /// The tokens used, or `None` if that of any call is unknown.
     pub fn usage(&self) -> Option<Usage> {
-        let tally = self.0.tally.lock();
-        tally.estimated.is_none().then_some(tally.reported)
+        let [input, output, _, unknown] = self.0.first()?.used.read();
+        (unknown == 0).then(|| Usage::new(input, output))
     }
 
     /// The tokens that count against the limit: those reported, and estimates for the rest.
     pub fn spent(&self) -> u64 {
-        let tally = self.0.tally.lock();
-        tally.reported.total().saturating_add(tally.estimated.unwrap_or(0))
+        self.0.first().map_or(0, Account::spent)
     }
 
-    fn lineage(&self) -> impl Iterator<Item = &Self> {
-        std::iter::successors(Some(self), |budget| budget.0.parent.as_ref())
+    fn synchronize(&self, ctx: &Context) -> impl Future<Output = Vec<()>> + use<> {
+        join_all(Vec::from_iter(self.0.iter().map(|it| synchronize(ctx, &it.used))))
+    }
+
+    /// Makes a model's calls with what other workers have used, and lets them know what these use.
+    pub(crate) async fn shared<T>(&self, ctx: &Context, calls: impl Future<Output = T>) -> T {
+        self.synchronize(ctx).await;
+        let if_dropped = Reporter(self, ctx);
+        let result = calls.await;
+        std::mem::forget(if_dropped);
+        self.synchronize(ctx).await;
+        result
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        let Some(budget) = self.lineage().find(|budget| budget.spent() >= budget.0.limit) else {
+        let Some(budget) = self.0.iter().find(|it| it.spent() >= it.limit) else {
             return Ok(());
         };
-        let (limit, spent) = (budget.0.limit, budget.spent());
+        let (limit, spent) = (budget.limit, budget.spent());
         let text = format!("the scope's budget of {limit} tokens is spent ({spent} counted)");
         Err(Error::new(ErrorKind::BudgetExceeded, text))
     }
@@ -146,12 +150,10 @@ struct Bill<'a> {
 impl Drop for Bill<'_> {
     fn drop(&mut self) {
         let input = || self.request.messages.iter().map(ChatMessage::estimated_tokens).sum::<u64>();
-        for budget in self.budget.lineage() {
-            let mut tally = budget.0.tally.lock();
-            match self.usage {
-                Some(usage) => tally.reported = tally.reported + usage,
-                None => *tally.estimated.get_or_insert(0) += input() + self.estimated_output,
-            }
-        }
+        let amounts = match self.usage {
+            Some(usage) => [usage.input_tokens, usage.output_tokens, 0, 0],
+            None => [0, 0, input() + self.estimated_output, 1],
+        };
+        self.budget.0.iter().for_each(|account| account.used.add(&amounts));
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use agentbus::Context;
 use async_trait::async_trait;
+use futures_util::future::Either;
 use tracing::Instrument;
 
 use crate::budget::TokenBudget;
@@ -134,13 +135,17 @@ impl Model {
         let Asking { request, ctx, effect, layout } = asking;
         let budget = ctx.and_then(Context::value::<TokenBudget>);
         let call = Call { request, caller: ctx.map(Context::id), label: None, deltas, budget };
-        let work = |_| async move {
+        let attempts = move || async move {
             let Some(layout) = layout else {
                 return self.until_valid(call, Cow::Borrowed(request)).await;
             };
             let (request, layout) = layout.within_window(request);
             let ask = |request| self.until_valid(call, request);
             self.context.ask(&request, layout, ask, || !call.has_sent()).await
+        };
+        let work = |_| match budget.zip(ctx) {
+            Some((budget, ctx)) => Either::Left(Box::pin(budget.shared(ctx, attempts()))),
+            None => Either::Right(attempts()),
         };
         let span = tracing::debug_span!(
             "llm.completion",

@@ -19,21 +19,11 @@
 
 #![warn(missing_debug_implementations, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
-mod cluster;
-mod commit;
-mod error;
-mod idle;
-mod inbox;
-mod members;
+mod control;
 mod names;
-mod post;
 mod server;
 mod settings;
-mod shared_store;
-mod site;
 mod store;
 mod transport;
-mod wire;
-mod worker;
 
 pub use transport::Nats;

@@ -1,22 +1,18 @@
 //! What a user can choose about a worker.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use agentbus::{ErrorKind, Result};
-
-use crate::error::refused;
-
-/// How often a lease is renewed within its length.
-pub(crate) const BEATS_IN_LEASE: u32 = 5;
+use agentbus_cluster::error::refused;
 
 #[derive(Clone)]
 pub(crate) struct Settings {
     pub(crate) servers: String,
     pub(crate) namespace: String,
-    pub(crate) replicas: usize,
-    pub(crate) partitions: u16,
-    pub(crate) lease: Duration,
+    pub(crate) domain: Option<String>,
+    pub(crate) replicas: Option<usize>,
+    pub(crate) max_stream_bytes: Option<u64>,
+    pub(crate) cluster: agentbus_cluster::Settings,
     pub(crate) credentials: Option<Credentials>,
     pub(crate) root_certificates: Option<PathBuf>,
     pub(crate) client_certificate: Option<(PathBuf, PathBuf)>,
@@ -34,9 +30,10 @@ impl Settings {
         Self {
             servers,
             namespace: "agentbus".to_owned(),
-            replicas: 1,
-            partitions: 16,
-            lease: Duration::from_secs(5),
+            domain: None,
+            replicas: None,
+            max_stream_bytes: None,
+            cluster: Default::default(),
             credentials: None,
             root_certificates: None,
             client_certificate: None,
@@ -45,24 +42,20 @@ impl Settings {
 
     pub(crate) fn check(&self) -> Result<()> {
         let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-        let problem = if !(1..=64).contains(&self.namespace.len())
-            || !self.namespace.bytes().all(is_plain)
+        let is_bad =
+            |name: &&String| !(1..=64).contains(&name.len()) || !name.bytes().all(is_plain);
+        let problem = if let Some(name) = self.domain.iter().chain([&self.namespace]).find(is_bad) {
+            format!("a namespace or a domain has 1 to 64 letters, digits, `-` or `_`, not {name:?}")
+        } else if let Some(replicas) = self.replicas.filter(|it| !(1..=5).contains(it)) {
+            format!("JetStream keeps 1 to 5 replicas, not {replicas}")
+        } else if let Some(bytes) =
+            self.max_stream_bytes.filter(|it| !(1 << 20..1 << 63).contains(it))
         {
-            format!("a namespace has 1 to 64 letters, digits, `-` or `_`, not {:?}", self.namespace)
-        } else if !(1..=5).contains(&self.replicas) {
-            format!("JetStream keeps 1 to 5 replicas, not {}", self.replicas)
-        } else if !(1..=1024).contains(&self.partitions) {
-            format!("an agent type has 1 to 1024 partitions, not {}", self.partitions)
-        } else if !(Duration::from_millis(500)..=Duration::from_secs(600)).contains(&self.lease) {
-            format!("a lease lasts from 0.5 to 600 seconds, not {:?}", self.lease)
+            format!("a stream needs room for at least 1 MiB, and cannot have {bytes} bytes")
         } else {
-            return Ok(());
+            return self.cluster.check();
         };
         Err(refused(ErrorKind::InvalidOption, problem))
-    }
-
-    pub(crate) fn beat(&self) -> Duration {
-        self.lease / BEATS_IN_LEASE
     }
 
     /// The servers' addresses without their credentials.

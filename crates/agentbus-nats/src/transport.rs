@@ -1,20 +1,20 @@
 //! The one public type.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use agentbus::store::Store;
-use agentbus::transport::{Hosting, Link, Packet, Placement, Signal, Transport};
-use agentbus::{AgentId, Result, Subscription, TopicId, async_trait};
-use parking_lot::Mutex;
+use agentbus::transport::cluster::Cluster;
+use agentbus::transport::{Announcement, Link, Outgoing, Transport};
+use agentbus::{BoxError, ErrorKind, Result, async_trait};
+use agentbus_cluster::ClusterTransport;
+use agentbus_cluster::engine::Engine;
+use agentbus_cluster::error::refused;
 
-use crate::cluster::Rule;
-use crate::idle;
-use crate::post::Frame;
+use crate::control::Control;
+use crate::server::connect;
 use crate::settings::{Credentials, Settings};
-use crate::shared_store::{Joined, SharedStore};
-use crate::wire::Envelope;
-use crate::worker::Worker;
+use crate::store::Streams;
 
 /// Makes a runtime a worker of a cluster. Give it to
 /// [`RuntimeBuilder::transport`](agentbus::RuntimeBuilder::transport).
@@ -36,17 +36,14 @@ use crate::worker::Worker;
 #[must_use = "give it to `RuntimeBuilder::transport`"]
 pub struct Nats {
     settings: Settings,
-    joined: Joined,
-    /// What listeners have done before the worker joined.
-    early_listeners: Mutex<Vec<(TopicId, bool)>>,
+    worker: ClusterTransport,
 }
 
 impl Nats {
     /// `servers` is a URL such as `nats://127.0.0.1:4222`, or several with commas between them. The
     /// scheme `tls` requires TLS, and a URL may hold a user and password, or a token.
     pub fn new(servers: impl Into<String>) -> Self {
-        let settings = Settings::new(servers.into());
-        Self { settings, joined: Joined::default(), early_listeners: Mutex::default() }
+        Self { settings: Settings::new(servers.into()), worker: ClusterTransport::default() }
     }
 
     /// Sets the name that the streams and subjects begin with, which is `agentbus` by default.
@@ -57,24 +54,43 @@ impl Nats {
         self
     }
 
-    /// On how many NATS servers each stream is kept, if this worker creates it: from 1, the
-    /// default, to 5.
+    /// Uses the JetStream of this domain, as behind a leaf node.
+    pub fn domain(mut self, domain: impl Into<String>) -> Self {
+        self.settings.domain = Some(domain.into());
+        self
+    }
+
+    /// On how many NATS servers each stream is kept, if this worker creates it: from 1 to 5. By default it is as
+    /// many as the servers can give, up to 3.
     pub fn replicas(mut self, replicas: usize) -> Self {
-        self.settings.replicas = replicas;
+        self.settings.replicas = Some(replicas);
+        self
+    }
+
+    /// The most bytes in each of the six streams, if this worker creates them. Some accounts demand that.
+    pub fn max_stream_bytes(mut self, bytes: u64) -> Self {
+        self.settings.max_stream_bytes = Some(bytes);
+        self
+    }
+
+    /// Declares agent types durable, for the life of the namespace. Their mail then waits in the store, also
+    /// before any worker has registered them. A tell to a type that is neither registered nor declared fails.
+    pub fn durable_types(mut self, types: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.settings.cluster.durable_types.extend(types.into_iter().map(Into::into));
         self
     }
 
     /// Into how many partitions each agent type falls, and so how many workers can share it: from 1
     /// to 1,024. The default is 16. It is fixed for the life of the namespace.
     pub fn partitions(mut self, partitions: u16) -> Self {
-        self.settings.partitions = partitions;
+        self.settings.cluster.partitions = partitions;
         self
     }
 
     /// For how long this worker may be silent before others take its agents: from 0.5 to 600 s.
     /// The default is 5 s.
     pub fn lease(mut self, lease: Duration) -> Self {
-        self.settings.lease = lease;
+        self.settings.cluster.lease = lease;
         self
     }
 
@@ -113,86 +129,40 @@ impl Nats {
         self
     }
 
-    async fn write_rule(&self, subscription: &Subscription, id: Option<&str>) -> Result<()> {
-        let Some(rule) = Rule::of(subscription) else { return Ok(()) };
-        self.joined.get()?.control.write_rule(rule, id).await
+    async fn engine(&self, link: &Link) -> Result<Engine, BoxError> {
+        let jet = connect(&self.settings).await?;
+        let storage = Arc::new(Streams::open(&jet, link, &self.settings.cluster).await?);
+        let control = Arc::new(Control::new(&jet, link));
+        Ok(Engine { registry: control.clone(), network: control, storage })
     }
 }
 
 #[async_trait]
 impl Transport for Nats {
     async fn connect(&self, link: Link) -> Result<()> {
-        let worker = Worker::join(&self.settings, link).await?;
-        let mut early = self.early_listeners.lock();
-        early.drain(..).for_each(|(topic, gained)| worker.site.outbox.listen(&topic, gained));
-        self.joined.0.get_or_init(|| worker);
-        Ok(())
+        self.settings.check()?;
+        let engine = self.engine(&link).await.map_err(|cause| {
+            let text =
+                format!("cannot use the NATS server at {}: {cause}", self.settings.address());
+            refused(ErrorKind::Transport, text)
+        })?;
+        self.worker.connect(link, &self.settings.cluster, engine).await
     }
 
-    async fn admit(&self, agent_type: &str, hosting: Hosting) -> Result<()> {
-        self.joined.get()?.admit(agent_type, hosting).await
+    async fn announce(&self, announcement: Announcement<'_>) -> Result<()> {
+        self.worker.announce(announcement).await
     }
 
-    async fn host(&self, agent_type: &str, hosting: Hosting) -> Result<()> {
-        self.joined.get()?.host(agent_type, hosting == Hosting::Durable).await.map(drop)
-    }
-
-    fn is_hosted(&self, agent_type: &str) -> bool {
-        self.joined.get().is_ok_and(|it| !it.site.members.read().hosts(agent_type).is_empty())
-    }
-
-    async fn subscribe(&self, subscription: &Subscription) -> Result<()> {
-        self.write_rule(subscription, Some(subscription.id().unwrap_or_default())).await
-    }
-
-    async fn unsubscribe(&self, subscription: &Subscription) -> Result<()> {
-        self.write_rule(subscription, None).await
-    }
-
-    fn place(&self, agent: &AgentId) -> Placement {
-        self.joined.0.get().map_or(Placement::Unknown, |it| it.control.directory.place(agent))
-    }
-
-    fn send(&self, packet: Packet) -> Result<()> {
-        let worker = self.joined.get()?;
-        worker.control.directory.send(Envelope::new(worker.site.me, packet))
-    }
-
-    fn publish(&self, packet: Packet) -> Result<()> {
-        let site = &self.joined.get()?.site;
-        let Some(topic) = packet.delivery().topic().cloned() else { return Ok(()) };
-        let frame = Frame::Overhear(Envelope::new(site.me, packet));
-        site.outbox.publish(topic, site.outbox.admit("the message", &frame)?);
-        Ok(())
-    }
-
-    fn signal(&self, exchange: u64, signal: Signal) {
-        self.joined.0.get().inspect(|worker| worker.site.calls.signal(exchange, signal));
-    }
-
-    fn listen(&self, topic: &TopicId, gained: bool) {
-        let mut early = self.early_listeners.lock();
-        match self.joined.0.get() {
-            Some(worker) => worker.site.outbox.listen(topic, gained),
-            None => early.push((topic.clone(), gained)),
-        }
-    }
-
-    async fn idle(&self) -> Result<()> {
-        let worker = self.joined.get()?;
-        idle::everywhere(&worker.site, &worker.control).await
-    }
-
-    fn store(&self) -> Option<Box<dyn Store>> {
-        Some(Box::new(SharedStore::new(&self.joined)))
-    }
-
-    fn leave(&self) {
-        self.joined.0.get().inspect(|worker| worker.leave());
+    fn send(&self, outgoing: Outgoing) -> Result<()> {
+        self.worker.send(outgoing)
     }
 
     async fn close(&self) -> Result<()> {
-        self.joined.get()?.close().await
+        self.worker.close().await
+    }
+
+    fn cluster(&self) -> Option<Arc<dyn Cluster>> {
+        Some(self.worker.cluster())
     }
 }
 

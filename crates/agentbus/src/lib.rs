@@ -80,10 +80,12 @@ mod intervention;
 mod json;
 mod lifecycle;
 mod message;
+mod meter;
 #[cfg(test)]
 mod model;
 mod packet;
 mod payload;
+mod question;
 mod recorder;
 mod remote;
 mod reply;

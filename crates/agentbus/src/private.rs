@@ -11,7 +11,11 @@ use crate::context::{CURRENT, Context};
 use crate::error::Result;
 pub use crate::json::{check_finite, encode as to_json};
 use crate::message::Message;
+pub use crate::meter::Meter;
+use crate::meter::add_to_original;
+use crate::question::{Answer, Answered, Asked, Question};
 use crate::router::{Awaited, BreakableWait, Holder};
+use crate::scheduler::TaskKind;
 pub use crate::values::{Submitted, ValueCoder};
 
 /// Finds out whether `T` has a trait, by the rule that an inherent method comes before a trait's.
@@ -78,4 +82,30 @@ pub fn may_be_repeated(ctx: &Context) -> bool {
 /// An id for these parts, which is the same when such a message comes again.
 pub fn repeatable_id(ctx: &Context, parts: &[&[u8]]) -> Option<String> {
     Some(ctx.header.cause()?.next_id(parts).to_string())
+}
+
+/// Sends what a copy has counted to its original, and learns that one's totals. If the future is dropped, this
+/// goes on. If the original cannot be reached, the copy counts on by itself.
+pub fn synchronize(ctx: &Context, meter: &Meter) -> impl Future<Output = ()> + use<> {
+    let (done, finished) = tokio::sync::oneshot::channel::<()>();
+    if let Some(asked) = meter.take_unsent() {
+        match (ctx.router.peers().and_then(|peers| peers.ask(Question(asked.clone()))), asked) {
+            (Some(answers), _) => {
+                let meter = meter.clone();
+                let _ = ctx.router.scheduler.spawn(TaskKind::Housekeeping, async move {
+                    if let Some(Answer(Answered::Totals(totals))) =
+                        answers.await.ok().and_then(|mut it| it.pop())
+                    {
+                        meter.merge(totals);
+                    }
+                    drop(done);
+                });
+            }
+            (None, Asked::Add { process, meter: id, amounts }) => {
+                meter.merge(add_to_original(process, id, &amounts))
+            }
+            (None, _) => {}
+        }
+    }
+    async { drop(finished.await) }
 }

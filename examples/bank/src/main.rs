@@ -29,9 +29,9 @@ struct Arguments {
     /// Join the cluster on this NATS server, in place of a file
     #[arg(long, value_name = "URL", conflicts_with = "db")]
     nats: Option<String>,
-    /// On how many NATS servers to keep the bank
-    #[arg(long, value_name = "N", default_value_t = 1, requires = "nats")]
-    replicas: usize,
+    /// On how many NATS servers to keep the bank [default: as many as there are, up to 3]
+    #[arg(long, value_name = "N", requires = "nats")]
+    replicas: Option<usize>,
 }
 
 #[tokio::main]
@@ -47,7 +47,9 @@ async fn main() -> ExitCode {
 
 async fn serve(Arguments { listen, db, nats, replicas }: Arguments) -> Result<(), BoxError> {
     let runtime = match nats {
-        Some(url) => Runtime::builder().transport(Nats::new(url).replicas(replicas)),
+        Some(url) => {
+            Runtime::builder().transport(replicas.into_iter().fold(Nats::new(url), Nats::replicas))
+        }
         None => Runtime::builder().store(SqliteStore::new(db)),
     };
     let runtime = runtime.multi_threaded();

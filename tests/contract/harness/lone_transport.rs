@@ -1,9 +1,9 @@
-//! A cluster of one, which needs no server.
+//! A transport that needs no server.
 
-use agentbus::transport::{Hosting, Link, Packet, Placement, Signal, Transport};
-use agentbus::{AgentId, Error, Result, Subscription, async_trait};
+use agentbus::transport::{Announcement, Link, Outgoing, Transport};
+use agentbus::{Error, Result, async_trait};
 
-/// Places every agent here.
+/// Joins the runtime to no other.
 pub(crate) struct LoneTransport;
 
 #[async_trait]
@@ -12,35 +12,16 @@ impl Transport for LoneTransport {
         Ok(())
     }
 
-    async fn admit(&self, _: &str, _: Hosting) -> Result<()> {
+    async fn announce(&self, _: Announcement<'_>) -> Result<()> {
         Ok(())
     }
 
-    fn is_hosted(&self, _: &str) -> bool {
-        false
+    fn send(&self, outgoing: Outgoing) -> Result<()> {
+        match outgoing {
+            Outgoing::Message(_) => Err(Error::other("there is no other runtime to send to")),
+            _ => Ok(()),
+        }
     }
-
-    async fn subscribe(&self, _: &Subscription) -> Result<()> {
-        Ok(())
-    }
-
-    async fn unsubscribe(&self, _: &Subscription) -> Result<()> {
-        Ok(())
-    }
-
-    fn place(&self, _: &AgentId) -> Placement {
-        Placement::Here
-    }
-
-    fn send(&self, _: Packet) -> Result<()> {
-        Err(Error::other("there is no other runtime to send to"))
-    }
-
-    fn publish(&self, _: Packet) -> Result<()> {
-        Ok(())
-    }
-
-    fn signal(&self, _: u64, _: Signal) {}
 
     async fn close(&self) -> Result<()> {
         Ok(())

@@ -6,6 +6,7 @@
 mod model;
 mod system;
 
+use std::ops::Range;
 use std::time::Duration;
 
 use agentbus::prelude::*;
@@ -33,6 +34,11 @@ struct Client {
 }
 
 impl Client {
+    fn new(model: &mut Model, random: &mut Rng) -> Self {
+        let jobs = (0..8).map(|_| model.plan(random)).collect();
+        Self { jobs, random: random.fork(), acknowledged: Vec::new() }
+    }
+
     async fn work(&mut self, runtime: &Runtime) {
         while let Some(job) = self.jobs.last() {
             let random = &mut self.random;
@@ -74,11 +80,7 @@ fn new_disk(random: &mut Rng) -> Disk {
 async fn run(setup: Setup, seed: u64) -> Result<()> {
     let random = &mut Rng::with_seed(seed);
     let (mut model, provider) = (Model::default(), Provider::default());
-    let mut clients = [(); CLIENTS].map(|()| Client {
-        jobs: (0..8).map(|_| model.plan(random)).collect(),
-        random: random.fork(),
-        acknowledged: Vec::new(),
-    });
+    let mut clients = [(); CLIENTS].map(|()| Client::new(&mut model, random));
     let (mut world, mut backup) = (World::new(setup, new_disk(random)), None);
     while clients.iter().any(|client| !client.jobs.is_empty()) {
         let runtime = running(&world, &provider, random.fork(), backup.take()).await?;
@@ -99,6 +101,41 @@ async fn run(setup: Setup, seed: u64) -> Result<()> {
     }
 
     let runtime = running(&world, &provider, random.fork(), backup).await?;
+    check(&runtime, (&model, &provider), clients, seed).await
+}
+
+/// One worker after another crashes or leaves, and a new one takes its place.
+async fn run_on_three_workers(setup: Setup, seed: u64) -> Result<()> {
+    let random = &mut Rng::with_seed(seed);
+    let (mut model, provider) = (Model::default(), Provider::default());
+    let mut clients = [(); CLIENTS].map(|()| Client::new(&mut model, random));
+    let (world, mut workers) = (World::new(setup, Disk::nats()), Vec::new());
+    loop {
+        while workers.len() < 3 {
+            workers.push(running(&world, &provider, random.fork(), None).await?);
+        }
+        if clients.iter().all(|client| client.jobs.is_empty()) {
+            return check(&workers[0], (&model, &provider), clients, seed).await;
+        }
+        let working = join_all(
+            clients.iter_mut().zip(workers.iter().cycle()).map(|(client, it)| client.work(it)),
+        );
+        let trouble = fill_now_and_then(&world, random.fork());
+        outlasts(millis(random, 400), async { tokio::join!(working, trouble) }).await;
+        world.breaker.set_broken(false);
+        let worker = workers.remove(random.usize(..3));
+        if random.bool() {
+            worker.shutdown(millis(random, 100)).await?;
+        }
+    }
+}
+
+async fn check(
+    runtime: &Runtime,
+    (model, provider): (&Model, &Provider),
+    clients: [Client; CLIENTS],
+    seed: u64,
+) -> Result<()> {
     let acknowledged = clients.map(|client| client.acknowledged);
     let check = async || -> Result<_> {
         let _ = runtime.idle().await;
@@ -114,16 +151,29 @@ async fn run(setup: Setup, seed: u64) -> Result<()> {
         sleep(SECOND / 10).await;
     }
     sleep(SECOND / 5).await;
-    assert_eq!(buried(&runtime).await?, NOTHING, "seed {seed}");
+    assert_eq!(buried(runtime).await?, NOTHING, "seed {seed}");
     assert_eq!(check().await?, Ok(()), "seed {seed}");
     Ok(())
 }
 
+fn seeds(by_default: &str) -> Range<u64> {
+    let seeds = std::env::var("AGENTBUS_SEEDS").unwrap_or(by_default.into());
+    let (first, end) = seeds.split_once("..").expect("a range, such as 0..100");
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+#[test]
+fn three_workers_keep_the_same_promise() {
+    for seed in seeds("0..3") {
+        println!("seed {seed}");
+        Setup(Flavor::Multi, Host::Threads)
+            .run(async move |setup| run_on_three_workers(setup, seed).await);
+    }
+}
+
 #[test]
 fn what_is_acknowledged_takes_effect_once_and_in_order() {
-    let seeds = std::env::var("AGENTBUS_SEEDS").unwrap_or("0..64".into());
-    let (first, end) = seeds.split_once("..").expect("a range, such as 0..100");
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    for seed in seeds("0..64") {
         println!("seed {seed}");
         let flavor = [Flavor::Single, Flavor::Multi, Flavor::Shuffled(seed)][seed as usize % 3];
         let host = if seed % 32 == 1 { Host::Threads } else { Host::Paused };

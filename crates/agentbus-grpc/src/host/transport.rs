@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use agentbus::transport::{Hosting, Link, Packet, Placement, Signal, Transport};
-use agentbus::{AgentId, BoxError, ErrorKind, Result, Subscription, async_trait};
+use agentbus::transport::{Announcement, Link, Outgoing, Packet, Signal, Transport};
+use agentbus::{BoxError, ErrorKind, Result, async_trait};
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
 
@@ -110,6 +110,27 @@ impl Host {
         Ok(Server::start(listener, Roster::new(Node::new(link, *limits)), tls, token.clone()))
     }
 
+    fn publish(&self, packet: Packet) -> Result<()> {
+        let (roster, delivery) = (self.roster()?, packet.delivery());
+        let Some(topic) = delivery.topic().filter(|_| packet.json().is_some()) else {
+            return Ok(());
+        };
+        // One worker's failure must not cost the others their copies.
+        let failures: Vec<_> = (roster.audience(topic.topic_type()).iter())
+            .filter_map(|peer| {
+                Event::of(&packet, topic, roster.node.id).and_then(|it| peer.publish(it)).err()
+            })
+            .collect();
+        match &failures[..] {
+            [] => Ok(()),
+            [only] => Err(only.clone()),
+            [first, ..] => {
+                let text = format!("{first} (the first of {} workers to miss it)", failures.len());
+                Err(refused(first.kind(), text))
+            }
+        }
+    }
+
     fn roster(&self) -> Result<&Roster> {
         let early = || refused(ErrorKind::NotStarted, "the host serves from `register` or `start`");
         Ok(&self.server.get().ok_or_else(early)?.roster)
@@ -134,59 +155,25 @@ impl Transport for Host {
         Ok(())
     }
 
-    async fn admit(&self, agent_type: &str, _: Hosting) -> Result<()> {
-        self.roster()?.host(agent_type)
-    }
-
-    /// A request for any other type fails at once, and so is never late.
-    fn is_hosted(&self, _agent_type: &str) -> bool {
-        true
-    }
-
-    async fn subscribe(&self, subscription: &Subscription) -> Result<()> {
-        self.roster().map(|roster| roster.list(subscription, true))
-    }
-
-    async fn unsubscribe(&self, subscription: &Subscription) -> Result<()> {
-        self.roster().map(|roster| roster.list(subscription, false))
-    }
-
-    fn is_foreign(&self) -> bool {
-        true
-    }
-
-    fn place(&self, _agent: &AgentId) -> Placement {
-        Placement::Here
-    }
-
-    fn send(&self, packet: Packet) -> Result<()> {
-        self.roster()?.send(&packet)
-    }
-
-    fn publish(&self, packet: Packet) -> Result<()> {
-        let (roster, delivery) = (self.roster()?, packet.delivery());
-        let Some(topic) = delivery.topic().filter(|_| packet.json().is_some()) else {
-            return Ok(());
-        };
-        // One worker's failure must not cost the others their copies.
-        let failures: Vec<_> = (roster.audience(topic.topic_type()).iter())
-            .filter_map(|peer| {
-                Event::of(&packet, topic, roster.node.id).and_then(|it| peer.publish(it)).err()
-            })
-            .collect();
-        match &failures[..] {
-            [] => Ok(()),
-            [only] => Err(only.clone()),
-            [first, ..] => {
-                let text = format!("{first} (the first of {} workers to miss it)", failures.len());
-                Err(refused(first.kind(), text))
-            }
+    async fn announce(&self, announcement: Announcement<'_>) -> Result<()> {
+        let roster = self.roster()?;
+        match announcement {
+            Announcement::Registering(agent_type, _) => roster.host(agent_type)?,
+            Announcement::Subscribed(subscription) => roster.list(subscription, true),
+            Announcement::Unsubscribed(subscription) => roster.list(subscription, false),
+            _ => {}
         }
+        Ok(())
     }
 
-    fn signal(&self, exchange: u64, signal: Signal) {
-        if let (Signal::Forget, Ok(roster)) = (signal, self.roster()) {
-            roster.forget(exchange);
+    fn send(&self, outgoing: Outgoing) -> Result<()> {
+        match outgoing {
+            Outgoing::Message(packet) => self.roster()?.send(&packet),
+            Outgoing::Publish(packet) => self.publish(packet),
+            Outgoing::Signal(exchange, Signal::Forget) => {
+                self.roster().map(|it| it.forget(exchange))
+            }
+            _ => Ok(()),
         }
     }
 

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use agentbus::transport::{Hosting, Link, Packet, Placement, Signal, Transport};
-use agentbus::{AgentId, BoxError, ErrorKind, Result, Subscription, TopicId, async_trait};
+use agentbus::transport::{Announcement, Hosting, Link, Outgoing, Packet, Signal, Transport};
+use agentbus::{BoxError, ErrorKind, Result, Subscription, async_trait};
 
 use super::claims::{Claim, Claims, is_duplicate};
 use super::client::Dialer;
@@ -96,6 +96,33 @@ impl Worker {
         self.session.get().ok_or_else(early)
     }
 
+    async fn admit(&self, agent_type: &str, hosting: Hosting) -> Result<()> {
+        if hosting == Hosting::Private {
+            return Ok(());
+        }
+        self.claims.add(Claim::Type(agent_type.to_owned())).await.map_err(|status| {
+            let kind =
+                if is_duplicate(&status) { ErrorKind::DuplicateType } else { ErrorKind::Transport };
+            refused(kind, format!("the host refuses the type `{agent_type}`: {}", status.message()))
+        })
+    }
+
+    async fn subscribe(&self, subscription: &Subscription) -> Result<()> {
+        let Some(rule) = Rule::of(subscription) else { return Ok(()) };
+        self.claims.add(Claim::Rule(rule)).await.map_err(|status| {
+            let text = format!("the host refuses the {subscription}: {}", status.message());
+            refused(ErrorKind::Transport, text)
+        })
+    }
+
+    fn publish(&self, packet: Packet) -> Result<()> {
+        let (session, delivery) = (self.session()?, packet.delivery());
+        let Some(topic) = delivery.topic().filter(|_| packet.json().is_some()) else {
+            return Ok(());
+        };
+        session.host()?.publish(Event::of(&packet, topic, session.node.id)?)
+    }
+
     /// Without any credentials that were put in it by mistake.
     fn shown_address(&self) -> &str {
         self.address.rsplit('@').next().unwrap_or_default()
@@ -114,65 +141,32 @@ impl Transport for Worker {
         Ok(())
     }
 
-    async fn admit(&self, agent_type: &str, hosting: Hosting) -> Result<()> {
-        if hosting == Hosting::Private {
-            return Ok(());
-        }
-        self.claims.add(Claim::Type(agent_type.to_owned())).await.map_err(|status| {
-            let kind =
-                if is_duplicate(&status) { ErrorKind::DuplicateType } else { ErrorKind::Transport };
-            refused(kind, format!("the host refuses the type `{agent_type}`: {}", status.message()))
-        })
-    }
-
-    /// The protocol has no way to ask.
-    fn is_hosted(&self, _agent_type: &str) -> bool {
-        true
-    }
-
-    async fn subscribe(&self, subscription: &Subscription) -> Result<()> {
-        let Some(rule) = Rule::of(subscription) else { return Ok(()) };
-        self.claims.add(Claim::Rule(rule)).await.map_err(|status| {
-            let text = format!("the host refuses the {subscription}: {}", status.message());
-            refused(ErrorKind::Transport, text)
-        })
-    }
-
-    async fn unsubscribe(&self, subscription: &Subscription) -> Result<()> {
-        if let Some(rule) = Rule::of(subscription) {
-            self.claims.remove(&Claim::Rule(rule)).await;
+    async fn announce(&self, announcement: Announcement<'_>) -> Result<()> {
+        match announcement {
+            Announcement::Registering(agent_type, hosting) => {
+                self.admit(agent_type, hosting).await?
+            }
+            Announcement::Subscribed(subscription) => self.subscribe(subscription).await?,
+            Announcement::Unsubscribed(subscription) if let Some(rule) = Rule::of(subscription) => {
+                self.claims.remove(&Claim::Rule(rule)).await;
+            }
+            _ => {}
         }
         Ok(())
     }
 
-    fn is_foreign(&self) -> bool {
-        true
-    }
-
-    fn place(&self, _agent: &AgentId) -> Placement {
-        Placement::Here
-    }
-
-    fn send(&self, packet: Packet) -> Result<()> {
-        self.session()?.host()?.send(&packet, &callee(&packet)?)
-    }
-
-    fn publish(&self, packet: Packet) -> Result<()> {
-        let (session, delivery) = (self.session()?, packet.delivery());
-        let Some(topic) = delivery.topic().filter(|_| packet.json().is_some()) else {
-            return Ok(());
-        };
-        session.host()?.publish(Event::of(&packet, topic, session.node.id)?)
-    }
-
-    fn signal(&self, exchange: u64, signal: Signal) {
-        if let (Signal::Forget, Ok(host)) = (signal, self.session().and_then(|it| it.host())) {
-            host.forget(exchange);
+    fn send(&self, outgoing: Outgoing) -> Result<()> {
+        match outgoing {
+            Outgoing::Message(packet) => {
+                self.session()?.host()?.send(&packet, &callee(&packet)?)?
+            }
+            Outgoing::Publish(packet) => self.publish(packet)?,
+            Outgoing::Signal(exchange, Signal::Forget) => self.session()?.host()?.forget(exchange),
+            Outgoing::Listen(topic) => self.claims.listen(topic.topic_type(), true),
+            Outgoing::Unlisten(topic) => self.claims.listen(topic.topic_type(), false),
+            _ => {}
         }
-    }
-
-    fn listen(&self, topic: &TopicId, gained: bool) {
-        self.claims.listen(topic.topic_type(), gained);
+        Ok(())
     }
 
     async fn close(&self) -> Result<()> {

@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::decode::Reply;
 use super::embeddings::OpenAiEmbedder;
-use super::encode;
+use super::encode::Body;
 use super::endpoint::Endpoint;
 use super::sse::Splitter;
 use crate::chat::{ChatRequest, ChatResponse};
@@ -126,7 +126,12 @@ impl OpenAi {
         rules: &Rules,
         reply: &mut Reply,
     ) -> Result<Option<Error>> {
-        let body = encode::body(&self.model, call.request(), call.is_streaming(), rules);
+        let body = Body {
+            model: &self.model,
+            request: call.request(),
+            stream: call.is_streaming(),
+            rules,
+        };
         let mut response =
             self.endpoint.post("chat/completions", &body, call.is_streaming()).await?;
         let (mut splitter, mut size) = (Splitter::default(), 0);

@@ -98,12 +98,12 @@ impl Splitter {
 
     fn end_event(&mut self, items: &mut Vec<Item>) {
         let data = std::mem::take(&mut self.data);
-        match parse(&data) {
-            _ if data.trim().is_empty() => {}
-            Ok(value) => items.push(self.event(value)),
-            Err(_) if self.is_error => items.push(self.event(data.trim().into())),
+        match (!data.trim().is_empty()).then(|| parse(&data)) {
+            None => {}
+            Some(Ok(value)) => items.push(self.event(value)),
+            Some(Err(_)) if self.is_error => items.push(self.event(data.trim().into())),
             // With no blank lines between events, good ones may follow a bad one.
-            Err(_) => items.extend(data.lines().map(event_or_text)),
+            Some(Err(_)) => items.extend(data.lines().map(event_or_text)),
         }
         (self.data_lines, self.is_error) = (0, false);
     }

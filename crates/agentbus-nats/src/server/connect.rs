@@ -1,34 +1,36 @@
-//! Reaches a server, and makes the namespace's streams.
+//! Reaches a server, and prepares the namespace.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use agentbus::{BoxError, ErrorKind, Result};
-use async_nats::{Client, ConnectOptions, Event, ServerAddr};
+use agentbus::BoxError;
+use agentbus_cluster::wire;
+use async_nats::{Client, ConnectOptions, Event, ServerAddr, ServerError};
+use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
-use serde_json::json;
 
-use super::jet::{Jet, PATIENCE};
-use crate::error::refused;
+use super::api::Api;
+use super::jet::Jet;
+use super::{streams, tls};
 use crate::names::Stream;
 use crate::settings::{Credentials, Settings};
-use crate::wire;
 
-const STREAM_EXISTS: u64 = 10058;
-
-pub(crate) async fn connect(settings: &Settings) -> Result<Jet> {
-    settings.check()?;
-    let connect = async {
-        let jet = Jet::new(client(settings).await?, &settings.namespace);
-        prepare(&jet, settings).await?;
-        Ok(jet)
-    };
-    connect.await.map_err(|cause: BoxError| {
-        let text = format!("cannot use the NATS server at {}: {cause}", settings.address());
-        refused(ErrorKind::Transport, text)
-    })
+pub(crate) async fn connect(settings: &Settings) -> Result<Jet, BoxError> {
+    let violation = Arc::default();
+    let client = client(settings, &violation).await?;
+    let prefix = settings
+        .domain
+        .as_ref()
+        .map_or("$JS.API".into(), |domain| format!("$JS.{domain}.API").into());
+    let jet = Jet::new(
+        Api { client, prefix, violation },
+        &settings.namespace,
+        settings.cluster.partitions,
+    );
+    prepare(&jet, settings).await.map(|()| jet)
 }
 
-async fn client(settings: &Settings) -> Result<Client, BoxError> {
+async fn client(settings: &Settings, violation: &Arc<Mutex<String>>) -> Result<Client, BoxError> {
     let parse = |url: &str| url.trim().parse::<ServerAddr>().map_err(|_| "that is no NATS URL");
     let servers = settings.servers.split(',').map(parse).collect::<Result<Vec<_>, _>>()?;
     let plain = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
@@ -36,7 +38,7 @@ async fn client(settings: &Settings) -> Result<Client, BoxError> {
         (user, Some(password)) => Some(Credentials::Password(plain(user), plain(password))),
         (token, None) => Some(Credentials::Token(plain(token))),
     });
-    let mut options = match settings.credentials.clone().or(in_url) {
+    let options = match settings.credentials.clone().or(in_url) {
         Some(Credentials::Password(user, password)) => {
             ConnectOptions::with_user_and_password(user, password)
         }
@@ -46,26 +48,36 @@ async fn client(settings: &Settings) -> Result<Client, BoxError> {
             .map_err(|cause| format!("cannot read {}: {cause}", path.display()))?,
         None => ConnectOptions::new(),
     };
-    if let Some(path) = settings.root_certificates.clone() {
-        options = options.add_root_certificates(path).require_tls(true);
-    }
-    if let Some((certificate, key)) = settings.client_certificate.clone() {
-        options = options.add_client_certificate(certificate, key).require_tls(true);
-    }
+    let (files, violation) = (settings.clone(), violation.clone());
+    let tls = tokio::task::spawn_blocking(move || tls::config(&files)).await??;
+    let has_files = settings.root_certificates.is_some() || settings.client_certificate.is_some();
+    let options = match has_files || servers.iter().any(ServerAddr::tls_required) {
+        true => options.require_tls(true),
+        false => options.tls_optional(),
+    };
     // A worker that came back later than this would lose its lease to those that came back first.
-    let longest = settings.beat();
+    let longest = settings.cluster.beat();
     let backoff = move |attempts: usize| {
         let wait = Duration::from_millis(10 << attempts.min(16)).min(longest);
         if attempts <= 1 { Duration::ZERO } else { wait.mul_f64(0.5 + fastrand::f64() / 2.0) }
     };
     let options = options
         .name("agentbus")
+        .tls_client_config(tls)
         .request_timeout(None)
-        .ping_interval(settings.beat())
+        .ping_interval(longest)
         .reconnect_delay_callback(backoff)
-        .event_callback(async |event| match event {
-            Event::Connected | Event::Closed => tracing::info!(target: "agentbus", %event, "NATS"),
-            _ => tracing::warn!(target: "agentbus", %event, "NATS"),
+        .event_callback(move |event| {
+            if let Event::ServerError(ServerError::Other(text)) = &event {
+                violation.lock().clone_from(text);
+            }
+            match event {
+                Event::Connected | Event::Closed => {
+                    tracing::info!(target: "agentbus", %event, "NATS")
+                }
+                _ => tracing::warn!(target: "agentbus", %event, "NATS"),
+            }
+            std::future::ready(())
         });
     Ok(options.connect(servers).await?)
 }
@@ -75,40 +87,31 @@ async fn prepare(jet: &Jet, settings: &Settings) -> Result<(), BoxError> {
     if !jet.client.is_server_compatible(2, 9, 10) {
         return Err(format!("it has version {}, and 2.9.10 is needed", info.version).into());
     }
-    if !info.jetstream && info.cluster.is_none() {
+    if !info.jetstream && info.cluster.is_none() && settings.domain.is_none() {
         return Err("it has no JetStream; start it with `-js`".into());
     }
-    if settings.replicas > 1 && !jet.client.is_server_compatible(2, 11, 0) {
-        let version = &info.version;
+    let (replicas, version) = (streams::prepare(jet, settings).await?, &info.version);
+    if replicas > 1 && !jet.client.is_server_compatible(2, 11, 0) {
         tracing::warn!(target: "agentbus", version, "replicated streams are safer from NATS 2.11 on");
     }
-    let create = async |stream: Stream| {
-        let name = jet.name(stream);
-        let config = json!({
-            "name": name,
-            "subjects": [jet.subject(stream, ">")],
-            "storage": "file",
-            "num_replicas": settings.replicas,
-            "max_msgs_per_subject": if stream.is_keyed() { 1 } else { -1 },
-            "duplicate_window": 3 * PATIENCE.as_nanos() as u64,
-        });
-        let created = jet.call(format!("STREAM.CREATE.{name}"), &config).await;
-        // One that an operator has made or tuned stays as it is.
-        created.and_then(|answer| answer.or_else(&[STREAM_EXISTS]))
-    };
-    for stream in Stream::ALL {
-        create(stream).await?;
+    if replicas < settings.replicas.unwrap_or(if info.cluster.is_some() { 3 } else { 1 }) {
+        tracing::warn!(target: "agentbus", replicas, "a stream has few replicas; `nats stream edit` adds more");
     }
     // A key would otherwise have a different partition on each worker.
-    let subject = jet.subject(Stream::Control, "partitions");
-    jet.swap(Stream::Control, &subject, 0, wire::encode(&settings.partitions)?).await?;
-    let stored = jet.last(Stream::Control, &subject).await?.unwrap_or_default();
-    match wire::decode::<u16>(&stored.body, "the namespace")? {
-        same if same == settings.partitions => Ok(()),
-        other => {
-            let Settings { namespace, partitions, .. } = settings;
-            Err(format!("the namespace `{namespace}` has {other} partitions, not {partitions}")
-                .into())
+    let (subject, partitions) =
+        (jet.subject(Stream::Control, "partitions"), settings.cluster.partitions);
+    let stored = loop {
+        match jet.last(Stream::Control, &subject).await? {
+            Some(stored) => break wire::decode::<u16>(&stored.body, "the namespace")?,
+            None => _ = jet.swap(Stream::Control, &subject, 0, wire::encode(&partitions)?).await?,
         }
+    };
+    match stored == partitions {
+        true => Ok(()),
+        false => Err(format!(
+            "the namespace `{}` has {stored} partitions, not {partitions}",
+            settings.namespace
+        )
+        .into()),
     }
 }

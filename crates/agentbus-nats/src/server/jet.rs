@@ -1,107 +1,74 @@
-//! Reads and writes streams. Each call is safe to repeat, and is repeated through a short outage.
+//! Reads and writes the streams of a namespace.
 
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
 use agentbus::{ErrorKind, Result};
-use async_nats::connection::State;
+use agentbus_cluster::engine::PATIENCE;
+use agentbus_cluster::error::{in_doubt, refused};
 use async_nats::header::{NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, NATS_MESSAGE_ID};
-use async_nats::jetstream::message::StreamMessage;
-use async_nats::jetstream::stream::RawMessage;
+use async_nats::jetstream::ErrorCode;
+use async_nats::jetstream::stream::{PurgeRequest, PurgeResponse};
 use async_nats::{Client, HeaderMap, Request};
 use bytes::Bytes;
-use serde::Deserialize;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
-use crate::error::{in_doubt, refused, unreadable};
+use super::api::{Answer, Api, Entry};
+use super::reserve::{NO_ROOM, Reserve};
 use crate::names::Stream;
 
-/// For how long a call is repeated.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(20);
-/// How long the first try waits for its answer.
-const FIRST_WAIT: Duration = Duration::from_secs(1);
 /// The room in a NATS message for its headers.
 const HEADROOM: usize = 1024;
 const MOST_BYTES: usize = 8 << 20;
-
-const UNAVAILABLE: u64 = 10008;
-const NO_MESSAGE: u64 = 10037;
-const WRONG_SEQUENCE: u64 = 10071;
-/// Those that a cluster gives while it forms or elects a leader, or has the same write under way.
-const PASSING: [u64; 6] = [UNAVAILABLE, 10005, 10009, 10118, 10158, 10164];
+/// How many removals are under way at once.
+pub(crate) const AT_ONCE: usize = 32;
+/// The wait before a write that has found no room is tried again.
+const ROOM_RETRY: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub(crate) struct Jet {
     pub(crate) client: Client,
+    pub(super) api: Api,
+    pub(crate) reserve: Arc<Reserve>,
     namespace: Arc<str>,
-}
-
-/// A message in a stream.
-#[derive(Default)]
-pub(crate) struct Entry {
-    pub(crate) sequence: u64,
-    pub(crate) subject: String,
-    pub(crate) body: Bytes,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Answer {
-    error: Option<Refusal>,
-    #[serde(default)]
-    seq: u64,
-    message: Option<Box<RawMessage>>,
-    #[serde(default)]
-    pub(super) name: String,
-    #[serde(default)]
-    purged: usize,
-    /// Whether an earlier try may have had an effect.
-    #[serde(skip)]
-    is_repeat: bool,
-}
-
-#[derive(Deserialize)]
-struct Refusal {
-    #[serde(default)]
-    err_code: u64,
-    #[serde(default)]
-    description: String,
-}
-
-impl Answer {
-    /// Nothing if it has one of these error codes. Any other is an error.
-    pub(super) fn or_else(self, expected: &[u64]) -> Result<Option<Self>> {
-        let Some(Refusal { err_code, description }) = &self.error else { return Ok(Some(self)) };
-        let text = format!("JetStream refused: {description} (error {err_code})");
-        match expected.contains(err_code) {
-            true => Ok(None),
-            false if self.is_repeat => Err(in_doubt(ErrorKind::Store, text)),
-            false => Err(refused(ErrorKind::Store, text)),
-        }
-    }
-
-    fn sequence(self) -> Result<u64> {
-        Ok(self.or_else(&[])?.map_or(0, |answer| answer.seq))
-    }
+    pub(crate) partitions: u16,
+    /// Whether its writes wait for room, and take the reserve's.
+    may_use_reserve: bool,
 }
 
 impl Jet {
-    pub(super) fn new(client: Client, namespace: &str) -> Self {
-        Self { client, namespace: namespace.into() }
+    pub(super) fn new(api: Api, namespace: &str, partitions: u16) -> Self {
+        let reserve = Arc::new(Reserve::new(&api, namespace));
+        Self {
+            client: api.client.clone(),
+            api,
+            reserve,
+            namespace: namespace.into(),
+            partitions,
+            may_use_reserve: true,
+        }
     }
 
-    pub(super) fn name(&self, stream: Stream) -> String {
-        format!("{}_{}", self.namespace, stream.word())
+    /// The same, for work that is refused where room is short.
+    pub(crate) fn for_new_work(&self) -> Self {
+        Self { may_use_reserve: false, ..self.clone() }
+    }
+
+    pub(crate) fn name(&self, stream: Stream) -> String {
+        stream.name(&self.namespace)
     }
 
     pub(crate) fn subject(&self, stream: Stream, rest: impl Display) -> String {
-        self.plain_subject(stream.word(), rest)
+        stream.subject(&self.namespace, rest)
     }
 
-    /// A subject in the namespace that need not belong to a stream.
-    pub(crate) fn plain_subject(&self, word: &str, rest: impl Display) -> String {
-        format!("{}.{word}.{rest}", self.namespace)
+    /// A subject in the namespace that belongs to no stream.
+    pub(crate) fn plain_subject(&self, rest: &str) -> String {
+        format!("{}.{rest}", self.namespace)
     }
 
     pub(crate) fn most_bytes(&self) -> usize {
@@ -121,64 +88,27 @@ impl Jet {
         Err(refused(ErrorKind::Codec, text))
     }
 
-    async fn request(&self, subject: String, request: impl Fn() -> Request) -> Result<Answer> {
-        let (deadline, mut wait) = (Instant::now() + PATIENCE, FIRST_WAIT);
-        let mut is_repeat = false;
-        loop {
-            let sent = async {
-                // The client would keep it for as long as the outage lasts, and JetStream might by
-                // then have forgotten an earlier try.
-                if self.client.connection_state() != State::Connected {
-                    return Err("there is no connection".to_owned());
-                }
-                self.client
-                    .send_request(subject.clone(), request())
-                    .await
-                    .map_err(|it| it.to_string())
-            };
-            // Boxed, as it is large, and the futures around it are moved for each message.
-            let cause = match Box::pin(timeout(wait, sent)).await {
-                Ok(Ok(reply)) => {
-                    let answer: Answer = serde_json::from_slice(&reply.payload)
-                        .map_err(|cause| unreadable("JetStream's answer", cause))?;
-                    match answer.error {
-                        Some(error) if PASSING.contains(&error.err_code) => error.description,
-                        _ => return Ok(Answer { is_repeat, ..answer }),
-                    }
-                }
-                Ok(Err(cause)) => cause,
-                Err(_) => {
-                    wait = (2 * wait).min(PATIENCE / 5);
-                    "it timed out".to_owned()
-                }
-            };
-            if Instant::now() >= deadline {
-                let text = format!("JetStream has not answered for {PATIENCE:?}: {cause}");
-                return Err(in_doubt(ErrorKind::Transport, text));
-            }
-            is_repeat = true;
-            sleep(Duration::from_millis(fastrand::u64(50..150))).await;
-        }
-    }
-
-    pub(super) async fn call(&self, api: String, body: &Value) -> Result<Answer> {
-        self.request(format!("$JS.API.{api}"), || Request::new().payload(body.to_string().into()))
-            .await
-    }
-
     async fn publish(&self, subject: &str, headers: HeaderMap, body: Bytes) -> Result<Answer> {
         self.check_size("what is to be stored", &body, 0)?;
-        self.request(subject.to_owned(), || {
-            Request::new().headers(headers.clone()).payload(body.clone())
-        })
-        .await
+        let (deadline, mut is_repeat) = (Instant::now() + PATIENCE, false);
+        loop {
+            let request = || Some(Request::new().headers(headers.clone()).payload(body.clone()));
+            let Some(mut answer) = self.api.request(subject, request).await? else { continue };
+            is_repeat |= answer.is_repeat;
+            if !answer.is_any(&NO_ROOM) || !self.may_use_reserve || Instant::now() >= deadline {
+                answer.is_repeat = is_repeat;
+                return Ok(answer);
+            }
+            Box::pin(self.reserve.spend()).await?;
+            sleep(ROOM_RETRY).await;
+        }
     }
 
     /// Adds a message, once for each `id`. Gives its sequence number.
     pub(crate) async fn append(&self, subject: &str, id: Option<&str>, body: Bytes) -> Result<u64> {
         let mut headers = HeaderMap::new();
         id.inspect(|id| headers.insert(NATS_MESSAGE_ID, *id));
-        self.publish(subject, headers, body).await?.sequence()
+        Ok(self.publish(subject, headers, body).await?.check()?.seq)
     }
 
     /// Replaces the subject's message if that has the sequence number `expected`, which is zero for
@@ -193,28 +123,22 @@ impl Jet {
         let mut headers = HeaderMap::new();
         headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, expected.to_string());
         let answer = self.publish(subject, headers, body.clone()).await?;
-        let is_repeat = answer.is_repeat;
-        match answer.or_else(&[WRONG_SEQUENCE])? {
-            Some(answer) => Ok(Some(answer.seq)),
-            None if is_repeat => {
-                let last = Box::pin(self.last(stream, subject)).await;
-                let last = last.map_err(|cause| in_doubt(cause.kind(), cause.to_string()))?;
-                Ok(last.filter(|last| last.body == body).map(|last| last.sequence))
-            }
-            None => Ok(None),
+        if !answer.is_any(&[ErrorCode::STREAM_WRONG_LAST_SEQUENCE]) {
+            return Ok(Some(answer.check()?.seq));
         }
+        if !answer.is_repeat {
+            return Ok(None);
+        }
+        let last = Box::pin(self.last(stream, subject)).await;
+        let last = last.map_err(|cause| in_doubt(cause.kind(), cause.to_string()))?;
+        Ok(last.filter(|last| last.body == body).map(|last| last.sequence))
     }
 
     /// The stream's leader answers, so this sees every write that has been acknowledged. Before
     /// 2.11, one that has just been elected may answer before it has caught up.
     async fn read(&self, stream: Stream, query: Value) -> Result<Option<Entry>> {
-        let answer = self.call(format!("STREAM.MSG.GET.{}", self.name(stream)), &query).await?;
-        let Some(raw) = answer.or_else(&[NO_MESSAGE])?.and_then(|it| it.message) else {
-            return Ok(None);
-        };
-        let StreamMessage { sequence, subject, payload, .. } =
-            (*raw).try_into().map_err(|cause| unreadable("JetStream's answer", cause))?;
-        Ok(Some(Entry { sequence, subject: subject.to_string(), body: payload }))
+        let answer = self.api.call(format!("STREAM.MSG.GET.{}", self.name(stream)), &query).await?;
+        (!answer.is_any(&[ErrorCode::NO_MESSAGE_FOUND])).then(|| answer.entry()).transpose()
     }
 
     pub(crate) async fn get(&self, stream: Stream, sequence: u64) -> Result<Option<Entry>> {
@@ -239,32 +163,102 @@ impl Jet {
         self.read(stream, json!({ "seq": sequence + 1, "next_by_subj": filter })).await
     }
 
-    pub(crate) async fn delete(&self, stream: Stream, sequence: u64) -> Result<()> {
-        let api = format!("STREAM.MSG.DELETE.{}", self.name(stream));
-        let answer = self.call(api, &json!({ "seq": sequence, "no_erase": true })).await?;
-        // Servers differ in how they say that it has gone already.
-        match answer.or_else(&[]) {
-            Err(refusal) if self.get(stream, sequence).await?.is_some() => Err(refusal),
-            _ => Ok(()),
-        }
+    /// Removes a message if it `is_meant`. A stream that has gone back has others under the same numbers.
+    pub(crate) async fn delete(
+        &self,
+        stream: Stream,
+        sequence: u64,
+        is_meant: impl Fn(&Entry) -> bool,
+    ) -> Result<()> {
+        self.delete_all(stream, &[sequence], is_meant).await.map(drop)
     }
 
-    /// Removes the messages that match, up to and with `last`.
-    pub(crate) async fn trim(&self, stream: Stream, filter: &str, last: u64) -> Result<()> {
-        // The server would take a limit of one for none at all.
-        if last > 0 {
-            self.purge(stream, json!({ "filter": filter, "seq": last + 1 })).await?;
+    /// Removes messages if the last `is_meant`, and says whether it is.
+    pub(crate) async fn delete_all(
+        &self,
+        stream: Stream,
+        sequences: &[u64],
+        is_meant: impl Fn(&Entry) -> bool,
+    ) -> Result<bool> {
+        let Some((&last, others)) = sequences.split_last() else { return Ok(true) };
+        while let Some(connection) = self.find(stream, last, &is_meant).await? {
+            let delete = async |sequence: u64| {
+                let request = json!({ "seq": sequence, "no_erase": true });
+                // Servers differ in how they say that it has gone already.
+                match self
+                    .call_on(connection, "STREAM.MSG.DELETE", stream, &request)
+                    .await?
+                    .map(Answer::check)
+                {
+                    Some(Err(refusal)) if self.get(stream, sequence).await?.is_some() => {
+                        Err(refusal)
+                    }
+                    _ => Ok(()),
+                }
+            };
+            stream::iter(others.to_vec()).map(Ok).try_for_each_concurrent(AT_ONCE, &delete).await?;
+            delete(last).await?;
+            if self.api.connection() == connection {
+                return Ok(true);
+            }
         }
-        Ok(())
+        Ok(false)
+    }
+
+    /// Before 2.10, a server goes on counting what a purge with a filter has removed, until it is full.
+    pub(crate) fn can_trim_by_filter(&self) -> bool {
+        self.client.is_server_compatible(2, 10, 0)
+    }
+
+    /// Removes the messages that match, up to and with `last`, if that one `is_meant`. Says whether it is.
+    pub(crate) async fn trim(
+        &self,
+        stream: Stream,
+        filter: Option<&str>,
+        last: u64,
+        is_meant: impl Fn(&Entry) -> bool,
+    ) -> Result<bool> {
+        let request = PurgeRequest {
+            filter: filter.map(str::to_owned),
+            sequence: Some(last + 1),
+            keep: None,
+        };
+        while let Some(connection) = self.find(stream, last, &is_meant).await? {
+            if let Some(answer) = self.call_on(connection, "STREAM.PURGE", stream, &request).await?
+            {
+                return answer.check().map(|_| true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Gives the connection on which the message is seen to be meant.
+    async fn find(
+        &self,
+        stream: Stream,
+        sequence: u64,
+        is_meant: &impl Fn(&Entry) -> bool,
+    ) -> Result<Option<u64>> {
+        let connection = self.api.connection();
+        Ok(self.get(stream, sequence).await?.filter(is_meant).map(|_| connection))
+    }
+
+    /// Gives nothing if the connection has been made anew.
+    async fn call_on(
+        &self,
+        connection: u64,
+        api: &str,
+        stream: Stream,
+        request: &impl Serialize,
+    ) -> Result<Option<Answer>> {
+        let is_same = || self.api.connection() == connection;
+        self.api.call_while(format!("{api}.{}", self.name(stream)), request, is_same).await
     }
 
     /// Removes all but the last `count` messages. Gives how many went.
     pub(crate) async fn keep_last(&self, stream: Stream, count: usize) -> Result<usize> {
-        self.purge(stream, json!({ "keep": count })).await
-    }
-
-    async fn purge(&self, stream: Stream, what: Value) -> Result<usize> {
-        let answer = self.call(format!("STREAM.PURGE.{}", self.name(stream)), &what).await?;
-        Ok(answer.or_else(&[])?.map_or(0, |answer| answer.purged))
+        let request = PurgeRequest { keep: Some(count as u64), ..PurgeRequest::default() };
+        let answer = self.api.call(format!("STREAM.PURGE.{}", self.name(stream)), &request).await?;
+        Ok(answer.parse::<PurgeResponse>()?.purged as usize)
     }
 }

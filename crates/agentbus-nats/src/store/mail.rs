@@ -1,190 +1,127 @@
-//! Gives the runtime the mail of a partition, and removes from the stream what it has finished.
+//! The mail of one partition: what has been fed, and what can leave the stream.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use agentbus::transport::{Report, Stored};
-use agentbus::{AgentId, Error, ErrorKind, Result};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use agentbus::transport::Link;
+use agentbus::{Result, async_trait};
+use agentbus_cluster::PartitionId;
+use agentbus_cluster::engine::{Feed, Mail};
+use parking_lot::Mutex;
 
-use super::dead;
-use super::record::Handled;
-use super::shard::{AT_ONCE, Shard};
-use super::stage::Stage;
-use crate::error::{in_doubt, unreadable};
+use super::output::sender_of;
+use super::progress::Stamp;
 use crate::names::Stream;
-use crate::post::SPARE;
-use crate::server::{Entry, Tail};
-use crate::wire::{self, Envelope};
+use crate::server::{Entry, Jet, Tail};
 
-impl Shard {
-    fn mail_subject(&self) -> String {
-        self.site.jet.subject(Stream::Mail, &self.id)
+pub(super) struct MailLog {
+    jet: Jet,
+    subject: String,
+    fed: Mutex<Fed>,
+}
+
+#[derive(Default)]
+struct Fed {
+    unfinished: BTreeMap<u64, Stamp>,
+    /// The time of each that is finished, and still in the stream.
+    finished: BTreeMap<u64, u64>,
+    /// The last that has been fed, now and at the last trimming.
+    position: u64,
+    earlier_position: u64,
+}
+
+struct MailFeed(Arc<MailLog>, Tail, Link);
+
+#[async_trait]
+impl Feed<Mail> for MailFeed {
+    async fn next(&mut self) -> Result<Option<Mail>> {
+        let entry = self.1.next().await.inspect_err(|error| self.2.reject(error.clone()))?;
+        Ok(entry.map(|Entry { sequence, time, id, body, .. }| {
+            let mut fed = self.0.fed.lock();
+            fed.unfinished.insert(
+                sequence,
+                Stamp { sequence, time, sender: id.as_deref().and_then(sender_of) },
+            );
+            fed.position = sequence;
+            Mail { number: sequence, body }
+        }))
     }
+}
 
-    pub(crate) async fn follow_mail(self: &Arc<Self>) -> Result<()> {
-        let (jet, subject) = (&self.site.jet, self.mail_subject());
-        self.inherited.store(jet.end(Stream::Mail, &subject).await?, Relaxed);
-        let mut tail = Tail::new(jet, Stream::Mail, subject);
-        loop {
-            self.until(|| !self.inboxes.lock().is_full()).await;
-            let entry = tail.next().await;
-            match self.open(&entry) {
-                Ok((agent, envelope)) => {
-                    self.inboxes.lock().add(&agent, entry.sequence, envelope, entry.body.len());
-                    self.start_pump(&agent);
-                }
-                Err(reason) => {
-                    self.bury(&entry, reason).await?;
-                    self.inboxes.lock().skip(entry.sequence);
-                }
-            }
+impl MailLog {
+    pub(super) fn new(jet: &Jet, partition: &PartitionId) -> Self {
+        Self {
+            jet: jet.clone(),
+            subject: jet.subject(Stream::Mail, partition),
+            fed: Mutex::default(),
         }
     }
 
-    async fn until(&self, holds: impl Fn() -> bool) {
-        loop {
-            let finished = self.room.notified();
-            if holds() {
-                return;
-            }
-            finished.await;
-        }
+    pub(super) fn feed(self: &Arc<Self>, link: &Link) -> Box<dyn Feed<Mail>> {
+        Box::new(MailFeed(
+            self.clone(),
+            Tail::new(&self.jet, Stream::Mail, self.subject.clone()),
+            link.clone(),
+        ))
     }
 
-    /// Waits until the runtime has finished all that it was given.
-    pub(crate) async fn mail_finished(&self) {
-        self.until(|| !self.inboxes.lock().has_given()).await;
+    pub(super) fn stamp(&self, number: u64) -> Option<Stamp> {
+        self.fed.lock().unfinished.get(&number).copied()
     }
 
-    /// Whether the runtime has been given all the mail that there is, or all that it can take.
-    pub(crate) async fn is_caught_up(&self) -> Result<bool> {
-        let end = self.site.jet.end(Stream::Mail, &self.mail_subject()).await?;
-        let inboxes = self.inboxes.lock();
-        Ok(end <= inboxes.position && inboxes.is_quiet())
+    pub(super) async fn read(&self, number: u64) -> Result<Option<Mail>> {
+        let (entry, time) =
+            (self.jet.get(Stream::Mail, number).await?, self.stamp(number).map(|it| it.time));
+        Ok(entry.filter(|it| Some(it.time) == time).map(|it| Mail { number, body: it.body }))
     }
 
-    fn open(&self, entry: &Entry) -> Result<(AgentId, Envelope)> {
-        let envelope: Envelope = wire::decode(&entry.body, "stored mail")?;
-        let agent = envelope.recipient()?;
-        match self.site.partition_of(agent.agent_type(), agent.key()) == self.id {
-            true => Ok((agent, envelope)),
-            false => Err(unreadable("stored mail", "it is for another partition")),
-        }
+    pub(super) async fn last(&self) -> Result<u64> {
+        self.jet.end(Stream::Mail, &self.subject).await
     }
 
-    async fn bury(&self, Entry { sequence, body, .. }: &Entry, reason: Error) -> Result<()> {
-        // No worker sends more than this.
-        let kept = &body[..body.len().min(self.site.jet.most_bytes().saturating_sub(SPARE))];
-        dead::write(&self.site, Some(*sequence), dead::unreadable(*sequence, kept, &reason)?)
-            .await?;
-        self.site.link.reject(reason);
-        Ok(())
+    pub(super) fn finish(&self, number: u64) {
+        let Fed { unfinished, finished, .. } = &mut *self.fed.lock();
+        finished.extend(unfinished.remove(&number).map(|it| (number, it.time)));
     }
 
-    pub(crate) fn finish(self: &Arc<Self>, agent: &AgentId, sequence: u64) {
-        self.inboxes.lock().finish(agent, sequence);
-        self.room.notify_waiters();
-        self.start_pump(agent);
+    /// The first finished mail that is still in the stream.
+    pub(super) fn first_finished(&self) -> u64 {
+        self.fed.lock().finished.keys().next().copied().unwrap_or(u64::MAX)
     }
 
-    fn start_pump(self: &Arc<Self>, agent: &AgentId) {
-        if !self.inboxes.lock().needs_pump(agent) {
-            return;
-        }
-        let (shard, agent) = (self.clone(), agent.clone());
-        self.site.spawn(async move {
-            match shard.pump(&agent).await {
-                Err(error)
-                    if shard.stage.get() == Stage::Open && error.kind() != ErrorKind::Closed =>
-                {
-                    tracing::warn!(target: "agentbus", %agent, %error, "cannot take up mail");
-                    shard.stage.advance(Stage::Ended);
-                }
-                _ => {}
-            }
+    /// Removes finished mail. What lies behind unfinished mail has to go one by one, and so waits for one more
+    /// call, unless this `is_last`.
+    pub(super) async fn trim(&self, is_last: bool) -> Result<()> {
+        let (jet, (mut singly, first)) = (&self.jet, {
+            let Fed { unfinished, finished, position, earlier_position } = &mut *self.fed.lock();
+            let (first, limit) = (
+                unfinished.keys().next().copied().unwrap_or(u64::MAX),
+                std::mem::replace(earlier_position, *position),
+            );
+            let is_due = |number: &u64| is_last || *number < first || *number <= limit;
+            (Vec::from_iter(finished.keys().copied().take_while(is_due)), first)
         });
-    }
-
-    async fn pump(self: &Arc<Self>, agent: &AgentId) -> Result<()> {
-        let handled = match self.handled(agent).await {
-            // The runtime meets this fault too, reports it, and sets the mail aside.
-            Err(damaged) if damaged.kind() == ErrorKind::State => Handled::default(),
-            handled => handled?,
-        };
-        while self.stage.get() == Stage::Open {
-            let Some((sequence, envelope)) = self.inboxes.lock().next(agent) else { break };
-            let envelope = match envelope {
-                Some(envelope) => Some(envelope),
-                None => self.read_again(agent, sequence).await?,
-            };
-            // An earlier owner may have been cut off between burying it and its commit.
-            let is_done = handled.has(sequence)
-                || (self.is_inherited(sequence) && dead::has(&self.site, sequence).await?);
-            match envelope {
-                Some(envelope) if !is_done => self.give(sequence, envelope, &handled)?,
-                repeat => {
-                    repeat.inspect(|repeat| self.report_repeat(repeat));
-                    self.finish(agent, sequence);
-                }
-            }
+        let at_once =
+            if jet.can_trim_by_filter() { singly.partition_point(|&it| it < first) } else { 0 };
+        let mut at_once = Vec::from_iter(singly.drain(..at_once));
+        let is_ours =
+            |entry: &Entry| self.fed.lock().finished.get(&entry.sequence) == Some(&entry.time);
+        // If the last has gone already, the one before it shows whether the stream is still the same.
+        while let Some(&last) = at_once.last()
+            && !jet.trim(Stream::Mail, Some(&self.subject), last, is_ours).await?
+        {
+            self.forget(at_once.pop());
         }
+        self.forget(at_once);
+        while !jet.delete_all(Stream::Mail, &singly, is_ours).await? {
+            self.forget(singly.pop());
+        }
+        self.forget(singly);
         Ok(())
     }
 
-    fn is_inherited(&self, sequence: u64) -> bool {
-        sequence <= self.inherited.load(Relaxed)
-    }
-
-    async fn read_again(&self, agent: &AgentId, sequence: u64) -> Result<Option<Envelope>> {
-        let Some(entry) = self.site.jet.get(Stream::Mail, sequence).await? else { return Ok(None) };
-        self.inboxes.lock().weigh(agent, sequence, entry.body.len());
-        Ok(Some(self.open(&entry)?.1))
-    }
-
-    fn give(self: &Arc<Self>, sequence: u64, envelope: Envelope, handled: &Handled) -> Result<()> {
-        let earlier_tries = self.is_inherited(sequence).then(|| handled.tries_of(sequence));
-        let mut stored = Stored::new(sequence, self.tenure.clone());
-        stored.earlier_tries = earlier_tries;
-        let (span, Envelope { origin, packet, .. }) = (envelope.span(), envelope);
-        let exchange = packet.exchange();
-        let arrival = span.in_scope(|| self.site.link.receive_stored(packet, stored))?;
-        // Given up now, a dead sender's scope does not end under the handler and make it run twice.
-        let is_orphan = earlier_tries.is_some() && !self.site.is_live(origin);
-        if let Some(exchange) = exchange.filter(|_| !is_orphan) {
-            // The next owner answers for what is left unfinished.
-            let shard = self.clone();
-            let has_moved = move || {
-                (shard.stage.get() >= Stage::Leaving || shard.site.link.is_closing())
-                    && shard.inboxes.lock().is_unfinished(sequence)
-            };
-            let wanted =
-                move |report: &Report| !(matches!(report.reply(), Some(Err(_))) && has_moved());
-            self.site.arrivals.follow((origin, exchange), arrival, wanted);
-        }
-        Ok(())
-    }
-
-    /// If its sender is still waiting, the reply was lost with the owner that handled it.
-    fn report_repeat(&self, repeat: &Envelope) {
-        if let Some(exchange) = repeat.packet.exchange() {
-            let lost = in_doubt(ErrorKind::WorkerLost, "the worker that handled it has been lost");
-            self.site.arrivals.report((repeat.origin, exchange), Report::lost(&lost));
-        }
-    }
-
-    /// Removes finished mail. What lies behind unfinished mail has to go one by one, so only that up
-    /// to `limit` does. Gives the limit for the next time.
-    pub(crate) async fn trim_mail(&self, limit: u64) -> Result<u64> {
-        let (position, (last, others)) = {
-            let inboxes = self.inboxes.lock();
-            (inboxes.position, inboxes.removable(limit))
-        };
-        let jet = &self.site.jet;
-        jet.trim(Stream::Mail, &self.mail_subject(), last).await?;
-        let deletions = stream::iter(others.clone()).map(Ok);
-        deletions.try_for_each_concurrent(AT_ONCE, |it| jet.delete(Stream::Mail, it)).await?;
-        self.inboxes.lock().removed(last, &others);
-        Ok(position)
+    fn forget(&self, removed: impl IntoIterator<Item = u64>) {
+        let finished = &mut self.fed.lock().finished;
+        removed.into_iter().for_each(|number| _ = finished.remove(&number));
     }
 }

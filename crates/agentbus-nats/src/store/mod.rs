@@ -1,20 +1,21 @@
 //! The mail, state, notes and reminders of agents, in streams.
 //!
-//! JetStream has no transactions, so an agent's commit is one compare-and-swap of its [`Record`],
-//! which holds the commit's [`Output`]s too. Those are then written to their own streams, and only
-//! then does the input leave the mail. An owner that finds a record whose input is still there
-//! writes its outputs again, which is harmless.
+//! JetStream has no transactions, so an agent's commit is one compare-and-swap of its record, which holds the
+//! commit's outputs too. Those are then written to their own streams, and only then does the input leave the mail.
+//! An owner that finds a record whose input is still there writes its outputs again, which is harmless.
 
-pub(crate) mod dead;
-mod inboxes;
-pub(crate) mod mail;
-pub(crate) mod notes;
+mod dead;
+mod index;
+mod intents;
+mod large;
+mod mail;
+mod notes;
 mod output;
+mod partition;
+mod progress;
 mod record;
-pub(crate) mod reminders;
-mod shard;
-mod stage;
+mod records;
+mod reminders;
+mod streams;
 
-pub(crate) use output::{Output, Posting, write_outputs};
-pub(crate) use shard::Shard;
-pub(crate) use stage::Stage;
+pub(crate) use streams::Streams;

@@ -1,159 +1,190 @@
 //! Reminders. Each is the one message of its subject, and an empty message says that it has gone.
-//! The owner of a partition follows its reminders, and keeps them in memory.
+//!
+//! A commit's outputs may be written late or again, when its reminder has been sent or cancelled. So the subject
+//! is reserved before the commit, and the output only replaces that reservation.
 
-use std::collections::{BTreeMap, HashMap};
-
-use agentbus::Result;
 use agentbus::store::Reminder;
+use agentbus::transport::Link;
+use agentbus::{Result, async_trait};
+use agentbus_cluster::engine::{Feed, ReminderChange, ReminderEntry};
+use agentbus_cluster::{hash, reminder_partition, wire};
 use bytes::Bytes;
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use crate::names::{PartitionId, REMINDERS, Stream, token};
-use crate::server::{Entry, Tail};
-use crate::site::Site;
-use crate::wire;
+use crate::names::Stream;
+use crate::server::{Entry, Jet, Tail};
+
+/// The version byte of a reservation, which has the number of the commit's input.
+const RESERVATION: u8 = 2;
+/// The room that a reminder leaves for its id, and for its message to become a dead letter.
+const SPARE: usize = 31 << 10;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct StoredReminder {
+pub(super) struct StoredReminder {
     id: String,
     due: u64,
-    body: Bytes,
+    pub(super) body: Bytes,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) enum ReminderChange {
+pub(super) enum ReminderOutput {
     Add(StoredReminder),
     Remove(String),
+    /// In place of the reservation that has this sequence number.
+    Confirm(StoredReminder, u64),
 }
 
-/// The reminders of one partition.
-#[derive(Default)]
-pub(crate) struct Schedule(Mutex<Index>);
-
-#[derive(Default)]
-struct Index {
-    /// The revision and the due time of each subject.
-    known: HashMap<String, (u64, u64)>,
-    by_due: BTreeMap<(u64, String), StoredReminder>,
+fn subject(jet: &Jet, id: &str) -> String {
+    let partition = reminder_partition(id, jet.partitions);
+    jet.subject(Stream::Reminders, format_args!("{partition}.{}", hash(&[id])))
 }
 
-impl ReminderChange {
-    pub(crate) fn add(site: &Site, Reminder { id, due, body }: Reminder) -> Result<Self> {
-        site.jet.check_size("the reminder", &body, crate::post::SPARE)?;
-        Ok(Self::Add(StoredReminder { id, due, body: body.into() }))
-    }
-}
-
-fn subject(site: &Site, id: &str) -> String {
-    let partition = site.partition_of(REMINDERS, id).number;
-    site.jet.subject(Stream::Reminders, format_args!("{partition}.{}", token(&[id])))
+fn reservation(entry: &Entry) -> Option<u64> {
+    (entry.body.first() == Some(&RESERVATION))
+        .then(|| wire::decode_as(RESERVATION, &entry.body, "a reservation").ok())?
 }
 
 fn decode(entry: &Entry) -> Result<Option<StoredReminder>> {
-    (!entry.body.is_empty()).then(|| wire::decode(&entry.body, "a stored reminder")).transpose()
+    let is_reminder = !entry.body.is_empty() && reservation(entry).is_none();
+    is_reminder.then(|| wire::decode(&entry.body, "a stored reminder")).transpose()
 }
 
-/// Gives `change` the stored reminder until what it makes of that has been written, if it is anything
-/// else. Returns what is stored then, and its revision.
-async fn edit(
-    site: &Site,
-    subject: &str,
-    change: impl Fn(Option<StoredReminder>) -> Option<StoredReminder>,
-) -> Result<(Option<StoredReminder>, u64)> {
+fn entry_of(key: String, revision: u64, stored: Option<StoredReminder>) -> ReminderEntry {
+    let reminder =
+        stored.map(|StoredReminder { id, due, body }| Reminder { id, due, body: body.into() });
+    ReminderEntry { key, revision, reminder }
+}
+
+/// The output for a change, unless there is nothing to do. `input` is the mail that the commit finishes.
+pub(super) async fn prepare(
+    jet: &Jet,
+    change: ReminderChange,
+    input: Option<u64>,
+) -> Result<Option<ReminderOutput>> {
+    let Reminder { id, due, body } = match change {
+        ReminderChange::Add(new) => new,
+        ReminderChange::Remove(id) => return Ok(Some(ReminderOutput::Remove(id))),
+    };
+    jet.check_size("the reminder", &body, SPARE)?;
+    let (subject, new) = (subject(jet, &id), StoredReminder { id, due, body: body.into() });
+    let Some(input) = input else { return Ok(Some(ReminderOutput::Add(new))) };
+    let mut expected = 0;
     loop {
-        let entry = site.jet.last(Stream::Reminders, subject).await?.unwrap_or_default();
-        let after = change(decode(&entry)?);
-        let body = after.as_ref().map(wire::encode).transpose()?.unwrap_or_default();
-        let written = match body == entry.body {
-            true => Some(entry.sequence),
-            false => site.jet.swap(Stream::Reminders, subject, entry.sequence, body).await?,
-        };
-        if let Some(revision) = written {
-            return Ok((after, revision));
+        if let Some(reserved) = jet
+            .swap(Stream::Reminders, &subject, expected, wire::encode_as(RESERVATION, &input)?)
+            .await?
+        {
+            return Ok(Some(ReminderOutput::Confirm(new, reserved)));
+        }
+        match jet.last(Stream::Reminders, &subject).await?.unwrap_or_default() {
+            // Replacing it would take it from whoever has just committed.
+            entry if reservation(&entry) == Some(input) => {
+                return Ok(Some(ReminderOutput::Confirm(new, entry.sequence)));
+            }
+            entry if decode(&entry)?.is_some() => return Ok(None),
+            entry => expected = entry.sequence,
         }
     }
 }
 
-pub(super) async fn write(site: &Site, change: &ReminderChange) -> Result<()> {
-    let (id, new) = match change {
-        ReminderChange::Add(new) => (&new.id, Some(new)),
-        ReminderChange::Remove(id) => (id, None),
-    };
-    let change = |old: Option<_>| new.map(|new| old.unwrap_or_else(|| new.clone()));
-    edit(site, &subject(site, id), change).await.map(drop)
+/// Gives `change` the stored reminder until what it makes of that has been written, if it is anything else.
+async fn edit(
+    jet: &Jet,
+    id: &str,
+    change: impl Fn(Option<StoredReminder>) -> Option<StoredReminder>,
+) -> Result<ReminderEntry> {
+    let subject = subject(jet, id);
+    loop {
+        let entry = jet.last(Stream::Reminders, &subject).await?.unwrap_or_default();
+        let after = change(decode(&entry)?);
+        let body = after.as_ref().map(wire::encode).transpose()?.unwrap_or_default();
+        let written = match body == entry.body {
+            true => Some(if entry.sequence == 0 { u64::MAX } else { entry.sequence }),
+            false => jet.swap(Stream::Reminders, &subject, entry.sequence, body).await?,
+        };
+        if let Some(revision) = written {
+            return Ok(entry_of(subject, revision, after));
+        }
+    }
 }
 
-/// The schedule has the result at once, or the runtime would send the reminder again.
-pub(crate) async fn advance(
-    site: &Site,
-    schedule: Option<&Schedule>,
-    (id, due, next): (String, u64, Option<u64>),
-) -> Result<()> {
-    let subject = subject(site, &id);
+pub(super) async fn write(jet: &Jet, output: &ReminderOutput) -> Result<()> {
+    match output {
+        ReminderOutput::Add(new) => {
+            edit(jet, &new.id, |old| old.or_else(|| Some(new.clone()))).await.map(drop)
+        }
+        ReminderOutput::Remove(id) => edit(jet, id, |_| None).await.map(drop),
+        ReminderOutput::Confirm(new, reserved) => jet
+            .swap(Stream::Reminders, &subject(jet, &new.id), *reserved, wire::encode(new)?)
+            .await
+            .map(drop),
+    }
+}
+
+pub(super) async fn advance(
+    jet: &Jet,
+    id: &str,
+    due: u64,
+    next: Option<u64>,
+) -> Result<ReminderEntry> {
     let change = |old: Option<StoredReminder>| match old? {
         old if old.due == due => next.map(|due| StoredReminder { due, ..old }),
         newer => Some(newer),
     };
-    let (reminder, revision) = edit(site, &subject, change).await?;
-    let revision = if revision == 0 { u64::MAX } else { revision };
-    schedule.inspect(|schedule| schedule.update(site, subject, revision, reminder));
-    Ok(())
+    edit(jet, id, change).await
 }
 
-impl Schedule {
-    fn update(&self, site: &Site, subject: String, revision: u64, new: Option<StoredReminder>) {
-        let Index { known, by_due } = &mut *self.0.lock();
-        if known.get(&subject).is_some_and(|&(seen, _)| seen > revision) {
-            return;
-        }
-        known.remove(&subject).map(|(_, due)| by_due.remove(&(due, subject.clone())));
-        if let Some(new) = new {
-            site.link.remind_at(new.due);
-            known.insert(subject.clone(), (revision, new.due));
-            by_due.insert((new.due, subject), new);
-        }
+/// Follows one partition's, and removes the messages that have served their purpose.
+pub(super) struct ReminderFeed {
+    jet: Jet,
+    link: Link,
+    tail: Tail,
+    is_caught_up: bool,
+    /// The empty messages, and the reservations that were there at first.
+    spent: Vec<Entry>,
+}
+
+impl ReminderFeed {
+    pub(super) fn new(jet: &Jet, link: &Link, partition: u16) -> Self {
+        let tail = Tail::new(
+            jet,
+            Stream::Reminders,
+            jet.subject(Stream::Reminders, format_args!("{partition}.*")),
+        );
+        Self { jet: jet.clone(), link: link.clone(), tail, is_caught_up: false, spent: Vec::new() }
     }
 
-    pub(crate) fn earliest(&self, limit: usize) -> Vec<Reminder> {
-        let reminder = |it: &StoredReminder| Reminder {
-            id: it.id.clone(),
-            due: it.due,
-            body: it.body.to_vec(),
+    async fn remove(&self, entry: Entry) -> Result<()> {
+        // A commit may yet confirm it for as long as its input is there.
+        if let Some(input) = reservation(&entry)
+            && self.jet.get(Stream::Mail, input).await?.is_some()
+        {
+            return Ok(());
+        }
+        self.jet.delete(Stream::Reminders, entry.sequence, |it| it.time == entry.time).await
+    }
+}
+
+#[async_trait]
+impl Feed<ReminderEntry> for ReminderFeed {
+    async fn next(&mut self) -> Result<Option<ReminderEntry>> {
+        while let Some(entry) = self.spent.pop_if(|_| self.is_caught_up) {
+            self.remove(entry).await?;
+        }
+        let Some(entry) =
+            self.tail.next().await.inspect_err(|error| self.link.reject(error.clone()))?
+        else {
+            self.is_caught_up = true;
+            return Ok(None);
         };
-        self.0.lock().by_due.values().take(limit).map(reminder).collect()
-    }
-
-    /// Calls `caught_up` once it has those that were there at first.
-    pub(crate) async fn follow(
-        &self,
-        site: &Site,
-        partition: &PartitionId,
-        caught_up: impl FnOnce(),
-    ) -> Result<()> {
-        let filter = site.jet.subject(Stream::Reminders, format_args!("{}.*", partition.number));
-        let (mut tail, mut gone) = (Tail::new(&site.jet, Stream::Reminders, filter), Vec::new());
-        tail.catch_up(|entry| {
-            gone.extend(self.take_in(site, entry));
-            true
-        })
-        .await?;
-        caught_up();
-        loop {
-            for sequence in gone.drain(..) {
-                site.jet.delete(Stream::Reminders, sequence).await?;
-            }
-            gone.extend(self.take_in(site, tail.next().await));
-        }
-    }
-
-    /// Gives the entry's sequence number if it has served its purpose.
-    fn take_in(&self, site: &Site, entry: Entry) -> Option<u64> {
         let reminder = decode(&entry).unwrap_or_else(|reason| {
-            site.link.reject(reason);
+            self.link.reject(reason);
             None
         });
-        self.update(site, entry.subject, entry.sequence, reminder);
-        entry.body.is_empty().then_some(entry.sequence)
+        let fed = entry_of(entry.subject.clone(), entry.sequence, reminder);
+        if entry.body.is_empty() || (!self.is_caught_up && reservation(&entry).is_some()) {
+            self.spent.push(entry);
+        }
+        Ok(Some(fed))
     }
 }

@@ -21,6 +21,8 @@ type Visitor = Box<dyn FnOnce(&mut Instance) -> Result<Payload> + Send>;
 pub(crate) enum Command {
     /// Builds the instance if need be, and replies with what the visitor gives.
     Visit(Visitor),
+    /// Builds the instance if need be, and replies with its description.
+    Activate,
     /// Replies with an `Option<Value>`, which is the last saved one if there is no instance or `build`.
     Save {
         build: bool,
@@ -48,9 +50,9 @@ impl Command {
     }
 
     /// Queues it, and gives its reply.
-    pub(crate) async fn send<T: Any>(self, origin: Origin<'_>, cell: &Arc<Cell>) -> Result<T> {
+    pub(crate) async fn send(self, origin: Origin<'_>, cell: &Arc<Cell>) -> Result<Payload> {
         let sent = origin.call(|caller| request::command(caller, cell, Self::envelope(self)));
-        sent?.reply(origin.router(), cell).await?.take()
+        sent?.reply(origin.router(), cell).await
     }
 
     /// Queues it for a cell that is listed, with nobody to wait for it.

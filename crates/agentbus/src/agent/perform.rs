@@ -64,6 +64,13 @@ impl Agent<'_> {
                 }
                 Ok(seen)
             }
+            Command::Activate => {
+                self.ensure_built().await?;
+                if states.rolls_back {
+                    self.save().await?;
+                }
+                Ok(Payload::new(self.agent_type.handlers.description.clone()))
+            }
             Command::Save { build: false } if self.slot.is_none() => {
                 let state = states.read(id).await?.map(|json| parse(id, &json));
                 state.transpose().map(Payload::new)
@@ -95,10 +102,16 @@ impl Agent<'_> {
                 self.close().await.map(Payload::new)
             }
             Command::Leave(may_save) => {
-                if states.is_persistent() && may_save() {
-                    self.save().await?;
+                use ErrorKind::{Store, Transport, WorkerLost};
+                let saved =
+                    if states.is_persistent() && may_save() { self.save().await } else { Ok(None) };
+                match saved {
+                    // Another try may succeed.
+                    Err(fault) if matches!(fault.kind(), Store | Transport | WorkerLost) => {
+                        Err(fault)
+                    }
+                    saved => saved.and(self.close().await).map(Payload::new),
                 }
-                self.close().await.map(Payload::new)
             }
             Command::Close => {
                 let saved = if states.is_persistent() { self.save().await } else { Ok(None) };

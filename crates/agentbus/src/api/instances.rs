@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::behavior::Agent;
 use super::runtime::Runtime;
-use crate::agent::{AgentType, Command};
+use crate::agent::Command;
 use crate::cell::Cell;
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::{AgentId, IntoAgentId};
@@ -36,22 +36,19 @@ pub struct AgentMetadata {
 impl Runtime {
     /// Builds the agent unless it exists.
     pub async fn activate(&self, id: impl IntoAgentId) -> Result<()> {
-        let visit = Command::Visit(Box::new(|_| Ok(Payload::new(()))));
-        self.command(&self.cell(id)?, visit).await
+        self.metadata(id).await.map(drop)
     }
 
     /// Describes the agent, building it unless it exists.
     pub async fn metadata(&self, id: impl IntoAgentId) -> Result<AgentMetadata> {
         let id = id.into_agent_id()?;
-        self.activate(&id).await?;
-        let description = AgentType::of(&*self.cell(&id)?)
-            .map(|it| it.handlers.description.clone())
-            .unwrap_or_default();
+        let description = self.command(&self.cell(&id)?, Command::Activate).await?;
         Ok(AgentMetadata { id, description })
     }
 
     /// Calls `visit` with the agent between two of its messages, building it unless it exists.
-    /// A durable agent commits what that changes.
+    /// A durable agent commits what that changes. This cannot reach an agent on another worker of a cluster, and
+    /// fails with [`UnknownInstance`](crate::ErrorKind::UnknownInstance) for one.
     pub async fn with_agent<A: Agent, T: Send + 'static>(
         &self,
         id: impl IntoAgentId,
@@ -87,17 +84,10 @@ impl Runtime {
     pub async fn save_state(&self) -> Result<RuntimeState> {
         self.core.lifecycle().check_open()?;
         let mut states = RuntimeState::new();
-        for cell in
-            self.core.router.cells.directory.sorted().iter().filter(|cell| cell.is_resident())
-        {
-            let state: Option<Value> = self.command(cell, Command::Save { build: false }).await?;
-            states.extend(state.map(|state| (cell.id.clone(), state)));
-        }
-        for id in self.core.agents_with_state().await? {
-            if !states.contains_key(&id) && self.core.router.kinds.contains_key(id.agent_type()) {
-                let state = self.command(&self.cell(&id)?, Command::Save { build: false }).await?;
-                states.extend(Option::into_iter(state).map(|state| (id.clone(), state)));
-            }
+        for id in self.core.agents().await? {
+            let state: Option<Value> =
+                self.command(&self.cell(&id)?, Command::Save { build: false }).await?;
+            states.extend(state.map(|state| (id, state)));
         }
         Ok(states)
     }
@@ -109,7 +99,7 @@ impl Runtime {
         self.core.lifecycle().check_open()?;
         let mut skipped = Vec::new();
         for (id, state) in states {
-            if self.core.router.kinds.contains_key(id.agent_type()) {
+            if self.core.has_type(id.agent_type()) {
                 self.load_agent_state(id, state).await?;
             } else {
                 skipped.push(id);
@@ -139,6 +129,11 @@ impl Runtime {
     }
 
     async fn command<T: Any>(&self, cell: &Arc<Cell>, command: Command) -> Result<T> {
-        command.send(self.origin(), cell).await
+        match self.core.connection.as_ref().filter(|_| cell.kind.inbox.is_some()) {
+            Some(connection) => {
+                Box::pin(connection.command(self.origin(), cell, command)).await?.take()
+            }
+            None => command.send(self.origin(), cell).await?.take(),
+        }
     }
 }

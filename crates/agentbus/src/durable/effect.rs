@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::LazyLock;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -13,7 +14,9 @@ use super::transaction::{EFFECT, Transaction};
 use crate::codec::Codec;
 use crate::context::Context;
 use crate::error::Result;
+use crate::id::derive;
 use crate::retry::RetryPolicy;
+use crate::scheduler::next_serial;
 
 pub(crate) async fn effect<T, F>(
     ctx: &Context,
@@ -27,9 +30,30 @@ where
 {
     let Some(transaction) = Transaction::of(ctx) else {
         ctx.outbox().map_or(Ok(()), |_| query::refusal())?;
-        let key = Uuid::new_v4().to_string();
+        let key = new_key();
         return retry(ctx, policy, move || act(key.clone())).await;
     };
+    // Boxed, or a plain handler would move all of this about too.
+    Box::pin(journalled(ctx, transaction, name, policy, act)).await
+}
+
+/// As hard to guess as a random one, for which each effect would have to call the system.
+fn new_key() -> String {
+    static SECRET: LazyLock<Uuid> = LazyLock::new(Uuid::new_v4);
+    derive(&SECRET, &[&next_serial().to_be_bytes()]).to_string()
+}
+
+async fn journalled<T, F>(
+    ctx: &Context,
+    transaction: &Transaction,
+    name: &str,
+    policy: RetryPolicy,
+    mut act: impl FnMut(String) -> F,
+) -> Result<T>
+where
+    T: Serialize + DeserializeOwned,
+    F: Future<Output = Result<T>>,
+{
     let (journal, id) = (&transaction.journal, transaction.next_effect(name));
     let json = match journal.get(&id.to_string()) {
         Some(JournalEntry::Effect(json)) => json,

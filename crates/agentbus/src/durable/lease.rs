@@ -7,6 +7,7 @@ const HELD: u8 = 0;
 const LEAVING: u8 = 1;
 const ENDED: u8 = 2;
 
+#[derive(Debug)]
 pub(crate) struct Lease(AtomicU8);
 
 impl Lease {

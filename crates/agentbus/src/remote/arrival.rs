@@ -8,9 +8,12 @@ use futures_util::future::{BoxFuture, ready};
 use futures_util::stream::{BoxStream, FuturesUnordered, Stream, StreamExt};
 use tokio_util::sync::CancellationToken;
 
+use super::calls::{self, Call};
+use super::commands::RemoteCommand;
+use super::deadlock::Probe;
 use super::peers::Remote;
 use super::scope_news::scope_news;
-use super::tenure::Stored;
+use super::stored::Stored;
 use crate::agent::AgentType;
 use crate::backpressure::{Full, Limit, WhenFull};
 use crate::cell::{Cell, Route};
@@ -77,7 +80,7 @@ impl Arrival {
         let (mut header, waiters) =
             (wire::header(&packet.message, Id::Same), std::mem::take(&mut packet.waiters));
         Provenance::edit(&mut header, |it| {
-            (it.has_arrived, it.remote_waiters, it.waiters) = (true, waiters.len(), waiters);
+            (it.has_arrived, it.waiters) = (true, waiters);
         });
         let extras = header.extras_mut();
         extras.trace = Trace::capture(None, packet.message.is_request);
@@ -121,9 +124,27 @@ impl Arrival {
         Some(responder)
     }
 
+    /// Another kind of runtime may make no calls.
+    fn of_call(remote: &Remote, packet: &Packet) -> Option<Result<Self>> {
+        let exchanges = remote.exchanges.cluster.as_ref().and(Some(&remote.exchanges))?;
+        if let Some(probe) = Probe::of(packet) {
+            let edges = probe.map(|probe| exchanges.late.answer(&exchanges.router, probe));
+            return Some(Ok(Self::ending(calls::news(edges))));
+        }
+        let (command, agent) = (RemoteCommand::of(packet)?, packet.message.recipient.clone()?);
+        let (mut arrival, exchanges) = (Self::silent(), exchanges.clone());
+        Some(command.map(|command| {
+            arrival.expect(async move { calls::news(command.answer(&exchanges, agent).await) });
+            arrival
+        }))
+    }
+
     pub(super) fn of(remote: &Remote, mut packet: Packet) -> Result<Self> {
         let router = &remote.exchanges.router;
         router.shared.lifecycle.check_open()?;
+        if let Some(arrival) = Self::of_call(remote, &packet).transpose()? {
+            return Ok(arrival);
+        }
         // The transport has entered the span that continues its trace.
         packet.message.body.inherited.trace = None;
         // A publish that nobody here wants need not be readable here.
@@ -176,7 +197,7 @@ impl Arrival {
         packet.message.body.inherited.trace = trace;
         let reply = arrival.responder(router, cell, &packet, false);
         reply.iter().for_each(Responder::set_stored);
-        let mut message = StoredMessage::shared(stored.number, packet.message, stored.tenure.lease);
+        let mut message = StoredMessage::shared(stored.number, packet.message, stored.lease);
         if let Some(tries) = stored.earlier_tries {
             message = message.recovered(tries);
         }

@@ -3,13 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::cluster::Cluster;
+use super::commands;
 use super::exchange::Exchanges;
 use super::link::Link;
 use super::peers::{Registered, Remote};
-use super::transport::{Hosting, Transport};
-use crate::cell::Inbox;
+use super::transport::{Announcement, Hosting, Transport};
+use crate::agent::Command;
+use crate::cell::{Cell, Inbox};
+use crate::context::Origin;
 use crate::durable::Durability;
 use crate::error::Result;
+use crate::id::AgentId;
+use crate::payload::Payload;
+use crate::question::{Answer, Answered, Asked, Question};
 use crate::router::Router;
 use crate::subscription::Subscription;
 
@@ -20,14 +27,16 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    /// `shares_store` says that `durability` has the transport's own store.
+    /// With a cluster, `durability` has its store.
     pub(crate) fn new(
         router: &Arc<Router>,
         transport: Arc<dyn Transport>,
-        (durability, shares_store): (Option<&Arc<Durability>>, bool),
+        cluster: Option<Arc<dyn Cluster>>,
+        durability: Option<&Arc<Durability>>,
         timeout: Duration,
     ) -> Self {
-        let exchanges = Exchanges::new(router, Box::new(transport.clone()), timeout);
+        let shares_store = cluster.is_some();
+        let exchanges = Exchanges::new(router, Box::new(transport.clone()), cluster, timeout);
         let remote = Remote::new(exchanges, durability.cloned());
         let _ = router.peers.set(Arc::downgrade(&remote) as _);
         if let Some(durability) = durability.filter(|_| shares_store) {
@@ -38,6 +47,29 @@ impl Connection {
 
     fn router(&self) -> &Router {
         &self.remote.exchanges.router
+    }
+
+    pub(crate) fn cluster(&self) -> Option<&dyn Cluster> {
+        self.remote.exchanges.cluster.as_deref()
+    }
+
+    /// Carries out a command wherever its agent lives.
+    pub(crate) async fn command(
+        &self,
+        origin: Origin<'_>,
+        cell: &Arc<Cell>,
+        command: Command,
+    ) -> Result<Payload> {
+        commands::send(&self.remote.exchanges, origin, cell, command).await
+    }
+
+    /// The live instances of all workers, as far as others can reach them.
+    pub(crate) async fn residents(&self) -> Result<Vec<AgentId>> {
+        let Some(cluster) = self.cluster() else { return Ok(Vec::new()) };
+        self.connect().await?;
+        let residents =
+            |Answer(answer)| if let Answered::Residents(all) = answer { all } else { Vec::new() };
+        Ok(cluster.ask(Question(Asked::Residents)).await?.into_iter().flat_map(residents).collect())
     }
 
     /// Does nothing the second time.
@@ -62,10 +94,10 @@ impl Connection {
         if hosting == Hosting::Private {
             return Ok(());
         }
-        self.transport.host(agent_type, hosting).await?;
+        self.transport.announce(Announcement::Registered(agent_type, hosting)).await?;
         let all = self.router().topics.subscriptions.read().all();
         for subscription in all.iter().filter(|it| it.agent_type() == Some(agent_type)) {
-            self.transport.subscribe(subscription).await?;
+            self.transport.announce(Announcement::Subscribed(subscription)).await?;
         }
         Ok(())
     }

@@ -7,18 +7,21 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::calls::Calls;
+use super::cluster::{Cluster, Placement};
+use super::deadlock::{Late, Request};
 use super::in_flight::{InFlight, InFlightGuard};
 use super::proxies::{Listing, Proxies, key_of};
-use super::sender::Sender;
+use super::sender::{Outgoing, Sender};
 use crate::commit::CommitFuture;
 use crate::durable::Outbound;
 use crate::envelope::{Envelope, Header, Token};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
-use crate::id::AgentId;
+use crate::id::{AgentId, MessageId};
 use crate::packet::{Ending, News, Packet, Signal};
 use crate::payload::TypeInfo;
-use crate::reply::Responder;
+use crate::reply::{ReplySlot, Responder};
 use crate::report::{self, Failed};
 use crate::router::Router;
 use crate::scheduler::{TaskKind, next_serial};
@@ -29,7 +32,10 @@ use crate::wire::{Content, EncodedPayload, Provenance};
 /// The messages that have left this runtime, and of which it awaits news.
 pub(super) struct Exchanges {
     pub(super) router: Arc<Router>,
-    pub(super) sender: Box<dyn Sender>,
+    pub(super) calls: Calls,
+    /// Without one, the others are another kind of runtime.
+    pub(super) cluster: Option<Arc<dyn Cluster>>,
+    pub(super) late: Late,
     pub(super) proxies: Arc<Proxies>,
     pub(super) in_flight: Arc<InFlight>,
     /// How long a request waits for its reply, unless it has a timeout of its own.
@@ -67,16 +73,37 @@ struct Follower {
     deadline: Option<Instant>,
     /// The write that stores the message, and whether its sender hears if that fails.
     write: Option<(CommitFuture, bool)>,
+    /// If a handler waits for it: its serial number, its id, and where the reply goes.
+    waiter: Option<(u64, MessageId, Arc<ReplySlot>)>,
 }
 
 impl Exchanges {
     pub(super) fn new(
         router: &Arc<Router>,
         sender: Box<dyn Sender>,
+        cluster: Option<Arc<dyn Cluster>>,
         timeout: Duration,
     ) -> Arc<Self> {
-        let (proxies, in_flight, open) = Default::default();
-        Arc::new(Self { router: router.clone(), sender, proxies, in_flight, timeout, open })
+        let ((late, proxies, in_flight, open), calls) =
+            (Default::default(), Calls::new(&router.shared, sender));
+        Arc::new(Self {
+            router: router.clone(),
+            calls,
+            cluster,
+            late,
+            proxies,
+            in_flight,
+            timeout,
+            open,
+        })
+    }
+
+    pub(super) fn send(&self, outgoing: Outgoing) -> Result<()> {
+        self.calls.sender.send(outgoing)
+    }
+
+    pub(super) fn place(&self, agent: &AgentId) -> Placement {
+        self.cluster.as_ref().map_or(Placement::Here, |cluster| cluster.place(agent))
     }
 
     /// Opens the exchange for a message, and gives its packet.
@@ -90,6 +117,11 @@ impl Exchanges {
             (next_serial(), reply.is_some(), Provenance::of(&header));
         let scope = header.scope().map(|scope| (Ticket::new(scope), self.proxies.list(scope)));
         let token = header.extras.as_ref().and_then(|extras| extras.token.clone());
+        let has_waiter = self.cluster.is_some() && provenance.is_some_and(|it| it.has_waiter);
+        let waiter = reply
+            .as_ref()
+            .filter(|_| has_waiter)
+            .map(|it| (header.serial, message.id.clone(), it.slot().clone()));
         let packet = Packet {
             // The store says itself that it has accepted a message.
             exchange: (write.is_none() || is_request || scope.is_some() || token.is_some())
@@ -113,6 +145,7 @@ impl Exchanges {
             scope: header.scope().cloned(),
             deadline: is_request.then(deadline),
             write,
+            waiter,
         };
         let (over, in_flight) = (CancellationToken::new(), self.in_flight.add(&cell));
         let message = Some(Unanswered { header, message: message_type, reply, in_flight });
@@ -154,13 +187,15 @@ impl Exchanges {
     }
 
     pub(super) fn is_open(&self, exchange: u64) -> bool {
-        self.open.contains_key(&exchange)
+        self.open.contains_key(&exchange) || self.calls.is_open(exchange)
     }
 
     /// Fails if no runtime has the agent's type.
     pub(super) fn check_hosted(&self, agent: &AgentId) -> Result<()> {
         let agent_type = agent.agent_type();
-        if self.router.kinds.contains_key(agent_type) || self.sender.is_hosted(agent_type) {
+        if self.router.kinds.contains_key(agent_type)
+            || self.cluster.as_ref().is_none_or(|it| it.is_hosted(agent_type))
+        {
             return Ok(());
         }
         let text = format!("no worker hosts the agent type `{agent_type}`");
@@ -169,6 +204,10 @@ impl Exchanges {
 
     /// Acts on news of a message that has left. Returns whether its exchange is over.
     pub(super) fn receive(&self, exchange: u64, news: News) -> bool {
+        if matches!(news, News::Over(_) | News::Lost(_)) && self.calls.is_open(exchange) {
+            self.calls.answer(exchange, news);
+            return true;
+        }
         let mut reader = None;
         let (Exchange { message, scope, events, .. }, is_over) =
             self.take(exchange, |open, taken| match news {
@@ -195,7 +234,7 @@ impl Exchanges {
             (News::Failed(reason) | News::Lost(reason), Some(message), _) => {
                 let (reason, callee) = (Error::from(reason), &message.in_flight.cell.id);
                 // Another kind of runtime does not say where an error arose.
-                let reason = if self.sender.is_foreign() { reason.at(callee) } else { reason };
+                let reason = if self.cluster.is_none() { reason.at(callee) } else { reason };
                 let is_outage = is_lost && reason.kind() != ErrorKind::WorkerLost;
                 message.fail(if is_outage { reason.into_outage() } else { reason });
             }
@@ -253,10 +292,9 @@ impl Unanswered {
 
 impl Follower {
     async fn run(&self) {
-        let sender = &self.exchanges.sender;
         // An agentbus runtime goes on with the scope and the token after the caller has given up.
-        let is_followed = !sender.is_foreign();
-        let signal = |signal| sender.signal(self.exchange, signal);
+        let is_followed = self.exchanges.cluster.is_some();
+        let signal = |signal| drop(self.exchanges.send(Outgoing::Signal(self.exchange, signal)));
         let give_up = |reason: Error| {
             let news = if is_followed { News::Failed } else { News::Lost };
             if self.exchanges.receive(self.exchange, news((&reason).into())) {
@@ -291,7 +329,13 @@ impl Follower {
             self.await_write().await;
             tokio::join!(biased; token, scope);
         };
-        tokio::join!(biased; signals, deadline);
+        let cycles = async {
+            let Some((serial, id, slot)) = &self.waiter else { return };
+            let (Exchanges { late, calls, .. }, callee) =
+                (&*self.exchanges, self.recipient.clone());
+            Box::pin(late.watch(calls, *serial, &Request { id: id.clone(), callee }, slot)).await;
+        };
+        tokio::join!(biased; signals, deadline, cycles);
         pending().await
     }
 

@@ -12,20 +12,29 @@
 //! can reach, and as the router's [`Peers`](crate::router::Peers).
 
 mod arrival;
+mod calls;
+mod cluster;
+mod commands;
 mod connection;
+mod deadlock;
 mod exchange;
 mod in_flight;
 mod link;
+mod node;
 mod peers;
 mod proxies;
 mod scope_news;
 mod sender;
+mod stored;
 mod tenure;
 mod transport;
 
 pub use arrival::Arrival;
+pub use cluster::{Cluster, Placement};
 pub(crate) use connection::Connection;
 pub use link::Link;
-pub use sender::Placement;
-pub use tenure::{Stored, Tenure};
-pub use transport::{Hosting, Transport};
+pub use node::Node;
+pub use sender::Outgoing;
+pub use stored::Stored;
+pub use tenure::Tenure;
+pub use transport::{Announcement, Hosting, Transport};

@@ -1,11 +1,14 @@
 //! Other runtimes as the router and the store see them.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+
+use super::cluster::Placement;
 use super::exchange::Exchanges;
-use super::sender::Placement;
+use super::sender::Outgoing;
 use crate::agent::AgentType;
 use crate::backpressure::{Full, Limit, Load, WhenFull, mailbox_overloaded};
 use crate::cell::{Actor, AnyInstance, Batch, Cell, Finished, Inbox, Kind, Polled, Route};
@@ -18,19 +21,21 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::host;
 use crate::id::{AgentId, TopicId};
 use crate::packet::Packet;
+use crate::question::{Answer, Question, new_runtime_id};
 use crate::reply::Responder;
 use crate::report::undeliverable;
-use crate::router::{Peers, Role};
+use crate::router::{Peers, Role, Router};
 use crate::store::Change;
 use crate::sync::{AtomicU64, Mutex};
 use crate::unwind::discard;
 use crate::wire::{self, Provenance};
 
-/// How many waiting agents a request names. A longer cycle ends at a deadline.
+/// How many waiting agents a request names.
 const MAX_WAITERS: usize = 32;
 
 /// What a runtime with a transport has beyond one without.
 pub(super) struct Remote {
+    pub(super) id: u64,
     pub(super) exchanges: Arc<Exchanges>,
     pub(super) durability: Option<Arc<Durability>>,
     /// Stands for every type that is not registered here.
@@ -60,11 +65,25 @@ struct NoActor;
 impl Remote {
     pub(super) fn new(exchanges: Arc<Exchanges>, durability: Option<Arc<Durability>>) -> Arc<Self> {
         let arrivals = AtomicU64::new(0);
-        let remote = Self { exchanges, durability, proxy_kind: Mutex::default(), arrivals };
+        let remote = Self {
+            id: new_runtime_id(),
+            exchanges,
+            durability,
+            proxy_kind: Mutex::default(),
+            arrivals,
+        };
         let inbox = Some(remote.inbox(Registered::No));
         let kind = remote.exchanges.router.kind(Box::new(NoActor), Counters::new("remote"));
         *remote.proxy_kind.lock() = Some(Arc::new(Kind { inbox, ..kind }));
         Arc::new(remote)
+    }
+
+    pub(super) fn with<T>(
+        remote: &Weak<Self>,
+        act: impl FnOnce(&Router, &Arc<Self>) -> Result<T>,
+    ) -> Result<T> {
+        let remote = remote.upgrade().ok_or_else(Error::closed)?;
+        act(&remote.exchanges.router, &remote)
     }
 
     pub(super) fn inbox(&self, registered: Registered) -> Box<dyn Inbox> {
@@ -88,17 +107,21 @@ impl Peers for Remote {
             return Ok(());
         }
         let message = wire::encode(&self.exchanges.router, envelope, None)?;
-        self.exchanges
-            .sender
-            .publish(Packet { span: envelope.header.span().cloned(), ..Packet::of(message) })
+        let packet = Packet { span: envelope.header.span().cloned(), ..Packet::of(message) };
+        self.exchanges.send(Outgoing::Publish(packet))
     }
 
     fn listen(&self, topic: &TopicId, gained: bool) {
-        self.exchanges.sender.listen(topic, gained);
+        let change = if gained { Outgoing::Listen } else { Outgoing::Unlisten };
+        let _ = self.exchanges.send(change(topic.clone()));
     }
 
-    /// Gives a request its deadline, and the agents that wait for it. No runtime sees the whole of a
-    /// cycle that spans several, so those are how it is found.
+    fn ask(&self, question: Question) -> Option<BoxFuture<'static, Result<Vec<Answer>>>> {
+        let cluster = self.exchanges.cluster.clone()?;
+        Some(Box::pin(async move { cluster.ask(question).await }))
+    }
+
+    /// Gives a request its deadline, and the agents that wait for it.
     fn prepare_request(
         &self,
         header: &mut Header,
@@ -108,30 +131,23 @@ impl Peers for Remote {
     ) -> Result<()> {
         let caller = caller.filter(|&(.., role)| role != Role::Spawned);
         let before = caller.and_then(|(_, header, _)| Provenance::of(header));
-        let remote = before.map_or(&[][..], |it| &it.waiters[..it.remote_waiters]);
         let mut waiters = before.map_or_else(Vec::new, |it| it.waiters.clone());
         let exclusive = caller.filter(|&(.., role)| role == Role::Exclusive).map(|(cell, ..)| cell);
-        waiters.extend(exclusive.map(|cell| cell.id.clone()));
         // The mail of a durable agent leaves the runtime even if it is for that agent itself.
-        let is_own = exclusive
-            .is_some_and(|cell| cell.id == callee.id && cell.route() == Route::Store)
-            && self.durability.as_ref().is_some_and(|it| it.is_shared());
-        if is_own || remote.contains(&callee.id) {
-            let cycle = waiters.iter().skip_while(|waiter| **waiter != callee.id);
-            let path: String = cycle.map(|waiter| format!("{waiter} -> ")).collect();
+        if exclusive.is_some_and(|cell| cell.id == callee.id && cell.route() == Route::Store)
+            && self.exchanges.cluster.is_some()
+        {
             let text =
-                format!("deadlock: these agents would wait for each other: {path}{}", callee.id);
-            return Err(waiters
-                .last()
-                .into_iter()
-                .fold(Error::new(ErrorKind::Deadlock, text), Error::at));
+                format!("deadlock: these agents would wait for each other: {0} -> {0}", callee.id);
+            return Err(Error::new(ErrorKind::Deadlock, text).at(&callee.id));
         }
-        // A wait that has a timeout of its own ends by that.
-        if let Some(timeout) = timeout {
-            Provenance::edit(header, |it| it.deadline = Some(host::after(timeout)));
-        } else if (1..=MAX_WAITERS).contains(&waiters.len()) {
+        waiters.extend(exclusive.map(|cell| cell.id.clone()));
+        waiters.drain(..waiters.len().saturating_sub(MAX_WAITERS));
+        let has_waiter = caller.is_some() && self.exchanges.cluster.is_some();
+        if has_waiter || timeout.is_some() {
             Provenance::edit(header, |it| {
-                (it.waiters, it.remote_waiters) = (waiters, remote.len())
+                (it.deadline, it.has_waiter, it.waiters) =
+                    (timeout.map(host::after), has_waiter, waiters);
             });
         }
         Ok(())
@@ -149,7 +165,7 @@ impl Inbox for RemoteInbox {
         if self.registered == Registered::Durable {
             return Route::Store;
         }
-        match (self.exchanges.sender.place(agent), self.registered) {
+        match (self.exchanges.place(agent), self.registered) {
             (Placement::Here, Registered::Plain) => Route::Mailbox,
             (Placement::Stored, Registered::No) => Route::Store,
             (Placement::Unknown, _) => Route::Unknown,
@@ -179,7 +195,9 @@ impl Inbox for RemoteInbox {
             discard(envelope.take());
             return Ok(());
         }
-        if !router.coders.can_encode(message_type) && self.route(&cell.id) == Route::Unknown {
+        // A request can wait for the type's first host, as its caller hears if none comes.
+        let can_wait = envelope.reply.is_some() && router.coders.can_encode(message_type);
+        if !can_wait && self.route(&cell.id) == Route::Unknown {
             return Err(router.unknown_type(&cell.id));
         }
         if limit == Limit::Overload
@@ -194,7 +212,7 @@ impl Inbox for RemoteInbox {
             let packet = exchanges
                 .open(Outbound { cell: cell.clone(), message, message_type, header, reply }, None);
             let exchange = packet.exchange;
-            if let Err(reason) = exchanges.sender.send(packet)
+            if let Err(reason) = exchanges.send(Outgoing::Message(packet))
                 && let Some((header, reply)) = exchange.and_then(|it| exchanges.take_back(it))
             {
                 *envelope = Envelope { payload, header, reply };
@@ -210,7 +228,7 @@ impl Inbox for RemoteInbox {
     }
 
     fn check_local(&self, agent: &AgentId) -> Result<()> {
-        match self.exchanges.sender.place(agent) {
+        match self.exchanges.place(agent) {
             Placement::Unknown => Err(self.exchanges.router.unknown_type(agent)),
             placement if placement != Placement::Away && self.registered != Registered::No => {
                 Ok(())

@@ -1,10 +1,13 @@
 //! Moves agents out of a runtime.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 
+use super::peers::Remote;
+use super::stored::Stored;
 use crate::agent::{AgentType, Command};
 use crate::backpressure::Limit;
 use crate::cell::Cell;
@@ -13,41 +16,30 @@ use crate::durable::Lease;
 use crate::host;
 use crate::id::AgentId;
 use crate::reply::PendingReply;
+use crate::report::collect_unscoped;
 use crate::router::Router;
 
-/// How long to leave an agent alone that could not be saved.
+/// How long to leave an agent alone that the store has not taken.
 const RETRY: Duration = Duration::from_millis(50);
+
+type Covers = dyn Fn(&AgentId) -> bool + Send + Sync;
 
 /// The time for which some agents live in this runtime. Clones are the same one.
 #[derive(Clone)]
 pub struct Tenure {
-    covers: Arc<dyn Fn(&AgentId) -> bool + Send + Sync>,
+    remote: Weak<Remote>,
+    covers: Arc<Covers>,
     pub(super) lease: Arc<Lease>,
 }
 
-/// Where a packet lies in a store that runtimes share.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Stored {
-    /// What commits will call it.
-    pub number: u64,
-    /// The tries that have been committed for it, if an earlier owner may have had it.
-    pub earlier_tries: Option<u32>,
-    /// The tenure under which it is handled.
-    pub tenure: Tenure,
-}
-
-impl Stored {
-    /// For a packet that no earlier owner has had.
-    pub fn new(number: u64, tenure: Tenure) -> Self {
-        Self { number, earlier_tries: None, tenure }
-    }
-}
-
 impl Tenure {
-    /// For the agents that `covers` picks.
-    pub fn new(covers: impl Fn(&AgentId) -> bool + Send + Sync + 'static) -> Self {
-        Self { covers: Arc::new(covers), lease: Arc::new(Lease::new()) }
+    pub(super) fn new(remote: Weak<Remote>, covers: Arc<Covers>) -> Self {
+        Self { remote, covers, lease: Arc::new(Lease::new()) }
+    }
+
+    /// For a packet that is handled under this tenure, and that no earlier owner has had.
+    pub fn stored(&self, number: u64) -> Stored {
+        Stored { number, earlier_tries: None, lease: self.lease.clone() }
     }
 
     /// A ready-made agent cannot be built elsewhere, and so stays.
@@ -67,31 +59,56 @@ impl Tenure {
         pending
     }
 
-    pub(super) async fn drain(&self, router: &Arc<Router>) {
+    fn left_behind(&self, router: &Router) -> Vec<Arc<Cell>> {
+        let mut cells = self.cells(router);
+        cells.retain(|cell| {
+            cell.is_resident()
+                || cell.lock().status().is_some_and(|it| it.handling.is_some())
+                || cell.has_mail()
+        });
+        cells
+    }
+
+    /// The agents that have an instance or work here.
+    pub fn agents(&self) -> Vec<AgentId> {
+        let cells = self.remote.upgrade().map(|remote| self.left_behind(&remote.exchanges.router));
+        cells.into_iter().flatten().map(|cell| cell.id.clone()).collect()
+    }
+
+    /// Lets the agents finish the messages that only this runtime has, saves them, and drops them. One whose
+    /// state cannot be saved at all is reported, and dropped too. This goes on for as long as any is left, so
+    /// give it a timeout. If the future is dropped, the agents go on leaving.
+    pub async fn drain(&self) {
+        let Some(router) = self.remote.upgrade().map(|it| it.exchanges.router.clone()) else {
+            return;
+        };
         self.lease.leave();
         // A message that was placed here a moment ago may bring an agent back.
-        loop {
-            let mut cells = self.cells(router);
-            cells.retain(|cell| cell.is_resident() || cell.has_mail());
-            if cells.is_empty() {
-                return;
-            }
-            let left = cells
-                .iter()
-                .map(|cell| ReplyFuture::new(self.ask_to_leave(cell)).reply(router, cell));
-            if join_all(left).await.iter().any(Result::is_err) {
-                host::sleep(RETRY).await;
-            }
+        while let cells @ [_, ..] = &self.left_behind(&router)[..] {
+            let leave = async |cell: &Arc<Cell>| {
+                let left = ReplyFuture::new(self.ask_to_leave(cell)).reply(&router, cell).await;
+                match left {
+                    Err(failure) if !cell.is_resident() && !router.shared.lifecycle.is_closed() => {
+                        tracing::error!(target: "agentbus", agent = cell.id.as_str(), %failure, "an agent has moved");
+                        collect_unscoped(&router.shared, failure);
+                    }
+                    Err(_) => host::sleep(RETRY).await,
+                    Ok(_) => {}
+                }
+            };
+            FuturesUnordered::from_iter(cells.iter().map(leave)).count().await;
         }
     }
 
-    /// Returns false if it had ended already.
-    pub(super) fn end(&self, router: &Router) -> bool {
-        let is_first = self.lease.end();
-        if is_first {
-            self.cells(router).iter().for_each(|cell| drop(self.ask_to_leave(cell)));
+    /// Drops what is left of the agents, unsaved. Call it when the store already refuses them, and await
+    /// it to its end before it takes them again. A second call does not wait.
+    pub async fn end(&self) {
+        let Some(remote) = self.remote.upgrade().filter(|_| self.lease.end()) else { return };
+        self.cells(&remote.exchanges.router).iter().for_each(|cell| drop(self.ask_to_leave(cell)));
+        // What was queued for the store must not be taken for the work of a later tenure.
+        if let Some(durability) = &remote.durability {
+            let _ = durability.flush().await;
         }
-        is_first
     }
 }
 

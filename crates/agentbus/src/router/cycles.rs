@@ -39,7 +39,7 @@ pub(super) struct Waits {
 
 /// Something that cannot go on until all of its successors have.
 #[derive(Clone)]
-enum Node {
+pub(super) enum Node {
     Wait(Arc<Wait>),
     /// The messages that are queued for an agent.
     Mailbox(AgentId),
@@ -48,17 +48,17 @@ enum Node {
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum NodeKey {
+pub(super) enum NodeKey {
     Wait(u64),
     Mailbox(AgentId),
     Scope(u64),
 }
 
-struct Step {
-    node: Node,
+pub(super) struct Step {
+    pub(super) node: Node,
     /// That of a wait, when it was seen.
-    stage: Stage,
-    unexplored: Vec<Node>,
+    pub(super) stage: Stage,
+    pub(super) unexplored: Vec<Node>,
 }
 
 /// The search has looked at as many nodes as it may.
@@ -99,7 +99,7 @@ impl Waits {
 }
 
 impl Node {
-    fn key(&self) -> NodeKey {
+    pub(super) fn key(&self) -> NodeKey {
         match self {
             Self::Wait(wait) => NodeKey::Wait(wait.id),
             Self::Mailbox(agent) => NodeKey::Mailbox(agent.clone()),
@@ -283,7 +283,7 @@ impl<'a> Search<'a> {
         Ok(None)
     }
 
-    fn step(&mut self, node: Node) -> Result<Step, OverBudget> {
+    pub(super) fn step(&mut self, node: Node) -> Result<Step, OverBudget> {
         let stage = if let Node::Wait(wait) = &node { stage_of(wait) } else { Stage::Queued };
         let unexplored = match &node {
             Node::Mailbox(agent) => self.waits_of(agent, |it| Box::new(it.before_mailbox())),

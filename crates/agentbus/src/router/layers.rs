@@ -15,6 +15,7 @@ use crate::envelope::{Envelope, Header};
 use crate::error::Result;
 use crate::id::{AgentId, TimerId, TopicId};
 use crate::payload::{Payload, TypeInfo};
+use crate::question::{Answer, Question};
 
 /// Sees each message and reply once, and may edit it, drop it or make it wait.
 pub(crate) trait Filter: Send + Sync {
@@ -94,6 +95,9 @@ pub(crate) trait Peers: Send + Sync {
 
     /// Says that the topic has gained a listener here, or has lost one.
     fn listen(&self, topic: &TopicId, gained: bool);
+
+    /// Asks the runtimes of the cluster, if this is part of one.
+    fn ask(&self, question: Question) -> Option<BoxFuture<'static, Result<Vec<Answer>>>>;
 
     /// Adds to a request what other runtimes need to know of it, or refuses it.
     fn prepare_request(

@@ -6,6 +6,7 @@
 //! then resumes that way.
 
 mod backlog;
+mod chains;
 mod cycles;
 mod layers;
 mod listeners;
@@ -22,6 +23,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use arcstr::ArcStr;
 use backlog::Backlog;
+pub(crate) use chains::Chain;
 pub(crate) use layers::{Check, Filter, Filtered, MailStore, Peers, Timing};
 use listeners::Listeners;
 pub(crate) use listeners::Sink;

@@ -10,12 +10,13 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use super::chains::{self, Chain};
 use super::cycles::{AgentWaits, Search, Waits};
 use super::wait::{Awaited, Wait, Waiter};
 use crate::cell::Cell;
 use crate::error::Error;
 use crate::host;
-use crate::id::AgentId;
+use crate::id::{AgentId, MessageId};
 use crate::reply::{self, Asker, PendingReply, ReplySlot, Responder, Stage};
 use crate::scheduler::{Scheduler, TaskKind, next_serial};
 use crate::sync::Ordering::SeqCst;
@@ -170,6 +171,16 @@ impl WaitGraph {
             Awaited::Scope(..) | Awaited::Lock(_) => None,
         });
         awaited.collect()
+    }
+
+    /// What holds up a request from another runtime, up to the waits that `is_end` picks by their ids.
+    pub(crate) fn chains(
+        &self,
+        callee: &Cell,
+        request: &MessageId,
+        is_end: impl Fn(u64) -> bool,
+    ) -> Vec<Chain> {
+        chains::find(&self.waits, callee, request, is_end)
     }
 
     fn edit(&self, agent: &AgentId, edit: impl FnOnce(&mut AgentWaits)) {

@@ -16,6 +16,8 @@ use crate::lifecycle::Mode;
 use crate::router::timers;
 use crate::sync::Ordering::Relaxed;
 
+const LOOKS: usize = 8;
+
 /// The sole right to close a runtime. Dropping it ends the runtime at once, and makes the report.
 struct CloseGuard<'a> {
     core: &'a Core,
@@ -41,10 +43,18 @@ pub(crate) async fn shut_down(core: &Core, drain_within: Option<Duration>) -> Sh
     if is_first {
         let mut guard = CloseGuard { core, report, unfinished: None };
         finish_work(core, drain_within).await;
-        guard.unfinished = Some(Status::of(&core.router).busy);
+        guard.unfinished = Some(busy_agents(core));
         close_agents(core).await;
     }
     report.wait().await.clone()
+}
+
+/// Agents are looked at one after another, so one look can miss a message that goes back and forth.
+fn busy_agents(core: &Core) -> Vec<BusyAgent> {
+    let mut looks = (0..LOOKS).map(|_| Status::of(&core.router).busy);
+    looks
+        .find(|busy| !busy.is_empty() || core.router.scheduler.activity().is_quiet())
+        .unwrap_or_default()
 }
 
 async fn finish_work(core: &Core, drain_within: Option<Duration>) {
@@ -65,7 +75,7 @@ async fn finish_work(core: &Core, drain_within: Option<Duration>) {
     }
     activity.end();
     timers::give_up_late_ones(router);
-    core.connection.iter().for_each(|connection| connection.transport.leave());
+    core.connection.iter().filter_map(|it| it.cluster()).for_each(|cluster| cluster.leave());
 
     let limit = drain_within.unwrap_or(core.grace_period);
     if !lifecycle.is(Mode::Draining) {

@@ -77,11 +77,11 @@ pub(crate) async fn stop(core: &Core) -> Result<()> {
 pub(crate) async fn idle(core: &Core, then: WhenIdle) -> Result<()> {
     let (lifecycle, activity) = (core.lifecycle(), core.router.scheduler.activity());
     lifecycle.check_started(if then == WhenIdle::Stop { "stop_when_idle" } else { "idle" })?;
-    if let Some(connection) = &core.connection {
+    if let Some(cluster) = core.connection.as_ref().and_then(|it| it.cluster()) {
         tokio::select! {
             biased;
             () = lifecycle.reaches(|mode| !mode.delivers()) => {}
-            idle = connection.transport.idle() => idle?,
+            idle = cluster.idle() => idle?,
         }
     }
     let interrupted = activity.until(|| match lifecycle.settled_mode() {

@@ -1,5 +1,6 @@
 //! The router with its layers.
 
+use std::collections::BTreeSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -29,7 +30,7 @@ pub(crate) struct Core {
     /// Each scope's handle holds one of these.
     pub(crate) for_scopes: Sharded<LocalArc<Router>>,
     pub(super) durability: Option<Arc<Durability>>,
-    pub(super) connection: Option<Connection>,
+    pub(crate) connection: Option<Connection>,
     pub(super) grace_period: Duration,
     /// Present once somebody has begun to close the runtime. Those who come later wait for its report.
     pub(super) closing: OnceLock<SetOnce<ShutdownReport>>,
@@ -57,16 +58,16 @@ impl Core {
         let router = Arc::new(Router::new(shared, scheduler, bounds, filter));
         interventions.iter().for_each(|it| drop(it.router.set(Arc::downgrade(&router))));
 
-        let shared_store = transport.as_ref().and_then(|transport| transport.store());
-        let shares_store = shared_store.is_some();
-        let store = shared_store.or(config.store.take());
+        let cluster = transport.as_ref().and_then(|transport| transport.cluster());
+        let store = cluster.as_ref().map(|cluster| cluster.store()).or(config.store.take());
         let durability = store.map(|store| Durability::new(&router, store, interventions, &config));
         durability.iter().for_each(|it| drop(router.mail_store.set(Arc::downgrade(it) as _)));
         let connection = transport.map(|transport| {
             Connection::new(
                 &router,
                 transport.into(),
-                (durability.as_ref(), shares_store),
+                cluster,
+                durability.as_ref(),
                 config.remote_timeout,
             )
         });
@@ -138,8 +139,34 @@ impl Core {
             .collect()
     }
 
+    /// Whether it is registered, here or on another worker.
+    pub(crate) fn has_type(&self, agent_type: &str) -> bool {
+        let is_hosted = || {
+            self.connection
+                .as_ref()
+                .and_then(Connection::cluster)
+                .is_some_and(|it| it.is_hosted(agent_type))
+        };
+        self.router.kinds.contains_key(agent_type) || is_hosted()
+    }
+
+    /// The agents that have an instance or saved state, on any worker.
+    pub(crate) async fn agents(&self) -> Result<BTreeSet<AgentId>> {
+        let cells = self.router.cells.directory.all();
+        let mut agents =
+            BTreeSet::from_iter(cells.iter().filter(|it| it.is_resident()).map(|it| it.id.clone()));
+        // These come first, as an agent that moves meanwhile is saved.
+        if let Some(connection) = &self.connection {
+            agents.extend(connection.residents().await?);
+        }
+        agents.extend(
+            self.agents_with_state().await?.into_iter().filter(|id| self.has_type(id.agent_type())),
+        );
+        Ok(agents)
+    }
+
     /// The agents whose state has been saved, wherever to.
-    pub(crate) async fn agents_with_state(&self) -> Result<Vec<AgentId>> {
+    pub(super) async fn agents_with_state(&self) -> Result<Vec<AgentId>> {
         let mut agents = Vec::new();
         for (_, agent_type) in self.agent_types() {
             agents.extend(agent_type.states().in_memory.iter().map(|entry| entry.key().clone()));

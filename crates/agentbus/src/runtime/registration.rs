@@ -15,7 +15,7 @@ use crate::durable::{DurableActor, StoreInbox, recovery};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::{AgentId, Part};
 use crate::payload::TypeInfo;
-use crate::remote::Hosting;
+use crate::remote::{Announcement, Hosting};
 use crate::router::Destination;
 use crate::scheduler::TaskKind;
 use crate::subscription::Subscription;
@@ -156,7 +156,7 @@ impl<'a> NewType<'a> {
 
     async fn admit(&self) -> Result<()> {
         let Some(connection) = &self.core.connection else { return Ok(()) };
-        connection.transport.admit(&self.name, self.hosting).await
+        connection.transport.announce(Announcement::Registering(&self.name, self.hosting)).await
     }
 
     async fn announce(&self) -> Result<()> {

@@ -91,7 +91,7 @@ pub(crate) async fn restore(core: &Core, image: &Image, identity: Identity) -> R
     }
     for (cell, json) in states {
         if let Some(live) = router.cells.directory.get(&cell.id).filter(|it| it.is_resident()) {
-            Command::Load(json).send::<()>(Origin::Runtime(router), &live).await?;
+            Command::Load(json).send(Origin::Runtime(router), &live).await?;
         }
     }
     Ok(())

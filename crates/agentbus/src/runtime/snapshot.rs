@@ -32,7 +32,7 @@ pub(crate) async fn take(core: &Core) -> Result<Image> {
     let (router, starts) = (&core.router, core.lifecycle().check_stopped("snapshot")?);
     while_quiet(core, || ()).await?;
     for cell in router.cells.directory.sorted() {
-        Command::Store.send::<()>(Origin::Runtime(router), &cell).await?;
+        Command::Store.send(Origin::Runtime(router), &cell).await?;
     }
     let _no_timer_fires = router.timers.firing.lock().await;
     let (mut image, last_number) = while_quiet(core, || of_memory(core)).await??;

@@ -8,7 +8,7 @@ use crate::config::Persistence;
 use crate::durable::Durability;
 use crate::durable::format::SubscriptionBody;
 use crate::error::Result;
-use crate::remote::Transport;
+use crate::remote::{Announcement, Transport};
 use crate::store::Change;
 use crate::subscription::Subscription;
 use crate::unwind::discard;
@@ -39,7 +39,7 @@ pub(crate) async fn add(
                 store.commit(store.batch(None).with(body.add(&id)?)).await?;
             }
             if let Some(transport) = transport(core, &subscription) {
-                transport.subscribe(&subscription).await?;
+                transport.announce(Announcement::Subscribed(&subscription)).await?;
             }
         }
     }
@@ -56,7 +56,7 @@ pub(crate) async fn remove(core: &Core, id: &str) -> Result<()> {
             store.commit(store.batch(None).with(Change::RemoveSubscription(id.to_owned()))).await?;
         }
         if let Some(transport) = transport(core, subscription) {
-            transport.unsubscribe(subscription).await?;
+            transport.announce(Announcement::Unsubscribed(subscription)).await?;
         }
     }
     // The transport may have removed it already.

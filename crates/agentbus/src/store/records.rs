@@ -126,7 +126,7 @@ pub enum Change {
     /// Removes the subscription with this id.
     RemoveSubscription(String),
     /// Adds mail for whichever runtime has its recipient. Only the store of a
-    /// [transport](crate::transport::Transport::store) is given this, in place of `AddMail`.
+    /// [cluster](crate::transport::cluster::Cluster::store) is given this, in place of `AddMail`.
     Relay(Box<Packet>),
     /// Replaces the store's [identity](super::Store::identity), when a snapshot has another.
     SetIdentity(u128),

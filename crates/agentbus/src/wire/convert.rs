@@ -28,9 +28,10 @@ pub(crate) struct Provenance {
     /// Whether it came through the transport.
     pub(crate) has_arrived: bool,
     pub(crate) deadline: Option<Instant>,
-    /// The agents that wait for this request, and how many of those are beyond the wait graph.
+    /// Whether a handler waits for this request.
+    pub(crate) has_waiter: bool,
+    /// The agents that could do nothing else until it had its reply, when it was sent.
     pub(crate) waiters: Vec<AgentId>,
-    pub(crate) remote_waiters: usize,
 }
 
 impl Provenance {

@@ -37,19 +37,27 @@ async fn any_worker_answers_and_a_repeat_changes_nothing() {
     assert_eq!((second.balance("a.*%20>").await, first.balance("bo").await), (-5, 5));
 }
 
+/// `BANK_KILLS=200` runs it for long.
 #[tokio::test]
-async fn killing_workers_in_turn_leaves_every_balance_exact() {
-    let (server, load) = (NatsServer::start(), Load::default());
+async fn killing_workers_and_the_server_leaves_every_balance_exact() {
+    let kills = std::env::var("BANK_KILLS").map_or(6, |kills| kills.parse().unwrap());
+    let (mut server, load, mut random) =
+        (NatsServer::start(), Load::default(), fastrand::Rng::with_seed(4));
     let mut banks = open_two(&server).await;
     load.during(async {
-        for turn in [0, 1, 0] {
+        for turn in (0..3).cycle().take(kills) {
             load.aim_at(&banks);
-            load.settles(150).await;
-            banks[turn].process.kill().await.unwrap();
+            load.settles(random.usize(1..150)).await;
+            let Some(bank) = banks.get_mut(turn) else {
+                server.kill();
+                server.revive();
+                continue;
+            };
+            bank.process.kill().await.unwrap();
             load.aim_at([&banks[1 - turn]]);
-            load.read_all(&banks[1 - turn]).await;
             banks[turn] = open(&server.url(), 1).await;
         }
+        load.aim_at(&banks);
     })
     .await;
     load.assert_exact(&banks[0]).await;

@@ -79,8 +79,16 @@ impl Load {
             let _stop = self.enough.drop_guard_ref();
             trouble.await
         };
-        let both = tokio::time::timeout(2 * PATIENCE, async { tokio::join!(trouble, clients).0 });
-        both.await.expect("the transfers are stuck")
+        let stalled = async {
+            let mut before = usize::MAX;
+            while std::mem::replace(&mut before, self.settled.load(Ordering::SeqCst)) != before {
+                tokio::time::sleep(PATIENCE).await;
+            }
+        };
+        tokio::select! {
+            (output, _) = async { tokio::join!(trouble, clients) } => output,
+            () = stalled => panic!("the transfers are stuck"),
+        }
     }
 
     /// Waits until this many more transfers have succeeded.

@@ -1,0 +1,131 @@
+//! The runtime's store, in a cluster.
+
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+
+use agentbus::store::{
+    Change, Commit, Contents, DeadMail, Note, Pruned, Recovered, Reminder, State, Store,
+};
+use agentbus::{AgentId, BoxError, ErrorKind, MessageId, Result, async_trait};
+use futures_util::future::{join_all, try_join_all};
+use tokio::time::timeout;
+
+use crate::commit::{commit_all, shard_of};
+use crate::engine::{Stage, Storage};
+use crate::error::refused;
+use crate::names::REMINDERS;
+use crate::shard::Shard;
+use crate::worker::Worker;
+
+/// The worker, once it has joined.
+#[derive(Clone, Default)]
+pub(crate) struct Joined(pub(crate) Arc<OnceLock<Arc<Worker>>>);
+
+pub(crate) struct SharedStore {
+    joined: Joined,
+    has_new_dead: AtomicBool,
+}
+
+impl Joined {
+    pub(crate) fn get(&self) -> Result<&Arc<Worker>> {
+        let text = "the runtime has yet to connect to its cluster; `start` does that";
+        self.0.get().ok_or_else(|| refused(ErrorKind::NotStarted, text))
+    }
+}
+
+impl SharedStore {
+    pub(crate) fn new(joined: &Joined) -> Self {
+        Self { joined: joined.clone(), has_new_dead: false.into() }
+    }
+
+    fn storage(&self) -> Result<&dyn Storage> {
+        Ok(&*self.joined.get()?.site.engine.storage)
+    }
+}
+
+fn reminder_shards(worker: &Worker) -> Vec<Arc<Shard>> {
+    let mut shards =
+        worker.control.directory.kind(REMINDERS).map_or_else(Vec::new, |it| it.shards());
+    shards.retain(|shard| shard.stage() == Stage::Open);
+    shards
+}
+
+#[async_trait]
+impl Store for SharedStore {
+    /// Mail comes with each partition, and subscriptions with the registry.
+    async fn recover(&self) -> Result<Recovered, BoxError> {
+        Ok(self.joined.get().map(|_| Recovered::default())?)
+    }
+
+    async fn commit(&self, commits: Vec<Commit>) -> Vec<Result<(), BoxError>> {
+        let mut changes = commits.iter().flat_map(|commit| &commit.changes);
+        self.has_new_dead.fetch_or(changes.any(|it| matches!(it, Change::AddDeadMail(_))), SeqCst);
+        let results = match self.joined.get() {
+            Ok(worker) => commit_all(&worker.site, &worker.control.directory, commits).await,
+            Err(error) => vec![Err(error); commits.len()],
+        };
+        results.into_iter().map(|result| Ok(result?)).collect()
+    }
+
+    async fn identity(&self, if_new: u128) -> Result<u128, BoxError> {
+        Ok(self.storage()?.identity(if_new).await?)
+    }
+
+    async fn state(&self, agent: &AgentId) -> Result<Option<State>, BoxError> {
+        Ok(shard_of(&self.joined.get()?.control.directory, agent).await?.store.state(agent).await?)
+    }
+
+    async fn agents(&self) -> Result<Vec<AgentId>, BoxError> {
+        Ok(self.storage()?.agents().await?)
+    }
+
+    async fn notes(&self, agent: &AgentId, message: &MessageId) -> Result<Vec<Note>, BoxError> {
+        Ok(self.storage()?.notes(agent, message).await?)
+    }
+
+    /// Only those that this worker is to send. It has a share while its runtime runs.
+    async fn reminders(&self, limit: usize) -> Result<Vec<Reminder>, BoxError> {
+        let worker = self.joined.get()?;
+        if worker.host(REMINDERS, false).await? {
+            let shards = reminder_shards(worker);
+            let loaded = join_all(shards.iter().map(|shard| shard.schedule.is_loaded.wait()));
+            let _ = timeout(worker.site.settings.lease, loaded).await;
+        }
+        let earliest = async |shard: Arc<Shard>| {
+            let earliest = shard.schedule.earliest(limit);
+            if earliest.is_empty() {
+                return Ok(earliest);
+            }
+            match shard.grant.confirm().await {
+                Err(moved) if moved.kind() == ErrorKind::WorkerLost => Ok(Vec::new()),
+                confirmed => confirmed.map(|()| earliest),
+            }
+        };
+        let mut all =
+            try_join_all(reminder_shards(worker).into_iter().map(earliest)).await?.concat();
+        all.sort_by_key(|reminder| reminder.due);
+        all.truncate(limit);
+        Ok(all)
+    }
+
+    async fn dead_mail(&self, after: u64, limit: usize) -> Result<Vec<DeadMail>, BoxError> {
+        Ok(self.storage()?.dead_mail(after, limit).await?)
+    }
+
+    /// Notes take too long for this, and so are pruned apart.
+    async fn prune(&self, _now: u64, most_dead: usize) -> Result<Pruned, BoxError> {
+        let mut pruned = Pruned::default();
+        if self.has_new_dead.swap(false, SeqCst) && most_dead != usize::MAX {
+            pruned.dead_mail = self.storage()?.keep_dead_mail(most_dead).await?;
+        }
+        Ok(pruned)
+    }
+
+    async fn contents(&self) -> Result<Contents, BoxError> {
+        Err("a cluster's store cannot be read as of one instant".into())
+    }
+
+    async fn close(&self) -> Result<(), BoxError> {
+        Ok(())
+    }
+}

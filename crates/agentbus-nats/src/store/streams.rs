@@ -1,0 +1,158 @@
+//! The streams as the storage of a cluster.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+
+use agentbus::store::{DeadMail, Note};
+use agentbus::transport::Link;
+use agentbus::{AgentId, MessageId, Result, async_trait};
+use agentbus_cluster::engine::{Feed, Grant, Outputs, PartitionStore, ReminderEntry, Storage};
+use agentbus_cluster::{Settings, wire};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::intents::{self, Intents};
+use super::output::{Output, Postman, write_outputs};
+use super::partition::Partition;
+use super::reminders::{self, ReminderFeed};
+use super::{dead, index, notes};
+use crate::names::Stream;
+use crate::server::Jet;
+
+/// How many leases pass between prunings of the notes.
+const LEASES_TO_PRUNE: u32 = 12;
+
+pub(crate) struct Streams {
+    jet: Jet,
+    for_new_work: Jet,
+    link: Link,
+    lease: Duration,
+    postman: Arc<Postman>,
+    intents: Intents,
+    leases: AtomicU32,
+    _keeper: AbortOnDropHandle<()>,
+}
+
+impl Streams {
+    pub(crate) async fn open(jet: &Jet, link: &Link, settings: &Settings) -> Result<Self> {
+        index::migrate(jet).await?;
+        jet.reserve.look().await?;
+        let (keep, runtime) = (jet.reserve.clone().keep(settings.beat()), link.clone());
+        let keeper = tokio::spawn(async move {
+            tokio::select! {
+                () = keep => {}
+                () = runtime.closed() => {}
+            }
+        });
+        Ok(Self {
+            jet: jet.clone(),
+            for_new_work: jet.for_new_work(),
+            link: link.clone(),
+            lease: settings.lease,
+            postman: Arc::new(Postman::new()),
+            intents: Intents::default(),
+            leases: AtomicU32::new(0),
+            _keeper: AbortOnDropHandle::new(keeper),
+        })
+    }
+}
+
+#[async_trait]
+impl Storage for Streams {
+    fn open(self: Arc<Self>, grant: Arc<Grant>) -> Arc<dyn PartitionStore> {
+        Arc::new(Partition::new(&self.jet, &self.link, self.lease, &self.postman, grant))
+    }
+
+    async fn write(&self, outputs: Outputs, is_new: bool) -> Result<Vec<u64>> {
+        let (jet, Outputs { mail, reminders: changes, dead_mail, revived, .. }) =
+            (&self.jet, outputs);
+        let (is_several, mut outputs) = (mail.len() > 1, Vec::new());
+        let address = if is_new && !is_several { Postman::counted } else { Postman::keyed };
+        for mail in mail {
+            outputs.push(address(&self.postman, jet, mail)?);
+        }
+        for change in changes {
+            outputs.extend(reminders::prepare(jet, change, None).await?.map(Output::Reminder));
+        }
+        let size = outputs.iter().map(Output::size).sum();
+        let first = if is_new && size > 0 {
+            jet.reserve.admit(size).map(|()| &self.for_new_work)?
+        } else {
+            jet
+        };
+        dead::write_all(jet, None, dead_mail).await?;
+        let numbers = match is_several {
+            true => Box::pin(intents::write(first, jet, &outputs)).await?,
+            false => write_outputs(first, &outputs).await?,
+        };
+        dead::remove(jet, revived).await.map(|()| numbers)
+    }
+
+    async fn has_mail(&self, number: u64) -> Result<bool> {
+        Ok(self.jet.get(Stream::Mail, number).await?.is_some())
+    }
+
+    fn reminders(self: Arc<Self>, partition: u16) -> Box<dyn Feed<ReminderEntry>> {
+        Box::new(ReminderFeed::new(&self.jet, &self.link, partition))
+    }
+
+    async fn advance_reminder(
+        &self,
+        id: &str,
+        due: u64,
+        next: Option<u64>,
+    ) -> Result<ReminderEntry> {
+        reminders::advance(&self.jet, id, due, next).await
+    }
+
+    /// Its subject is that of no partition.
+    async fn identity(&self, if_new: u128) -> Result<u128> {
+        let (jet, subject) = (&self.jet, self.jet.subject(Stream::Agents, "identity"));
+        loop {
+            // Looked at first: a worker that has an identity writes it before anything else.
+            let mut is_new = true;
+            for stream in [Stream::Agents, Stream::Mail, Stream::Reminders] {
+                is_new &= jet.end(stream, &jet.subject(stream, ">")).await? == 0;
+            }
+            if let Some(entry) = jet.last(Stream::Agents, &subject).await? {
+                return wire::decode(&entry.body, "the cluster's identity");
+            }
+            let identity = if is_new { if_new } else { 0 };
+            if jet.swap(Stream::Agents, &subject, 0, wire::encode(&identity)?).await?.is_some() {
+                return Ok(identity);
+            }
+        }
+    }
+
+    async fn agents(&self) -> Result<Vec<AgentId>> {
+        index::all(&self.jet).await
+    }
+
+    async fn notes(&self, agent: &AgentId, message: &MessageId) -> Result<Vec<Note>> {
+        notes::read(&self.jet, agent, message).await
+    }
+
+    async fn dead_mail(&self, after: u64, limit: usize) -> Result<Vec<DeadMail>> {
+        dead::read(&self.jet, after, limit).await
+    }
+
+    async fn keep_dead_mail(&self, count: usize) -> Result<usize> {
+        self.jet.keep_last(Stream::Dead, count).await
+    }
+
+    async fn tidy(&self, is_leader: bool) -> Result<()> {
+        let is_time_to_prune =
+            (self.leases.fetch_add(1, Relaxed) + 1).is_multiple_of(LEASES_TO_PRUNE);
+        if is_leader {
+            self.intents.finish_old(&self.jet).await?;
+        }
+        if is_leader && is_time_to_prune {
+            notes::prune(
+                &self.jet,
+                SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64,
+            )
+            .await?;
+        }
+        Ok(())
+    }
+}

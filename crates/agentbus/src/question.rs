@@ -1,0 +1,56 @@
+//! What the runtimes of a cluster ask each other, apart from any agent.
+
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use serde::{Deserialize, Serialize};
+
+use crate::host;
+use crate::id::AgentId;
+
+/// A runtime's id is that of its process, and then so many bits that count.
+const COUNTED_BITS: u32 = 20;
+
+pub(crate) static PROCESS: LazyLock<u64> = LazyLock::new(|| host::random() >> COUNTED_BITS);
+
+pub(crate) fn new_runtime_id() -> u64 {
+    static RUNTIMES: AtomicU64 = AtomicU64::new(0);
+    (*PROCESS << COUNTED_BITS) | (RUNTIMES.fetch_add(1, Relaxed) % (1 << COUNTED_BITS))
+}
+
+/// What one runtime wants to know of others. Serialize it whole.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Question(pub(crate) Asked);
+
+/// A runtime's answer to a [`Question`]. Serialize it whole.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Answer(pub(crate) Answered);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Asked {
+    Residents,
+    /// Adds to a meter of this process.
+    Add {
+        process: u64,
+        meter: u64,
+        amounts: Vec<u64>,
+    },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Answered {
+    Residents(Vec<AgentId>),
+    /// They are empty if the meter has gone.
+    Totals(Vec<u64>),
+}
+
+impl Question {
+    /// Whom to ask, of the runtimes with these [ids](crate::transport::cluster::Node::id).
+    pub fn audience(&self, mut runtimes: Vec<u64>) -> Vec<u64> {
+        if let Asked::Add { process, .. } = self.0 {
+            runtimes.retain(|id| id >> COUNTED_BITS == process);
+            runtimes.truncate(1);
+        }
+        runtimes
+    }
+}

@@ -174,6 +174,8 @@ pub(crate) enum Step {
     AskUntil(Act, String, String),
     /// As `Remind`, and notes the timer's id.
     NoteReminder(Act),
+    /// Tells itself this soon, with this message id.
+    RemindAs(String, Act),
 }
 
 pub(crate) fn act<const N: usize>(steps: [Step; N]) -> Act {
@@ -249,6 +251,9 @@ impl Actor {
                     self.diary.note(
                         &json!(ctx.tell(act, ctx.id()).after(60 * MINUTE).await?).to_string(),
                     );
+                }
+                Step::RemindAs(id, act) => {
+                    _ = ctx.tell(act, ctx.id()).message_id(id).after(SECOND / 10).await?
                 }
                 Step::Effect(entry) => {
                     let diary = self.diary.clone();

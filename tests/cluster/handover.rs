@@ -80,6 +80,33 @@ fn agent_that_a_dead_worker_had_kept_runs_again_elsewhere() {
     });
 }
 
+#[test]
+fn worker_that_has_kept_an_agent_takes_its_partition_back() {
+    in_a_cluster(async |mut cluster| {
+        cluster.lease = 2 * SECOND;
+        let first = cluster.worker("first", &["durable"]).await?;
+        let all = |steps: Act, keys: std::ops::Range<u32>| {
+            try_join_all(keys.map(|key| first.send(steps.clone(), ("durable", key.to_string()))))
+        };
+        let slow =
+            begin(all(act([Step::SlowEffect("effect".into(), "go".into()), Step::See(1)]), 0..16))
+                .await;
+        eventually(async || cluster.diary.all().len() == 16).await;
+        let second = cluster.worker("second", &["durable"]).await?;
+        eventually(async || {
+            all(act([]), 100..132).await.unwrap().iter().any(|it| it.worker == "second")
+        })
+        .await;
+        second.close().await?;
+        assert!(all(act([]), 100..132).await?.iter().all(|it| it.worker == "first"));
+        let later = begin(all(see(2), 0..16)).await;
+        cluster.diary.note("go");
+        assert!(tokio::try_join!(slow, later)?.1.iter().all(|it| it.seen == [1, 2]));
+        assert_eq!(cluster.diary.all().len(), 17);
+        Ok(())
+    });
+}
+
 #[derive(Message, Serialize, Deserialize)]
 #[message(wire = "Add", reply = Option<f64>)]
 struct Add(String);

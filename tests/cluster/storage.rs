@@ -171,3 +171,46 @@ fn cancelled_timer_is_not_set_again_when_its_commits_outputs_are_repeated() {
         Ok(())
     });
 }
+
+#[test]
+fn large_state_stays_if_a_larger_one_finds_no_room() {
+    in_a_cluster(async |cluster| {
+        let host =
+            cluster.worker_on(cluster.nats().max_stream_bytes(3_000_000), "host", &["a"]).await?;
+        host.tell(act([Step::Grow(600_000)]), "a/x").await?;
+        host.release("a/x").await?;
+        let larger = serde_json::json!(vec![1; 1_500_000]);
+        assert_fails(
+            host.load_agent_state("a/x", larger).await,
+            ErrorKind::Store,
+            &["maximum bytes"],
+        );
+        drop(host);
+        assert_eq!(seen(&cluster.worker("next", &["a"]).await?, "a/x").await?.len(), 600_000);
+        Ok(())
+    });
+}
+
+#[test]
+fn handler_may_cancel_a_keyed_reminder_and_set_it_again() {
+    in_a_cluster(async |cluster| {
+        let host = cluster.worker("host", &["durable"]).await?;
+        for id in ["set", "absent"] {
+            let timer = host
+                .tell(act([note("old")]), "durable/x")
+                .message_id(id)
+                .after(60 * MINUTE)
+                .await?;
+            if id == "absent" {
+                host.cancel_timer(timer).await?;
+            }
+            host.send(
+                act([Step::Cancel(timer), Step::RemindAs(id.into(), act([note(id)]))]),
+                "durable/x",
+            )
+            .await?;
+            cluster.diary.until(id).await;
+        }
+        Ok(())
+    });
+}

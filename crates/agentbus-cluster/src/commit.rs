@@ -79,7 +79,8 @@ fn threads(commit: &Commit) -> impl Iterator<Item = Thread> {
 
 /// The shard that has the agent, once no earlier owner has.
 pub(crate) async fn shard_of(directory: &Directory, agent: &AgentId) -> Result<Arc<Shard>> {
-    let shard = directory.partition_of(agent.agent_type(), agent.key()).and_then(|it| it.shard());
+    let shard =
+        directory.partition_of(agent.agent_type(), agent.key()).and_then(|it| it.shard_for(agent));
     let text = || format!("agent `{agent}` lives on another worker");
     let shard = shard.ok_or_else(|| refused(ErrorKind::WorkerLost, text()))?;
     shard.mail.released(agent).await;

@@ -192,9 +192,7 @@ impl Worker {
         self.intend(Intent::Close);
         let goodbye = async {
             self.renew(|lease| lease.is_leaving = true).await?;
-            control
-                .until(|| control.directory.kinds().iter().all(|it| it.shards().is_empty()))
-                .await;
+            control.until(|| control.directory.shards().is_empty()).await;
             // After the first round nothing more is sent here, and after the second all that had been
             // is back with its senders.
             let revision = self.renew(|_| ()).await?;
@@ -211,8 +209,7 @@ impl Worker {
     /// For a runtime that was dropped: the others need not wait for its lease to run out.
     async fn vanish(&self) {
         *self.intent.lock() = Intent::Close;
-        let shards = self.control.directory.kinds().into_iter().flat_map(|kind| kind.shards());
-        shards.for_each(|shard| drop(shard.grant.end()));
+        self.control.directory.shards().iter().for_each(|shard| drop(shard.grant.end()));
         let _ = timeout(self.site.settings.lease, self.end_lease()).await;
         self.site.stop.cancel();
     }

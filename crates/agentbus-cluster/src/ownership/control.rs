@@ -101,9 +101,9 @@ impl Control {
                 site.node.unsubscribe(rule.subscription()?)?;
             }
             Notice::Durable(agent_type) => directory.learn(&agent_type, true),
-            Notice::Retained(id, worker, keys) => {
+            Notice::Retained(id, keeper, keys) => {
                 directory.learn(&id.agent_type, true);
-                directory.partition(&id).inspect(|partition| partition.retained.set(worker, keys));
+                directory.partition(&id).inspect(|partition| partition.retained.set(keeper, keys));
             }
         }
         Ok(())
@@ -177,10 +177,10 @@ impl Control {
         }
         for kind in self.directory.kinds() {
             for partition in kind.partitions.iter().filter(|it| it.shard().is_some()) {
-                for worker in
-                    partition.retained.workers().into_iter().filter(|&it| !site.is_live(it))
+                for keeper in
+                    partition.retained.keepers().into_iter().filter(|it| !site.is_live(it.0))
                 {
-                    self.write(Notice::Retained(partition.id.clone(), worker, Vec::new())).await?;
+                    self.write(Notice::Retained(partition.id.clone(), keeper, Vec::new())).await?;
                 }
             }
         }

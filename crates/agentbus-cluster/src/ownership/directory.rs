@@ -129,6 +129,13 @@ impl Directory {
         self.kinds().iter().flat_map(|kind| &kind.partitions).for_each(|it| it.forget_deed());
     }
 
+    /// Also those that linger.
+    pub(crate) fn shards(&self) -> Vec<Arc<Shard>> {
+        let of =
+            |partition: &Arc<Partition>| partition.shard().into_iter().chain(partition.lingering());
+        self.kinds().iter().flat_map(|kind| kind.partitions.iter().flat_map(of)).collect()
+    }
+
     pub(crate) fn beat(&self) {
         for kind in self.kinds() {
             let is_hosted = !self.site.members.read().hosts(&kind.name).is_empty();

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::partition::Deed;
 use crate::members::Member;
 use crate::names::{PartitionId, hash};
+use crate::shard::Keeper;
 use crate::wire::{self, WorkerId};
 
 #[derive(Serialize, Deserialize)]
@@ -19,7 +20,7 @@ pub(super) enum Notice {
     /// This type is durable, whether or not any worker has registered it.
     Durable(String),
     /// The hashes of the keys of the agents that a worker keeps, though it has handed their partition on.
-    Retained(PartitionId, WorkerId, Vec<u64>),
+    Retained(PartitionId, Keeper, Vec<u64>),
 }
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -38,7 +39,7 @@ impl Notice {
                 format!("rule.{}", hash(&[&is_prefix.to_string(), topic_type, agent_type]))
             }
             Self::Durable(agent_type) => format!("durable.{}", hash(&[agent_type])),
-            Self::Retained(partition, worker, _) => format!("retained.{partition}.{worker}"),
+            Self::Retained(partition, (_, epoch), _) => format!("retained.{partition}.{epoch}"),
         }
     }
 

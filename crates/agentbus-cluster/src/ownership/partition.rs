@@ -40,6 +40,8 @@ struct State {
     deed: Deed,
     revision: u64,
     shard: Option<Arc<Shard>>,
+    /// Those of earlier epochs that still have some agents.
+    lingering: Vec<Arc<Shard>>,
     lane: Lane,
 }
 
@@ -72,11 +74,20 @@ impl Partition {
         self.state.lock().shard.clone()
     }
 
+    pub(crate) fn shard_for(&self, agent: &AgentId) -> Option<Arc<Shard>> {
+        let state = self.state.lock();
+        state.lingering.iter().find(|it| it.keeps(agent)).or(state.shard.as_ref()).cloned()
+    }
+
+    pub(crate) fn lingering(&self) -> Vec<Arc<Shard>> {
+        self.state.lock().lingering.clone()
+    }
+
     /// Whether it has an owner and, if that is this worker, is open.
     pub(crate) fn is_settled(&self) -> bool {
         let is_ours = self.owner().map(|owner| owner == self.site.me);
         match self.state.lock().stage() {
-            None | Some(Stage::Lingering) => is_ours == Some(false),
+            None => is_ours == Some(false),
             Some(stage) => stage == Stage::Open && is_ours == Some(true),
         }
     }
@@ -128,14 +139,32 @@ impl Partition {
     pub(super) fn forget_deed(&self) {
         self.edit(|state| state.revision = 0);
         self.retained
-            .workers()
+            .keepers()
             .into_iter()
-            .for_each(|worker| self.retained.set(worker, Vec::new()));
+            .for_each(|keeper| self.retained.set(keeper, Vec::new()));
+        self.lingering().iter().for_each(|shard| drop(shard.grant.end()));
         self.advance(Stage::Ended);
     }
 
-    pub(super) fn set_shard(&self, shard: Option<Arc<Shard>>) {
-        self.edit(|state| state.shard = shard);
+    pub(super) fn set_shard(&self, shard: &Arc<Shard>) {
+        self.edit(|state| state.shard = Some(shard.clone()));
+    }
+
+    /// Makes way for a later epoch's shard.
+    pub(super) fn set_lingering(&self) {
+        self.edit(|state| state.lingering.extend(state.shard.take()));
+    }
+
+    /// As [`advance`](Self::advance), for one that may be lingering.
+    pub(super) fn end(&self, shard: &Shard) {
+        self.edit(|_| shard.grant.end());
+    }
+
+    pub(super) fn remove(&self, shard: &Arc<Shard>) {
+        self.edit(|state| {
+            state.shard.take_if(|it| Arc::ptr_eq(it, shard));
+            state.lingering.retain(|it| !Arc::ptr_eq(it, shard));
+        });
     }
 
     /// No message is half-way into the runtime meanwhile.

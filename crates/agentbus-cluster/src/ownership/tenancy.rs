@@ -14,7 +14,7 @@ use super::partition::{Deed, Partition};
 use crate::engine::{Grant, Stage};
 use crate::error::{in_doubt, moved};
 use crate::names::{REMINDERS, short_hash};
-use crate::shard::Shard;
+use crate::shard::{Keeper, Shard};
 use crate::wire;
 
 /// For how long a move waits for an agent.
@@ -39,7 +39,7 @@ pub(super) fn begin(control: &Arc<Control>, partition: &Arc<Partition>, is_durab
     let Ok(notice) = Notice::Deed(partition.id.clone(), deed).encode() else { return };
     let grant = Grant::new(&partition.id, deed.epoch, &site.engine.registry, notice);
     let shard = Arc::new(Shard::new(site, grant, &partition.retained));
-    partition.set_shard(Some(shard.clone()));
+    partition.set_shard(&shard);
     let tenancy = Tenancy { control: control.clone(), partition: partition.clone(), shard, deed };
     site.spawn(async move { tenancy.run(revision).await });
 }
@@ -57,12 +57,12 @@ impl Tenancy {
             tracing::warn!(target: "agentbus", agent_type, partition, %error, "a partition is given up");
             sleep(control.site.settings.beat()).await;
         }
-        while partition.retained.workers().contains(&control.site.me)
+        while partition.retained.keepers().contains(&self.keeper())
             && self.retain(Vec::new(), None).await.is_err()
         {
             sleep(control.site.settings.beat()).await;
         }
-        partition.set_shard(None);
+        partition.remove(&self.shard);
         control.position.send_modify(|_| ());
         control.moved.notify_one();
     }
@@ -163,13 +163,18 @@ impl Tenancy {
         control.until(|| control.position() >= revision).await;
         shard.grant.last_until(self.retained(Vec::new())?);
         partition.advance(Stage::Lingering);
+        *shard.kept.write() = Some(kept.clone());
         release.await?.ok_or_else(moved)?;
+        partition.set_lingering();
+        control.position.send_modify(|_| ());
+        control.moved.notify_one();
         let release_each = async {
             while !kept.is_empty() {
                 sleep(POLL).await;
                 let (left, before) = (keys(), kept.len());
                 kept.retain(|key| left.binary_search(key).is_ok());
                 if kept.len() < before {
+                    *shard.kept.write() = Some(kept.clone());
                     revision = self.retain(kept.clone(), Some(revision)).await?;
                 }
             }
@@ -199,8 +204,12 @@ impl Tenancy {
         }
     }
 
+    fn keeper(&self) -> Keeper {
+        (self.control.site.me, self.deed.epoch)
+    }
+
     fn retained(&self, keys: Vec<u64>) -> Result<(String, Bytes)> {
-        Notice::Retained(self.partition.id.clone(), self.control.site.me, keys).encode()
+        Notice::Retained(self.partition.id.clone(), self.keeper(), keys).encode()
     }
 
     fn report_cut(&self, result: &str) {
@@ -212,7 +221,7 @@ impl Tenancy {
     }
 
     async fn end(&self) {
-        self.partition.advance(Stage::Ended);
+        self.partition.end(&self.shard);
         self.shard.tenure.end().await;
     }
 }

@@ -110,7 +110,7 @@ impl Mailroom {
 
     /// Waits until no earlier owner has the agent.
     pub(crate) async fn released(&self, agent: &AgentId) {
-        self.retained.released(agent, self.site.me).await;
+        self.retained.released(agent, self.grant.epoch()).await;
     }
 
     /// Waits until a running runtime has been given the agent's mail so far. Returns false if the agent moves first.

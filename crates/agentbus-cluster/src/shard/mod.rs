@@ -7,13 +7,15 @@ mod schedule;
 
 use std::sync::Arc;
 
+use agentbus::AgentId;
 use agentbus::transport::cluster::Tenure;
 pub(crate) use mail::Mailroom;
-pub(crate) use retained::Retained;
+use parking_lot::RwLock;
+pub(crate) use retained::{Keeper, Retained};
 use schedule::Schedule;
 
 use crate::engine::{Grant, PartitionStore, Stage};
-use crate::names::partition_of;
+use crate::names::{partition_of, short_hash};
 use crate::site::Site;
 
 pub(crate) struct Shard {
@@ -22,19 +24,32 @@ pub(crate) struct Shard {
     pub(crate) tenure: Tenure,
     pub(crate) mail: Arc<Mailroom>,
     pub(crate) schedule: Schedule,
+    /// Once it lingers, the hashes of the keys of the only agents that it still has, in order.
+    pub(crate) kept: Arc<RwLock<Option<Vec<u64>>>>,
+}
+
+fn has(keys: &[u64], agent: &AgentId) -> bool {
+    keys.binary_search(&short_hash(agent.key())).is_ok()
 }
 
 impl Shard {
     pub(crate) fn new(site: &Arc<Site>, grant: Grant, retained: &Arc<Retained>) -> Self {
         let (covered, partitions, grant) =
             (grant.id.clone(), site.settings.partitions, Arc::new(grant));
+        let kept = Arc::<RwLock<Option<Vec<u64>>>>::default();
+        let limit = kept.clone();
         let tenure = site.node.tenure(move |agent| {
             agent.agent_type() == &*covered.agent_type
                 && partition_of(agent.key(), partitions) == covered.number
+                && limit.read().as_deref().is_none_or(|keys| has(keys, agent))
         });
         let store = site.engine.storage.clone().open(grant.clone());
         let mail = Arc::new(Mailroom::new(site, &grant, &store, &tenure, retained));
-        Self { grant, store, tenure, mail, schedule: Schedule::default() }
+        Self { grant, store, tenure, mail, schedule: Schedule::default(), kept }
+    }
+
+    pub(crate) fn keeps(&self, agent: &AgentId) -> bool {
+        self.kept.read().as_deref().is_some_and(|keys| has(keys, agent))
     }
 
     pub(crate) fn stage(&self) -> Stage {

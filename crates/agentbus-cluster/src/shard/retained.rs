@@ -8,22 +8,25 @@ use tokio::sync::watch;
 use crate::names::short_hash;
 use crate::wire::WorkerId;
 
-/// The hashes of their keys, for each such worker.
+/// A worker, and the epoch in which it has owned the partition.
+pub(crate) type Keeper = (WorkerId, u64);
+
+/// The hashes of their keys, for each such owner.
 #[derive(Default)]
-pub(crate) struct Retained(watch::Sender<HashMap<WorkerId, HashSet<u64>>>);
+pub(crate) struct Retained(watch::Sender<HashMap<Keeper, HashSet<u64>>>);
 
 impl Retained {
-    pub(crate) fn set(&self, worker: WorkerId, keys: Vec<u64>) {
+    pub(crate) fn set(&self, keeper: Keeper, keys: Vec<u64>) {
         self.0.send_modify(|all| {
             if keys.is_empty() {
-                all.remove(&worker)
+                all.remove(&keeper)
             } else {
-                all.insert(worker, HashSet::from_iter(keys))
+                all.insert(keeper, HashSet::from_iter(keys))
             };
         });
     }
 
-    pub(crate) fn workers(&self) -> Vec<WorkerId> {
+    pub(crate) fn keepers(&self) -> Vec<Keeper> {
         self.0.borrow().keys().copied().collect()
     }
 
@@ -31,11 +34,11 @@ impl Retained {
         self.0.borrow().values().flatten().copied().collect()
     }
 
-    /// Waits until no worker but `me` has the agent.
-    pub(super) async fn released(&self, agent: &AgentId, me: WorkerId) {
+    /// Waits until no owner from before this epoch has the agent.
+    pub(super) async fn released(&self, agent: &AgentId, epoch: u64) {
         let key = short_hash(agent.key());
-        let is_free = |all: &HashMap<_, HashSet<_>>| {
-            all.iter().all(|(&by, keys)| by == me || !keys.contains(&key))
+        let is_free = |all: &HashMap<Keeper, HashSet<_>>| {
+            all.iter().all(|(by, keys)| by.1 >= epoch || !keys.contains(&key))
         };
         if !is_free(&self.0.borrow()) {
             let _ = self.0.subscribe().wait_for(is_free).await;

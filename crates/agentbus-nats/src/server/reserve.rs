@@ -33,11 +33,15 @@ pub(super) const NO_ROOM: [ErrorCode; 4] = [
 const BLOCK: usize = 128 << 10;
 const MAIL_PER_BLOCK: usize = 3;
 const MOST_BLOCKS: usize = 128;
+/// A worker takes only such a share of the room that it sees, as the others see it too.
+const SHARES: i64 = 32;
+/// Its allowance once it must look again.
+const USED_UP: i64 = -1;
 
 pub(crate) struct Reserve {
     api: Api,
     namespace: String,
-    /// How many bytes of new work this worker may store until it next looks.
+    /// How many bytes of new work this worker may store until it next looks. It is zero if there is no room.
     allowance: AtomicI64,
 }
 
@@ -65,8 +69,13 @@ impl Reserve {
     }
 
     /// Fails if there is no room for so much new work.
-    pub(crate) fn admit(&self, bytes: usize) -> Result<()> {
-        let take = |left: i64| Some(left - bytes as i64).filter(|left| *left > 0);
+    pub(crate) async fn admit(&self, bytes: usize) -> Result<()> {
+        let take = |left: i64| {
+            (left != 0).then(|| Some(left - bytes as i64).filter(|&it| it > 0).unwrap_or(USED_UP))
+        };
+        if self.allowance.load(Relaxed) == USED_UP {
+            Box::pin(self.look()).await?;
+        }
         let text = "the NATS server's storage is full, but for the room that accepted mail needs";
         self.allowance
             .fetch_update(Relaxed, Relaxed, take)
@@ -109,12 +118,12 @@ impl Reserve {
         }
         // A stream that has a limit of its own keeps a quarter of that for what handlers send.
         let limit = Some(mail.config.max_bytes).filter(|&bytes| bytes > 0).unwrap_or(i64::MAX);
-        self.allowance.store(limit / 4 * 3 - mail.state.bytes as i64, Relaxed);
+        self.allowance.store((limit / 4 * 3 - mail.state.bytes as i64).max(0) / SHARES, Relaxed);
         Ok(())
     }
 
     pub(super) async fn spend(&self) -> Result<()> {
-        if self.allowance.swap(0, Relaxed) > 0 {
+        if self.allowance.swap(0, Relaxed) != 0 {
             tracing::error!(target: "agentbus", "the NATS server's storage is full, so new mail is refused");
         }
         let _ = self.api.client.publish(self.news(), Bytes::new()).await;

@@ -4,7 +4,8 @@
 
 use std::collections::HashSet;
 
-use agentbus::Result;
+use agentbus::transport::Link;
+use agentbus::{ErrorKind, Result};
 use agentbus_cluster::error::in_doubt;
 use agentbus_cluster::wire;
 use parking_lot::Mutex;
@@ -43,7 +44,7 @@ async fn remove(jet: &Jet, name: &str, sequence: u64, contents: &Large) -> Resul
 
 impl Intents {
     /// Finishes those that have been there since the last call.
-    pub(super) async fn finish_old(&self, jet: &Jet) -> Result<()> {
+    pub(super) async fn finish_old(&self, jet: &Jet, link: &Link) -> Result<()> {
         let (all, before, mut position) =
             (subject(jet, "*"), std::mem::take(&mut *self.0.lock()), 0);
         let end = jet.end(Stream::Reminders, &all).await?;
@@ -56,9 +57,21 @@ impl Intents {
                 self.0.lock().insert(name.to_owned());
                 continue;
             }
-            let contents: Large = wire::decode(&entry.body, "an unfinished publish")?;
-            let outputs: Vec<Output> =
-                wire::decode(&contents.read(jet, name).await?, "an unfinished publish")?;
+            let read = async {
+                let contents: Large = wire::decode(&entry.body, "an unfinished publish")?;
+                let outputs = wire::decode::<Vec<Output>>(
+                    &contents.read(jet, name).await?,
+                    "an unfinished publish",
+                );
+                outputs.map(|outputs| (contents, outputs))
+            };
+            let (contents, outputs) = match read.await {
+                Err(damaged) if damaged.kind() == ErrorKind::Codec => {
+                    link.reject(damaged);
+                    (Large::Parts(0, Vec::new()), Vec::new())
+                }
+                read => read?,
+            };
             write_outputs(jet, &outputs).await?;
             remove(jet, name, position, &contents).await?;
         }

@@ -2,7 +2,7 @@
 //!
 //! They are written in parts before whatever refers to them, and removed after it.
 
-use agentbus::Result;
+use agentbus::{ErrorKind, Result};
 use agentbus_cluster::error::{refused, unreadable};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,11 @@ fn subject(jet: &Jet, owner: &str, rest: impl std::fmt::Display) -> String {
     jet.subject(Stream::Agents, format_args!("part.{owner}.{rest}"))
 }
 
+fn is_part_of(jet: &Jet, owner: &str, name: u64) -> impl Fn(&Entry) -> bool + use<> {
+    let prefix = subject(jet, owner, format_args!("{name:x}."));
+    move |entry| entry.subject.starts_with(&prefix)
+}
+
 impl Large {
     pub(super) fn fits(jet: &Jet, bytes: &[u8]) -> bool {
         bytes.len() + SPARE <= jet.most_bytes()
@@ -37,10 +42,15 @@ impl Large {
         for (n, part) in bytes.chunks(jet.most_bytes().max(1)).enumerate() {
             // By a swap, as a repeat would otherwise replace it under another number.
             let subject = subject(jet, owner, format_args!("{name:x}.{n}"));
-            match jet.swap(Stream::Agents, &subject, 0, bytes.slice_ref(part)).await {
-                Ok(sequence) => parts.extend(sequence),
+            let written = jet.swap(Stream::Agents, &subject, 0, bytes.slice_ref(part)).await;
+            match written.and_then(|it| {
+                it.ok_or_else(|| refused(ErrorKind::Store, "a part's name is taken"))
+            }) {
+                Ok(sequence) => parts.push(sequence),
                 Err(cause) => {
-                    let _ = Self::Parts(name, parts).remove(jet, owner).await;
+                    // One by one, as its owner's earlier parts are still in use.
+                    let _ =
+                        jet.delete_all(Stream::Agents, &parts, is_part_of(jet, owner, name)).await;
                     return Err(refused(cause.kind(), cause.to_string()));
                 }
             }
@@ -64,11 +74,11 @@ impl Large {
         Ok(bytes.into())
     }
 
-    /// Removes its parts and, where the server can, any earlier ones that its owner has left behind.
+    /// Removes its parts and, where the server can, any earlier ones that its owner has left behind. Nothing
+    /// may refer to those.
     pub(super) async fn remove(&self, jet: &Jet, owner: &str) -> Result<()> {
         let Self::Parts(name, parts) = self else { return Ok(()) };
-        let (all, own) = (subject(jet, owner, ">"), subject(jet, owner, format_args!("{name:x}.")));
-        let is_own = |entry: &Entry| entry.subject.starts_with(&own);
+        let (all, is_own) = (subject(jet, owner, ">"), is_part_of(jet, owner, *name));
         match parts.last().filter(|_| jet.can_trim_by_filter()) {
             Some(&last) => jet.trim(Stream::Agents, Some(&all), last, is_own).await.map(drop),
             None => jet.delete_all(Stream::Agents, parts, is_own).await.map(drop),

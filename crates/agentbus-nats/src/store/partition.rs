@@ -98,9 +98,10 @@ impl PartitionStore for Partition {
             outputs.push(Output::Note(StoredNote::new(note, self.grant.epoch())));
         }
         let mut claim = self.records.claim(agent).await?;
-        for change in changes {
-            let reserved = Box::pin(reminders::prepare(jet, change, input.map(|it| it.sequence)));
-            outputs.extend(reserved.await.map_err(not_written)?.map(Output::Reminder));
+        if !changes.is_empty() {
+            let reserved =
+                Box::pin(reminders::prepare(jet, changes, input.map(|it| it.sequence))).await;
+            outputs.extend(reserved.map_err(not_written)?.into_iter().map(Output::Reminder));
         }
         state.into_iter().for_each(|state| claim.new.state = state);
         tries.inspect(|&tries| claim.new.progress.handled.tries = tries);

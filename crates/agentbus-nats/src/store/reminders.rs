@@ -3,6 +3,8 @@
 //! A commit's outputs may be written late or again, when its reminder has been sent or cancelled. So the subject
 //! is reserved before the commit, and the output only replaces that reservation.
 
+use std::collections::HashSet;
+
 use agentbus::store::Reminder;
 use agentbus::transport::Link;
 use agentbus::{Result, async_trait};
@@ -55,8 +57,26 @@ fn entry_of(key: String, revision: u64, stored: Option<StoredReminder>) -> Remin
     ReminderEntry { key, revision, reminder }
 }
 
-/// The output for a change, unless there is nothing to do. `input` is the mail that the commit finishes.
+/// The outputs for a commit's changes. `input` is the mail that it finishes.
 pub(super) async fn prepare(
+    jet: &Jet,
+    changes: Vec<ReminderChange>,
+    input: Option<u64>,
+) -> Result<Vec<ReminderOutput>> {
+    let (mut outputs, mut removed) = (Vec::new(), HashSet::new());
+    for change in changes {
+        let is_removed = match &change {
+            ReminderChange::Add(new) => removed.contains(&new.id),
+            ReminderChange::Remove(id) => removed.insert(id.clone()),
+        };
+        // The removal would take a reservation too.
+        outputs.extend(prepare_one(jet, change, input.filter(|_| !is_removed)).await?);
+    }
+    Ok(outputs)
+}
+
+/// Gives nothing if there is nothing to do.
+async fn prepare_one(
     jet: &Jet,
     change: ReminderChange,
     input: Option<u64>,
@@ -81,6 +101,7 @@ pub(super) async fn prepare(
             entry if reservation(&entry) == Some(input) => {
                 return Ok(Some(ReminderOutput::Confirm(new, entry.sequence)));
             }
+            entry if reservation(&entry).is_some() => return Ok(Some(ReminderOutput::Add(new))),
             entry if decode(&entry)?.is_some() => return Ok(None),
             entry => expected = entry.sequence,
         }
@@ -98,7 +119,8 @@ async fn edit(
         let entry = jet.last(Stream::Reminders, &subject).await?.unwrap_or_default();
         let after = change(decode(&entry)?);
         let body = after.as_ref().map(wire::encode).transpose()?.unwrap_or_default();
-        let written = match body == entry.body {
+        let is_kept = body == entry.body || (after.is_none() && reservation(&entry).is_some());
+        let written = match is_kept {
             true => Some(if entry.sequence == 0 { u64::MAX } else { entry.sequence }),
             false => jet.swap(Stream::Reminders, &subject, entry.sequence, body).await?,
         };

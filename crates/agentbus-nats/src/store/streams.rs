@@ -71,12 +71,12 @@ impl Storage for Streams {
         for mail in mail {
             outputs.push(address(&self.postman, jet, mail)?);
         }
-        for change in changes {
-            outputs.extend(reminders::prepare(jet, change, None).await?.map(Output::Reminder));
-        }
+        outputs.extend(
+            reminders::prepare(jet, changes, None).await?.into_iter().map(Output::Reminder),
+        );
         let size = outputs.iter().map(Output::size).sum();
         let first = if is_new && size > 0 {
-            jet.reserve.admit(size).map(|()| &self.for_new_work)?
+            jet.reserve.admit(size).await.map(|()| &self.for_new_work)?
         } else {
             jet
         };
@@ -144,7 +144,7 @@ impl Storage for Streams {
         let is_time_to_prune =
             (self.leases.fetch_add(1, Relaxed) + 1).is_multiple_of(LEASES_TO_PRUNE);
         if is_leader {
-            self.intents.finish_old(&self.jet).await?;
+            self.intents.finish_old(&self.jet, &self.link).await?;
         }
         if is_leader && is_time_to_prune {
             notes::prune(

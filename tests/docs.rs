@@ -16,3 +16,9 @@ struct Durability;
 
 #[doc = include_str!("../docs/cluster.md")]
 struct Cluster;
+
+#[doc = include_str!("../docs/postgres.md")]
+struct Postgres;
+
+#[doc = include_str!("../docs/nats.md")]
+struct Nats;

@@ -84,7 +84,7 @@ async fn password_and_token_log_in() -> Result<()> {
 }
 
 /// Makes `NAME.pem` and `NAME.key`. All but `ca` are signed by that.
-fn certify(folder: &Path, name: &str) {
+pub(crate) fn certify(folder: &Path, name: &str) {
     let mut openssl = Command::new("openssl");
     let request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256";
     let files = format!("-subj /CN={name} -out {name}.pem -keyout {name}.key");

@@ -34,7 +34,7 @@ fn mutants(original: &[u8], count: usize) -> impl Iterator<Item = Vec<u8>> {
 
 #[test]
 fn damaged_or_newer_mail_is_kept_as_a_dead_letter() {
-    in_a_cluster(async |cluster| {
+    on_nats(async |cluster| {
         let (host, outsider) =
             (cluster.worker("host", &["durable"]).await?, cluster.outsider().await);
         let mut mail = tap(&outsider, "agentbus.mail.>").await;
@@ -54,7 +54,7 @@ fn damaged_or_newer_mail_is_kept_as_a_dead_letter() {
 
 #[test]
 fn newer_frame_is_a_dead_letter() {
-    in_a_cluster(async |cluster| {
+    on_nats(async |cluster| {
         let (host, outsider) = (cluster.worker("host", &["a"]).await?, cluster.outsider().await);
         let client = cluster.worker("client", &[]).await?;
         let mut frames = tap(&outsider, "agentbus.worker.*").await;
@@ -70,7 +70,7 @@ fn newer_frame_is_a_dead_letter() {
 
 #[test]
 fn fuzzed_envelopes_stop_no_worker() {
-    in_a_cluster(async |mut cluster| {
+    on_nats(async |mut cluster| {
         // On a busy machine, reading the mutants takes longer than the usual one.
         cluster.lease = MINUTE;
         let (_host, outsider) =

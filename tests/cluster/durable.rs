@@ -17,10 +17,10 @@ fn slow_agent_holds_up_no_other_and_keeps_its_order() {
         for key in 0..32 {
             assert_eq!(host.send(see(1), ("durable", key.to_string())).await?.seen, [1]);
         }
-        cluster.until_stream_has("mail", 401).await;
+        cluster.until_store_has("mail", 401).await;
         cluster.diary.note("go");
         assert_eq!(seen(&host, "durable/slow").await?, Vec::from_iter(0..400));
-        cluster.until_stream_has("mail", 0).await;
+        cluster.until_store_has("mail", 0).await;
         Ok(())
     });
 }
@@ -60,7 +60,7 @@ fn reminders_outlast_their_workers_and_are_sent_once() {
         let tick = workers[1].tell(act([note("tick")]), "durable/y").every(SECOND / 10).await?;
         eventually(async || cluster.diary.all().len() >= 3).await;
         workers[0].cancel_timer(tick).await?;
-        cluster.until_stream_has("reminders", 0).await;
+        cluster.until_store_has("reminders", 0).await;
         let mut numbers = seen(&workers[1], "durable/x").await?;
         numbers.sort_unstable();
         assert_eq!(numbers, Vec::from_iter(0..20));
@@ -82,9 +82,9 @@ fn finished_work_leaves_the_streams_but_not_what_a_dead_letter_needs() {
         for key in 0..20 {
             host.send(Ping, ("stateless", key.to_string())).message_id("once").await?;
         }
-        cluster.until_stream_has("notes", 1).await;
-        // The cluster's identity stays.
-        cluster.until_stream_has("agents", 1).await;
+        cluster.until_store_has("notes", 1).await;
+        // On NATS, the cluster's identity is among them.
+        cluster.until_store_has("agents", matches!(cluster.server, Server::Nats(_)).into()).await;
         host.idle().await.unwrap_err();
         host.requeue_dead_letter(host.stored_dead_letters(0).await?[0].number()).await?;
         assert_fails(host.idle().await, ErrorKind::HandlerFailed, &[]);

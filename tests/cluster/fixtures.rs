@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agentbus::prelude::*;
+use agentbus::transport::Transport;
 use agentbus::{Registration, RuntimeBuilder, TimerId};
 use agentbus_nats::Nats;
 use serde::{Deserialize, Serialize};
@@ -11,10 +12,11 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 pub(crate) use crate::nats_server::NatsServer;
+pub(crate) use crate::server::{Engine, Options, Server};
 pub(crate) use crate::support::{Flavor, Host, MINUTE, SECOND, Setup, assert_fails, begin};
 
 pub(crate) struct Cluster {
-    pub(crate) server: NatsServer,
+    pub(crate) server: Server,
     pub(crate) diary: Diary,
     pub(crate) lease: Duration,
     setup: Setup,
@@ -24,25 +26,40 @@ pub(crate) struct Cluster {
 #[derive(Clone, Default)]
 pub(crate) struct Diary(Arc<watch::Sender<Vec<String>>>);
 
-pub(crate) fn in_a_cluster(test: impl AsyncFnOnce(Cluster) -> Result<()> + Send + 'static) {
+/// On each engine.
+pub(crate) fn in_a_cluster(test: impl AsyncFnOnce(Cluster) -> Result<()> + Clone + Send + 'static) {
     on(Setup(Flavor::Multi, Host::Threads), test);
 }
 
-pub(crate) fn on(setup: Setup, test: impl AsyncFnOnce(Cluster) -> Result<()> + Send + 'static) {
-    with_server(setup, NatsServer::start(), test);
+pub(crate) fn on(
+    setup: Setup,
+    test: impl AsyncFnOnce(Cluster) -> Result<()> + Clone + Send + 'static,
+) {
+    Engine::all().into_iter().for_each(|engine| with_server(setup, engine.start(), test.clone()));
 }
 
-/// On a server that has these lines in its configuration.
+pub(crate) fn on_nats(test: impl AsyncFnOnce(Cluster) -> Result<()> + Send + 'static) {
+    on_server(Engine::Nats.start(), test);
+}
+
+pub(crate) fn on_server(
+    server: Server,
+    test: impl AsyncFnOnce(Cluster) -> Result<()> + Send + 'static,
+) {
+    with_server(Setup(Flavor::Multi, Host::Threads), server, test);
+}
+
+/// On a NATS server that has these lines in its configuration.
 pub(crate) fn configured(
     config: &str,
     test: impl AsyncFnOnce(Cluster) -> Result<()> + Send + 'static,
 ) {
-    with_server(Setup(Flavor::Multi, Host::Threads), NatsServer::with(config), test);
+    on_server(Server::Nats(NatsServer::with(config)), test);
 }
 
 fn with_server(
     setup: Setup,
-    server: NatsServer,
+    server: Server,
     test: impl AsyncFnOnce(Cluster) -> Result<()> + Send + 'static,
 ) {
     let diary = Diary::default();
@@ -64,12 +81,16 @@ impl Diary {
 }
 
 impl Cluster {
+    pub(crate) fn options(&self) -> Options {
+        Options { lease: self.lease, ..Options::default() }
+    }
+
     pub(crate) fn nats(&self) -> Nats {
-        Nats::new(self.server.url()).partitions(4).lease(self.lease)
+        self.options().nats(self.server.url())
     }
 
     pub(crate) fn bare(&self, builder: RuntimeBuilder) -> Runtime {
-        self.setup.build(builder.transport(self.nats()))
+        self.setup.build(self.server.join(builder, self.options()))
     }
 
     pub(crate) fn register<'a>(
@@ -88,16 +109,29 @@ impl Cluster {
 
     /// A running worker with [`Actor`]s. Types whose names begin with `durable` are so.
     pub(crate) async fn worker(&self, name: &str, types: &[&str]) -> Result<Runtime> {
-        self.worker_on(self.nats(), name, types).await
+        self.worker_with(self.options(), name, types).await
+    }
+
+    pub(crate) async fn worker_with(
+        &self,
+        options: Options,
+        name: &str,
+        types: &[&str],
+    ) -> Result<Runtime> {
+        self.start(self.server.join(Runtime::builder(), options), name, types).await
     }
 
     pub(crate) async fn worker_on(
         &self,
-        nats: Nats,
+        transport: impl Transport,
         name: &str,
         types: &[&str],
     ) -> Result<Runtime> {
-        let runtime = self.setup.build(Runtime::builder().transport(nats));
+        self.start(Runtime::builder().transport(transport), name, types).await
+    }
+
+    async fn start(&self, builder: RuntimeBuilder, name: &str, types: &[&str]) -> Result<Runtime> {
+        let runtime = self.setup.build(builder);
         for agent_type in types {
             let actors = self.register(&runtime, name, agent_type);
             if agent_type.starts_with("durable") { actors.durable() } else { actors }.await?;
@@ -118,8 +152,24 @@ impl Cluster {
         serde_json::from_slice::<Value>(&answer.payload).unwrap()["state"].take()
     }
 
-    pub(crate) async fn until_stream_has(&self, name: &str, messages: u64) {
-        eventually(async || self.stream(name).await["messages"] == messages).await;
+    /// Waits until the stream or the table of this name has so many records.
+    pub(crate) async fn until_store_has(&self, name: &str, records: u64) {
+        eventually(async || match &self.server {
+            Server::Nats(_) => self.stream(name).await["messages"] == records,
+            Server::Postgres(it) => {
+                it.sql(&format!("SELECT count(*) FROM agentbus.{name}")) == records.to_string()
+            }
+        })
+        .await;
+    }
+
+    /// Whether the registry has a key that begins so.
+    pub(crate) async fn registry_has(&self, prefix: &str) -> bool {
+        match &self.server {
+            Server::Nats(_) => self.stream("control").await["subjects"].to_string(),
+            Server::Postgres(it) => it.sql("SELECT key FROM agentbus.registry"),
+        }
+        .contains(prefix)
     }
 }
 

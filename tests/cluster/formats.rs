@@ -1,7 +1,7 @@
-//! Streams that earlier releases wrote. The files in `format-1` and `format-2` must never change.
+//! Streams and tables that earlier releases wrote. The files in the `format-` folders must never change.
 //!
-//! Each holds what `fill` leaves: each stream's configuration and messages, as of a moment at which the
-//! worker still had its lease. Headers and the reserve's zeros are left out.
+//! Each holds what `fill` leaves, as of a moment at which the worker still had its lease. For NATS that is each
+//! stream's configuration and messages, without headers and the reserve's zeros. For PostgreSQL it is a dump.
 
 use std::time::Duration;
 
@@ -28,12 +28,12 @@ struct Stream {
 
 #[test]
 fn streams_of_format_1_open_whole() {
-    opens_whole(include_str!("format-1/streams.json").to_owned());
+    streams_open_whole(include_str!("format-1/streams.json").to_owned());
 }
 
 #[test]
 fn streams_of_format_1_keep_the_keys_of_their_effects() {
-    in_a_cluster(async |cluster| {
+    on_nats(async |cluster| {
         load(&cluster.outsider().await, include_str!("format-1/streams.json")).await;
         let host = cluster.worker("new", &["durable", "plain"]).await?;
         host.send(act([Step::NoteKey]), "durable/keyed").message_id("k").await?;
@@ -45,15 +45,31 @@ fn streams_of_format_1_keep_the_keys_of_their_effects() {
 #[test]
 fn streams_of_format_2_open_whole() {
     let file = concat!(env!("CARGO_MANIFEST_DIR"), "/cluster/format-2/streams.json");
-    opens_whole(std::fs::read_to_string(file).unwrap());
+    streams_open_whole(std::fs::read_to_string(file).unwrap());
 }
 
 #[test]
 #[ignore = "writes the file for a new format, to target/tmp/streams.json"]
 fn streams_of_today_open_whole() {
     const FILE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/streams.json");
-    in_a_cluster(async |cluster| Ok(std::fs::write(FILE, fill(cluster).await?)?));
-    opens_whole(std::fs::read_to_string(FILE).unwrap());
+    on_nats(async |cluster| Ok(std::fs::write(FILE, fill(cluster).await?)?));
+    streams_open_whole(std::fs::read_to_string(FILE).unwrap());
+}
+
+#[test]
+fn tables_of_format_1_open_whole() {
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/cluster/postgres/format-1/dump.sql");
+    tables_open_whole(std::fs::read_to_string(file).unwrap());
+}
+
+#[test]
+#[ignore = "writes the file for a new format, to target/tmp/dump.sql"]
+fn tables_of_today_open_whole() {
+    const FILE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/dump.sql");
+    on_server(Engine::Postgres.start(), async |cluster| {
+        Ok(std::fs::write(FILE, fill(cluster).await?)?)
+    });
+    tables_open_whole(std::fs::read_to_string(FILE).unwrap());
 }
 
 fn doomed() -> Act {
@@ -89,47 +105,63 @@ async fn fill(mut cluster: Cluster) -> Result<String> {
     let scope = host.scope().message_limit(100).open();
     let request = scope.send(see(9), "durable/busy").message_id("waiting");
     let _request = begin(request.cancellation_token(CancellationToken::new())).await;
-    eventually(async || cluster.stream("mail").await["last_seq"] == 8).await;
-    cluster.until_stream_has("mail", 3).await;
-    cluster.until_stream_has("reminders", 1).await;
-    Ok(dump(&cluster).await)
+    if let Server::Nats(_) = cluster.server {
+        eventually(async || cluster.stream("mail").await["last_seq"] == 8).await;
+    }
+    cluster.until_store_has("mail", 3).await;
+    cluster.until_store_has("reminders", 1).await;
+    let Server::Postgres(server) = &cluster.server else { return Ok(dump(&cluster).await) };
+    // The reminder is overdue in the file, so that the date does not matter.
+    let due = server.sql("SELECT due FROM agentbus.reminders");
+    Ok(server.dump().replace(&due, "4294967296"))
 }
 
-fn opens_whole(file: String) {
-    in_a_cluster(async move |cluster| {
+fn streams_open_whole(file: String) {
+    on_nats(async move |cluster| {
         load(&cluster.outsider().await, &file).await;
-        cluster.diary.note("go");
-        let host = cluster.worker("new", &["durable", "plain"]).await?;
-
-        // State, and the list of those who have any.
-        assert!(host.save_state().await?.contains_key(&"plain/a".parse()?));
-        for (agent, state) in [("plain/a", 1), (SETTLED, 2), ("durable/told", 3)] {
-            assert_eq!(seen(&host, agent).await?, [state], "{agent}");
-        }
-        // Mail, in order, and a reminder.
-        assert_eq!(seen(&host, "durable/busy").await?, [7, 8, 9]);
-        eventually(async || seen(&host, "durable/reminded").await.unwrap() == [4, 5]).await;
-        assert_eq!(seen(&host, "durable/spared").await?, [6]);
-        // A stored reply, and the message id of mail that was unfinished.
-        let first = act([Step::See(2), Step::Tell(see(3), "durable/told".into())]);
-        let reply = host.send(first, SETTLED).message_id("first").await?;
-        assert_eq!((&*reply.worker, reply.seen), ("old", vec![2]));
-        assert_eq!(host.send(see(9), "durable/busy").message_id("waiting").await?.seen, [7, 8, 9]);
-        // A subscription, and one that was removed.
-        host.publish(see(10), "news/reader").await?;
-        host.publish(see(0), "gossip/reader").await?;
-        assert_eq!(seen(&host, "durable/reader").await?, [10]);
-        host.idle().await?;
-
-        // A dead letter, whose effect is not repeated.
-        let letters = host.stored_dead_letters(0).await?;
-        let [letter] = &letters[..] else { panic!("{letters:?}") };
-        assert!(letter.reason().contains("refused"), "{letter:?}");
-        host.requeue_dead_letter(letter.number()).await?;
-        cluster.diary.until("doomed").await;
-        assert_eq!(cluster.diary.all(), ["go", "begun", "doomed"]);
-        Ok(())
+        is_whole(cluster).await
     });
+}
+
+fn tables_open_whole(dump: String) {
+    on_server(Engine::Postgres.start(), async move |mut cluster| {
+        cluster.server.postgres().restore(&dump);
+        is_whole(cluster).await
+    });
+}
+
+async fn is_whole(cluster: Cluster) -> Result<()> {
+    cluster.diary.note("go");
+    let host = cluster.worker("new", &["durable", "plain"]).await?;
+
+    // State, and the list of those who have any.
+    assert!(host.save_state().await?.contains_key(&"plain/a".parse()?));
+    for (agent, state) in [("plain/a", 1), (SETTLED, 2), ("durable/told", 3)] {
+        assert_eq!(seen(&host, agent).await?, [state], "{agent}");
+    }
+    // Mail, in order, and a reminder.
+    assert_eq!(seen(&host, "durable/busy").await?, [7, 8, 9]);
+    eventually(async || seen(&host, "durable/reminded").await.unwrap() == [4, 5]).await;
+    assert_eq!(seen(&host, "durable/spared").await?, [6]);
+    // A stored reply, and the message id of mail that was unfinished.
+    let first = act([Step::See(2), Step::Tell(see(3), "durable/told".into())]);
+    let reply = host.send(first, SETTLED).message_id("first").await?;
+    assert_eq!((&*reply.worker, reply.seen), ("old", vec![2]));
+    assert_eq!(host.send(see(9), "durable/busy").message_id("waiting").await?.seen, [7, 8, 9]);
+    // A subscription, and one that was removed.
+    host.publish(see(10), "news/reader").await?;
+    host.publish(see(0), "gossip/reader").await?;
+    assert_eq!(seen(&host, "durable/reader").await?, [10]);
+    host.idle().await?;
+
+    // A dead letter, whose effect is not repeated.
+    let letters = host.stored_dead_letters(0).await?;
+    let [letter] = &letters[..] else { panic!("{letters:?}") };
+    assert!(letter.reason().contains("refused"), "{letter:?}");
+    host.requeue_dead_letter(letter.number()).await?;
+    cluster.diary.until("doomed").await;
+    assert_eq!(cluster.diary.all(), ["go", "begun", "doomed"]);
+    Ok(())
 }
 
 async fn request(client: &Client, subject: String, body: Vec<u8>) -> Value {

@@ -70,8 +70,7 @@ fn agent_that_a_dead_worker_had_kept_runs_again_elsewhere() {
         cluster.diary.until("begun").await;
         let second = cluster.worker("second", &["durable"]).await?;
         let leaving = begin(first.shutdown(MINUTE)).await;
-        let is_retained =
-            async || cluster.stream("control").await["subjects"].to_string().contains("retained");
+        let is_retained = async || cluster.registry_has("retained").await;
         eventually(is_retained).await;
         drop(leaving);
         cluster.diary.note("go");
@@ -175,7 +174,9 @@ fn state_may_be_larger_than_the_servers_payload() {
             assert_eq!(client.save_agent_state(agent).await?.as_array().unwrap().len(), 1_200_000);
             client.forget(agent).await?;
         }
-        assert!(cluster.stream("agents").await["bytes"].as_u64().unwrap() < 10_000);
+        if let Server::Nats(_) = cluster.server {
+            assert!(cluster.stream("agents").await["bytes"].as_u64().unwrap() < 10_000);
+        }
         Ok(())
     });
 }

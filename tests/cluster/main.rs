@@ -1,6 +1,6 @@
-//! Workers of a cluster, each a runtime of its own, on a real NATS server.
+//! Workers of a cluster, each a runtime of its own, on real NATS and PostgreSQL servers.
 //!
-//! `tests/durability` and the conformance cases run on NATS too, and `examples/bank` kills processes.
+//! `tests/durability` and the conformance cases run on both too, and `examples/bank` kills processes.
 
 mod budgets;
 mod commands;
@@ -14,7 +14,10 @@ mod handover;
 mod messaging;
 mod moving;
 mod nats_server;
+mod postgres;
+mod postgres_server;
 mod scopes;
+mod server;
 mod storage;
 mod streams;
 #[path = "../runtime/support.rs"]

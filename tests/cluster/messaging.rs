@@ -135,7 +135,11 @@ fn tell_waits_for_a_type_that_is_declared_durable_and_is_refused_for_an_unknown_
     in_a_cluster(async |mut cluster| {
         cluster.lease = SECOND / 2;
         let sender = cluster
-            .worker_on(cluster.nats().durable_types(["durable.late"]), "sender", &["a", "durable"])
+            .worker_with(
+                Options { durable_types: &["durable.late"], ..cluster.options() },
+                "sender",
+                &["a", "durable"],
+            )
             .await?;
         assert_fails(sender.tell(see(0), "never/x").await, ErrorKind::UnknownType, &["`never`"]);
         for from in ["a/x", "durable/x"] {
@@ -145,7 +149,9 @@ fn tell_waits_for_a_type_that_is_declared_durable_and_is_refused_for_an_unknown_
         sender.tell(see(1), "durable.late/x").await?;
         sender.send(act([Step::Tell(see(2), "durable.late/x".into())]), "durable/x").await?;
         sender.tell(see(3), "durable.late/x").await?;
-        let wrong = cluster.worker_on(cluster.nats().durable_types(["a"]), "wrong", &[]).await;
+        let wrong = cluster
+            .worker_with(Options { durable_types: &["a"], ..cluster.options() }, "wrong", &[])
+            .await;
         assert_fails(wrong, ErrorKind::InvalidOption, &["`a` is not durable"]);
         sender.close().await?;
         assert_eq!(
@@ -172,7 +178,7 @@ fn messages_and_replies_may_be_longer_than_the_servers_payload() {
 
 #[test]
 fn oversized_mail_or_result_fails_alone_with_both_sizes() {
-    in_a_cluster(async |cluster| {
+    on_nats(async |cluster| {
         let _host = cluster.worker("host", &["durable"]).await?;
         let client = cluster.worker("client", &[]).await?;
         let huge = client.send(act([note(&"x".repeat(2_000_000))]), "durable/x").await;
@@ -194,8 +200,10 @@ fn oversized_mail_or_result_fails_alone_with_both_sizes() {
 fn namespaces_do_not_see_each_other() {
     in_a_cluster(async |cluster| {
         let _host = cluster.worker("host", &["a"]).await?;
-        let other =
-            Runtime::builder().transport(cluster.nats().namespace("other")).multi_threaded();
+        let other = cluster
+            .server
+            .join(Runtime::builder(), Options { namespace: "other", ..cluster.options() })
+            .multi_threaded();
         other.start().await?;
         assert_fails(
             other.send(see(1), "a/x").timeout(SECOND / 4).await,

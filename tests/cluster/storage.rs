@@ -10,12 +10,15 @@ fn new_mail_is_handled_after_streams_have_gone_back() {
     for (streams, keeps_running, kept) in
         [("agentbus_mail", false, 30), ("agentbus_mail", true, 30), ("*", true, 10)]
     {
-        in_a_cluster(async move |mut cluster| {
+        on_nats(async move |mut cluster| {
             cluster.lease = 2 * SECOND;
             let mut host = cluster.worker("host", &["durable"]).await?;
             for number in 0..30 {
                 if number == 10 {
-                    cluster.server.edit_streams(&format!("mkdir ../copy; cp -r {streams} ../copy"));
+                    cluster
+                        .server
+                        .nats()
+                        .edit_streams(&format!("mkdir ../copy; cp -r {streams} ../copy"));
                 }
                 host.tell(see(number), "durable/x").await?;
                 assert_eq!(
@@ -26,7 +29,7 @@ fn new_mail_is_handled_after_streams_have_gone_back() {
             if !keeps_running {
                 host.close().await?;
             }
-            cluster.server.edit_streams(&format!("rm -r {streams}; mv ../copy/* ."));
+            cluster.server.nats().edit_streams(&format!("rm -r {streams}; mv ../copy/* ."));
             if !keeps_running {
                 host = cluster.worker("next", &["durable"]).await?;
             }
@@ -48,7 +51,7 @@ fn new_mail_is_handled_after_streams_have_gone_back() {
 
 #[test]
 fn outside_senders_wait_for_an_agent_that_is_stuck() {
-    in_a_cluster(async |cluster| {
+    on_nats(async |cluster| {
         let host = cluster.bare(Runtime::builder().mailbox_capacity(50));
         cluster.register(&host, "host", "durable").durable().await?;
         host.start().await?;
@@ -88,7 +91,7 @@ fn accepted_mail_drains_from_a_server_that_is_full() {
         assert!(!assert_fails(refusal, ErrorKind::Store, &[]).may_have_run() && sent > 100);
         let second = cluster.worker("second", &["durable"]).await?;
         cluster.diary.note("go");
-        cluster.until_stream_has("mail", 0).await;
+        cluster.until_store_has("mail", 0).await;
         eventually(async || seen(&second, "durable/y").await.is_ok()).await;
         assert_eq!(
             second.save_agent_state("durable/y").await?,
@@ -100,7 +103,7 @@ fn accepted_mail_drains_from_a_server_that_is_full() {
 
 #[test]
 fn tell_without_an_id_is_handled_once_though_a_restarted_server_takes_its_repeat() {
-    in_a_cluster(async |mut cluster| {
+    on_nats(async |mut cluster| {
         cluster.lease = 2 * SECOND;
         let (host, outsider) =
             (cluster.worker("host", &["durable"]).await?, cluster.outsider().await);
@@ -108,8 +111,8 @@ fn tell_without_an_id_is_handled_once_though_a_restarted_server_takes_its_repeat
         outsider.request("$JS.API.INFO", "".into()).await.unwrap();
         host.tell(see(1), "durable/x").await?;
         let first = mail.next().await.unwrap();
-        cluster.until_stream_has("mail", 0).await;
-        cluster.server.edit_streams("true");
+        cluster.until_store_has("mail", 0).await;
+        cluster.server.nats().edit_streams("true");
         // As its sender would, had the acknowledgement been lost.
         let outsider = cluster.outsider().await;
         let stored = outsider
@@ -142,7 +145,7 @@ fn publish_that_is_cut_off_reaches_all_of_its_durable_subscribers() {
                 .may_have_run()
         );
         drop(client);
-        cluster.until_stream_has("reminders", 0).await;
+        cluster.until_store_has("reminders", 0).await;
         assert_eq!(
             [seen(&host, "durable.a/x").await?, seen(&host, "durable.b/x").await?],
             [[1], [1]]
@@ -153,7 +156,7 @@ fn publish_that_is_cut_off_reaches_all_of_its_durable_subscribers() {
 
 #[test]
 fn cancelled_timer_is_not_set_again_when_its_commits_outputs_are_repeated() {
-    in_a_cluster(async |mut cluster| {
+    on_nats(async |mut cluster| {
         // The handler's message stays in the stream, so the next owner repeats its outputs.
         cluster.lease = 10 * MINUTE;
         let (first, client) =
@@ -161,7 +164,7 @@ fn cancelled_timer_is_not_set_again_when_its_commits_outputs_are_repeated() {
         client.send(act([Step::NoteReminder(see(1))]), "durable/x").await?;
         assert_eq!(cluster.stream("reminders").await["messages"], 1);
         client.cancel_timer(serde_json::from_str(&cluster.diary.all()[0]).unwrap()).await?;
-        cluster.until_stream_has("reminders", 0).await;
+        cluster.until_store_has("reminders", 0).await;
         drop(first);
         assert_eq!(
             seen(&cluster.worker("second", &["durable"]).await?, "durable/x").await?,
@@ -174,7 +177,7 @@ fn cancelled_timer_is_not_set_again_when_its_commits_outputs_are_repeated() {
 
 #[test]
 fn large_state_stays_if_a_larger_one_finds_no_room() {
-    in_a_cluster(async |cluster| {
+    on_nats(async |cluster| {
         let host =
             cluster.worker_on(cluster.nats().max_stream_bytes(3_000_000), "host", &["a"]).await?;
         host.tell(act([Step::Grow(600_000)]), "a/x").await?;
@@ -193,7 +196,7 @@ fn large_state_stays_if_a_larger_one_finds_no_room() {
 
 #[test]
 fn handler_may_cancel_a_keyed_reminder_and_set_it_again() {
-    in_a_cluster(async |cluster| {
+    on_nats(async |cluster| {
         let host = cluster.worker("host", &["durable"]).await?;
         for id in ["set", "absent"] {
             let timer = host

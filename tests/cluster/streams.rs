@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use crate::fixtures::*;
 
-async fn call(server: &NatsServer, api: &str, body: &Value) -> Value {
-    let client = async_nats::connect(server.url()).await.unwrap();
+async fn call(url: &str, api: &str, body: &Value) -> Value {
+    let client = async_nats::connect(url).await.unwrap();
     let answer =
         client.request(format!("$JS.API.STREAM.{api}"), body.to_string().into()).await.unwrap();
     let answer: Value = serde_json::from_slice(&answer.payload).unwrap();
@@ -21,7 +21,7 @@ async fn streams_have_three_replicas_on_three_servers() -> Result<()> {
     let runtime = Runtime::builder().transport(Nats::new(servers[0].url())).multi_threaded();
     runtime.start().await?;
     for stream in ["control", "mail", "agents", "notes", "reminders", "dead"] {
-        let info = call(&servers[0], &format!("INFO.agentbus_{stream}"), &json!({})).await;
+        let info = call(&servers[0].url(), &format!("INFO.agentbus_{stream}"), &json!({})).await;
         assert_eq!(info["config"]["num_replicas"], 3);
     }
     runtime.close().await
@@ -29,7 +29,7 @@ async fn streams_have_three_replicas_on_three_servers() -> Result<()> {
 
 #[test]
 fn stream_whose_limits_would_lose_data_is_refused() {
-    in_a_cluster(async |cluster| {
+    on_nats(async |cluster| {
         for (n, (stream, setting, value)) in [
             ("agents", "max_age", json!(3_600_000_000_000_u64)),
             ("agents", "max_bytes", json!(1_000_000)),
@@ -47,7 +47,7 @@ fn stream_whose_limits_would_lose_data_is_refused() {
             let (name, per_subject) = (format!("n{n}_{stream}"), i32::from(stream == "agents"));
             let mut config = json!({ "name": name, "subjects": [format!("n{n}.{stream}.>")], "max_msgs_per_subject": per_subject });
             config[setting] = value;
-            call(&cluster.server, &format!("CREATE.{name}"), &config).await;
+            call(&cluster.server.url(), &format!("CREATE.{name}"), &config).await;
             let started =
                 cluster.worker_on(cluster.nats().namespace(format!("n{n}")), "host", &[]).await;
             assert_fails(started, ErrorKind::Transport, &[&name, setting]);

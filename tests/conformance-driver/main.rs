@@ -20,7 +20,8 @@ use crate::driver::Driver;
 use crate::scenario::Scenario;
 use crate::workers::{Options, Threading};
 
-const USAGE: &str = "usage: conformance-driver [--nats URL] --runtime single|multi SCENARIO.json";
+const USAGE: &str =
+    "usage: conformance-driver [--cluster URL] --runtime single|multi SCENARIO.json";
 
 /// Fixed, so that agents also race on a machine with one core.
 const WORKER_THREADS: usize = 4;
@@ -37,8 +38,8 @@ fn main() -> ExitCode {
 
 fn run() -> Result<(), BoxError> {
     let arguments = Vec::from_iter(std::env::args_os().skip(1));
-    let (nats, arguments) = match &arguments[..] {
-        [flag, url, rest @ ..] if flag == "--nats" => (Some(url.display().to_string()), rest),
+    let (cluster, arguments) = match &arguments[..] {
+        [flag, url, rest @ ..] if flag == "--cluster" => (Some(url.display().to_string()), rest),
         all => (None, all),
     };
     let (threading, path) = match arguments {
@@ -55,6 +56,6 @@ fn run() -> Result<(), BoxError> {
         Threading::Multi => tokio::runtime::Builder::new_multi_thread(),
     };
     let tokio = tokio.worker_threads(WORKER_THREADS).enable_all().build()?;
-    println!("{}", tokio.block_on(Driver::play(&scenario, Options { threading, nats }))?);
+    println!("{}", tokio.block_on(Driver::play(&scenario, Options { threading, cluster }))?);
     Ok(())
 }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use agentbus::prelude::*;
 use agentbus::{FailurePolicy, RuntimeState};
 use agentbus_nats::Nats;
+use agentbus_postgres::Postgres;
 
 use crate::intervention::ScriptedIntervention;
 use crate::journal::Journal;
@@ -20,8 +21,8 @@ pub(crate) enum Threading {
 #[derive(Clone)]
 pub(crate) struct Options {
     pub(crate) threading: Threading,
-    /// The URL of a NATS server.
-    pub(crate) nats: Option<String>,
+    /// The URL of a NATS or PostgreSQL server.
+    pub(crate) cluster: Option<String>,
 }
 
 pub(crate) struct Workers {
@@ -45,16 +46,18 @@ impl Workers {
                 builder =
                     builder.intervention(ScriptedIntervention { index, spec, fail_fast, journal });
             }
-            if let Some(url) = &options.nats {
-                let nats = Nats::new(url).namespace(&namespace).partitions(2);
-                builder = builder.transport(nats);
+            if let Some(url) = &options.cluster {
+                builder = match url.starts_with("postgres") {
+                    true => builder.transport(Postgres::new(url).schema(&namespace).partitions(2)),
+                    false => builder.transport(Nats::new(url).namespace(&namespace).partitions(2)),
+                };
             }
             match options.threading {
                 Threading::Single => builder.single_threaded(),
                 Threading::Multi => builder.multi_threaded(),
             }
         };
-        let count = if options.nats.is_some() { 2 } else { 1 };
+        let count = if options.cluster.is_some() { 2 } else { 1 };
         let all: Vec<Runtime> = (0..count).map(new).collect();
         // An unhandled hook gets only types that its worker knows.
         for worker in &all[1..] {

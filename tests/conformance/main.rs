@@ -2,6 +2,10 @@
 
 #[path = "../cluster/nats_server.rs"]
 mod nats_server;
+#[path = "../cluster/postgres_server.rs"]
+mod postgres_server;
+#[path = "../cluster/server.rs"]
+mod server;
 
 use std::path::Path;
 use std::process::{Command, Output};
@@ -64,16 +68,18 @@ const NOT_IN_A_CLUSTER: [&str; 3] =
     ["intervention_unbuildable_recipient", "lifecycle_close", "send_unknown_type"];
 
 #[test]
-fn two_workers_on_nats_match_autogen() {
-    let (server, cases) = (nats_server::NatsServer::start(), tempfile::tempdir().unwrap());
+fn two_workers_match_autogen() {
+    let cases = tempfile::tempdir().unwrap();
     for case in Path::new(FOLDER).join("cases").read_dir().unwrap().map(|it| it.unwrap().path()) {
         match NOT_IN_A_CLUSTER.iter().find(|name| case.file_stem().unwrap() == **name) {
             Some(name) => println!("skipped, as it cannot apply: {name}"),
             None => _ = std::fs::copy(&case, cases.path().join(case.file_name().unwrap())).unwrap(),
         }
     }
-    check(
-        &format!("--nats {}", server.url()),
-        &["--runtime", "multi", "--jobs", "4", cases.path().to_str().unwrap()],
-    );
+    for server in server::Engine::all().into_iter().map(server::Engine::start) {
+        check(
+            &format!("--cluster {}", server.url()),
+            &["--runtime", "multi", "--jobs", "4", cases.path().to_str().unwrap()],
+        );
+    }
 }

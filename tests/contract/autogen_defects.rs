@@ -9,7 +9,7 @@ use crate::harness::*;
 #[test]
 fn stop_when_idle_returns_after_an_intervention_drops_a_message() {
     everywhere(async |setup| {
-        let (runtime, _) = setup.running_with(dropping(Add(1))).await?;
+        let (runtime, _) = setup.running_with(|| dropping(Add(1))).await?;
         runtime.tell(Add(1), "a/1").await?;
         runtime.publish(Add(1), "a:/1").await?;
         assert_fails(runtime.send(Add(1), "a/1").await, ErrorKind::Dropped, &[]);
@@ -44,9 +44,9 @@ fn each_intervention_sees_the_last_ones_message_and_passing_changes_nothing() {
                 Ok(Verdict::Pass)
             })
         };
-        let builder =
-            intercepted().intervention(replace(|n| n + 1)).intervention(replace(|n| n * 10));
-        let builder = builder.intervention(hook(|_, _, _| Ok(Verdict::Pass)));
+        let replacing =
+            || intercepted().intervention(replace(|n| n + 1)).intervention(replace(|n| n * 10));
+        let builder = || replacing().intervention(hook(|_, _, _| Ok(Verdict::Pass)));
         let (runtime, _) = setup.running_with(builder).await?;
         assert_eq!(runtime.send(Add(1), "a/1").await?, 20);
         Ok(())
@@ -85,7 +85,7 @@ fn stop_when_idle_returns_when_a_handler_fails_after_its_caller_was_cancelled() 
 
 #[test]
 fn stop_leaves_no_caller_waiting_for_ever() {
-    paused(async |setup| {
+    without(Remote, PER_WORKER).paused(async |setup| {
         let (runtime, _) = setup.running().await?;
         let [entered] = gates();
         let under_way = begin(runtime.send(script().open(&entered).sleep(SECOND), "a/1")).await;
@@ -121,7 +121,7 @@ fn concurrent_first_messages_run_an_async_factory_once() {
 
 #[test]
 fn named_sender_is_not_built_and_need_not_be_registered() {
-    everywhere(async |setup| {
+    without(Remote, PER_WORKER).everywhere(async |setup| {
         let (runtime, log) = setup.running().await?;
         let show = || script().report(|ctx| ctx.sender().unwrap().clone());
         for sender in ["b/1", "ghost/1"] {

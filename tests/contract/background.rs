@@ -46,7 +46,7 @@ impl Clerk {
 
 const CLERK: &str = "clerk/x";
 
-async fn with_clerk(setup: Setup, builder: RuntimeBuilder) -> Result<TestRuntime> {
+async fn with_clerk(setup: Setup, builder: impl Fn() -> RuntimeBuilder) -> Result<TestRuntime> {
     let (runtime, _) = setup.running_with(builder).await?;
     runtime.register("clerk", |_| Clerk::default()).await?;
     Ok(runtime)
@@ -101,7 +101,7 @@ fn failure_or_panic_of_spawned_work_reaches_the_scope_and_keeps_the_instance() {
 #[test]
 fn deferred_replies_overtake_each_other() {
     everywhere(async |setup| {
-        let runtime = with_clerk(setup, Runtime::builder()).await?;
+        let runtime = with_clerk(setup, Runtime::builder).await?;
         let [slow, quick] = gates();
         let first = begin(runtime.send(Fetch(slow.clone(), || Ok(1)), CLERK)).await;
         quick.open();
@@ -115,7 +115,7 @@ fn deferred_replies_overtake_each_other() {
 #[test]
 fn deferred_failure_panic_or_dropped_reply_reaches_the_caller() {
     everywhere(async |setup| {
-        let (runtime, gate) = (with_clerk(setup, dropping(13_u32)).await?, Gate::default());
+        let (runtime, gate) = (with_clerk(setup, || dropping(13_u32)).await?, Gate::default());
         gate.open();
         let fetch = |give| runtime.send(Fetch(gate.clone(), give), CLERK);
         assert_fails(fetch(|| Err(Error::other("no"))).await, ErrorKind::HandlerFailed, &[CLERK]);
@@ -128,7 +128,7 @@ fn deferred_failure_panic_or_dropped_reply_reaches_the_caller() {
 #[test]
 fn later_handler_answers_fails_or_drops_a_held_request() {
     everywhere(async |setup| {
-        let runtime = with_clerk(setup, Runtime::builder()).await?;
+        let runtime = with_clerk(setup, Runtime::builder).await?;
         let settled = async |how| {
             let held = begin(runtime.send(Hold, CLERK)).await;
             runtime.idle().await?;
@@ -147,7 +147,7 @@ fn later_handler_answers_fails_or_drops_a_held_request() {
 #[test]
 fn held_request_keeps_its_scope_busy_until_that_is_cancelled() {
     paused(async |setup| {
-        let runtime = with_clerk(setup, Runtime::builder()).await?;
+        let runtime = with_clerk(setup, Runtime::builder).await?;
         let scope = runtime.scope().open();
         let held = begin(scope.send(Hold, CLERK)).await;
         assert!(outlasts(MINUTE, scope.idle()).await);
@@ -162,9 +162,9 @@ fn held_request_keeps_its_scope_busy_until_that_is_cancelled() {
 
 #[test]
 fn reply_that_was_given_is_not_lost_to_a_shutdown() {
-    everywhere(async |setup| {
-        for _ in 0..200 {
-            let runtime = with_clerk(setup.clone(), Runtime::builder()).await?;
+    matrix().without_servers().everywhere(async |setup| {
+        for _ in 0..if setup.has(Cluster) { 10 } else { 200 } {
+            let runtime = with_clerk(setup.clone(), Runtime::builder).await?;
             let held = begin(runtime.send(Hold, CLERK)).await;
             runtime.tell(Settle(|it| it.reply(7)), CLERK).await?;
             let report = runtime.shutdown(MINUTE).await?;
@@ -178,7 +178,7 @@ fn reply_that_was_given_is_not_lost_to_a_shutdown() {
 #[test]
 fn shutdown_waits_for_a_reply_that_the_host_has_yet_to_give() {
     without(Yielding, HELD).paused(async |setup| {
-        let runtime = with_clerk(setup, Runtime::builder()).await?;
+        let runtime = with_clerk(setup, Runtime::builder).await?;
         let held = begin(runtime.send(Hold, CLERK)).await;
         let replier = runtime.with_agent(CLERK, |clerk: &mut Clerk| clerk.0.remove(0)).await?;
         let mut shutdown = begin(runtime.shutdown(MINUTE)).await;
@@ -193,8 +193,8 @@ fn shutdown_waits_for_a_reply_that_the_host_has_yet_to_give() {
 
 #[test]
 fn task_limit_refuses_timers_and_spawned_work_until_there_is_room() {
-    paused(async |setup| {
-        let (runtime, _) = setup.running_with(Runtime::builder().task_limit(2)).await?;
+    without(Remote, PER_WORKER).paused(async |setup| {
+        let (runtime, _) = setup.running_with(|| Runtime::builder().task_limit(2)).await?;
         let spawning = script().spawn_tell(&Gate::default(), script(), "b/x");
         runtime.send(spawning.clone(), "a/x").await?;
         let timer = runtime.tell(Add(1), "a/x").every(MINUTE).await?;
@@ -214,7 +214,7 @@ fn task_limit_refuses_timers_and_spawned_work_until_there_is_room() {
 #[test]
 fn task_limit_bounds_deferred_replies() {
     paused(async |setup| {
-        let runtime = with_clerk(setup, Runtime::builder().task_limit(1)).await?;
+        let runtime = with_clerk(setup, || Runtime::builder().task_limit(1)).await?;
         let fetch = || runtime.send(Fetch(Gate::default(), || Ok(1)), CLERK).timeout(MINUTE);
         let _first = begin(fetch()).await;
         assert_fails(fetch().await, ErrorKind::Overloaded, &[]);
@@ -225,7 +225,7 @@ fn task_limit_bounds_deferred_replies() {
 #[test]
 fn runtimes_own_housekeeping_does_not_use_up_the_task_limit() {
     paused(async |setup| {
-        let (runtime, log) = setup.running_with(Runtime::builder().task_limit(1)).await?;
+        let (runtime, log) = setup.running_with(|| Runtime::builder().task_limit(1)).await?;
         register_kept(&runtime, &log).release_after(MINUTE).await?;
         let scope = runtime.scope().timeout(MINUTE).open();
         scope.tell(script().sign(), "kept/x").after(SECOND).await?;

@@ -34,7 +34,7 @@ async fn total(runtime: &Runtime, agent: &str) -> Result<u64> {
 
 #[test]
 fn default_capacity_is_1024() {
-    without(Yielding, HELD).everywhere(async |setup| {
+    matrix().remote_if_paused().without(Yielding, HELD).everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         occupy(&runtime, "a/x", script()).await?;
         for _ in 0..1_024 {
@@ -48,7 +48,7 @@ fn default_capacity_is_1024() {
 #[test]
 fn type_can_have_its_own_capacity() {
     without(Yielding, HELD).everywhere(async |setup| {
-        let (runtime, log) = setup.running_with(small(Runtime::builder())).await?;
+        let (runtime, log) = setup.running_with(|| small(Runtime::builder())).await?;
         for capacity in [1, 2 * LIMIT as usize] {
             let (name, agent) = (format!("of{capacity}"), format!("of{capacity}/x"));
             runtime.register(name, Puppet::factory(&log)).mailbox_capacity(capacity).await?;
@@ -64,8 +64,8 @@ fn type_can_have_its_own_capacity() {
 
 #[test]
 fn outside_callers_wait_at_a_full_mailbox_and_others_are_served() {
-    without(Yielding, HELD).paused(async |setup| {
-        let (runtime, _) = setup.running_with(small(Runtime::builder())).await?;
+    without(Remote, PER_WORKER).without(Yielding, HELD).paused(async |setup| {
+        let (runtime, _) = setup.running_with(|| small(Runtime::builder())).await?;
         subscribe(&runtime, "news", &["a"]).await?;
         let gate = fill(&runtime, "a/x", script()).await?;
         let mut tell = begin(runtime.tell(Add(1), "a/x")).await;
@@ -83,8 +83,8 @@ fn outside_callers_wait_at_a_full_mailbox_and_others_are_served() {
 
 #[test]
 fn try_forms_fail_at_a_full_mailbox_and_deliver_nothing() {
-    without(Yielding, HELD).everywhere(async |setup| {
-        let (runtime, _) = setup.running_with(small(Runtime::builder())).await?;
+    matrix().remote_if_paused().without(Yielding, HELD).everywhere(async |setup| {
+        let (runtime, _) = setup.running_with(|| small(Runtime::builder())).await?;
         subscribe(&runtime, "news", &["b", "a", "c"]).await?;
         let (gate, scope) = (fill(&runtime, "a/x", script()).await?, runtime.scope().open());
         for refused in [
@@ -107,7 +107,7 @@ fn try_forms_fail_at_a_full_mailbox_and_deliver_nothing() {
 #[test]
 fn caller_that_stops_waiting_has_sent_nothing() {
     without(Yielding, HELD).paused(async |setup| {
-        let (runtime, _) = setup.running_with(small(Runtime::builder())).await?;
+        let (runtime, _) = setup.running_with(|| small(Runtime::builder())).await?;
         let (gate, scope) = (fill(&runtime, "a/x", script()).await?, runtime.scope().open());
         drop(begin(runtime.tell(Add(1), "a/x")).await);
         drop(begin(runtime.send(Add(1), "a/x")).await);
@@ -126,9 +126,9 @@ fn caller_that_stops_waiting_has_sent_nothing() {
 
 #[test]
 fn many_waiting_callers_all_get_through() {
-    everywhere(async |setup| {
-        for builder in [Runtime::builder(), intercepted()] {
-            let (runtime, _) = setup.running_with(builder.mailbox_capacity(1)).await?;
+    matrix().without_servers().everywhere(async |setup| {
+        for builder in [Runtime::builder, intercepted] {
+            let (runtime, _) = setup.running_with(|| builder().mailbox_capacity(1)).await?;
             let callers = (0..8).map(|_| {
                 let runtime = runtime.clone();
                 tokio::spawn(async move {
@@ -146,8 +146,8 @@ fn many_waiting_callers_all_get_through() {
 
 #[test]
 fn handler_passes_the_capacity_and_fails_at_the_overload_limit() {
-    everywhere(async |setup| {
-        let (runtime, _) = setup.running_with(small(Runtime::builder())).await?;
+    matrix().remote_if_paused().everywhere(async |setup| {
+        let (runtime, _) = setup.running_with(|| small(Runtime::builder())).await?;
         let gate = occupy(&runtime, "b/x", script()).await?;
         runtime.send(adding(LIMIT, "b/x"), "a/x").await?;
         for over in [script().tell(Add(1), "b/x"), script().send(Add(1), "b/x")] {
@@ -161,8 +161,8 @@ fn handler_passes_the_capacity_and_fails_at_the_overload_limit() {
 
 #[test]
 fn publish_past_the_overload_limit_is_a_dead_letter_for_that_subscriber_only() {
-    without(Yielding, HELD).everywhere(async |setup| {
-        let (runtime, _) = setup.running_with(small(Runtime::builder())).await?;
+    matrix().remote_if_paused().without(Yielding, HELD).everywhere(async |setup| {
+        let (runtime, _) = setup.running_with(|| small(Runtime::builder())).await?;
         subscribe(&runtime, "news", &["b", "c"]).await?;
         let gate = occupy(&runtime, "b/x", script()).await?;
         runtime.send(adding(LIMIT, "b/x").publish(Add(100), "news/x"), "a/x").await?;
@@ -176,8 +176,8 @@ fn publish_past_the_overload_limit_is_a_dead_letter_for_that_subscriber_only() {
 
 #[test]
 fn replies_and_control_pass_an_overloaded_mailbox() {
-    everywhere(async |setup| {
-        let (runtime, _) = setup.running_with(small(Runtime::builder())).await?;
+    without(Remote, ENCODED).everywhere(async |setup| {
+        let (runtime, _) = setup.running_with(|| small(Runtime::builder())).await?;
         let gate = occupy(&runtime, "b/x", script().send(Add(1), "c/x")).await?;
         runtime.send(adding(LIMIT, "b/x"), "a/x").await?;
         let visit = begin(runtime.with_agent("b/x", |puppet: &mut Puppet| puppet.total)).await;
@@ -189,8 +189,8 @@ fn replies_and_control_pass_an_overloaded_mailbox() {
 
 #[test]
 fn two_full_mailboxes_do_not_hang_each_other() {
-    without(Yielding, HELD).everywhere(async |setup| {
-        let (runtime, _) = setup.running_with(small(Runtime::builder())).await?;
+    matrix().remote_if_paused().without(Yielding, HELD).everywhere(async |setup| {
+        let (runtime, _) = setup.running_with(|| small(Runtime::builder())).await?;
         let [a_done, b_done] = gates();
         let a = fill(&runtime, "a/x", adding(3, "b/x").open(&a_done).wait(&b_done)).await?;
         let b = fill(&runtime, "b/x", adding(3, "a/x").open(&b_done).wait(&a_done)).await?;
@@ -204,8 +204,8 @@ fn two_full_mailboxes_do_not_hang_each_other() {
 
 #[test]
 fn runtime_handle_does_not_wait_in_a_handler_or_in_spawned_work() {
-    everywhere(async |setup| {
-        let (runtime, _) = setup.running_with(small(Runtime::builder())).await?;
+    without(Remote, PER_WORKER).everywhere(async |setup| {
+        let (runtime, _) = setup.running_with(|| small(Runtime::builder())).await?;
         let gate = fill(&runtime, "b/x", script()).await?;
         let handle = runtime.clone();
         let work = script()
@@ -245,7 +245,7 @@ async fn tell_until_full(runtime: &Runtime) -> u64 {
 fn slow_intervention_makes_outside_callers_wait() {
     paused(async |setup| {
         let gate = Gate::default();
-        let builder = small(Runtime::builder()).intervention(Customs(gate.clone()));
+        let builder = || small(Runtime::builder()).intervention(Customs(gate.clone()));
         let (runtime, _) = setup.running_with(builder).await?;
         let accepted = tell_until_full(&runtime).await;
         assert!(accepted <= 2 * CAPACITY, "{accepted}");
@@ -258,7 +258,7 @@ fn slow_intervention_makes_outside_callers_wait() {
 #[test]
 fn outside_messages_are_not_lost_to_overload_behind_an_intervention() {
     paused(async |setup| {
-        let tight = intercepted().mailbox_capacity(4).overload_limit(4);
+        let tight = || intercepted().mailbox_capacity(4).overload_limit(4);
         let (runtime, _) = setup.running_with(tight).await?;
         let gate = occupy(&runtime, "a/x", script()).await?;
         runtime.tell(Add(1), "a/x").await?;
@@ -273,7 +273,7 @@ fn outside_messages_are_not_lost_to_overload_behind_an_intervention() {
 #[test]
 fn stopped_runtime_queues_up_to_the_overload_limit() {
     paused(async |setup| {
-        let (runtime, _) = setup.stopped_with(small(Runtime::builder())).await?;
+        let (runtime, _) = setup.stopped_with(|| small(Runtime::builder())).await?;
         assert_eq!(tell_until_full(&runtime).await, LIMIT);
         assert_fails(runtime.try_tell(Add(1), "a/x").await, ErrorKind::Overloaded, &["`start`"]);
         assert_fails(runtime.tell(Add(1), "a/x").await, ErrorKind::NotStarted, &["`start`"]);
@@ -287,8 +287,8 @@ fn stopped_runtime_queues_up_to_the_overload_limit() {
 
 #[test]
 fn wait_for_capacity_ends_when_the_runtime_stays_stopped() {
-    without(Yielding, HELD).paused(async |setup| {
-        let (runtime, _) = setup.running_with(small(Runtime::builder())).await?;
+    without(Remote, PER_WORKER).without(Yielding, HELD).paused(async |setup| {
+        let (runtime, _) = setup.running_with(|| small(Runtime::builder())).await?;
         let gate = fill(&runtime, "a/x", script()).await?;
         let waiting = begin(runtime.tell(Add(1), "a/x")).await;
         let stopping = begin(runtime.stop()).await;
@@ -301,8 +301,8 @@ fn wait_for_capacity_ends_when_the_runtime_stays_stopped() {
 
 #[test]
 fn address_from_before_the_agent_existed_meets_the_same_capacity() {
-    without(Yielding, HELD).everywhere(async |setup| {
-        let (runtime, _) = setup.running_with(small(Runtime::builder())).await?;
+    matrix().remote_if_paused().without(Yielding, HELD).everywhere(async |setup| {
+        let (runtime, _) = setup.running_with(|| small(Runtime::builder())).await?;
         let early = runtime.address::<Puppet>("a/1")?;
         let _busy = occupy(&runtime, "a/1", script()).await?;
         for _ in 0..CAPACITY {

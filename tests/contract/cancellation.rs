@@ -21,7 +21,7 @@ fn status() -> Script {
 
 #[test]
 fn cancelling_releases_the_caller_and_leaves_the_handler_running() {
-    everywhere(async |setup| {
+    matrix().remote_if_paused().everywhere(async |setup| {
         let (runtime, log) = setup.running().await?;
         let ([entered, gate], token) = (gates(), CancellationToken::new());
         let work = script().open(&entered).wait(&gate);
@@ -30,6 +30,7 @@ fn cancelling_releases_the_caller_and_leaves_the_handler_running() {
         entered.wait().await;
         token.cancel();
         assert!(assert_fails(sent.await, ErrorKind::Cancelled, &["a/1"]).may_have_run());
+        runtime.spread().await;
         gate.open();
         runtime.stop_when_idle().await?;
         assert_eq!(log.take(), ["true"]);
@@ -40,7 +41,7 @@ fn cancelling_releases_the_caller_and_leaves_the_handler_running() {
 #[test]
 fn cancelled_token_never_prevents_delivery() {
     everywhere(async |setup| {
-        for builder in [Runtime::builder(), intercepted()] {
+        for builder in [Runtime::builder, intercepted] {
             let (runtime, log) = setup.running_with(builder).await?;
             runtime.send(Add(1), "a/1").await?;
             let sent = runtime.send(status(), "a/1").cancellation_token(cancelled_token()).await;
@@ -118,7 +119,7 @@ fn cancelling_unwinds_a_chain_of_requests() {
 #[test]
 fn waits_for_start_and_for_capacity_observe_the_token() {
     paused(async |setup| {
-        let tight = Runtime::builder().mailbox_capacity(1).overload_limit(1);
+        let tight = || Runtime::builder().mailbox_capacity(1).overload_limit(1);
         let (runtime, _) = setup.stopped_with(tight).await?;
         let token = CancellationToken::new();
         let queued = begin(runtime.send(Add(1), "a/1").cancellation_token(token.clone())).await;
@@ -162,7 +163,7 @@ fn timeout_releases_the_caller_without_cancelling_the_handler() {
 
 #[test]
 fn send_has_no_timeout_unless_given_one() {
-    paused(async |setup| {
+    without(Remote, DEADLINE).paused(async |setup| {
         let (runtime, log) = setup.running().await?;
         let slow = || script().sleep(60 * MINUTE).sign();
         runtime.send(slow(), "a/1").await?;

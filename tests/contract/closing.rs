@@ -114,8 +114,9 @@ fn every_call_after_close_says_that_the_runtime_is_closed() {
 
 #[test]
 fn close_finishes_the_handler_under_way_and_accounts_for_the_queue() {
-    without(Scoped, "a caller whose scope ends leaves before its request's turn").everywhere(
-        async |setup| {
+    without(Remote, PER_WORKER)
+        .without(Scoped, "a caller whose scope ends leaves before its request's turn")
+        .everywhere(async |setup| {
             let (runtime, log) = setup.running().await?;
             let gate = occupy(&runtime, "a/1", script().send(script().sign(), "b/1")).await?;
             runtime.tell(script().note("told"), "a/1").await?;
@@ -128,8 +129,7 @@ fn close_finishes_the_handler_under_way_and_accounts_for_the_queue() {
             assert_eq!(log.take(), ["b/1"]);
             assert_eq!(dead_letter_kinds(&runtime), [ErrorKind::Closed]);
             Ok(())
-        },
-    );
+        });
 }
 
 #[test]
@@ -148,24 +148,26 @@ fn close_accounts_for_messages_that_wait_for_start() {
 
 #[test]
 fn close_cuts_stuck_handlers_short_after_the_grace_period() {
-    without(Scoped, "a scope keeps its own failures").paused(async |setup| {
-        let (runtime, _) = setup.running().await?;
-        let alone = begin(runtime.send(script().hang(), "a/1")).await;
-        let shared = begin(runtime.send(script().hang().shared(), "b/1")).await;
-        occupy(&runtime, "c/1", script()).await?;
-        let began = Instant::now();
-        assert_fails(runtime.close().await, ErrorKind::Closed, &["c/1"]);
-        assert_eq!(began.elapsed(), 5 * SECOND);
-        assert!(assert_fails(alone.await, ErrorKind::Closed, &[]).may_have_run());
-        assert!(assert_fails(shared.await, ErrorKind::Closed, &[]).may_have_run());
-        assert_eq!(dead_letter_kinds(&runtime), [ErrorKind::Closed]);
-        Ok(())
-    });
+    without(Remote, PER_WORKER).without(Scoped, "a scope keeps its own failures").paused(
+        async |setup| {
+            let (runtime, _) = setup.running().await?;
+            let alone = begin(runtime.send(script().hang(), "a/1")).await;
+            let shared = begin(runtime.send(script().hang().shared(), "b/1")).await;
+            occupy(&runtime, "c/1", script()).await?;
+            let began = Instant::now();
+            assert_fails(runtime.close().await, ErrorKind::Closed, &["c/1"]);
+            assert_eq!(began.elapsed(), 5 * SECOND);
+            assert!(assert_fails(alone.await, ErrorKind::Closed, &[]).may_have_run());
+            assert!(assert_fails(shared.await, ErrorKind::Closed, &[]).may_have_run());
+            assert_eq!(dead_letter_kinds(&runtime), [ErrorKind::Closed]);
+            Ok(())
+        },
+    );
 }
 
 #[test]
 fn dropping_the_last_handle_ends_the_runtime_without_hooks() {
-    paused(async |setup| {
+    without(Remote, PER_WORKER).paused(async |setup| {
         let (runtime, log) = with_tidy(setup, &["x"]).await?;
         runtime.start().await?;
         occupy(&runtime, "a/1", script()).await?;

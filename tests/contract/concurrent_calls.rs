@@ -57,7 +57,7 @@ fn snapshot_racing_register_instance_does_not_hang() {
 
 #[test]
 fn second_concurrent_shutdown_gives_the_same_report_as_the_first() {
-    everywhere(async |setup| {
+    without(Remote, PER_WORKER).everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         occupy(&runtime, "a/stuck", script()).await?;
         runtime.tell(Add(1), "a/stuck").await?;

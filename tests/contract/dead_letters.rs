@@ -7,7 +7,7 @@ use crate::harness::*;
 
 #[test]
 fn dead_letter_has_the_delivery_the_reason_and_the_untouched_message() {
-    everywhere(async |setup| {
+    without(Remote, PER_WORKER).everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         let mut letters = runtime.dead_letters();
         runtime.tell(Stray(7), "a/1").sender("b/1").message_id("mine").await?;
@@ -56,8 +56,9 @@ fn failure_of_an_abandoned_request_is_a_dead_letter() {
 
 #[test]
 fn newest_dead_letters_are_kept_and_the_rest_counted() {
-    everywhere(async |setup| {
-        let (runtime, _) = setup.running_with(Runtime::builder().dead_letter_capacity(3)).await?;
+    without(Remote, PER_WORKER).everywhere(async |setup| {
+        let (runtime, _) =
+            setup.running_with(|| Runtime::builder().dead_letter_capacity(3)).await?;
         let letters = runtime.dead_letters();
         for n in 0..10 {
             runtime.tell(Stray(n), "a/1").await?;
@@ -89,7 +90,7 @@ fn message_that_no_stream_could_read_is_dropped_so_that_nobody_waits_on_it() {
     #[derive(Message)]
     struct Holding(#[expect(dead_code)] tokio::sync::oneshot::Sender<()>);
 
-    everywhere(async |setup| {
+    without(Remote, ENCODED).everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         for has_stream in [false, true] {
             let letters = has_stream.then(|| runtime.dead_letters());

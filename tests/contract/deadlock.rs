@@ -9,7 +9,7 @@ use crate::harness::*;
 #[test]
 fn send_to_self_fails_and_is_never_handled() {
     everywhere(async |setup| {
-        for builder in [Runtime::builder(), intercepted()] {
+        for builder in [Runtime::builder, intercepted] {
             let (runtime, _) = setup.running_with(builder).await?;
             for _ in 0..3 {
                 let result = runtime.send(script().send(Add(1), "a/1"), "a/1").await;
@@ -26,7 +26,7 @@ fn send_to_self_fails_and_is_never_handled() {
 #[test]
 fn cycle_of_any_length_fails_with_its_path() {
     everywhere(async |setup| {
-        for builder in [Runtime::builder(), intercepted()] {
+        for builder in [Runtime::builder, intercepted] {
             let (runtime, _) = setup.running_with(builder).await?;
             for length in [2, 3, 3, 40, 40, 200] {
                 let ids = Vec::from_iter((0..length).map(|n| format!("a/{n}")));
@@ -46,8 +46,8 @@ fn cycle_of_any_length_fails_with_its_path() {
 
 #[test]
 fn one_of_two_crossing_requests_fails_and_the_other_is_answered() {
-    everywhere(async |setup| {
-        for builder in [Runtime::builder(), intercepted()] {
+    matrix().remote_if_paused().everywhere(async |setup| {
+        for builder in [Runtime::builder, intercepted] {
             let (runtime, log) = setup.running_with(builder).await?;
             for _ in 0..100 {
                 let [a, b] = gates();
@@ -219,8 +219,8 @@ fn many_agents_waiting_for_one_are_no_cycle() {
 
 #[test]
 fn request_back_to_a_caller_that_has_its_answer_is_no_cycle() {
-    everywhere(async |setup| {
-        for builder in [Runtime::builder(), intercepted()] {
+    matrix().without_servers().everywhere(async |setup| {
+        for builder in [Runtime::builder, intercepted] {
             let (runtime, _) = setup.running_with(builder).await?;
             for _ in 0..200 {
                 let answer_then_ask = script().tell(script().send(Add(1), "a/1"), "b/1");
@@ -235,7 +235,7 @@ fn request_back_to_a_caller_that_has_its_answer_is_no_cycle() {
 
 #[test]
 fn request_back_to_a_caller_that_gave_up_is_no_cycle() {
-    paused(async |setup| {
+    matrix().without_servers().paused(async |setup| {
         let (runtime, log) = setup.running().await?;
         let impatient = script().then(|ctx, _| {
             let late = script().sleep(2 * SECOND).send(script().note("called back"), "a/1");
@@ -278,7 +278,7 @@ fn same_id_in_another_runtime_is_no_cycle() {
 
 #[test]
 fn cycle_through_a_close_hook_is_found() {
-    everywhere(async |setup| {
+    without(Remote, DEADLINE).everywhere(async |setup| {
         let (runtime, log) = setup.running().await?;
         let registration = runtime.register("k", Puppet::factory(&log)).releasable();
         registration

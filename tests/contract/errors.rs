@@ -111,7 +111,7 @@ fn kind_survives_converting_an_anyhow_error_with_other() {
 
 #[test]
 fn source_chain_leads_to_the_users_own_error() {
-    everywhere(async |setup| {
+    without(Remote, ENCODED).everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         let parse = async |_: Add, ctx: &Context| ctx.id().key().parse::<u64>();
         runtime.register_closure("parser", parse).await?;

@@ -12,7 +12,7 @@ fn policy(policy: FailurePolicy) -> RuntimeBuilder {
 #[test]
 fn error_goes_to_the_caller_alone_and_keeps_the_instance() {
     everywhere(async |setup| {
-        let (runtime, _) = setup.running_with(policy(FailurePolicy::StopAtFirst)).await?;
+        let (runtime, _) = setup.running_with(|| policy(FailurePolicy::StopAtFirst)).await?;
         runtime.send(Add(5), "a/1").await?;
         let result = runtime.send(script().fail("no luck"), "a/1").await;
         assert_fails(result, ErrorKind::HandlerFailed, &["a/1", "Script", "no luck"]);
@@ -112,7 +112,7 @@ fn idle_stop_and_close_also_return_failures() {
 #[test]
 fn ignored_failure_is_still_a_dead_letter() {
     everywhere(async |setup| {
-        let (runtime, _) = setup.running_with(policy(FailurePolicy::Ignore)).await?;
+        let (runtime, _) = setup.running_with(|| policy(FailurePolicy::Ignore)).await?;
         runtime.tell(script().fail("bad"), "a/1").await?;
         runtime.publish(script().panic("worse"), "a:/1").await?;
         runtime.stop_when_idle().await?;
@@ -124,7 +124,7 @@ fn ignored_failure_is_still_a_dead_letter() {
 #[test]
 fn stop_at_first_keeps_later_messages_for_the_next_start() {
     without(Scoped, "a scope keeps its own failures").everywhere(async |setup| {
-        let (runtime, log) = setup.stopped_with(policy(FailurePolicy::StopAtFirst)).await?;
+        let (runtime, log) = setup.stopped_with(|| policy(FailurePolicy::StopAtFirst)).await?;
         runtime.tell(script().note("before"), "a/1").await?;
         runtime.tell(script().fail("bad"), "a/1").await?;
         runtime.tell(script().note("after"), "a/1").await?;
@@ -141,19 +141,21 @@ fn stop_at_first_keeps_later_messages_for_the_next_start() {
 
 #[test]
 fn stop_at_first_ends_a_wait_for_a_condition() {
-    without(Scoped, "a scope keeps its own failures").everywhere(async |setup| {
-        let (runtime, _) = setup.running_with(policy(FailurePolicy::StopAtFirst)).await?;
-        runtime.tell(script().fail("bad"), "a/1").await?;
-        let result = runtime.stop_when(std::future::pending::<()>()).await;
-        assert_fails(result, ErrorKind::HandlerFailed, &["bad"]);
-        Ok(())
-    });
+    without(Remote, PER_WORKER).without(Scoped, "a scope keeps its own failures").everywhere(
+        async |setup| {
+            let (runtime, _) = setup.running_with(|| policy(FailurePolicy::StopAtFirst)).await?;
+            runtime.tell(script().fail("bad"), "a/1").await?;
+            let result = runtime.stop_when(std::future::pending::<()>()).await;
+            assert_fails(result, ErrorKind::HandlerFailed, &["bad"]);
+            Ok(())
+        },
+    );
 }
 
 #[test]
 fn stop_at_first_still_brings_the_failed_publish_to_every_subscriber() {
     without(Scoped, "a scope keeps its own failures").everywhere(async |setup| {
-        let (runtime, log) = setup.running_with(policy(FailurePolicy::StopAtFirst)).await?;
+        let (runtime, log) = setup.running_with(|| policy(FailurePolicy::StopAtFirst)).await?;
         subscribe(&runtime, "news", &["a", "b", "c"]).await?;
         runtime.publish(script().sign().fail("bad"), "news/1").await?;
         assert_fails(runtime.stop_when_idle().await, ErrorKind::HandlerFailed, &["bad"]);

@@ -101,7 +101,8 @@ impl Load {
 /// On one thread, where no count depends on how the system schedules threads.
 fn quiet_agent_is_served_promptly(pairs: u64, messages: u64) {
     for workers in [1, 2] {
-        let matrix = without(Yielding, "busy agents go on while the intervention waits");
+        let matrix = without(Remote, NO_TOTAL_ORDER)
+            .without(Yielding, "busy agents go on while the intervention waits");
         matrix.workers(workers).on(&[Host::OneThread], async move |setup| {
             let (runtime, _) = setup.running().await?;
             let load = Load::of_pairs(&runtime, pairs, messages).await?;
@@ -164,31 +165,34 @@ fn two_slow_pipelines_on_two_workers_do_not_starve_a_third_agent() {
 
 #[test]
 fn no_agent_starves_while_one_worker_is_blocked_and_the_other_is_never_idle() {
-    matrix().only(Flavor::Multi).workers(2).on(&[Host::Threads], async |setup| {
-        let (runtime, log) = setup.running().await?;
-        let load = Load::of_pairs(&runtime, 2, 10).await?;
-        let [blocked, told, asked] = gates();
-        let (meter, awaited) = (load.0.clone(), [told.clone(), asked.clone()]);
-        let blocking = script().tell(script().open(&told), "b/told").open(&blocked);
-        let blocking = blocking.report(move |_| {
-            let limit = meter.handled() + 300_000;
-            let are_served = || awaited.iter().all(|gate| gate.wait().now_or_never().is_some());
-            // Bounded twice, as the busy agents may be stuck behind this handler too.
-            for _ in 0..20_000 {
-                if are_served() || meter.handled() > limit {
-                    break;
+    without(Remote, NO_TOTAL_ORDER).only(Flavor::Multi).workers(2).on(
+        &[Host::Threads],
+        async |setup| {
+            let (runtime, log) = setup.running().await?;
+            let load = Load::of_pairs(&runtime, 2, 10).await?;
+            let [blocked, told, asked] = gates();
+            let (meter, awaited) = (load.0.clone(), [told.clone(), asked.clone()]);
+            let blocking = script().tell(script().open(&told), "b/told").open(&blocked);
+            let blocking = blocking.report(move |_| {
+                let limit = meter.handled() + 300_000;
+                let are_served = || awaited.iter().all(|gate| gate.wait().now_or_never().is_some());
+                // Bounded twice, as the busy agents may be stuck behind this handler too.
+                for _ in 0..20_000 {
+                    if are_served() || meter.handled() > limit {
+                        break;
+                    }
+                    std::thread::sleep(MILLISECOND);
                 }
-                std::thread::sleep(MILLISECOND);
-            }
-            if are_served() { "served" } else { "starved" }
-        });
-        runtime.tell(blocking, "a/blocking").await?;
-        blocked.wait().await;
-        runtime.send(script().open(&asked), "c/asked").await?;
-        runtime.send(script(), "a/blocking").await?;
-        assert_eq!(log.take(), ["served"]);
-        Ok(())
-    });
+                if are_served() { "served" } else { "starved" }
+            });
+            runtime.tell(blocking, "a/blocking").await?;
+            blocked.wait().await;
+            runtime.send(script().open(&asked), "c/asked").await?;
+            runtime.send(script(), "a/blocking").await?;
+            assert_eq!(log.take(), ["served"]);
+            Ok(())
+        },
+    );
 }
 
 /// What each handler does first.
@@ -231,7 +235,8 @@ async fn order(setup: &Setup, habit: Habit, pause: Duration) -> Result<Vec<Strin
 }
 
 fn order_is_the_same_slow_or_fast(habit: Habit, hosts: &[Host]) {
-    let matrix = without(Yielding, "when an intervention wakes is outside the runtime");
+    let matrix = without(Remote, NO_TOTAL_ORDER)
+        .without(Yielding, "when an intervention wakes is outside the runtime");
     matrix.only(Flavor::Single).on(hosts, async move |setup| {
         let fast = order(&setup, habit, Duration::ZERO).await?;
         let slow = order(&setup, habit, Duration::from_micros(200)).await?;
@@ -275,7 +280,7 @@ fn single_threaded_order_is_the_same_for_slow_and_fast_handlers_whose_hooks_send
 
     async fn order(setup: &Setup, pause: Duration) -> Result<Vec<String>> {
         let handle = Arc::new(OnceLock::new());
-        let builder = Runtime::builder().intervention(Audit(handle.clone()));
+        let builder = || Runtime::builder().intervention(Audit(handle.clone()));
         let (runtime, log) = setup.stopped_with(builder).await?;
         handle.get_or_init(|| Runtime::clone(&runtime));
         let sink = log.clone();
@@ -294,7 +299,8 @@ fn single_threaded_order_is_the_same_for_slow_and_fast_handlers_whose_hooks_send
         runtime.close().await.map(|()| log.take())
     }
 
-    let matrix = without(Yielding, "when an intervention wakes is outside the runtime");
+    let matrix = without(Remote, NO_TOTAL_ORDER)
+        .without(Yielding, "when an intervention wakes is outside the runtime");
     matrix.only(Flavor::Single).on(&[Host::OneThread], async |setup| {
         let fast = order(&setup, Duration::ZERO).await?;
         assert!(fast.len() == 2_000 && fast == order(&setup, Duration::from_micros(600)).await?);

@@ -5,6 +5,7 @@ use std::time::Duration;
 use agentbus::prelude::*;
 use agentbus::{Deferred, Event};
 use futures_util::{FutureExt, StreamExt};
+use serde::{Deserialize, Serialize};
 
 use crate::harness::*;
 
@@ -49,9 +50,9 @@ fn awaiting_b(wait: Wait, work: Script) -> Script {
 }
 
 /// Asks a [`Proxy`] to ask this agent for `Add(1)`, after a pause.
-#[derive(Clone, Message)]
-#[message(reply = u64)]
-struct Forward(&'static str, Duration);
+#[derive(Clone, Message, Serialize, Deserialize)]
+#[message(wire = "Forward", reply = u64)]
+struct Forward(String, Duration);
 
 struct Proxy;
 
@@ -81,7 +82,7 @@ async fn with_proxy(setup: &Setup) -> Result<TestRuntime> {
 
 #[test]
 fn request_from_a_scope_to_the_handler_that_awaits_it_fails_with_the_path() {
-    paused(async |setup| {
+    without(Remote, DEADLINE).paused(async |setup| {
         for wait in WAITS {
             let (runtime, log) = setup.running().await?;
             let ask_back = script().sleep(SECOND).then(|ctx, log| {
@@ -99,8 +100,9 @@ fn request_from_a_scope_to_the_handler_that_awaits_it_fails_with_the_path() {
 
 #[test]
 fn cycle_through_a_scope_is_found_whether_the_request_or_the_wait_comes_first() {
-    everywhere(async |setup| {
-        for wait in WAITS {
+    matrix().without_servers().everywhere(async |setup| {
+        // Work on another worker may always emit an event, as far as this one knows.
+        for wait in WAITS.into_iter().take(if setup.has(Remote) { 1 } else { WAITS.len() }) {
             for pause in [Duration::ZERO, MILLISECOND].repeat(10) {
                 let (runtime, _) = setup.running().await?;
                 let cycle = awaiting(wait, pause, script().send(Add(1), "a/x"), "b/y");
@@ -113,7 +115,7 @@ fn cycle_through_a_scope_is_found_whether_the_request_or_the_wait_comes_first() 
 
 #[test]
 fn longer_cycle_through_two_scopes_is_found() {
-    paused(async |setup| {
+    without(Remote, DEADLINE).paused(async |setup| {
         let (runtime, _) = setup.running().await?;
         let ask_back = script().sleep(SECOND).send(Add(1), "a/x");
         let inner = awaiting(Wait::Idle, Duration::ZERO, ask_back, "c/z");
@@ -143,7 +145,8 @@ fn request_from_deferred_work_to_the_handler_that_awaits_it_fails_with_the_path(
     everywhere(async |setup| {
         let runtime = with_proxy(&setup).await?;
         for pause in [Duration::ZERO, MILLISECOND].repeat(10) {
-            let result = runtime.send(script().send(Forward("a/x", pause), "proxy/y"), "a/x").await;
+            let result =
+                runtime.send(script().send(Forward("a/x".into(), pause), "proxy/y"), "a/x").await;
             assert_fails(result, ErrorKind::Deadlock, &["a/x -> proxy/y", "proxy/y -> a/x"]);
         }
         assert_eq!(runtime.send(Add(0), "a/x").await?, 0);
@@ -156,7 +159,7 @@ fn deferred_work_may_ask_its_own_agent_or_any_that_does_not_wait_for_it() {
     everywhere(async |setup| {
         let runtime = with_proxy(&setup).await?;
         for to in ["proxy/y", "b/y"] {
-            let forward = Forward(to, Duration::ZERO);
+            let forward = Forward(to.into(), Duration::ZERO);
             assert_eq!(runtime.send(forward.clone(), "proxy/y").await?, 1);
             runtime.send(script().send(forward, "proxy/y"), "a/x").await?;
         }
@@ -166,10 +169,10 @@ fn deferred_work_may_ask_its_own_agent_or_any_that_does_not_wait_for_it() {
 
 #[test]
 fn deferred_work_may_ask_a_caller_that_gave_up() {
-    paused(async |setup| {
+    without(Remote, PER_WORKER).paused(async |setup| {
         let runtime = with_proxy(&setup).await?;
         let impatient = script().then(|ctx, _| {
-            let asked = ctx.send(Forward("a/x", 2 * SECOND), "proxy/y").timeout(SECOND);
+            let asked = ctx.send(Forward("a/x".into(), 2 * SECOND), "proxy/y").timeout(SECOND);
             asked.into_future().map(|_| Ok(())).boxed()
         });
         runtime.send(impatient.sleep(MINUTE), "a/x").await?;

@@ -12,8 +12,8 @@ fn busy(runtime: &Runtime) -> Value {
 
 #[test]
 fn each_busy_agent_is_listed_with_what_it_waits_for_and_its_queue() {
-    paused(async |setup| {
-        for builder in [Runtime::builder(), intercepted()] {
+    without(Remote, PER_WORKER).paused(async |setup| {
+        for builder in [Runtime::builder, intercepted] {
             let (runtime, _) = setup.running_with(builder).await?;
             runtime.send(Add(1), "a/idle").await?;
             let gate = Gate::default();
@@ -46,7 +46,7 @@ fn each_busy_agent_is_listed_with_what_it_waits_for_and_its_queue() {
 
 #[test]
 fn queue_depth_falls_with_each_message_that_begins() {
-    without(Yielding, HELD).everywhere(async |setup| {
+    without(Remote, PER_WORKER).without(Yielding, HELD).everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         let mut gate = occupy(&runtime, "a/x", script()).await?;
         let stages = [gates(), gates(), gates(), gates()];
@@ -64,7 +64,7 @@ fn queue_depth_falls_with_each_message_that_begins() {
 
 #[test]
 fn wait_that_was_given_up_is_not_listed() {
-    paused(async |setup| {
+    without(Remote, PER_WORKER).paused(async |setup| {
         let (runtime, _) = setup.running().await?;
         let impatient = script().then(|ctx, _| {
             ctx.send(script().hang(), "b/x").timeout(SECOND).into_future().map(|_| Ok(())).boxed()
@@ -80,7 +80,7 @@ fn wait_that_was_given_up_is_not_listed() {
 
 #[test]
 fn handler_that_never_waits_sees_itself_and_its_caller() {
-    everywhere(async |setup| {
+    without(Remote, PER_WORKER).everywhere(async |setup| {
         let (runtime, log) = setup.running().await?;
         let look = script().report(|ctx| {
             let busy = ctx.runtime().inspect().busy;
@@ -112,7 +112,7 @@ fn agent_whose_factory_hangs_is_listed() {
 
 #[test]
 fn counts_follow_what_the_runtime_holds() {
-    without(Scoped, "it counts scopes").paused(async |setup| {
+    without(Remote, PER_WORKER).without(Scoped, "it counts scopes").paused(async |setup| {
         let (runtime, _) = setup.stopped().await?;
         subscribe(&runtime, "news", &["a", "b"]).await?;
         let _held = (runtime.listen::<Count>("news/x").await?, runtime.scope().open());

@@ -36,7 +36,7 @@ fn intervention_sees_each_message_and_successful_reply_once() {
     everywhere(async |setup| {
         let seen = Log::default();
         let (runtime, _) =
-            setup.running_with(Runtime::builder().intervention(witness(&seen))).await?;
+            setup.running_with(|| Runtime::builder().intervention(witness(&seen))).await?;
         subscribe(&runtime, "news", &["a", "b"]).await?;
         runtime.publish(Add(1), "news/1").await?;
         runtime.publish(Add(1), "unheard/1").await?;
@@ -62,11 +62,13 @@ fn intervention_sees_each_message_and_successful_reply_once() {
 fn request_handler_and_reply_share_one_message_id() {
     everywhere(async |setup| {
         let seen = Log::default();
-        let ids = seen.clone();
-        let builder = Runtime::builder().intervention(hook(move |_, _, delivery| {
-            ids.push(delivery.message_id());
-            Ok(Verdict::Pass)
-        }));
+        let builder = || {
+            let ids = seen.clone();
+            Runtime::builder().intervention(hook(move |_, _, delivery| {
+                ids.push(delivery.message_id());
+                Ok(Verdict::Pass)
+            }))
+        };
         let (runtime, log) = setup.running_with(builder).await?;
         runtime.send(script().report(Context::message_id), "a/1").await?;
         assert_eq!(seen.take(), [&*log.take()[0]; 2]);
@@ -77,14 +79,16 @@ fn request_handler_and_reply_share_one_message_id() {
 #[test]
 fn edits_reach_handlers_subscribers_and_callers() {
     everywhere(async |setup| {
-        let builder = Runtime::builder().intervention(hook(|point, payload, _| {
-            match point {
-                Point::Send => payload.downcast_mut::<Add>().unwrap().0 *= 10,
-                Point::Publish => payload.downcast_mut::<Add>().unwrap().0 *= 100,
-                Point::Response => *payload.downcast_mut::<u64>().unwrap() += 1,
-            }
-            Ok(Verdict::Pass)
-        }));
+        let builder = || {
+            Runtime::builder().intervention(hook(|point, payload, _| {
+                match point {
+                    Point::Send => payload.downcast_mut::<Add>().unwrap().0 *= 10,
+                    Point::Publish => payload.downcast_mut::<Add>().unwrap().0 *= 100,
+                    Point::Response => *payload.downcast_mut::<u64>().unwrap() += 1,
+                }
+                Ok(Verdict::Pass)
+            }))
+        };
         let (runtime, _) = setup.running_with(builder).await?;
         subscribe(&runtime, "news", &["a", "b"]).await?;
         runtime.publish(Add(3), "news/1").await?;
@@ -99,7 +103,7 @@ fn dropped_request_fails_its_caller_and_skips_later_interventions() {
     everywhere(async |setup| {
         let later = Log::default();
         let (runtime, _) =
-            setup.running_with(dropping(Add(1)).intervention(witness(&later))).await?;
+            setup.running_with(|| dropping(Add(1)).intervention(witness(&later))).await?;
         let result = runtime.send(Add(1), "a/1").await;
         assert!(
             !assert_fails(result, ErrorKind::Dropped, &["intervention 1", "Add"]).may_have_run()
@@ -114,7 +118,7 @@ fn dropped_request_fails_its_caller_and_skips_later_interventions() {
 #[test]
 fn dropped_reply_fails_its_caller_after_the_handler_ran() {
     everywhere(async |setup| {
-        let (runtime, _) = setup.running_with(dropping(1_u64)).await?;
+        let (runtime, _) = setup.running_with(|| dropping(1_u64)).await?;
         let result = runtime.send(Add(1), "a/1").await;
         assert!(assert_fails(result, ErrorKind::Dropped, &["reply"]).may_have_run());
         assert_eq!(runtime.send(Add(1), "a/1").await?, 2);
@@ -125,16 +129,18 @@ fn dropped_reply_fails_its_caller_after_the_handler_ran() {
 #[test]
 fn failing_panicking_or_retyping_intervention_costs_only_that_message() {
     everywhere(async |setup| {
-        let builder = Runtime::builder().intervention(hook(|_, payload, _| {
-            match payload.downcast_ref() {
-                Some(Add(1)) => return Err("refused".into()),
-                Some(Add(2)) => panic_quietly("exploded"),
-                Some(Add(3)) => *payload = Payload::new(Stray(0)),
-                _ if payload.downcast_ref() == Some(&10_u64) => panic_quietly("bad reply"),
-                _ => {}
-            }
-            Ok(Verdict::Pass)
-        }));
+        let builder = || {
+            Runtime::builder().intervention(hook(|_, payload, _| {
+                match payload.downcast_ref() {
+                    Some(Add(1)) => return Err("refused".into()),
+                    Some(Add(2)) => panic_quietly("exploded"),
+                    Some(Add(3)) => *payload = Payload::new(Stray(0)),
+                    _ if payload.downcast_ref() == Some(&10_u64) => panic_quietly("bad reply"),
+                    _ => {}
+                }
+                Ok(Verdict::Pass)
+            }))
+        };
         let (runtime, _) = setup.running_with(builder).await?;
         for (n, cause) in [(1, "refused"), (2, "exploded"), (3, "Stray"), (10, "bad reply")] {
             let result = runtime.send(Add(n), "a/1").await;
@@ -152,7 +158,7 @@ fn failing_panicking_or_retyping_intervention_costs_only_that_message() {
 fn waiting_intervention_holds_back_only_that_senders_later_messages() {
     paused(async |setup| {
         let [gate] = gates();
-        let builder = Runtime::builder().intervention(Checkpoint(gate.clone()));
+        let builder = || Runtime::builder().intervention(Checkpoint(gate.clone()));
         let (runtime, log) = setup.running_with(builder).await?;
         runtime.tell(script().note("held"), "a/1").sender("b/1").message_id("slow").await?;
         runtime.publish(script().note("behind"), "a:/1").sender("b/1").await?;
@@ -169,7 +175,7 @@ fn waiting_intervention_holds_back_only_that_senders_later_messages() {
 fn caller_can_time_out_while_an_intervention_waits() {
     paused(async |setup| {
         let [gate] = gates();
-        let builder = Runtime::builder().intervention(Checkpoint(gate.clone()));
+        let builder = || Runtime::builder().intervention(Checkpoint(gate.clone()));
         let (runtime, _) = setup.running_with(builder).await?;
         let result = runtime.send(Add(1), "a/1").message_id("slow").timeout(SECOND).await;
         assert!(assert_fails(result, ErrorKind::Timeout, &["a/1"]).may_have_run());
@@ -182,7 +188,7 @@ fn caller_can_time_out_while_an_intervention_waits() {
 #[test]
 fn close_accounts_for_messages_held_by_an_intervention() {
     paused(async |setup| {
-        let builder = Runtime::builder().intervention(Checkpoint(Gate::default()));
+        let builder = || Runtime::builder().intervention(Checkpoint(Gate::default()));
         let (runtime, _) = setup.running_with(builder).await?;
         let held = begin(runtime.send(Add(1), "a/1").message_id("slow")).await;
         runtime.tell(Add(1), "a/1").await?;
@@ -208,7 +214,7 @@ fn intervention_can_consult_an_agent_without_seeing_that_exchange() {
 
     everywhere(async |setup| {
         let handle = Arc::new(OnceLock::new());
-        let builder = Runtime::builder().intervention(Quota(handle.clone()));
+        let builder = || Runtime::builder().intervention(Quota(handle.clone()));
         let (runtime, _) = setup.running_with(builder).await?;
         handle.set(Runtime::clone(&runtime)).unwrap();
         assert_eq!(runtime.send(Add(5), "a/1").await?, 5);

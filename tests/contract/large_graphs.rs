@@ -46,7 +46,7 @@ async fn hidden_cycle_is_found(setup: &Setup, size: u64) -> Result<()> {
 
 #[test]
 fn handlers_that_ask_an_agent_which_awaits_many_are_all_answered() {
-    paused(async |setup| hourglass(&setup, 100, script()).await?);
+    without(Remote, PER_WORKER).paused(async |setup| hourglass(&setup, 100, script()).await?);
 }
 
 #[test]
@@ -56,12 +56,16 @@ fn four_thousand_handlers_that_ask_an_agent_which_awaits_as_many_are_all_answere
 
 #[test]
 fn cycle_among_many_waiting_handlers_is_found() {
-    paused(async |setup| hidden_cycle_is_found(&setup, 100).await);
+    without(Yielding, "a sweep then finds the cycle, and may fail either request")
+        .without(Remote, PER_WORKER)
+        .paused(async |setup| hidden_cycle_is_found(&setup, 100).await);
 }
 
 #[test]
 fn cycle_among_eight_thousand_waiting_handlers_is_found() {
-    matrix().full_size().paused(async |setup| hidden_cycle_is_found(&setup, 4_000).await);
+    without(Remote, PER_WORKER)
+        .full_size()
+        .paused(async |setup| hidden_cycle_is_found(&setup, 4_000).await);
 }
 
 /// Opens listeners on one topic, and drops every other one between two publishes.
@@ -110,7 +114,7 @@ fn chain_of_handlers_with_large_frames_fits_on_the_stack() {
             std::future::poll_fn(poll).boxed()
         })
     }
-    paused(async |setup| {
+    without(Remote, ENCODED).paused(async |setup| {
         let (runtime, _) = setup.running().await?;
         let chain = (0..15).fold(script(), |next, n| heavy(next, format!("a/{n}")));
         // The second time, the agents are idle.

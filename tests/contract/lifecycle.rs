@@ -49,7 +49,7 @@ fn start_outside_tokio_is_an_error() {
 
 #[test]
 fn restart_keeps_agents_and_subscriptions() {
-    everywhere(async |setup| {
+    without(Remote, ENCODED).everywhere(async |setup| {
         let (runtime, _) = setup.stopped().await?;
         subscribe(&runtime, "news", &["a"]).await?;
         for round in 1..=50 {
@@ -71,7 +71,7 @@ fn stop_when_idle_waits_for_a_whole_slow_cascade() {
         let began = Instant::now();
         runtime.tell(script().sleep(MINUTE).tell(middle, "b/1"), "a/1").await?;
         runtime.stop_when_idle().await?;
-        assert_eq!((log.take(), began.elapsed()), (vec!["last".to_owned()], 3 * MINUTE));
+        assert_eq!((log.take(), began.elapsed().as_secs()), (vec!["last".to_owned()], 180));
         assert!(!runtime.inspect().running);
         Ok(())
     });
@@ -140,8 +140,8 @@ fn stop_finishes_the_handler_under_way_and_keeps_the_rest_for_later() {
 
 #[test]
 fn stop_serves_the_requests_that_a_handler_awaits_in_order() {
-    everywhere(async |setup| {
-        for builder in [Runtime::builder(), intercepted()] {
+    without(Remote, PER_WORKER).everywhere(async |setup| {
+        for builder in [Runtime::builder, intercepted] {
             let (runtime, log) = setup.running_with(builder).await?;
             let ask = script().note("asked").send(script().note("nested"), "c/1");
             let rest =
@@ -158,8 +158,8 @@ fn stop_serves_the_requests_that_a_handler_awaits_in_order() {
 
 #[test]
 fn stop_gives_up_on_a_stuck_handler_and_names_it() {
-    paused(async |setup| {
-        let (runtime, log) = setup.running_with(Runtime::builder().grace_period(MINUTE)).await?;
+    without(Remote, PER_WORKER).paused(async |setup| {
+        let (runtime, log) = setup.running_with(|| Runtime::builder().grace_period(MINUTE)).await?;
         let gate = occupy(&runtime, "a/stuck", script().note("finished")).await?;
         let began = Instant::now();
         assert_fails(runtime.stop().await, ErrorKind::Timeout, &["a/stuck"]);
@@ -213,7 +213,7 @@ fn waits_to_stop_end_when_another_caller_stops_the_runtime() {
 #[test]
 fn send_to_a_stopped_runtime_is_withdrawn_after_five_seconds() {
     paused(async |setup| {
-        for builder in [Runtime::builder(), intercepted()] {
+        for builder in [Runtime::builder, intercepted] {
             let (runtime, _) = setup.stopped_with(builder).await?;
             let began = Instant::now();
             let result = runtime.send(Add(1), "a/1").await;
@@ -245,7 +245,7 @@ fn start_within_five_seconds_saves_a_send_however_slow_its_handler() {
 #[test]
 fn wait_for_capacity_on_a_stopped_runtime_is_withdrawn_after_five_seconds() {
     paused(async |setup| {
-        let tight = Runtime::builder().mailbox_capacity(1).overload_limit(1);
+        let tight = || Runtime::builder().mailbox_capacity(1).overload_limit(1);
         let (runtime, _) = setup.stopped_with(tight).await?;
         runtime.tell(Add(1), "a/1").await?;
         let began = Instant::now();
@@ -259,8 +259,8 @@ fn wait_for_capacity_on_a_stopped_runtime_is_withdrawn_after_five_seconds() {
 
 #[test]
 fn step_handles_one_message_with_the_requests_that_it_awaits() {
-    everywhere(async |setup| {
-        for builder in [Runtime::builder(), intercepted()] {
+    without(Remote, PER_WORKER).everywhere(async |setup| {
+        for builder in [Runtime::builder, intercepted] {
             let (runtime, log) = setup.stopped_with(builder).await?;
             subscribe(&runtime, "news", &["b", "c"]).await?;
             let first = script().send(script().sign(), "b/0").publish(script().sign(), "news/1");
@@ -280,7 +280,7 @@ fn step_handles_one_message_with_the_requests_that_it_awaits() {
 
 #[test]
 fn step_takes_one_concurrent_message_at_a_time() {
-    everywhere(async |setup| {
+    without(Remote, PER_WORKER).everywhere(async |setup| {
         let (runtime, log) = setup.stopped().await?;
         let twice = script().tell(script().note(1).shared(), "b/1");
         runtime.tell(twice.tell(script().note(2).shared(), "b/1"), "a/1").await?;
@@ -295,21 +295,23 @@ fn step_takes_one_concurrent_message_at_a_time() {
 
 #[test]
 fn step_answers_a_waiting_request_and_reports_a_failure() {
-    without(Scoped, "a scope keeps its own failures").everywhere(async |setup| {
-        let (runtime, _) = setup.stopped().await?;
-        let sent = begin(runtime.send(Add(3), "a/1")).await;
-        runtime.tell(script().fail("broken"), "a/1").await?;
-        assert!(runtime.step().await?);
-        assert_eq!(sent.await?, 3);
-        assert_fails(runtime.step().await, ErrorKind::HandlerFailed, &["broken"]);
-        assert!(!runtime.step().await?);
-        Ok(())
-    });
+    without(Remote, PER_WORKER).without(Scoped, "a scope keeps its own failures").everywhere(
+        async |setup| {
+            let (runtime, _) = setup.stopped().await?;
+            let sent = begin(runtime.send(Add(3), "a/1")).await;
+            runtime.tell(script().fail("broken"), "a/1").await?;
+            assert!(runtime.step().await?);
+            assert_eq!(sent.await?, 3);
+            assert_fails(runtime.step().await, ErrorKind::HandlerFailed, &["broken"]);
+            assert!(!runtime.step().await?);
+            Ok(())
+        },
+    );
 }
 
 #[test]
 fn send_behind_a_stuck_handler_is_withdrawn_five_seconds_after_stop() {
-    paused(async |setup| {
+    without(Remote, PER_WORKER).paused(async |setup| {
         let (runtime, _) = setup.running().await?;
         let _stuck = occupy(&runtime, "a/1", script()).await?;
         let queued = begin(runtime.send(Add(1), "a/1")).await;

@@ -41,7 +41,7 @@ fn listener_gets_its_type_on_its_topic_from_when_it_began() {
 #[test]
 fn listener_does_not_see_what_an_intervention_dropped() {
     everywhere(async |setup| {
-        let (runtime, _) = setup.running_with(dropping(Count(1))).await?;
+        let (runtime, _) = setup.running_with(|| dropping(Count(1))).await?;
         let listener = runtime.listen::<Count>(NEWS).await?;
         runtime.send(publishing(0..3), "a/x").await?;
         runtime.idle().await?;
@@ -53,8 +53,8 @@ fn listener_does_not_see_what_an_intervention_dropped() {
 #[test]
 fn slow_listener_loses_nothing_from_outside_publishers() {
     everywhere(async |setup| {
-        for builder in [Runtime::builder(), intercepted()] {
-            let (runtime, _) = setup.running_with(builder.mailbox_capacity(4)).await?;
+        for builder in [Runtime::builder, intercepted] {
+            let (runtime, _) = setup.running_with(|| builder().mailbox_capacity(4)).await?;
             let mut listener = runtime.listen::<Count>(NEWS).capacity(2).await?;
             let publisher = tokio::spawn(async move {
                 for n in 0..2_000 {
@@ -91,8 +91,8 @@ fn full_listener_holds_publishers_back_until_it_is_dropped() {
 
 #[test]
 fn handlers_pass_a_listeners_capacity_and_lose_only_beyond_the_overload_limit() {
-    without(Yielding, HELD).everywhere(async |setup| {
-        let small = Runtime::builder().mailbox_capacity(2).overload_limit(5);
+    matrix().remote_if_paused().without(Yielding, HELD).everywhere(async |setup| {
+        let small = || Runtime::builder().mailbox_capacity(2).overload_limit(5);
         let (runtime, _) = setup.running_with(small).await?;
         let listener = runtime.listen::<Count>(NEWS).await?;
         runtime.send(publishing(0..7), "a/x").await?;
@@ -133,7 +133,7 @@ fn first_answer_skips_what_does_not_match_and_stops_listening() {
 #[test]
 fn first_answer_is_never_the_question_itself() {
     everywhere(async |setup| {
-        for builder in [Runtime::builder(), intercepted()] {
+        for builder in [Runtime::builder, intercepted] {
             let (runtime, _) = setup.running_with(builder).await?;
             register_game(&runtime).await?;
             let asked = runtime.publish(Count(1), "game/x");
@@ -174,7 +174,7 @@ fn first_answer_ends_with_its_scope_or_the_runtime() {
 #[test]
 fn first_answer_that_waits_for_capacity_is_not_blocked_by_its_own_listener() {
     paused(async |setup| {
-        let (runtime, _) = setup.running_with(Runtime::builder().mailbox_capacity(1)).await?;
+        let (runtime, _) = setup.running_with(|| Runtime::builder().mailbox_capacity(1)).await?;
         register_game(&runtime).await?;
         subscribe(&runtime, "game", &["a"]).await?;
         let chatter = script().publish(Count(0), "game/x");

@@ -25,9 +25,13 @@ mod interventions;
 mod large_graphs;
 mod lifecycle;
 mod listeners;
+#[path = "../cluster/nats_server.rs"]
+mod nats_server;
 mod nested_scopes;
 mod order;
 mod overload;
+#[path = "../cluster/postgres_server.rs"]
+mod postgres_server;
 mod recorder;
 mod registration;
 mod release;
@@ -38,6 +42,8 @@ mod scopes;
 mod send_loops;
 mod senders_span;
 mod sending;
+#[path = "../cluster/server.rs"]
+mod server;
 mod shutdown;
 mod state;
 mod supervision;

@@ -74,7 +74,7 @@ fn inner_timeout_and_collected_failures_leave_the_outer_scope_unharmed() {
 
 #[test]
 fn detached_inner_scopes_failure_comes_back_from_the_outer_one() {
-    everywhere(async |setup| {
+    matrix().without_servers().everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         for _ in 0..if setup.host == Host::Threads { 1_000 } else { 10 } {
             let outer = runtime.scope().open();
@@ -87,7 +87,7 @@ fn detached_inner_scopes_failure_comes_back_from_the_outer_one() {
 
 #[test]
 fn periodic_timer_does_not_hold_back_a_detached_inner_scopes_failure() {
-    everywhere(async |setup| {
+    matrix().without_servers().everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         let ticking = script().then(|ctx, _| {
             Box::pin(async { ctx.tell(Add(1), "c/x").every(MINUTE).await.map(drop) })
@@ -116,7 +116,7 @@ fn inner_messages_count_towards_the_outer_limit() {
 
 #[test]
 fn inner_values_hide_outer_ones_of_their_type_only() {
-    everywhere(async |setup| {
+    without(Remote, ENCODED).everywhere(async |setup| {
         let (runtime, log) = setup.running().await?;
         let outer = runtime.scope().value(1_u8).value("outer").open();
         let read = script().report(|ctx| format!("{:?}", (ctx.value::<u8>(), ctx.value::<&str>())));

@@ -12,7 +12,7 @@ fn numbers(count: usize) -> Vec<String> {
 #[test]
 fn outside_order_holds_across_send_tell_and_publish() {
     everywhere(async |setup| {
-        for builder in [Runtime::builder(), intercepted()] {
+        for builder in [Runtime::builder, intercepted] {
             let (runtime, log) = setup.running_with(builder).await?;
             for n in 0..300 {
                 match n % 5 {
@@ -30,7 +30,7 @@ fn outside_order_holds_across_send_tell_and_publish() {
 #[test]
 fn agents_order_holds_across_send_tell_and_publish() {
     everywhere(async |setup| {
-        for builder in [Runtime::builder(), intercepted()] {
+        for builder in [Runtime::builder, intercepted] {
             let (runtime, log) = setup.running_with(builder).await?;
             let mixed = (0..300).fold(script(), |so_far, n| match n % 5 {
                 0 | 2 => so_far.tell(script().note(n), "b/1"),
@@ -57,7 +57,7 @@ fn joined_requests_arrive_in_the_order_of_their_first_poll() {
 #[test]
 fn order_holds_across_stops_and_starts() {
     everywhere(async |setup| {
-        for builder in [Runtime::builder(), intercepted()] {
+        for builder in [Runtime::builder, intercepted] {
             let (runtime, log) = setup.stopped_with(builder).await?;
             for n in 0..1010 {
                 runtime.tell(script().note(n), "a/1").await?;

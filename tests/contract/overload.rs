@@ -105,29 +105,31 @@ fn queued(runtime: &Runtime, agent: &str) -> usize {
 
 #[test]
 fn handlers_tell_past_the_capacity_is_accepted_and_then_yields_once() {
-    without(Yielding, "the message is not yet in the mailbox").paused(async |setup| {
-        let (runtime, log) = setup.running_with(small()).await?;
-        occupy(&runtime, "b/x", script()).await?;
-        let fill = (0..=CAPACITY).fold(script(), |it, _| it.tell(Add(1), "b/x"));
-        let one_more = script().then(|ctx, log| {
-            let mut tell = ctx.tell(Add(1), "b/x").into_future().boxed();
-            Box::pin(poll_fn(move |cx| {
-                let poll = tell.poll_unpin(cx);
-                log.push(format!("{} {}", poll.is_ready(), queued(&ctx.runtime(), "b/x")));
-                poll
-            }))
-        });
-        runtime.send(fill.followed_by(one_more), "a/x").await?;
-        assert_eq!(log.take(), ["false 6", "true 6"]);
-        Ok(())
-    });
+    without(Remote, IN_TRANSIT).without(Yielding, "the message is not yet in the mailbox").paused(
+        async |setup| {
+            let (runtime, log) = setup.running_with(small).await?;
+            occupy(&runtime, "b/x", script()).await?;
+            let fill = (0..=CAPACITY).fold(script(), |it, _| it.tell(Add(1), "b/x"));
+            let one_more = script().then(|ctx, log| {
+                let mut tell = ctx.tell(Add(1), "b/x").into_future().boxed();
+                Box::pin(poll_fn(move |cx| {
+                    let poll = tell.poll_unpin(cx);
+                    log.push(format!("{} {}", poll.is_ready(), queued(&ctx.runtime(), "b/x")));
+                    poll
+                }))
+            });
+            runtime.send(fill.followed_by(one_more), "a/x").await?;
+            assert_eq!(log.take(), ["false 6", "true 6"]);
+            Ok(())
+        },
+    );
 }
 
 #[test]
 fn fast_consumer_gets_every_message_past_the_overload_limit() {
     everywhere(async |setup| {
         for way in [Way::Tell, Way::Publish] {
-            all_are_handled(&setup.running_with(small()).await?.0, way, 500, None).await?;
+            all_are_handled(&setup.running_with(small).await?.0, way, 500, None).await?;
         }
         Ok(())
     });
@@ -137,7 +139,7 @@ fn fast_consumer_gets_every_message_past_the_overload_limit() {
 fn slow_consumer_gets_every_message_past_the_overload_limit() {
     paused(async |setup| {
         for way in [Way::Tell, Way::Publish] {
-            all_are_handled(&setup.running_with(small()).await?.0, way, 100, Some(1)).await?;
+            all_are_handled(&setup.running_with(small).await?.0, way, 100, Some(1)).await?;
         }
         Ok(())
     });
@@ -165,8 +167,8 @@ fn slow_consumer_gets_all_of_150_000_tells_or_publishes() {
 
 #[test]
 fn mailbox_stays_within_the_overload_limit_while_a_handler_waits() {
-    without(Yielding, HELD).paused(async |setup| {
-        let (runtime, log) = setup.running_with(small()).await?;
+    without(Remote, IN_TRANSIT).without(Yielding, HELD).paused(async |setup| {
+        let (runtime, log) = setup.running_with(small).await?;
         let measure = script().sleep(SLOW).report(|ctx| queued(&ctx.runtime(), "b/x"));
         runtime
             .send((0..50).fold(script(), |it, _| it.tell(measure.clone(), "b/x")), "a/x")
@@ -181,7 +183,7 @@ fn mailbox_stays_within_the_overload_limit_while_a_handler_waits() {
 #[test]
 fn request_waits_for_room_too() {
     paused(async |setup| {
-        let (runtime, log) = setup.running_with(small()).await?;
+        let (runtime, log) = setup.running_with(small).await?;
         let gate = overload(&runtime).await?;
         let mut asking = begin(runtime.send(script().send(script().sign(), "b/x"), "a/x")).await;
         assert!(outlasts(SLOW, &mut asking).await);
@@ -194,8 +196,8 @@ fn request_waits_for_room_too() {
 
 #[test]
 fn slow_listener_gets_every_message_that_a_handler_publishes() {
-    paused(async |setup| {
-        let (runtime, _) = setup.running_with(small()).await?;
+    without(Remote, NOT_SLOWED).paused(async |setup| {
+        let (runtime, _) = setup.running_with(small).await?;
         let mut listener = runtime.listen::<Count>("numbers/x").await?;
         runtime.tell(counting(Way::Publish, 100), "a/x").await?;
         for n in 0..100 {
@@ -222,7 +224,7 @@ impl Intervention for Delay {
 #[test]
 fn slow_intervention_passes_every_message_that_a_handler_tells() {
     paused(async |setup| {
-        let (runtime, _) = setup.running_with(small().intervention(Delay(SLOW))).await?;
+        let (runtime, _) = setup.running_with(|| small().intervention(Delay(SLOW))).await?;
         all_are_handled(&runtime, Way::Tell, 100, None).await
     });
 }
@@ -230,7 +232,7 @@ fn slow_intervention_passes_every_message_that_a_handler_tells() {
 #[test]
 fn tell_fails_once_an_intervention_has_passed_nothing_for_two_seconds() {
     paused(async |setup| {
-        let (runtime, log) = setup.running_with(small().intervention(Delay(MINUTE))).await?;
+        let (runtime, log) = setup.running_with(|| small().intervention(Delay(MINUTE))).await?;
         runtime.tell(flooding("b/x"), "a/x").await?;
         sleep(3 * STALL).await;
         assert_eq!(log.take(), ["Overloaded after 2 s"]);
@@ -242,7 +244,7 @@ fn tell_fails_once_an_intervention_has_passed_nothing_for_two_seconds() {
 fn tell_or_request_fails_once_the_recipient_has_taken_nothing_for_two_seconds() {
     paused(async |setup| {
         for over in [script().tell(Add(1), "b/x"), script().send(Add(1), "b/x")] {
-            let (runtime, _) = setup.running_with(small()).await?;
+            let (runtime, _) = setup.running_with(small).await?;
             let (gate, began) = (overload(&runtime).await?, Instant::now());
             assert_fails(runtime.send(over, "a/x").await, ErrorKind::Overloaded, &["b/x"]);
             assert_waited_for_a_stall(began);
@@ -263,8 +265,8 @@ fn assert_waited_for_a_stall(began: Instant) {
 
 #[test]
 fn publish_is_a_dead_letter_only_for_the_subscriber_that_took_nothing_for_two_seconds() {
-    paused(async |setup| {
-        let (runtime, _) = setup.running_with(small()).await?;
+    without(Remote, PER_WORKER).paused(async |setup| {
+        let (runtime, _) = setup.running_with(small).await?;
         subscribe(&runtime, "news", &["b", "c"]).await?;
         let (gate, began) = (overload(&runtime).await?, Instant::now());
         runtime.send(script().publish(Add(100), "news/x"), "a/x").await?;
@@ -283,7 +285,7 @@ fn publish_is_a_dead_letter_only_for_the_subscriber_that_took_nothing_for_two_se
 #[test]
 fn handler_never_waits_for_room_in_its_own_mailbox() {
     paused(async |setup| {
-        let (runtime, log) = setup.running_with(small()).await?;
+        let (runtime, log) = setup.running_with(small).await?;
         runtime.send(flooding("a/x"), "a/x").await?;
         assert_eq!(log.take(), ["Overloaded after 0 s"]);
         Ok(())
@@ -292,8 +294,8 @@ fn handler_never_waits_for_room_in_its_own_mailbox() {
 
 #[test]
 fn handler_never_waits_for_room_in_a_stopped_runtime() {
-    paused(async |setup| {
-        let (runtime, log) = setup.running_with(small()).await?;
+    without(Remote, PER_WORKER).paused(async |setup| {
+        let (runtime, log) = setup.running_with(small).await?;
         let gate = occupy(&runtime, "a/x", flooding("b/x")).await?;
         let stopping = begin(runtime.stop()).await;
         gate.open();
@@ -305,10 +307,10 @@ fn handler_never_waits_for_room_in_a_stopped_runtime() {
 
 #[test]
 fn handler_never_waits_for_room_at_an_agent_that_waits_for_it() {
-    paused(async |setup| {
+    without(Remote, IN_TRANSIT).paused(async |setup| {
         let direct = script().send(flooding("b/x"), "a/x");
         for asking in [direct.clone(), script().send(direct, "c/x")] {
-            let (runtime, log) = setup.running_with(small()).await?;
+            let (runtime, log) = setup.running_with(small).await?;
             runtime.send(asking, "b/x").await?;
             assert_eq!(log.take(), ["Overloaded after 0 s"]);
         }
@@ -319,7 +321,7 @@ fn handler_never_waits_for_room_at_an_agent_that_waits_for_it() {
 #[test]
 fn two_handlers_that_flood_each_other_do_not_hang() {
     paused(async |setup| {
-        let (runtime, log) = setup.running_with(small()).await?;
+        let (runtime, log) = setup.running_with(small).await?;
         let a = occupy(&runtime, "a/x", flooding("b/x")).await?;
         let b = occupy(&runtime, "b/x", flooding("a/x")).await?;
         a.open();
@@ -334,7 +336,7 @@ fn two_handlers_that_flood_each_other_do_not_hang() {
 #[test]
 fn handlers_wait_for_room_ends_with_its_scope() {
     paused(async |setup| {
-        let (runtime, log) = setup.running_with(small()).await?;
+        let (runtime, log) = setup.running_with(small).await?;
         let _gate = overload(&runtime).await?;
         let scope = runtime.scope().timeout(SLOW).open();
         scope.tell(flooding("b/x"), "a/x").await?;
@@ -347,7 +349,7 @@ fn handlers_wait_for_room_ends_with_its_scope() {
 #[test]
 fn outside_caller_gets_room_though_a_handler_floods_the_mailbox_for_ever() {
     paused(async |setup| {
-        let (runtime, _) = setup.running_with(small()).await?;
+        let (runtime, _) = setup.running_with(small).await?;
         let flood = script().then(|ctx, _| {
             Box::pin(async {
                 loop {

@@ -38,7 +38,7 @@ fn column(recorder: &Recorder, field: &str) -> Value {
 /// Records one entry of each kind, in a fixed order.
 async fn record_each_kind(setup: Setup) -> Result<Recorder> {
     let recorder = Recorder::new();
-    let (runtime, _) = setup.running_with(Runtime::builder().recorder(recorder.clone())).await?;
+    let (runtime, _) = setup.running_with(|| Runtime::builder().recorder(recorder.clone())).await?;
     subscribe(&runtime, "news", &["c"]).await?;
     let work = script().send(Add(1), "b/x").publish(script().fail("no"), "news/x");
     runtime.tell(work, "a/x").await?;
@@ -48,7 +48,7 @@ async fn record_each_kind(setup: Setup) -> Result<Recorder> {
 
 #[test]
 fn json_lines_tell_who_told_whom_what() {
-    everywhere(async |setup| {
+    without(Remote, PER_WORKER).everywhere(async |setup| {
         let recorder = record_each_kind(setup).await?;
         let column = |field| column(&recorder, field);
         assert_eq!(column("kind"), json!(["tell", "send", "reply", "publish", "failure"]));
@@ -65,7 +65,7 @@ fn json_lines_tell_who_told_whom_what() {
 
 #[test]
 fn diagram_has_an_arrow_for_each_entry() {
-    everywhere(async |setup| {
+    without(Remote, PER_WORKER).everywhere(async |setup| {
         let expected = "\
 sequenceDiagram
     participant p0 as outside
@@ -85,7 +85,7 @@ sequenceDiagram
 
 #[test]
 fn scopes_recorder_leaves_out_other_traffic_on_the_same_agents() {
-    everywhere(async |setup| {
+    without(Remote, PER_WORKER).everywhere(async |setup| {
         let ((runtime, _), recorder) = (setup.running().await?, Recorder::new());
         let scope = runtime.scope().recorder(recorder.clone()).open();
         let relay = |to| script().send(Add(1), "b/x").tell(Add(1), to);
@@ -100,7 +100,7 @@ fn scopes_recorder_leaves_out_other_traffic_on_the_same_agents() {
 
 #[test]
 fn recorder_keeps_the_first_entries_and_counts_the_rest() {
-    everywhere(async |setup| {
+    without(Remote, PER_WORKER).everywhere(async |setup| {
         let ((runtime, _), recorder) = (setup.running().await?, Recorder::new().with_capacity(2));
         let scope = runtime.scope().recorder(recorder.clone()).open();
         for id in ["1", "2", "3", "4", "5"] {
@@ -120,7 +120,8 @@ struct Note(String);
 fn payloads_are_recorded_only_on_request() {
     everywhere(async |setup| {
         let (plain, full) = (Recorder::new(), Recorder::new().with_payloads());
-        let (runtime, _) = setup.running_with(Runtime::builder().recorder(plain.clone())).await?;
+        let (runtime, _) =
+            setup.running_with(|| Runtime::builder().recorder(plain.clone())).await?;
         runtime.register_closure("notes", async |_: Note, _: &Context| {}).await?;
         let scope = runtime.scope().recorder(full.clone()).open();
         scope.tell(Note("secret".into()), "notes/x").await?;

@@ -24,7 +24,7 @@ fn closing_at<'a>(
 
 async fn on_shelf(setup: Setup) -> Result<(TestRuntime, Log, Shelf)> {
     let shelf = Shelf::default();
-    let (runtime, log) = setup.running_with(shelf.builder()).await?;
+    let (runtime, log) = setup.running_with(|| shelf.builder()).await?;
     Ok((runtime, log, shelf))
 }
 
@@ -52,7 +52,7 @@ fn state_outlives_the_runtime_in_its_store() {
     without(Store, "it has its own").everywhere(async |setup| {
         let shelf = Shelf::default();
         for expected in 1..=3 {
-            let (runtime, log) = setup.running_with(shelf.builder()).await?;
+            let (runtime, log) = setup.running_with(|| shelf.builder()).await?;
             register_kept(&runtime, &log).persistent().await?;
             assert_eq!(runtime.send(Add(1), "kept/x").await?, expected);
             runtime.close().await?;
@@ -286,7 +286,7 @@ fn forgotten_agent_loses_its_saved_state_whether_live_or_not() {
 
 #[test]
 fn addresses_and_subscriptions_reach_one_instance_across_releases() {
-    everywhere(async |setup| {
+    without(Remote, PER_WORKER).everywhere(async |setup| {
         let (runtime, log) = setup.running().await?;
         register_kept(&runtime, &log).subscribe("news").await?;
         let old = runtime.address::<Puppet>("kept/x")?;

@@ -119,7 +119,7 @@ fn unhandled_tell_is_a_failure() {
 
 #[test]
 fn unhandled_publish_is_skipped_and_counted() {
-    everywhere(async |setup| {
+    without(Remote, PER_WORKER).everywhere(async |setup| {
         let (runtime, log) = running(setup).await?;
         subscribe(&runtime, "news", &["a", "fallback", "sorter"]).await?;
         runtime.publish(Stray(0), "news/1").await?;
@@ -159,7 +159,7 @@ fn unhandled_hooks_reply_of_the_wrong_type_is_an_error_after_running() {
 #[test]
 fn unhandled_hooks_reply_passes_the_response_interventions() {
     everywhere(async |setup| {
-        let (runtime, log) = setup.running_with(dropping(8_u64)).await?;
+        let (runtime, log) = setup.running_with(|| dropping(8_u64)).await?;
         runtime.register_instance("fallback/1", Fallback(log)).await?;
         assert_eq!(runtime.send(Add(3), "fallback/1").await?, 6);
         assert_fails(runtime.send(Add(4), "fallback/1").await, ErrorKind::Dropped, &["reply"]);
@@ -207,7 +207,7 @@ fn agent_can_be_written_without_the_macros() {
 
 #[test]
 fn routes_added_at_registration_apply_to_that_type_alone() {
-    everywhere(async |setup| {
+    without(Remote, ENCODED).everywhere(async |setup| {
         let (runtime, log) = setup.running().await?;
         let extend = |behavior: &mut Behavior<Puppet>| {
             for (limit, name) in [(10, "small"), (100, "medium")] {

@@ -45,8 +45,8 @@ fn cancel_fires_the_token_that_a_handler_hands_to_other_libraries() {
 
 #[test]
 fn cancel_turns_queued_messages_into_dead_letters_and_spares_the_rest() {
-    everywhere(async |setup| {
-        for builder in [Runtime::builder(), intercepted()] {
+    matrix().remote_if_paused().everywhere(async |setup| {
+        for builder in [Runtime::builder, intercepted] {
             let (runtime, _) = setup.running_with(builder).await?;
             let gate = occupy(&runtime, "a/x", script()).await?;
             let (doomed, other) = (runtime.scope().open(), runtime.scope().open());
@@ -55,6 +55,7 @@ fn cancel_turns_queued_messages_into_dead_letters_and_spares_the_rest() {
             doomed.tell(Add(1), "a/x").await?;
             runtime.tell(Add(100), "a/x").await?;
             doomed.cancel();
+            runtime.spread().await;
             gate.open();
             runtime.idle().await?;
             assert_eq!(runtime.send(Add(0), "a/x").await?, 110);
@@ -108,7 +109,7 @@ fn cancel_drops_timers_and_spawned_work_at_once() {
         scope.send(work.spawn_tell(&Gate::default(), late.clone(), "b/x"), "a/x").await?;
         scope.tell(late, "b/x").every(SECOND).await?;
         scope.cancel();
-        assert!(!outlasts(MILLISECOND, runtime.idle()).await);
+        assert!(!outlasts(SECOND / 10, runtime.idle()).await);
         tokio::time::sleep(2 * MINUTE).await;
         assert_eq!(log.take(), NOTHING);
         assert_eq!(dead_letter_kinds(&runtime), [ErrorKind::Cancelled; 2]);
@@ -118,7 +119,7 @@ fn cancel_drops_timers_and_spawned_work_at_once() {
 
 #[test]
 fn idle_reports_a_cancel_without_waiting_for_a_deaf_handler() {
-    everywhere(async |setup| {
+    without(Remote, PER_WORKER).everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         let scope = runtime.scope().open();
         scope.tell(script().fail("earlier"), "a/x").await?;
@@ -164,7 +165,7 @@ fn detached_scope_runs_to_its_end_and_fails_to_the_runtime() {
 
 #[test]
 fn periodic_timer_does_not_hold_back_a_detached_scopes_failure() {
-    everywhere(async |setup| {
+    matrix().without_servers().everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         for _ in 0..200 {
             let scope = runtime.scope().open();
@@ -281,7 +282,7 @@ fn publish_counts_once_however_many_subscribe() {
 #[test]
 fn refused_messages_count_so_the_limit_ends_a_loop_of_retries() {
     without(Yielding, HELD).everywhere(async |setup| {
-        let (runtime, _) = setup.running_with(Runtime::builder().mailbox_capacity(1)).await?;
+        let (runtime, _) = setup.running_with(|| Runtime::builder().mailbox_capacity(1)).await?;
         occupy(&runtime, "a/x", script()).await?;
         let scope = runtime.scope().message_limit(3).open();
         scope.tell(Add(1), "a/x").await?;

@@ -133,7 +133,7 @@ fn end_after_a_timeout_follows_the_events_so_far() {
 
 #[test]
 fn slow_reader_holds_the_handler_at_the_capacity_and_loses_nothing() {
-    paused(async |setup| {
+    without(Remote, NOT_SLOWED).paused(async |setup| {
         let (runtime, log) = setup.running().await?;
         let scope = runtime.scope().event_capacity(2).open();
         let work = (0..6).fold(script(), |it, n| it.emit(n..n + 1).note(n));
@@ -154,7 +154,7 @@ fn slow_reader_holds_the_handler_at_the_capacity_and_loses_nothing() {
 
 #[test]
 fn reader_that_stalls_ends_its_scope_and_frees_the_shared_agent() {
-    paused(async |setup| {
+    without(Remote, NOT_SLOWED).paused(async |setup| {
         let (runtime, _) = setup.running().await?;
         let (scope, began) = (runtime.scope().event_capacity(2).open(), Instant::now());
         let events = stream(&scope, script().emit(0..10)).await?;
@@ -185,7 +185,7 @@ fn events_with_no_stream_of_their_type_are_discarded() {
 
 #[test]
 fn dropping_the_stream_cancels_the_scope() {
-    without(Scoped, "it counts scopes").everywhere(async |setup| {
+    matrix().remote_if_paused().without(Scoped, "it counts scopes").everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         let scope = runtime.scope().event_capacity(1).open();
         let mut events = stream(&scope, script().emit(0..u32::MAX)).await?;

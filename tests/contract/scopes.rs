@@ -3,21 +3,23 @@
 use agentbus::FailurePolicy;
 use agentbus::prelude::*;
 use futures_util::FutureExt;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::harness::*;
 
-#[derive(Debug)]
-struct User(&'static str);
+#[derive(Debug, Message, Serialize, Deserialize)]
+#[message(wire = "User")]
+struct User(String);
 
 fn report_user() -> Script {
-    script().report(|ctx| ctx.value::<User>().map_or("nobody", |user| user.0))
+    script().report(|ctx| ctx.value::<User>().map_or("nobody", |user| &user.0).to_owned())
 }
 
 #[test]
 fn idle_waits_for_sends_publishes_timers_and_spawned_work() {
     paused(async |setup| {
-        for builder in [Runtime::builder(), intercepted()] {
+        for builder in [Runtime::builder, intercepted] {
             let (runtime, log) = setup.running_with(builder).await?;
             subscribe(&runtime, "news", &["b", "c"]).await?;
             let gate = Gate::default();
@@ -81,7 +83,7 @@ fn idle_on_a_runtime_that_never_starts_fails_naming_start() {
 
 #[test]
 fn handler_cannot_wait_for_its_own_scope() {
-    everywhere(async |setup| {
+    without(Remote, ENCODED).everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         let scope = runtime.scope().open();
         let own = scope.clone();
@@ -138,7 +140,7 @@ fn failures_that_nobody_asked_the_scope_for_go_to_the_runtime() {
 #[test]
 fn ignored_failure_leaves_the_scope_clean() {
     everywhere(async |setup| {
-        let ignoring = Runtime::builder().on_failure(FailurePolicy::Ignore);
+        let ignoring = || Runtime::builder().on_failure(FailurePolicy::Ignore);
         let (runtime, _) = setup.running_with(ignoring).await?;
         let scope = runtime.scope().open();
         scope.tell(script().fail("no"), "a/x").await?;
@@ -151,7 +153,7 @@ fn ignored_failure_leaves_the_scope_clean() {
 #[test]
 fn stop_at_first_ends_the_scope_and_not_the_runtime() {
     everywhere(async |setup| {
-        let strict = Runtime::builder().on_failure(FailurePolicy::StopAtFirst);
+        let strict = || Runtime::builder().on_failure(FailurePolicy::StopAtFirst);
         let (runtime, log) = setup.running_with(strict).await?;
         let gate = occupy(&runtime, "a/x", script()).await?;
         let scope = runtime.scope().open();
@@ -181,7 +183,12 @@ fn values_follow_every_kind_of_hop() {
             .tell_after(SECOND, report_user(), "b/x")
             .spawn_tell(&gate, report_user(), "b/x")
             .then(|ctx, _| async { ctx.runtime().tell(report_user(), "b/x").await }.boxed());
-        let scope = runtime.scope().value(User("replaced")).value(7_u8).value(User("ada")).open();
+        let scope = runtime
+            .scope()
+            .value(User("replaced".into()))
+            .local_value(7_u8)
+            .value(User("ada".into()))
+            .open();
         scope.tell(hops, "a/x").await?;
         scope.idle().await?;
         assert_eq!(log.take(), ["ada"; 7]);
@@ -191,10 +198,10 @@ fn values_follow_every_kind_of_hop() {
 
 #[test]
 fn shared_agent_sees_each_messages_own_scope() {
-    everywhere(async |setup| {
+    without(Yielding, "each scope waits for it in a queue of its own").everywhere(async |setup| {
         let (runtime, log) = setup.running().await?;
         subscribe(&runtime, "news", &["b"]).await?;
-        let [ada, bob] = ["ada", "bob"].map(|name| runtime.scope().value(User(name)).open());
+        let [ada, bob] = ["ada", "bob"].map(|name| runtime.scope().value(User(name.into())).open());
         let relay = script().publish(report_user(), "news/x");
         ada.tell(relay.clone(), "a/x").await?;
         runtime.tell(relay.clone(), "a/x").await?;
@@ -211,7 +218,7 @@ fn unscoped_message_is_not_awaited_counted_or_cancelled() {
     everywhere(async |setup| {
         let (runtime, log) = setup.running().await?;
         let gate = occupy(&runtime, "b/audit", script()).await?;
-        let scope = runtime.scope().value(User("ada")).message_limit(1).open();
+        let scope = runtime.scope().value(User("ada".into())).message_limit(1).open();
         let audit = script()
             .then(|ctx, _| ctx.tell(report_user(), "b/audit").unscoped().into_future().boxed());
         scope.tell(audit, "a/x").await?;

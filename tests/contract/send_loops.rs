@@ -37,7 +37,7 @@ type Sending<'a> = BoxFuture<'a, Result<()>>;
 
 /// A runtime in which no full mailbox makes a sender yield.
 async fn roomy(setup: &Setup) -> Result<(TestRuntime, Log)> {
-    setup.running_with(Runtime::builder().mailbox_capacity(usize::MAX / 4)).await
+    setup.running_with(|| Runtime::builder().mailbox_capacity(usize::MAX / 4)).await
 }
 
 /// The most sends in a row that it takes to yield, over two yields.
@@ -94,7 +94,7 @@ fn handler_yields_every_128_sends() {
 
 #[test]
 fn outside_caller_yields_within_about_10_000_sends() {
-    paused(async |setup| {
+    without(Remote, PER_WORKER).paused(async |setup| {
         for way in WAYS {
             let (runtime, _) = roomy(&setup).await?;
             let sends = longest_stretch(|| send!(runtime, way)).await?;
@@ -128,7 +128,7 @@ fn send_that_yields_was_accepted_at_its_first_poll() {
 
 #[test]
 fn tokio_timeout_ends_a_loop_of_sends_from_outside() {
-    matrix().on(&[Host::OneThread], async |setup| {
+    without(Remote, PER_WORKER).on(&[Host::OneThread], async |setup| {
         for way in WAYS {
             let (runtime, _) = roomy(&setup).await?;
             assert!(outlasts(TIMEOUT, send_for_ever(|| send!(runtime, way))).await, "{way:?}");
@@ -139,7 +139,7 @@ fn tokio_timeout_ends_a_loop_of_sends_from_outside() {
 
 #[test]
 fn tokio_timeout_ends_a_loop_of_sends_in_a_handler() {
-    matrix().on(&[Host::OneThread], async |setup| {
+    without(Remote, PER_WORKER).on(&[Host::OneThread], async |setup| {
         for way in WAYS {
             let (runtime, log) = roomy(&setup).await?;
             let limited = script().then(move |ctx, log| {

@@ -58,7 +58,7 @@ impl<S: Subscriber> Layer<S> for Census {
 
 #[test]
 fn each_of_200_requests_is_handled_in_its_callers_span() {
-    matrix().subscriber(at_info).everywhere(async |setup| {
+    without(Remote, ENCODED).subscriber(at_info).everywhere(async |setup| {
         let (runtime, log) = setup.running().await?;
         for _ in 0..200 {
             runtime
@@ -75,7 +75,7 @@ fn each_of_200_requests_is_handled_in_its_callers_span() {
 
 #[test]
 fn queued_told_published_and_timed_messages_are_each_handled_in_their_own_senders_span() {
-    matrix().subscriber(at_info).everywhere(async |setup| {
+    without(Remote, ENCODED).subscriber(at_info).everywhere(async |setup| {
         let (runtime, log) = setup.running().await?;
         let gate = occupy(&runtime, "a/x", script()).await?;
         let queued = runtime.send(report_span(), "a/x").into_future();
@@ -99,7 +99,7 @@ fn queued_told_published_and_timed_messages_are_each_handled_in_their_own_sender
 
 #[test]
 fn handler_is_still_in_its_senders_span_after_it_has_waited() {
-    matrix().subscriber(at_info).paused(async |setup| {
+    without(Remote, ENCODED).subscriber(at_info).paused(async |setup| {
         let (runtime, log) = setup.running().await?;
         let after = |time| script().sleep(time).followed_by(report_span());
         let slow = runtime.tell(after(MINUTE).shared(), "a/x").into_future();
@@ -114,7 +114,7 @@ fn handler_is_still_in_its_senders_span_after_it_has_waited() {
 
 #[test]
 fn span_passes_on_through_a_handler_unless_that_opens_its_own() {
-    matrix().subscriber(at_info).everywhere(async |setup| {
+    without(Remote, ENCODED).subscriber(at_info).everywhere(async |setup| {
         let (runtime, log) = setup.running().await?;
         let onward =
             script().tell(report_span(), "b/x").send(report_span(), "b/x").then(|ctx, _| {

@@ -23,8 +23,8 @@ async fn register_hooked(runtime: &Runtime, log: &Log, time: Duration) -> Result
 
 #[test]
 fn shutdown_refuses_outside_work_and_drains_all_that_was_accepted() {
-    everywhere(async |setup| {
-        for builder in [Runtime::builder(), intercepted()] {
+    without(Remote, PER_WORKER).everywhere(async |setup| {
+        for builder in [Runtime::builder, intercepted] {
             let (runtime, log) = setup.running_with(builder).await?;
             register_hooked(&runtime, &log, Duration::ZERO).await?;
             subscribe(&runtime, "news", &["hooked"]).await?;
@@ -55,7 +55,7 @@ fn shutdown_refuses_outside_work_and_drains_all_that_was_accepted() {
 
 #[test]
 fn shutdown_of_a_stopped_runtime_handles_what_waited_for_the_start() {
-    everywhere(async |setup| {
+    without(Remote, PER_WORKER).everywhere(async |setup| {
         let (runtime, log) = setup.stopped().await?;
         runtime.tell(script().sign(), "a/x").await?;
         assert!(runtime.shutdown(MINUTE).await?.is_clean());
@@ -66,8 +66,9 @@ fn shutdown_of_a_stopped_runtime_handles_what_waited_for_the_start() {
 
 #[test]
 fn at_the_deadline_the_report_says_what_was_left() {
-    without(Scoped, "a caller whose scope ends leaves before its request's turn").paused(
-        async |setup| {
+    without(Remote, PER_WORKER)
+        .without(Scoped, "a caller whose scope ends leaves before its request's turn")
+        .paused(async |setup| {
             let (runtime, log) = setup.running().await?;
             register_hooked(&runtime, &log, SECOND).await?;
             runtime.tell(Add(1), "hooked/x").await?;
@@ -91,8 +92,7 @@ fn at_the_deadline_the_report_says_what_was_left() {
             assert_eq!(dead_letter_kinds(&runtime), [ErrorKind::Closed; 3]);
             assert_eq!(log.take(), ["hooked/x closed at 1"]);
             Ok(())
-        },
-    );
+        });
 }
 
 #[test]
@@ -123,25 +123,28 @@ fn only_timers_due_before_the_deadline_are_waited_for() {
 
 #[test]
 fn report_has_the_uncollected_failures_and_the_slow_close_hook() {
-    without(Scoped, "a scope keeps its own failures").paused(async |setup| {
-        let (runtime, log) = setup.running_with(Runtime::builder().grace_period(SECOND)).await?;
-        register_hooked(&runtime, &log, MINUTE).await?;
-        runtime.tell(script().fail("no"), "hooked/x").await?;
-        let began = Instant::now();
-        let failures = runtime.shutdown(Duration::MAX).await?.failures.unwrap();
-        assert_eq!(began.elapsed(), SECOND);
-        let [failed, late] = failures.failures() else { panic!("{:?}", failures.failures()) };
-        assert_eq!(failed.kind(), ErrorKind::HandlerFailed);
-        assert_fails::<()>(Err(late.clone()), ErrorKind::Timeout, &["close hooks", "hooked/x"]);
-        Ok(())
-    });
+    without(Remote, PER_WORKER).without(Scoped, "a scope keeps its own failures").paused(
+        async |setup| {
+            let (runtime, log) =
+                setup.running_with(|| Runtime::builder().grace_period(SECOND)).await?;
+            register_hooked(&runtime, &log, MINUTE).await?;
+            runtime.tell(script().fail("no"), "hooked/x").await?;
+            let began = Instant::now();
+            let failures = runtime.shutdown(Duration::MAX).await?.failures.unwrap();
+            assert_eq!(began.elapsed(), SECOND);
+            let [failed, late] = failures.failures() else { panic!("{:?}", failures.failures()) };
+            assert_eq!(failed.kind(), ErrorKind::HandlerFailed);
+            assert_fails::<()>(Err(late.clone()), ErrorKind::Timeout, &["close hooks", "hooked/x"]);
+            Ok(())
+        },
+    );
 }
 
 #[test]
 fn shutdown_saves_state_to_the_store() {
     without(Store, "it has its own").everywhere(async |setup| {
         let shelf = Shelf::default();
-        let (runtime, log) = setup.running_with(shelf.builder()).await?;
+        let (runtime, log) = setup.running_with(|| shelf.builder()).await?;
         register_kept(&runtime, &log).persistent().await?;
         runtime.tell(Add(5), "kept/x").await?;
         assert!(runtime.shutdown(MINUTE).await?.is_clean());
@@ -152,8 +155,8 @@ fn shutdown_saves_state_to_the_store() {
 
 #[test]
 fn caller_that_waits_for_capacity_is_refused_when_the_shutdown_begins() {
-    paused(async |setup| {
-        let (runtime, _) = setup.running_with(Runtime::builder().mailbox_capacity(1)).await?;
+    without(Remote, PER_WORKER).paused(async |setup| {
+        let (runtime, _) = setup.running_with(|| Runtime::builder().mailbox_capacity(1)).await?;
         occupy(&runtime, "a/x", script()).await?;
         runtime.tell(Add(1), "a/x").await?;
         let waiting = begin(runtime.tell(Add(1), "a/x")).await;
@@ -168,7 +171,7 @@ fn caller_that_waits_for_capacity_is_refused_when_the_shutdown_begins() {
 
 #[test]
 fn second_shutdown_waits_for_the_first_and_a_handler_may_not_call_it() {
-    paused(async |setup| {
+    without(Remote, PER_WORKER).paused(async |setup| {
         let (runtime, log) = setup.running().await?;
         let inside = script()
             .then(|ctx, _| async { ctx.runtime().shutdown(SECOND).await.map(drop) }.boxed());
@@ -184,8 +187,8 @@ fn second_shutdown_waits_for_the_first_and_a_handler_may_not_call_it() {
 
 #[test]
 fn no_task_agent_or_message_outlives_the_shutdown() {
-    everywhere(async |setup| {
-        let (runtime, log) = setup.running_with(intercepted()).await?;
+    without(Remote, PER_WORKER).everywhere(async |setup| {
+        let (runtime, log) = setup.running_with(intercepted).await?;
         let witness = Arc::new(());
         let carrying = || {
             let witness = witness.clone();

@@ -159,20 +159,22 @@ fn handler_timeout_is_for_each_message_and_not_for_its_wait_in_the_mailbox() {
 
 #[test]
 fn dead_letter_stream_wakes_its_reader_and_is_bounded_by_default() {
-    without(Scoped, "a scope keeps its own failures").everywhere(async |setup| {
-        let (runtime, _) = setup.running().await?;
-        let mut letters = runtime.dead_letters();
-        let first = begin(letters.next()).await;
-        runtime.tell(script().panic("boom"), "a/x").await?;
-        assert_eq!(first.await.unwrap().reason().kind(), ErrorKind::Panicked);
-        for n in 0..2_000 {
-            runtime.tell(Stray(n), "b/x").await?;
-        }
-        assert!(runtime.shutdown(MINUTE).await?.failures.is_some());
-        assert_eq!(letters.lost(), 2_000 - 1_024);
-        assert_eq!(letters.count().await, 1_024);
-        Ok(())
-    });
+    without(Remote, PER_WORKER).without(Scoped, "a scope keeps its own failures").everywhere(
+        async |setup| {
+            let (runtime, _) = setup.running().await?;
+            let mut letters = runtime.dead_letters();
+            let first = begin(letters.next()).await;
+            runtime.tell(script().panic("boom"), "a/x").await?;
+            assert_eq!(first.await.unwrap().reason().kind(), ErrorKind::Panicked);
+            for n in 0..2_000 {
+                runtime.tell(Stray(n), "b/x").await?;
+            }
+            assert!(runtime.shutdown(MINUTE).await?.failures.is_some());
+            assert_eq!(letters.lost(), 2_000 - 1_024);
+            assert_eq!(letters.count().await, 1_024);
+            Ok(())
+        },
+    );
 }
 
 #[test]

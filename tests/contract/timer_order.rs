@@ -56,8 +56,8 @@ fn all_of_300_000_timers_for_one_agent_are_handled_in_order() {
 
 #[test]
 fn due_timer_waits_for_room_while_timers_for_other_agents_go_on() {
-    without(Yielding, HELD).paused(async |setup| {
-        let small = Runtime::builder().mailbox_capacity(4).overload_limit(10);
+    without(Remote, PER_WORKER).without(Yielding, HELD).paused(async |setup| {
+        let small = || Runtime::builder().mailbox_capacity(4).overload_limit(10);
         let (runtime, log) = setup.running_with(small).await?;
         let gate = occupy(&runtime, "a/full", script()).await?;
         for n in 0..50 {

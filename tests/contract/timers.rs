@@ -63,7 +63,7 @@ fn cancelled_timer_sends_nothing_and_is_no_failure() {
 #[test]
 fn delayed_publish_goes_to_the_subscribers_of_its_time_past_the_interventions() {
     paused(async |setup| {
-        let (runtime, _) = setup.running_with(dropping(Add(100))).await?;
+        let (runtime, _) = setup.running_with(|| dropping(Add(100))).await?;
         runtime.publish(Add(1), "news/x").after(SECOND).await?;
         runtime.publish(Add(100), "news/x").after(SECOND).await?;
         subscribe(&runtime, "news", &["a"]).await?;

@@ -131,7 +131,7 @@ fn declared_subscriptions_apply_to_each_registered_type() {
 #[test]
 fn publisher_does_not_receive_its_own_message() {
     everywhere(async |setup| {
-        for builder in [Runtime::builder(), intercepted()] {
+        for builder in [Runtime::builder, intercepted] {
             let (runtime, log) = setup.running_with(builder).await?;
             subscribe(&runtime, "news", &["a", "b"]).await?;
             let both =
@@ -171,7 +171,7 @@ fn subscribers_get_copies_of_their_own_under_one_id() {
 
 #[test]
 fn single_threaded_delivery_follows_the_order_of_subscription() {
-    matrix().only(Flavor::Single).paused(async |setup| {
+    without(Remote, NO_TOTAL_ORDER).only(Flavor::Single).paused(async |setup| {
         let (runtime, log) = setup.running().await?;
         runtime.add_subscription(Subscription::custom(|_| Some(id("c/1")))).await?;
         subscribe(&runtime, "news", &["a"]).await?;

@@ -11,7 +11,7 @@ fn unrouted(runtime: &Runtime) -> Value {
 
 #[test]
 fn publish_with_no_subscriber_or_listener_is_counted_and_is_no_failure() {
-    everywhere(async |setup| {
+    without(Transport, "another worker may have a listener").everywhere(async |setup| {
         let (runtime, _) = setup.stopped().await?;
         // With a store, it might have been meant for a durable agent, and then be lost in a crash.
         let is_alone_with_a_store = setup.has(Store) && !setup.has(Transport);
@@ -31,7 +31,7 @@ fn publish_with_no_subscriber_or_listener_is_counted_and_is_no_failure() {
 
 #[test]
 fn publish_that_reaches_a_subscriber_or_a_listener_is_not_counted() {
-    everywhere(async |setup| {
+    without(Transport, "another worker may have a listener").everywhere(async |setup| {
         let (runtime, _) = setup.running().await?;
         subscribe(&runtime, "news", &["a"]).await?;
         let listener = runtime.listen::<Count>("heard/x").await?;

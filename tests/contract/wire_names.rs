@@ -53,10 +53,10 @@ where
 
 #[test]
 fn call_whose_wire_name_is_another_types_fails_and_sends_nothing() {
-    paused(async |setup| {
+    without(Transport, "it has its own").paused(async |setup| {
         for (first, second) in USES.into_iter().flat_map(|first| USES.map(|it| (first, it))) {
             let (runtime, log) =
-                setup.running_with(Runtime::builder().transport(LoneTransport)).await?;
+                setup.running_with(|| Runtime::builder().transport(LoneTransport)).await?;
             runtime.register_instance("any/x", Anything(log.clone())).await?;
             use_type::<Greet>(&runtime, first, "first").await?;
             let clash = use_type::<Impostor>(&runtime, second, "second").await;
@@ -73,9 +73,9 @@ fn call_whose_wire_name_is_another_types_fails_and_sends_nothing() {
 
 #[test]
 fn handlers_call_whose_wire_name_is_another_types_fails_too() {
-    paused(async |setup| {
+    without(Transport, "it has its own").paused(async |setup| {
         let (runtime, log) =
-            setup.running_with(Runtime::builder().transport(LoneTransport)).await?;
+            setup.running_with(|| Runtime::builder().transport(LoneTransport)).await?;
         runtime.register_instance("any/x", Anything(log)).await?;
         runtime.send(script().send(Greet, "any/x"), "a/x").await?;
         for clash in [

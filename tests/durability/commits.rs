@@ -242,7 +242,7 @@ fn what_cannot_be_stored_is_refused_at_registration() {
         let refused = |result, mention| assert_fails(result, ErrorKind::InvalidOption, &[mention]);
         refused(puppets().durable().await, "concurrent");
         refused(puppets().persistent().await, "no state");
-        let unnamed = async |_: Stray, _: &Context| {};
+        let unnamed = async |_: Unnamed, _: &Context| {};
         refused(runtime.register_closure("stray", unnamed).durable().await, "wire name");
         refused(
             runtime.register_instance("a/x", Puppet::new(&world.log)).durable().await,

@@ -7,7 +7,6 @@ use std::time::Duration;
 use agentbus::prelude::*;
 use agentbus::store::Store;
 use agentbus::{Deferred, MemoryStore, Registration, RuntimeBuilder, TimerId};
-use agentbus_nats::Nats;
 use agentbus_sqlite::SqliteStore;
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, Serialize};
@@ -15,7 +14,8 @@ use tempfile::TempDir;
 
 pub(crate) use crate::flaky::{Breaker, Flaky};
 use crate::flaky_transport::FlakyTransport;
-use crate::nats_server::NatsServer;
+pub(crate) use crate::server::Engine;
+use crate::server::{Options, Server};
 pub(crate) use crate::support::*;
 
 pub(crate) const DAY: Duration = Duration::from_secs(86_400);
@@ -25,7 +25,7 @@ pub(crate) const DAY: Duration = Duration::from_secs(86_400);
 pub(crate) enum Disk {
     Memory(MemoryStore),
     Sqlite(Arc<TempDir>),
-    Nats(Arc<NatsServer>),
+    Cluster(Arc<Server>),
 }
 
 impl Disk {
@@ -33,8 +33,8 @@ impl Disk {
         Self::Sqlite(Arc::new(TempDir::new().unwrap()))
     }
 
-    pub(crate) fn nats() -> Self {
-        Self::Nats(Arc::new(NatsServer::start()))
+    pub(crate) fn cluster(engine: Engine) -> Self {
+        Self::Cluster(Arc::new(engine.start()))
     }
 
     pub(crate) fn all() -> [Self; 2] {
@@ -45,7 +45,7 @@ impl Disk {
         match self {
             Self::Memory(store) => Box::new(store.clone()),
             Self::Sqlite(folder) => Box::new(SqliteStore::new(folder.path().join("agents.db"))),
-            Self::Nats(_) => panic!("a cluster's store comes with its transport"),
+            Self::Cluster(_) => panic!("a cluster's store comes with its transport"),
         }
     }
 }
@@ -73,10 +73,12 @@ pub(crate) fn in_timed_worlds(test: impl AsyncFn(World) -> Result<()> + Clone + 
     in_a_cluster(test);
 }
 
-fn in_a_cluster(test: impl AsyncFn(World) -> Result<()> + Send + 'static) {
-    println!("on NATS");
-    let disk = Disk::nats();
-    Setup(Flavor::Multi, Host::Threads).run(async move |setup| test(World::new(setup, disk)).await);
+pub(crate) fn in_a_cluster(test: impl AsyncFn(World) -> Result<()> + Clone + Send + 'static) {
+    for engine in Engine::all() {
+        let (disk, test) = (Disk::cluster(engine), test.clone());
+        Setup(Flavor::Multi, Host::Threads)
+            .run(async move |setup| test(World::new(setup, disk)).await);
+    }
 }
 
 /// For a test that takes snapshots, or writes to the store behind the runtime's back.
@@ -117,9 +119,17 @@ impl World {
     /// A stopped runtime with no agents.
     pub(crate) fn bare(&self, builder: RuntimeBuilder) -> Runtime {
         self.setup.build(match &self.disk {
-            Disk::Nats(server) => {
-                let nats = Nats::new(server.url()).partitions(3);
-                builder.transport(FlakyTransport(nats, self.breaker.clone()))
+            Disk::Cluster(server) => {
+                let (options, breaker) =
+                    (Options { partitions: 3, ..Options::default() }, self.breaker.clone());
+                match &**server {
+                    Server::Nats(it) => {
+                        builder.transport(FlakyTransport(options.nats(it.url()), breaker))
+                    }
+                    Server::Postgres(it) => {
+                        builder.transport(FlakyTransport(options.postgres(it.url()), breaker))
+                    }
+                }
             }
             disk => builder.store(Flaky::new(disk.store(), &self.breaker)),
         })

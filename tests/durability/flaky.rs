@@ -99,6 +99,10 @@ impl Store for Flaky {
         self.reading().await?.state(agent).await
     }
 
+    async fn peek_state(&self, agent: &AgentId) -> Result<Option<State>, BoxError> {
+        self.reading().await?.peek_state(agent).await
+    }
+
     async fn identity(&self, if_new: u128) -> Result<u128, BoxError> {
         self.reading().await?.identity(if_new).await
     }

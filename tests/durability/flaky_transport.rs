@@ -6,16 +6,15 @@ use agentbus::store::Store;
 use agentbus::transport::cluster::{Answer, Cluster, Placement, Question};
 use agentbus::transport::{Announcement, Link, Outgoing, Transport};
 use agentbus::{AgentId, Result, async_trait};
-use agentbus_nats::Nats;
 
 use crate::flaky::{Breaker, Flaky};
 
-pub(crate) struct FlakyTransport(pub(crate) Nats, pub(crate) Breaker);
+pub(crate) struct FlakyTransport<T>(pub(crate) T, pub(crate) Breaker);
 
 struct FlakyCluster(Arc<dyn Cluster>, Breaker);
 
 #[async_trait]
-impl Transport for FlakyTransport {
+impl<T: Transport> Transport for FlakyTransport<T> {
     fn cluster(&self) -> Option<Arc<dyn Cluster>> {
         Some(Arc::new(FlakyCluster(self.0.cluster()?, self.1.clone())))
     }

@@ -14,10 +14,14 @@ mod keys;
 #[path = "../cluster/nats_server.rs"]
 mod nats_server;
 mod overflow;
+#[path = "../cluster/postgres_server.rs"]
+mod postgres_server;
 mod random;
 mod reminders;
 mod reruns;
 mod retries;
+#[path = "../cluster/server.rs"]
+mod server;
 mod snapshots;
 #[path = "../runtime/support.rs"]
 mod support;

@@ -168,7 +168,7 @@ fn durable_caller_of_a_deferred_request_gets_its_reply_across_a_crash() {
 
 #[test]
 fn query_reads_the_committed_state_while_a_handler_waits() {
-    in_local_worlds(async |world| {
+    in_every_world(async |world| {
         let runtime = open(&world).await?;
         apply_and_leave(&world, &runtime).await;
         runtime.tell(Decide::Ponder, "office/x").await?;
@@ -179,8 +179,25 @@ fn query_reads_the_committed_state_while_a_handler_waits() {
 }
 
 #[test]
+fn query_from_any_worker_is_answered_while_a_handler_waits() {
+    in_a_cluster(async |world| {
+        let workers = [open(&world).await?, open(&world).await?, world.running().await?];
+        apply_and_leave(&world, &workers[0]).await;
+        workers[2].tell(Decide::Ponder, "office/x").await?;
+        world.until_met("pondering", 1).await;
+        for worker in &workers {
+            // More than the mail that an agent keeps in memory.
+            for _ in 0..300 {
+                assert_eq!(worker.send(Waiting, "office/x").await?, 1);
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn query_stores_and_sends_nothing() {
-    in_local_worlds(async |world| {
+    in_every_world(async |world| {
         let runtime = open(&world).await?;
         world.breaker.fill_after(0);
         for key in 0..200 {
@@ -251,7 +268,7 @@ fn query_sees_a_commit_whose_tell_has_arrived() {
             Ok(self.0)
         }
     }
-    in_local_worlds(async |world| {
+    in_every_world(async |world| {
         let runtime = world.running().await?;
         runtime.register("counter", |_| Counter::default()).durable().await?;
         let check = async |Bump(count): Bump, ctx: &Context| -> Result<()> {

@@ -8,6 +8,7 @@ use agentbus::prelude::*;
 use agentbus::{Event, Events, MemoryStore, Registration, RuntimeBuilder};
 use futures_util::FutureExt;
 use futures_util::future::ready;
+use serde::{Deserialize, Serialize};
 
 use crate::flaky::{Breaker, Flaky};
 pub(crate) use crate::support::*;
@@ -115,10 +116,12 @@ pub(crate) async fn read_all<E, T>(mut events: Events<E, T>) -> (Vec<E>, Result<
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Message)]
+#[derive(Clone, Debug, PartialEq, Message, Serialize, Deserialize)]
+#[message(wire = "puppet.Count")]
 pub(crate) struct Count(pub(crate) u64);
 
-#[derive(Debug, PartialEq, Message)]
+#[derive(Debug, PartialEq, Message, Serialize, Deserialize)]
+#[message(wire = "puppet.Tick")]
 pub(crate) struct Tick(pub(crate) u32);
 
 impl PartialEq<u32> for Tick {
@@ -128,7 +131,8 @@ impl PartialEq<u32> for Tick {
 }
 
 /// A game's key, and its count.
-#[derive(Debug, PartialEq, Message)]
+#[derive(Debug, PartialEq, Message, Serialize, Deserialize)]
+#[message(wire = "puppet.Move")]
 pub(crate) struct Move(pub(crate) String, pub(crate) u64);
 
 pub(crate) const GAME_IDLE_TIME: Duration = MINUTE;

@@ -14,6 +14,7 @@ use agentbus::{
 };
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, poll_immediate};
+use serde::{Deserialize, Serialize};
 
 pub(crate) const SECOND: Duration = Duration::from_secs(1);
 pub(crate) const MINUTE: Duration = Duration::from_secs(60);
@@ -173,21 +174,46 @@ pub(crate) fn gates<const N: usize>() -> [Gate; N] {
 }
 
 /// Adds to a [`Puppet`]'s total, and asks for the sum.
-#[derive(Clone, Debug, PartialEq, Message)]
-#[message(reply = u64)]
+#[derive(Clone, Debug, PartialEq, Message, Serialize, Deserialize)]
+#[message(wire = "puppet.Add", reply = u64)]
 pub(crate) struct Add(pub(crate) u64);
 
 /// A message that no [`Puppet`] handles.
-#[derive(Clone, Debug, PartialEq, Message)]
+#[derive(Clone, Debug, PartialEq, Message, Serialize, Deserialize)]
+#[message(wire = "puppet.Stray")]
 pub(crate) struct Stray(pub(crate) u32);
 
+/// A message that has no wire name.
+#[derive(Message)]
+pub(crate) struct Unnamed;
+
 /// Steps for a [`Puppet`]'s `&mut self` handler. The first that fails ends it.
-#[derive(Clone, Default, Message)]
+#[derive(Clone, Default, Message, Serialize, Deserialize)]
+#[message(wire = "puppet.Script")]
+#[serde(from = "usize", into = "usize")]
 pub(crate) struct Script(Vec<Step>);
 
 /// A script for a [`Puppet`]'s concurrent handler.
-#[derive(Clone, Message)]
+#[derive(Clone, Message, Serialize, Deserialize)]
+#[message(wire = "puppet.Shared")]
 pub(crate) struct Shared(Script);
+
+/// A script crosses to another worker of this process as its place here.
+static SENT: Mutex<Vec<Script>> = Mutex::new(Vec::new());
+
+impl From<Script> for usize {
+    fn from(script: Script) -> Self {
+        let mut sent = SENT.lock().unwrap();
+        sent.push(script);
+        sent.len() - 1
+    }
+}
+
+impl From<usize> for Script {
+    fn from(place: usize) -> Self {
+        SENT.lock().unwrap()[place].clone()
+    }
+}
 
 type Step = Arc<dyn for<'a> Fn(&'a Context, &'a Log) -> BoxFuture<'a, Result<()>> + Send + Sync>;
 

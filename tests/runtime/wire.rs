@@ -26,7 +26,7 @@ const BLOB: Wire<Blob> = Blob::WIRE.unwrap();
 
 #[test]
 fn message_has_a_wire_name_only_if_it_asks_for_one() {
-    assert!(Add::WIRE.is_none());
+    assert!(Unnamed::WIRE.is_none());
     assert_eq!((GREET.name(), GREET.codec()), ("Greet", Codec::Json));
     assert_eq!((BLOB.name(), BLOB.codec()), ("Blob", Codec::Bincode));
 }
@@ -86,7 +86,7 @@ fn registered_message_needs_a_wire_name_of_its_own() {
         runtime.register_message::<Greet>()?;
         runtime.register_message::<Greet>()?;
         assert_fails(runtime.register_message::<Impostor>(), ErrorKind::DuplicateType, &["Greet"]);
-        assert_fails(runtime.register_message::<Stray>(), ErrorKind::Codec, &["wire name"]);
+        assert_fails(runtime.register_message::<Unnamed>(), ErrorKind::Codec, &["wire name"]);
         Probe::<Greet>::new().register(&runtime, "greeter").await
     });
 }

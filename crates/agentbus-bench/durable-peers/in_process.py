@@ -1,6 +1,6 @@
 """`in_process.py PEER FILE THREADS WARM_UP_SECONDS SECONDS` prints the requests a second of LangGraph or DBOS.
 
-Each thread makes the requests of its share of the callers, in turn.
+DBOS also takes a PostgreSQL URL in place of FILE. Each thread makes the requests of its share of the callers, in turn.
 """
 
 # These packages are installed only for this benchmark.
@@ -59,14 +59,19 @@ def dbos(file: str) -> Iterator[Add]:
     from dbos import DBOS, SetWorkflowID, SQLAlchemyDatasource
     from sqlalchemy import Engine, event, text
 
-    # DBOS opens its own connections, and by default they use the slower rollback journal.
-    event.listen(Engine, "connect", sync_every_commit)
-    url = f"sqlite:///{file}"
+    is_sqlite = not file.startswith("postgres://")
+    if is_sqlite:
+        # DBOS opens its own connections, and by default they use the slower rollback journal.
+        event.listen(Engine, "connect", sync_every_commit)
+    url = f"sqlite:///{file}" if is_sqlite else file.replace("postgres://", "postgresql+psycopg://")
     DBOS(config={"name": "tally", "system_database_url": url, "enable_otlp": False, "log_level": "WARNING"})
     source = SQLAlchemyDatasource.create(url)
     with source.engine.begin() as connection:
         connection.execute(text("CREATE TABLE tallies (caller INTEGER PRIMARY KEY, total INTEGER)"))
-    upsert = text("INSERT INTO tallies VALUES (:caller, 1) ON CONFLICT DO UPDATE SET total = total + 1 RETURNING total")
+    upsert = text(
+        "INSERT INTO tallies VALUES (:caller, 1) "
+        "ON CONFLICT (caller) DO UPDATE SET total = tallies.total + 1 RETURNING total"
+    )
 
     @source.transaction()
     def step(caller: int) -> int:
@@ -85,8 +90,9 @@ def dbos(file: str) -> Iterator[Add]:
         yield add
         if add(0, 1) != 1:
             raise RuntimeError("a key that was used before did not get its first reply again")
-        with source.engine.connect() as connection:
-            check_synced(connection.connection.driver_connection)
+        if is_sqlite:
+            with source.engine.connect() as connection:
+                check_synced(connection.connection.driver_connection)
     finally:
         DBOS.destroy()
 

@@ -1,7 +1,7 @@
 //! The part of an [`agentbus`] cluster that does not depend on its storage: leases, partitions, hand-over,
 //! and the order of messages.
 //!
-//! To run a cluster, use `agentbus-nats`. To build one on other storage, implement the traits of
+//! To run a cluster, use `agentbus-postgres` or `agentbus-nats`. To build one on other storage, implement the traits of
 //! [`engine`], and have your transport pass its calls on to a [`ClusterTransport`].
 
 #![warn(missing_debug_implementations, clippy::unwrap_used, clippy::expect_used, clippy::panic)]

@@ -17,6 +17,18 @@ pub struct PartitionId {
     pub(crate) number: u16,
 }
 
+impl PartitionId {
+    /// The type whose keys it has some of.
+    pub fn agent_type(&self) -> &str {
+        &self.agent_type
+    }
+
+    /// Its number within that type.
+    pub fn number(&self) -> u16 {
+        self.number
+    }
+}
+
 impl Display for PartitionId {
     fn fmt(&self, f: &mut Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}.{}", hash(&[&self.agent_type]), self.number)

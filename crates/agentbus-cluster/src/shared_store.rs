@@ -1,5 +1,6 @@
 //! The runtime's store, in a cluster.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
@@ -13,7 +14,7 @@ use tokio::time::timeout;
 use crate::commit::{commit_all, shard_of};
 use crate::engine::{Stage, Storage};
 use crate::error::refused;
-use crate::names::REMINDERS;
+use crate::names::{REMINDERS, reminder_partition};
 use crate::shard::Shard;
 use crate::worker::Worker;
 
@@ -75,6 +76,11 @@ impl Store for SharedStore {
         Ok(shard_of(&self.joined.get()?.control.directory, agent).await?.store.state(agent).await?)
     }
 
+    async fn peek_state(&self, agent: &AgentId) -> Result<Option<State>, BoxError> {
+        let partition = self.joined.get()?.site.partition_of(agent.agent_type(), agent.key());
+        Ok(self.storage()?.state(&partition, agent).await?)
+    }
+
     async fn agents(&self) -> Result<Vec<AgentId>, BoxError> {
         Ok(self.storage()?.agents().await?)
     }
@@ -88,24 +94,22 @@ impl Store for SharedStore {
         let worker = self.joined.get()?;
         if worker.host(REMINDERS, false).await? {
             let shards = reminder_shards(worker);
-            let loaded = join_all(shards.iter().map(|shard| shard.schedule.is_loaded.wait()));
+            let loaded = join_all(shards.iter().map(|shard| shard.reminders_loaded()));
             let _ = timeout(worker.site.settings.lease, loaded).await;
         }
-        let earliest = async |shard: Arc<Shard>| {
-            let earliest = shard.schedule.earliest(limit);
-            if earliest.is_empty() {
-                return Ok(earliest);
+        loop {
+            let mut shards = reminder_shards(worker);
+            let numbers = Vec::from_iter(shards.iter().map(|shard| shard.grant.id.number));
+            let earliest = self.storage()?.reminders(&numbers, limit).await?;
+            let partition =
+                |it: &Reminder| reminder_partition(&it.id, worker.site.settings.partitions);
+            let used: HashSet<_> = earliest.iter().map(partition).collect();
+            shards.retain(|shard| used.contains(&shard.grant.id.number));
+            match try_join_all(shards.iter().map(|shard| shard.grant.confirm())).await {
+                Err(moved) if moved.kind() == ErrorKind::WorkerLost => {}
+                confirmed => return Ok(confirmed.map(|_| earliest)?),
             }
-            match shard.grant.confirm().await {
-                Err(moved) if moved.kind() == ErrorKind::WorkerLost => Ok(Vec::new()),
-                confirmed => confirmed.map(|()| earliest),
-            }
-        };
-        let mut all =
-            try_join_all(reminder_shards(worker).into_iter().map(earliest)).await?.concat();
-        all.sort_by_key(|reminder| reminder.due);
-        all.truncate(limit);
-        Ok(all)
+        }
     }
 
     async fn dead_mail(&self, after: u64, limit: usize) -> Result<Vec<DeadMail>, BoxError> {

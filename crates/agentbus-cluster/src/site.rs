@@ -30,6 +30,8 @@ pub(crate) struct Site {
     pub(crate) full_agents: FullAgents,
     /// No other lock is taken while this is held.
     pub(crate) members: RwLock<Members>,
+    /// Cancelled once the runtime has closed its agents, or has given up on them.
+    pub(crate) closed: CancellationToken,
     /// Ends all of the worker's tasks.
     pub(crate) stop: CancellationToken,
     tokio: Handle,
@@ -46,7 +48,8 @@ impl Site {
             parts: Parts::default(),
             full_agents: FullAgents::new(&node),
             members: RwLock::default(),
-            stop: CancellationToken::new(),
+            closed: CancellationToken::new(),
+            stop: engine.stop.clone(),
             tokio: Handle::current(),
             me,
             settings,

@@ -46,6 +46,11 @@ impl Envelope {
         Self { packet: self.packet.with_message_id(id), ..self }
     }
 
+    /// The agent that has sent it, if any has.
+    pub fn sender(&self) -> Option<AgentId> {
+        self.packet.delivery().sender().cloned()
+    }
+
     /// The agent that it is for.
     pub fn recipient(&self) -> Result<AgentId> {
         let recipient = self.packet.delivery().recipient().cloned();

@@ -33,8 +33,8 @@ pub(crate) struct Worker {
 
 impl Worker {
     pub(crate) async fn join(settings: &Settings, engine: Engine, link: Link) -> Result<Arc<Self>> {
+        let unless_joined = engine.stop.clone().drop_guard();
         let site = Arc::new(Site::new(settings.clone(), engine, link)?);
-        let unless_joined = site.stop.clone().drop_guard();
         let worker = Arc::new(Self {
             control: Control::start(&site).await?,
             lease: Member { lease: settings.lease, ..Member::default() }.into(),
@@ -127,8 +127,14 @@ impl Worker {
         site.arrivals.beat(patience, is_live);
         site.parts.beat(patience);
         site.full_agents.beat(patience);
-        let look_for = async |(exchange, number)| {
-            if site.engine.storage.has_mail(number).await.is_ok_and(|is_there| !is_there) {
+        let look_for = async |(exchange, (partition, number))| {
+            if site
+                .engine
+                .storage
+                .has_mail(&partition, number)
+                .await
+                .is_ok_and(|is_there| !is_there)
+            {
                 site.calls.taken(exchange);
             }
         };
@@ -169,7 +175,10 @@ impl Worker {
         let (control, directory) = (&self.control, &self.control.directory);
         let revision =
             self.renew(|lease| _ = lease.types.insert(name.to_owned(), is_durable)).await?;
-        control.until(|| directory.kind(name).is_some_and(|kind| kind.is_settled())).await;
+        let is_leaving = || *self.intent.lock() != Intent::Stay;
+        control
+            .until(|| is_leaving() || directory.kind(name).is_some_and(|kind| kind.is_settled()))
+            .await;
         control.spread(revision.max(control.position())).await;
         Ok(true)
     }
@@ -189,6 +198,7 @@ impl Worker {
     pub(crate) async fn close(&self) -> Result<()> {
         let (site, control) = (&self.site, &self.control);
         let _stop = site.stop.clone().drop_guard();
+        site.closed.cancel();
         self.intend(Intent::Close);
         let goodbye = async {
             self.renew(|lease| lease.is_leaving = true).await?;

@@ -15,7 +15,7 @@
 //! # }
 //! ```
 //!
-//! `docs/cluster.md` has the guarantees and the limits.
+//! `docs/cluster.md` has the guarantees, and `docs/nats.md` the settings and the streams.
 
 #![warn(missing_debug_implementations, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 

@@ -10,6 +10,8 @@ use agentbus::{BoxError, ErrorKind, Result, async_trait};
 use agentbus_cluster::ClusterTransport;
 use agentbus_cluster::engine::Engine;
 use agentbus_cluster::error::refused;
+use futures_util::FutureExt;
+use tokio_util::sync::CancellationToken;
 
 use crate::control::Control;
 use crate::server::connect;
@@ -131,9 +133,13 @@ impl Nats {
 
     async fn engine(&self, link: &Link) -> Result<Engine, BoxError> {
         let jet = connect(&self.settings).await?;
-        let storage = Arc::new(Streams::open(&jet, link, &self.settings.cluster).await?);
+        let stop = CancellationToken::new();
+        let storage = Arc::new(Streams::open(&jet, link, &self.settings.cluster, &stop).await?);
         let control = Arc::new(Control::new(&jet, link));
-        Ok(Engine { registry: control.clone(), network: control, storage })
+        // A handle to the runtime may be kept for long after it has closed.
+        let stopped = stop.clone().cancelled_owned();
+        tokio::spawn(stopped.then(async move |()| jet.client.drain().await));
+        Ok(Engine { registry: control.clone(), network: control, storage, stop })
     }
 }
 

@@ -1,15 +1,18 @@
 //! How a queue makes its senders slow down, wait or fail.
 
 use std::borrow::Cow;
+use std::collections::VecDeque;
 use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
+
+use tokio::sync::oneshot;
 
 use crate::error::{Error, ErrorKind};
 use crate::host;
 use crate::id::AgentId;
 use crate::sync::Ordering::{Relaxed, SeqCst};
-use crate::sync::{AtomicBool, AtomicU64};
+use crate::sync::{AtomicBool, AtomicU64, Mutex};
 use crate::wait_list::WaitList;
 
 /// A queue at its overload limit that takes nothing for this long refuses handlers.
@@ -82,6 +85,9 @@ pub(crate) struct Room {
     has_callers: AtomicBool,
     /// One more than the progress at which a sender last gave up waiting.
     stalled_at: AtomicU64,
+    /// Those who wait for [one step](Self::advanced) each, in order.
+    steps: Mutex<VecDeque<oneshot::Sender<()>>>,
+    has_steps: AtomicBool,
 }
 
 /// The part of a queue that knows whether senders wait for it.
@@ -127,7 +133,10 @@ impl Senders {
     /// open once the queue is unlocked.
     #[inline]
     pub(crate) fn advance(&mut self, has_room: bool) -> Option<Arc<Room>> {
-        let progress = &self.0.as_ref()?.progress;
+        let Room { progress, steps, has_steps, .. } = &**self.0.as_ref()?;
+        if has_steps.load(Relaxed) {
+            steps.lock().pop_front();
+        }
         progress.store(progress.load(Relaxed) + 1, Relaxed);
         self.0.take_if(|_| has_room)
     }
@@ -141,6 +150,20 @@ impl Room {
 
     pub(crate) async fn opened(&self) {
         self.waiters.until(|| self.is_open.load(SeqCst).then_some(())).await;
+    }
+
+    /// For a message that is in the queue already, beyond its capacity. Each thing that the reader takes lets
+    /// one such go.
+    pub(crate) fn advanced(self: Arc<Self>) -> impl Future<Output = ()> {
+        let (step, taken) = oneshot::channel();
+        self.steps.lock().push_back(step);
+        self.has_steps.store(true, Relaxed);
+        async move {
+            tokio::select! {
+                _ = taken => {}
+                () = self.opened() => {}
+            }
+        }
     }
 
     /// For a sender at the overload limit. It returns when another look is worth while: the queue

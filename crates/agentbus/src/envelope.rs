@@ -59,7 +59,7 @@ pub(crate) struct Own {
     /// The id that its sender chose.
     pub(crate) id: Option<MessageId>,
     /// Tells a periodic timer that its last message is still about.
-    pub(crate) tick: Option<Arc<()>>,
+    pub(crate) tick: Option<Arc<dyn Any + Send + Sync>>,
     /// It is durable work, or was sent by some, and so goes on when its scope ends.
     pub(crate) outlasts_scope: bool,
     /// Its token is that of its durable sender's message, and so does not end the sender's wait.

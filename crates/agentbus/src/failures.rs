@@ -45,6 +45,11 @@ impl Failures {
         }
     }
 
+    /// For those that came after some which have been pushed.
+    pub(crate) fn count_more(&mut self, count: u64) {
+        self.count += if self.is_empty() { 0 } else { count };
+    }
+
     pub(crate) fn append(&mut self, other: Self) {
         self.count += other.count;
         self.first.extend(other.first);

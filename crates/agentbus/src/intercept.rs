@@ -82,6 +82,10 @@ impl Sender {
 }
 
 impl Interventions {
+    pub(crate) fn count(&self) -> usize {
+        self.hooks.local().len()
+    }
+
     pub(crate) fn new(
         hooks: Vec<Box<dyn Intervention>>,
         shared: &Arc<Shared>,

@@ -12,6 +12,12 @@ use crate::wire::{EncodedMessage, Failure};
 /// Names a scope or a token in all runtimes: the nonce of one, and a serial number.
 pub(crate) type Key = (u64, u64);
 
+/// The nonce of a token that stands for a periodic timer's tick. Only that one message has it, so its timer hears
+/// when it has been handled.
+pub(crate) const TICK: u64 = 0;
+/// That of a token which was cancelled before its message left.
+pub(crate) const CANCELLED: u64 = 1;
+
 /// What a scope asks of its proxies.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ScopeTerms {
@@ -25,6 +31,8 @@ pub(crate) struct ScopeTerms {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Ending {
     pub(crate) failures: Vec<Failure>,
+    /// How many more failures there were.
+    pub(crate) unlisted: u64,
     /// Whether it has reached the message limit, which is then the first failure.
     pub(crate) is_at_limit: bool,
     /// How many events it has sent.
@@ -194,4 +202,8 @@ pub enum Signal {
     LoseScope,
     /// The sender awaits no more reports.
     Forget,
+    /// Its scope has run past its timeout.
+    TimeOutScope,
+    /// Its scope was dropped before anyone had waited for it.
+    AbandonScope,
 }

@@ -29,6 +29,7 @@ pub struct Answer(pub(crate) Answered);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Asked {
     Residents,
+    LocalRules,
     /// Adds to a meter of this process.
     Add {
         process: u64,
@@ -40,8 +41,17 @@ pub(crate) enum Asked {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Answered {
     Residents(Vec<AgentId>),
+    /// A runtime that is not running has none to compare.
+    LocalRules(Option<LocalRules>),
     /// They are empty if the meter has gone.
     Totals(Vec<u64>),
+}
+
+/// How many rules a runtime has that are code, and so apply only to what it sends itself.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LocalRules {
+    pub(crate) interventions: usize,
+    pub(crate) custom_subscriptions: usize,
 }
 
 impl Question {

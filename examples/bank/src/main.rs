@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use agentbus::{BoxError, Runtime};
 use agentbus_nats::Nats;
+use agentbus_postgres::Postgres;
 use agentbus_sqlite::SqliteStore;
 use clap::Parser;
 use tokio::net::TcpListener;
@@ -26,6 +27,9 @@ struct Arguments {
     /// The SQLite file, which is made if it does not exist
     #[arg(long, value_name = "FILE", default_value = "bank.db")]
     db: PathBuf,
+    /// Join the cluster in this PostgreSQL database, in place of a file
+    #[arg(long, value_name = "URL", conflicts_with_all = ["db", "nats"])]
+    postgres: Option<String>,
     /// Join the cluster on this NATS server, in place of a file
     #[arg(long, value_name = "URL", conflicts_with = "db")]
     nats: Option<String>,
@@ -45,12 +49,15 @@ async fn main() -> ExitCode {
     }
 }
 
-async fn serve(Arguments { listen, db, nats, replicas }: Arguments) -> Result<(), BoxError> {
-    let runtime = match nats {
-        Some(url) => {
+async fn serve(
+    Arguments { listen, db, postgres, nats, replicas }: Arguments,
+) -> Result<(), BoxError> {
+    let runtime = match (postgres, nats) {
+        (Some(url), _) => Runtime::builder().transport(Postgres::new(url).schema("bank")),
+        (_, Some(url)) => {
             Runtime::builder().transport(replicas.into_iter().fold(Nats::new(url), Nats::replicas))
         }
-        None => Runtime::builder().store(SqliteStore::new(db)),
+        _ => Runtime::builder().store(SqliteStore::new(db)),
     };
     let runtime = runtime.multi_threaded();
     agents::register(&runtime).await?;

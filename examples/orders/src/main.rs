@@ -12,6 +12,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use agentbus::{BoxError, RetryPolicy, Runtime};
+use agentbus_postgres::Postgres;
 use agentbus_sqlite::SqliteStore;
 use clap::Parser;
 use tokio::net::TcpListener;
@@ -34,6 +35,9 @@ struct Arguments {
     /// The SQLite file, which is made if it does not exist
     #[arg(long, value_name = "FILE", default_value = "orders.db")]
     db: PathBuf,
+    /// Join the cluster in this PostgreSQL database, in place of a file
+    #[arg(long, value_name = "URL", conflicts_with = "db")]
+    postgres: Option<String>,
     /// The folder in which the stand-in for a payment provider and a carrier keeps its books
     #[arg(long, value_name = "FOLDER", default_value = "ledger")]
     ledger: PathBuf,
@@ -53,9 +57,15 @@ async fn main() -> ExitCode {
     }
 }
 
-async fn serve(Arguments { listen, db, ledger, deadline }: Arguments) -> Result<(), BoxError> {
+async fn serve(
+    Arguments { listen, db, postgres, ledger, deadline }: Arguments,
+) -> Result<(), BoxError> {
     let (provider, deadline) = (Provider::open(ledger)?, Duration::from_secs(deadline.into()));
-    let runtime = Runtime::builder().store(SqliteStore::new(db)).multi_threaded();
+    let runtime = match postgres {
+        Some(url) => Runtime::builder().transport(Postgres::new(url).schema("orders")),
+        None => Runtime::builder().store(SqliteStore::new(db)),
+    };
+    let runtime = runtime.multi_threaded();
     let orders = runtime.register("order", move |_| Order::new(provider.clone(), deadline));
     // A paid order must not be given up while the provider is down.
     orders.durable().retry(RetryPolicy::new(u32::MAX)).max_resident(MAX_RESIDENT).await?;

@@ -1,5 +1,10 @@
 //! Runs the real service on free loopback ports, and reads the provider's books.
 
+#[path = "../../../tests/cluster/nats_server.rs"]
+mod nats_server;
+#[path = "../../../tests/cluster/postgres_server.rs"]
+mod postgres_server;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Stdio;
@@ -26,11 +31,15 @@ struct Shop {
 
 impl Shop {
     async fn open(folder: &Path, deadline: &str) -> Self {
+        Self::open_with(folder, &["--deadline", deadline]).await
+    }
+
+    async fn open_with(folder: &Path, options: &[&str]) -> Self {
         // Another package's features may have given reqwest a TLS library.
         #[allow(deprecated, reason = "it is the provider that the workspace builds")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let mut command = Command::new(env!("CARGO_BIN_EXE_orders"));
-        command.args(["--listen", "127.0.0.1:0", "--deadline", deadline]).current_dir(folder);
+        command.args(["--listen", "127.0.0.1:0"]).args(options).current_dir(folder);
         let mut process = command.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
         let mut output = BufReader::new(process.stdout.take().unwrap()).lines();
         let announcement = output.next_line().await.unwrap().expect("it did not start");
@@ -132,15 +141,21 @@ async fn with_hang_ups_and_kills_each_order_is_charged_once_and_shipped_or_refun
 
 #[tokio::test]
 async fn approval_after_a_kill_reaches_the_customer_who_asks_again() {
+    approval_outlasts_a_kill(&[]).await;
+    approval_outlasts_a_kill(&["--postgres", &postgres_server::PostgresServer::start().url()])
+        .await;
+}
+
+async fn approval_outlasts_a_kill(options: &[&str]) {
     let folder = tempdir().unwrap();
-    let mut shop = Shop::open(folder.path(), "3600").await;
+    let mut shop = Shop::open_with(folder.path(), options).await;
     tokio::select! {
         status = shop.place("ann", 1, LARGE) => panic!("it ended as {status}"),
         () = until(async || shop.track("ann", 1).await == "awaiting_approval") => {}
     }
     shop.process.kill().await.unwrap();
 
-    let shop = Shop::open(folder.path(), "3600").await;
+    let shop = Shop::open_with(folder.path(), options).await;
     assert_eq!([shop.place("bo", 1, LARGE).await, shop.place("ann", 1, 5).await], [409, 409]);
     assert_eq!([shop.track("bo", 1).await, shop.decide("ann", 1, true).await], [404, 403]);
     let ends = tokio::join!(shop.place("ann", 1, LARGE), shop.decide("manager", 1, true));

@@ -11,6 +11,7 @@ use std::time::Duration;
 use agentbus::{BoxError, Runtime};
 use agentbus_llm::{Approvals, Model, OpenAi, RetryPolicy};
 use agentbus_nats::Nats;
+use agentbus_postgres::Postgres;
 use agentbus_sqlite::SqliteStore;
 use clap::Parser;
 use tokio::net::TcpListener;
@@ -28,6 +29,9 @@ struct Arguments {
     /// The SQLite file, which is made if it does not exist
     #[arg(long, value_name = "FILE", default_value = "desk.db")]
     db: PathBuf,
+    /// Join the cluster in this PostgreSQL database, in place of a file
+    #[arg(long, value_name = "URL", conflicts_with_all = ["db", "nats"])]
+    postgres: Option<String>,
     /// Join the cluster on this NATS server, in place of a file
     #[arg(long, value_name = "URL", conflicts_with = "db")]
     nats: Option<String>,
@@ -46,7 +50,9 @@ async fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-async fn serve(Arguments { listen, db, nats, base_url, model }: Arguments) -> Result<(), BoxError> {
+async fn serve(
+    Arguments { listen, db, postgres, nats, base_url, model }: Arguments,
+) -> Result<(), BoxError> {
     let model = match OpenAi::if_configured(base_url.as_deref(), model.as_deref())? {
         Some(client) => Model::new(client).retry(RetryPolicy::default()),
         None => {
@@ -54,9 +60,10 @@ async fn serve(Arguments { listen, db, nats, base_url, model }: Arguments) -> Re
             Model::new(clerk::script())
         }
     };
-    let runtime = match nats {
-        Some(url) => Runtime::builder().transport(Nats::new(url).namespace("desk")),
-        None => Runtime::builder().store(SqliteStore::new(db)),
+    let runtime = match (postgres, nats) {
+        (Some(url), _) => Runtime::builder().transport(Postgres::new(url).schema("desk")),
+        (_, Some(url)) => Runtime::builder().transport(Nats::new(url).namespace("desk")),
+        _ => Runtime::builder().store(SqliteStore::new(db)),
     };
     let runtime = runtime.multi_threaded();
     Approvals::register(&runtime).await?;

@@ -2,6 +2,8 @@
 
 #[path = "../../../tests/cluster/nats_server.rs"]
 mod nats_server;
+#[path = "../../../tests/cluster/postgres_server.rs"]
+mod postgres_server;
 
 use std::process::Stdio;
 use std::time::Duration;
@@ -122,4 +124,10 @@ async fn conversation_outlasts_a_kill_on_sqlite() {
 async fn conversation_outlasts_a_kill_on_nats() {
     let server = nats_server::NatsServer::start();
     tokio::time::timeout(PATIENCE, converse(["--nats", &server.url()], 2)).await.unwrap();
+}
+
+#[tokio::test]
+async fn conversation_outlasts_a_kill_on_postgres() {
+    let server = postgres_server::PostgresServer::start();
+    tokio::time::timeout(PATIENCE, converse(["--postgres", &server.url()], 2)).await.unwrap();
 }

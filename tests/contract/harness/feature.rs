@@ -24,12 +24,17 @@ pub(crate) enum Feature {
     Store,
     /// The runtime has a transport, which places every agent here.
     Transport,
+    /// The runtime is a worker of a cluster.
+    Cluster,
+    /// That cluster has three workers, and the puppets `a` and `b` live on the other two.
+    Remote,
 }
 
 pub(super) type Features = BTreeSet<Feature>;
 
 impl Feature {
-    pub(super) const ALL: [Self; 6] = [
+    /// All but those of a cluster, which brings its own store and transport.
+    pub(super) const IN_ONE_PROCESS: [Self; 6] = [
         Self::Scoped,
         Self::Traced,
         Self::Intercepted,
@@ -40,7 +45,7 @@ impl Feature {
 
     pub(super) fn configure(self, builder: RuntimeBuilder) -> RuntimeBuilder {
         match self {
-            Self::Scoped | Self::Traced => builder,
+            Self::Scoped | Self::Traced | Self::Cluster | Self::Remote => builder,
             Self::Intercepted => builder.intervention(hook(|_, _, _| Ok(Verdict::Pass))),
             Self::Yielding => builder.intervention(YieldOnce),
             Self::Store => builder.store(MemoryStore::default()),
@@ -49,8 +54,9 @@ impl Feature {
     }
 
     fn named(name: &str) -> Self {
-        let found = Self::ALL.into_iter().find(|it| format!("{it:?}").eq_ignore_ascii_case(name));
-        found.unwrap_or_else(|| panic!("{name:?} is neither `bare` nor one of {:?}", Self::ALL))
+        let all = [&Self::IN_ONE_PROCESS[..], &[Self::Cluster, Self::Remote]].concat();
+        let found = all.iter().copied().find(|it| format!("{it:?}").eq_ignore_ascii_case(name));
+        found.unwrap_or_else(|| panic!("{name:?} is neither `bare` nor one of {all:?}"))
     }
 }
 
@@ -61,11 +67,18 @@ pub(super) fn sets_for(host: Host) -> Vec<Features> {
     }
     let mut sets = vec![Features::new()];
     if host != Host::Threads {
-        sets.extend(Feature::ALL.map(|feature| Features::from([feature])));
+        sets.extend(Feature::IN_ONE_PROCESS.map(|feature| Features::from([feature])));
     }
     // An intervention that waits sends every message down the slow path, so try both ways.
-    sets.push(Feature::ALL.into_iter().filter(|&it| it != Feature::Yielding).collect());
-    sets.push(Feature::ALL.into());
+    sets.push(Feature::IN_ONE_PROCESS.into_iter().filter(|&it| it != Feature::Yielding).collect());
+    sets.push(Feature::IN_ONE_PROCESS.into());
+    if host != Host::Threads {
+        sets.push([Feature::Cluster, Feature::Remote].into());
+    }
+    sets.push(
+        [Feature::Cluster, Feature::Remote, Feature::Scoped, Feature::Traced, Feature::Intercepted]
+            .into(),
+    );
     sets
 }
 

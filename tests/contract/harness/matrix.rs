@@ -8,6 +8,7 @@ use tracing::Dispatch;
 
 use super::Setup;
 use super::feature::{Feature, Features, sets_for};
+use crate::server::Engine;
 use crate::support::{Flavor, Host, WORKERS};
 
 /// Real time after which one configuration counts as hung. A busy machine may give it a tenth of
@@ -19,6 +20,8 @@ const WALL_LIMIT: Duration = Duration::from_secs(200);
 pub(crate) struct Matrix {
     flavors: Vec<Flavor>,
     left_out: Features,
+    needs_quick_network: bool,
+    has_servers: bool,
     workers: usize,
     subscriber: Option<fn() -> Dispatch>,
     wall_limit: Duration,
@@ -29,6 +32,8 @@ pub(crate) fn matrix() -> Matrix {
     Matrix {
         flavors: vec![Flavor::Single, Flavor::Multi],
         left_out: Features::new(),
+        needs_quick_network: false,
+        has_servers: true,
         workers: WORKERS,
         subscriber: None,
         wall_limit: WALL_LIMIT,
@@ -49,20 +54,33 @@ pub(crate) fn paused(test: impl AsyncFn(Setup) -> Result<()> + Clone + Send + 's
 
 impl Matrix {
     /// Takes a feature out of every configuration, as the promise does not apply with it.
-    /// Leaving out `Intercepted` leaves out both interventions.
+    /// Leaving out `Intercepted` leaves out both interventions, and leaving out `Store` or `Transport` the cluster.
     pub(crate) fn without(mut self, feature: Feature, reason: &str) -> Self {
         println!("without {feature:?}: {reason}");
         self.left_out.insert(feature);
         if feature == Feature::Intercepted {
             self.left_out.insert(Feature::Yielding);
+        } else if matches!(feature, Feature::Store | Feature::Transport) {
+            self.left_out.insert(Feature::Cluster);
         }
         self
     }
 
     /// Takes out every feature, for a long test that has a short twin under the whole matrix.
     pub(crate) fn full_size(mut self) -> Self {
-        self.left_out.extend(Feature::ALL);
+        self.left_out.extend(Feature::IN_ONE_PROCESS.into_iter().chain([Feature::Cluster]));
         self
+    }
+
+    /// For a test that counts on news having reached the other workers, which only a paused clock can wait for. On
+    /// other hosts, its agents stay on its own worker.
+    pub(crate) fn remote_if_paused(self) -> Self {
+        Self { needs_quick_network: true, ..self }
+    }
+
+    /// For a test that builds too many runtimes to start a server for each. Its clusters run in memory.
+    pub(crate) fn without_servers(self) -> Self {
+        Self { has_servers: false, ..self }
     }
 
     pub(crate) fn only(self, flavor: Flavor) -> Self {
@@ -116,9 +134,31 @@ impl Matrix {
     fn setups(&self, host: Host) -> Vec<Setup> {
         let mut setups = Vec::new();
         for set in sets_for(host) {
-            for &flavor in &self.flavors {
-                let setup =
-                    Setup { flavor, host, workers: self.workers, features: &set - &self.left_out };
+            // Without the cluster, its set would be one more of those in one process.
+            if set.contains(&Feature::Cluster) && self.left_out.contains(&Feature::Cluster) {
+                continue;
+            }
+            // Servers take time to start, so they get one kind of runtime.
+            let is_real =
+                self.has_servers && host == Host::Threads && set.contains(&Feature::Cluster);
+            let kinds: Vec<_> = match self.flavors.last() {
+                Some(&flavor) if is_real => {
+                    Engine::all().into_iter().map(|it| (flavor, Some(it))).collect()
+                }
+                _ => self.flavors.iter().map(|&flavor| (flavor, None)).collect(),
+            };
+            let mut features = &set - &self.left_out;
+            features.retain(|&it| {
+                it != Feature::Remote || host == Host::Paused || !self.needs_quick_network
+            });
+            for (flavor, engine) in kinds {
+                let setup = Setup {
+                    flavor,
+                    host,
+                    engine,
+                    workers: self.workers,
+                    features: features.clone(),
+                };
                 if !setups.contains(&setup) {
                     setups.push(setup);
                 }

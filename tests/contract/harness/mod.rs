@@ -13,19 +13,23 @@
 //!
 //! To add a configuration, add a [`Feature`](feature::Feature).
 
+mod exceptions;
 mod feature;
+mod hub;
 mod lone_transport;
 mod matrix;
+mod memory_engine;
 mod setup;
 mod subscriber;
 mod test_runtime;
 
+pub(crate) use self::exceptions::*;
 pub(crate) use self::feature::Feature::*;
 pub(crate) use self::lone_transport::LoneTransport;
 pub(crate) use self::matrix::{everywhere, matrix, paused, without};
 pub(crate) use self::setup::Setup;
 pub(crate) use self::subscriber::{dispatch, subscriber_at};
-pub(crate) use self::test_runtime::{TestRuntime, occupy};
+pub(crate) use self::test_runtime::{TestRuntime, dead_letter_kinds, dead_letters, occupy};
 pub(crate) use crate::fixtures::*;
 
 /// Why a test that counts on when a message is queued leaves out `Yielding`.

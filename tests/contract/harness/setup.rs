@@ -1,6 +1,7 @@
 //! One configuration, and the runtimes that a test builds under it.
 
 use std::fmt;
+use std::sync::Arc;
 
 use agentbus::RuntimeBuilder;
 use agentbus::prelude::*;
@@ -9,13 +10,17 @@ use tracing::level_filters::LevelFilter;
 use tracing::{Dispatch, Instrument, Span, info_span};
 
 use super::feature::{Feature, Features};
+use super::hub::Hub;
 use super::{TestRuntime, subscriber_at};
+use crate::server::Engine;
 use crate::support::{Flavor, Host, Log, PAUSED_LIMIT, Puppet};
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Setup {
     pub(crate) flavor: Flavor,
     pub(crate) host: Host,
+    /// A cluster without one runs in memory.
+    pub(super) engine: Option<Engine>,
     pub(crate) workers: usize,
     pub(super) features: Features,
 }
@@ -28,37 +33,68 @@ impl Setup {
     /// A stopped runtime with these settings and no agents. The features' interventions come after
     /// the test's own.
     pub(crate) fn build(&self, builder: RuntimeBuilder) -> TestRuntime {
+        let hub = self.has(Feature::Cluster).then(|| Arc::new(Hub::new(self.engine)));
+        TestRuntime::new(
+            self.worker(builder, hub.as_deref()),
+            self.has(Feature::Scoped),
+            Vec::new(),
+            hub,
+        )
+    }
+
+    fn worker(&self, builder: RuntimeBuilder, hub: Option<&Hub>) -> Runtime {
         let builder = self.features.iter().fold(builder, |so_far, it| it.configure(so_far));
-        let runtime = match self.flavor {
+        let builder = hub.into_iter().fold(builder, |so_far, hub| hub.join(so_far));
+        match self.flavor {
             Flavor::Single => builder.single_threaded(),
             Flavor::Multi => builder.workers(self.workers).multi_threaded(),
             Flavor::Shuffled(seed) => builder.shuffled(seed),
-        };
-        TestRuntime::new(runtime, self.has(Feature::Scoped))
+        }
     }
 
-    /// A stopped runtime with [`Puppet`]s of the types `a`, `b` and `c`, and their log.
-    pub(crate) async fn stopped_with(&self, builder: RuntimeBuilder) -> Result<(TestRuntime, Log)> {
-        let (runtime, log) = (self.build(builder), Log::default());
-        for name in ["a", "b", "c"] {
-            runtime.register(name, Puppet::factory(&log)).await?;
+    /// A stopped runtime with [`Puppet`]s of the types `a`, `b` and `c`, and their log. Each worker of a cluster
+    /// gets its own `settings`.
+    pub(crate) async fn stopped_with(
+        &self,
+        settings: impl Fn() -> RuntimeBuilder,
+    ) -> Result<(TestRuntime, Log)> {
+        let (hub, log) =
+            (self.has(Feature::Cluster).then(|| Arc::new(Hub::new(self.engine))), Log::default());
+        // Of two workers that have a type, the earlier gets `a` and the later `b`.
+        let worker = async |types: &[&str]| {
+            let runtime = self.worker(settings(), hub.as_deref());
+            for name in types {
+                runtime.register(*name, Puppet::factory(&log)).await?;
+            }
+            Ok::<_, Error>(runtime)
+        };
+        let mut others = Vec::new();
+        if self.has(Feature::Remote) {
+            others.push(worker(&["a"]).await?);
         }
-        Ok((runtime, log))
+        let runtime = worker(&["a", "b", "c"]).await?;
+        if self.has(Feature::Remote) {
+            others.push(worker(&["b"]).await?);
+        }
+        Ok((TestRuntime::new(runtime, self.has(Feature::Scoped), others, hub), log))
     }
 
     pub(crate) async fn stopped(&self) -> Result<(TestRuntime, Log)> {
-        self.stopped_with(Runtime::builder()).await
+        self.stopped_with(Runtime::builder).await
     }
 
     /// As [`stopped_with`](Self::stopped_with), but started.
-    pub(crate) async fn running_with(&self, builder: RuntimeBuilder) -> Result<(TestRuntime, Log)> {
-        let (runtime, log) = self.stopped_with(builder).await?;
+    pub(crate) async fn running_with(
+        &self,
+        settings: impl Fn() -> RuntimeBuilder,
+    ) -> Result<(TestRuntime, Log)> {
+        let (runtime, log) = self.stopped_with(settings).await?;
         runtime.start().await?;
         Ok((runtime, log))
     }
 
     pub(crate) async fn running(&self) -> Result<(TestRuntime, Log)> {
-        self.running_with(Runtime::builder()).await
+        self.running_with(Runtime::builder).await
     }
 
     /// Blocks on the test, with the subscriber on this thread and on all of the host's.
@@ -87,6 +123,7 @@ impl fmt::Display for Setup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names = Vec::from_iter(self.features.iter().map(|it| format!("{it:?}").to_lowercase()));
         let features = if names.is_empty() { "bare".to_owned() } else { names.join(",") };
-        write!(f, "{:?}, {:?}, {features}", self.flavor, self.host)
+        write!(f, "{:?}, {:?}, {features}", self.flavor, self.host)?;
+        self.engine.iter().try_for_each(|engine| write!(f, " on {engine:?}"))
     }
 }

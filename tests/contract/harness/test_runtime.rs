@@ -1,13 +1,17 @@
 //! The handle that a test sends with.
 
 use std::ops::Deref;
+use std::sync::Arc;
 
 use agentbus::prelude::*;
-use agentbus::{IntoTopic, Publish, Recipient, Request, Scope, Tell};
+use agentbus::{DeadLetter, IntoTopic, Publish, Recipient, Request, Scope, Tell};
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use tokio::task::unconstrained;
 
-use crate::support::{Gate, Script, gates, script};
+use super::hub::Hub;
+use crate::fixtures::settle;
+use crate::support::{self, Gate, Script, gates, script};
 
 /// A runtime whose outside sends go through one scope, if the configuration is scoped.
 #[derive(Clone)]
@@ -15,6 +19,9 @@ pub(crate) struct TestRuntime {
     // First, so that dropping the handle closes the runtime before it can cancel the scope.
     runtime: Runtime,
     scope: Option<Scope>,
+    /// The other workers of its cluster, which start and stop with it.
+    others: Vec<Runtime>,
+    _hub: Option<Arc<Hub>>,
 }
 
 /// Makes a call on the scope if there is one, and otherwise on the runtime.
@@ -28,8 +35,44 @@ macro_rules! forward {
 }
 
 impl TestRuntime {
-    pub(super) fn new(runtime: Runtime, is_scoped: bool) -> Self {
-        Self { scope: is_scoped.then(|| runtime.scope().open()), runtime }
+    pub(super) fn new(
+        runtime: Runtime,
+        is_scoped: bool,
+        others: Vec<Runtime>,
+        hub: Option<Arc<Hub>>,
+    ) -> Self {
+        Self { scope: is_scoped.then(|| runtime.scope().open()), runtime, others, _hub: hub }
+    }
+
+    fn workers(&self) -> impl DoubleEndedIterator<Item = &Runtime> {
+        [&self.runtime].into_iter().chain(&self.others)
+    }
+
+    /// Gives the first failure.
+    async fn on_each<'a, F: Future<Output = Result<()>>>(
+        &'a self,
+        call: impl Fn(&'a Runtime) -> F,
+    ) -> Result<()> {
+        join_all(self.workers().map(call)).await.into_iter().collect()
+    }
+
+    /// Lets what this worker has said reach the others. See `remote_if_paused`.
+    pub(crate) async fn spread(&self) {
+        if !self.others.is_empty() {
+            settle().await;
+        }
+    }
+
+    pub(crate) async fn start(&self) -> Result<()> {
+        self.on_each(Runtime::start).await
+    }
+
+    pub(crate) async fn stop(&self) -> Result<()> {
+        self.on_each(Runtime::stop).await
+    }
+
+    pub(crate) async fn close(&self) -> Result<()> {
+        self.on_each(Runtime::close).await
     }
 
     pub(crate) fn send<'a, M: Message>(
@@ -58,12 +101,12 @@ impl TestRuntime {
 
     /// Also returns the failures that the scope holds.
     pub(crate) async fn idle(&self) -> Result<()> {
-        self.runtime.idle().await.and(self.scope_failures())
+        self.on_each(Runtime::idle).await.and(self.scope_failures())
     }
 
     /// Also returns the failures that the scope holds.
     pub(crate) async fn stop_when_idle(&self) -> Result<()> {
-        self.runtime.stop_when_idle().await.and(self.scope_failures())
+        self.on_each(Runtime::stop_when_idle).await.and(self.scope_failures())
     }
 
     /// It does not wait, as a held reply keeps a scope busy in an idle runtime.
@@ -87,4 +130,13 @@ pub(crate) async fn occupy(runtime: &TestRuntime, agent: &str, rest: Script) -> 
     runtime.tell(script().open(&entered).wait(&release).followed_by(rest), agent).await?;
     entered.wait().await;
     Ok(release)
+}
+
+/// The unread dead letters of all workers.
+pub(crate) fn dead_letters(runtime: &TestRuntime) -> Vec<DeadLetter> {
+    runtime.workers().flat_map(support::dead_letters).collect()
+}
+
+pub(crate) fn dead_letter_kinds(runtime: &TestRuntime) -> Vec<ErrorKind> {
+    runtime.workers().flat_map(support::dead_letter_kinds).collect()
 }

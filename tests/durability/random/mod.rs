@@ -105,11 +105,11 @@ async fn run(setup: Setup, seed: u64) -> Result<()> {
 }
 
 /// One worker after another crashes or leaves, and a new one takes its place.
-async fn run_on_three_workers(setup: Setup, seed: u64) -> Result<()> {
+async fn run_on_three_workers(setup: Setup, engine: Engine, seed: u64) -> Result<()> {
     let random = &mut Rng::with_seed(seed);
     let (mut model, provider) = (Model::default(), Provider::default());
     let mut clients = [(); CLIENTS].map(|()| Client::new(&mut model, random));
-    let (world, mut workers) = (World::new(setup, Disk::nats()), Vec::new());
+    let (world, mut workers) = (World::new(setup, Disk::cluster(engine)), Vec::new());
     loop {
         while workers.len() < 3 {
             workers.push(running(&world, &provider, random.fork(), None).await?);
@@ -164,10 +164,12 @@ fn seeds(by_default: &str) -> Range<u64> {
 
 #[test]
 fn three_workers_keep_the_same_promise() {
-    for seed in seeds("0..3") {
+    for (seed, engine) in
+        seeds("0..3").flat_map(|seed| Engine::all().into_iter().map(move |it| (seed, it)))
+    {
         println!("seed {seed}");
         Setup(Flavor::Multi, Host::Threads)
-            .run(async move |setup| run_on_three_workers(setup, seed).await);
+            .run(async move |setup| run_on_three_workers(setup, engine, seed).await);
     }
 }
 

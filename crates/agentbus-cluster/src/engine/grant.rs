@@ -20,12 +20,15 @@ pub struct Grant {
     proof: Mutex<Proof>,
 }
 
-/// The registry's key that shows the grant, if it has this value or else if it has any other.
-#[derive(Clone, PartialEq)]
-struct Proof {
-    key: String,
-    value: Bytes,
-    must_equal: bool,
+/// What the registry has for as long as a [`Grant`] lasts.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Proof {
+    /// This key is there.
+    pub key: String,
+    /// Its value is compared with this.
+    pub value: Bytes,
+    /// Whether they are equal.
+    pub must_equal: bool,
 }
 
 impl Grant {
@@ -58,10 +61,15 @@ impl Grant {
         (Stage::Open..Stage::Ended).contains(&self.stage.get()).then_some(()).ok_or_else(moved)
     }
 
+    /// Storage that has the registry too can check this in its commits. It changes once, in a hand-over.
+    pub fn proof(&self) -> Proof {
+        self.proof.lock().clone()
+    }
+
     /// Asks the registry, as a worker that was paused has yet to hear that it was replaced.
     pub async fn confirm(&self) -> Result<()> {
         loop {
-            let proof = self.proof.lock().clone();
+            let proof = self.proof();
             let entry = self.registry.get(&proof.key).await?;
             if entry.is_some_and(|it| (it.value == proof.value) == proof.must_equal) {
                 return Ok(());

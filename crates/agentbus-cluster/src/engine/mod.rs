@@ -16,12 +16,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use feed::Feed;
-pub use grant::Grant;
+pub use grant::{Grant, Proof};
 pub use network::Network;
 pub use registry::{Entry, Registry};
 pub(crate) use stage::Stage;
-pub use storage::{Mail, PartitionStore, ReminderEntry, Storage};
-pub use writes::{Finished, NewMail, Outputs, ReminderChange, Writes};
+pub use storage::{Mail, PartitionStore, Storage};
+use tokio_util::sync::CancellationToken;
+pub use writes::{Commit, Finished, NewMail, Outputs, ReminderChange, Writes};
 
 /// For how long a call is repeated.
 pub const PATIENCE: Duration = Duration::from_secs(20);
@@ -35,6 +36,8 @@ pub struct Engine {
     pub network: Arc<dyn Network>,
     /// The agents' mail and state.
     pub storage: Arc<dyn Storage>,
+    /// Cancelled once the worker has no more use for these. It ends the engine's tasks, and the worker's.
+    pub stop: CancellationToken,
 }
 
 impl std::fmt::Debug for Engine {

@@ -1,5 +1,6 @@
 //! The mail, state, notes, reminders and dead letters of a cluster.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use agentbus::store::{DeadMail, Note, Reminder, State};
@@ -8,26 +9,16 @@ use bytes::Bytes;
 
 use super::feed::Feed;
 use super::grant::Grant;
-use super::writes::{Outputs, Writes};
+use super::writes::Commit;
+use crate::names::PartitionId;
 
 /// Stored mail.
 #[derive(Clone, Debug)]
 pub struct Mail {
-    /// Later mail of its partition has a higher one.
+    /// What its feed gives later has a higher one. It need not be the one that its commit gave.
     pub number: u64,
     /// An encoded [`Envelope`](crate::wire::Envelope).
     pub body: Bytes,
-}
-
-/// What is stored under a reminder's id.
-#[derive(Clone, Debug)]
-pub struct ReminderEntry {
-    /// Any name that stands for the id.
-    pub key: String,
-    /// A later change of the key has a higher one.
-    pub revision: u64,
-    /// It is absent if the reminder has gone.
-    pub reminder: Option<Reminder>,
 }
 
 /// What any worker may read and write. Methods that [`Store`](agentbus::store::Store) has too mean the same.
@@ -36,23 +27,23 @@ pub trait Storage: Send + Sync {
     /// The agents of the partition that this worker has been granted.
     fn open(self: Arc<Self>, grant: Arc<Grant>) -> Arc<dyn PartitionStore>;
 
-    /// Writes all or nothing, and gives the numbers of the mail. Where room is short, it refuses what `is_new`
-    /// work, so that what has been accepted can finish. No two calls with new mail for one agent overlap.
-    async fn write(&self, outputs: Outputs, is_new: bool) -> Result<Vec<u64>>;
+    /// Writes each whole or not at all, and gives the numbers of its new mail. Those that share an owner, a
+    /// reminder, or a sender and a recipient take effect in their order. If one is left in doubt, its grant ends.
+    /// Calls do not overlap.
+    async fn commit(&self, group: Vec<Commit>) -> Vec<Result<Vec<u64>>>;
 
-    /// Whether the mail with this number may be unfinished.
-    async fn has_mail(&self, number: u64) -> Result<bool>;
+    /// Whether the mail that a commit has given this number may be unfinished.
+    async fn has_mail(&self, partition: &PartitionId, number: u64) -> Result<bool>;
 
-    /// Follows the reminders of the [partition](crate::reminder_partition) with this number.
-    fn reminders(self: Arc<Self>, partition: u16) -> Box<dyn Feed<ReminderEntry>>;
+    /// Says when reminders of the [partition](crate::reminder_partition) with this number fall due. It may leave
+    /// out any but the earliest.
+    fn due_times(self: Arc<Self>, partition: u16) -> Box<dyn Feed<u64>>;
 
-    /// Applies an [`AdvanceReminder`](agentbus::store::Change::AdvanceReminder), and gives the result.
-    async fn advance_reminder(
-        &self,
-        id: &str,
-        due: u64,
-        next: Option<u64>,
-    ) -> Result<ReminderEntry>;
+    /// Up to `limit` reminders, the earliest first, of partitions whose due times are being followed.
+    async fn reminders(&self, partitions: &[u16], limit: usize) -> Result<Vec<Reminder>>;
+
+    /// The agent's state as it was last committed, by any worker.
+    async fn state(&self, partition: &PartitionId, agent: &AgentId) -> Result<Option<State>>;
 
     /// The store's identity.
     async fn identity(&self, if_new: u128) -> Result<u128>;
@@ -77,14 +68,15 @@ pub trait Storage: Send + Sync {
 /// One partition, for as long as one [`Grant`] lasts. Once a later grant has read an agent, this can commit
 /// nothing more for it.
 #[async_trait]
-pub trait PartitionStore: Send + Sync {
+pub trait PartitionStore: Any + Send + Sync {
     /// Follows the mail. This is called once, and an error ends the grant.
     fn mail(self: Arc<Self>) -> Box<dyn Feed<Mail>>;
 
     /// Reads mail again that the feed has given.
     async fn read_mail(&self, number: u64) -> Result<Option<Mail>>;
 
-    /// The number of the last mail, or zero.
+    /// Once the feed has given this number, it has given all mail that is stored now. If it cannot tell yet, it
+    /// gives `u64::MAX`.
     async fn last_mail(&self) -> Result<u64>;
 
     /// The tries that have been committed for mail that the feed has given, or nothing if it has been finished.
@@ -92,9 +84,6 @@ pub trait PartitionStore: Send + Sync {
 
     /// The agent's state, if it has any.
     async fn state(&self, agent: &AgentId) -> Result<Option<State>>;
-
-    /// Writes all or nothing, and gives the numbers of the new mail. If that is left in doubt, it ends the grant.
-    async fn commit(&self, agent: &AgentId, writes: Writes) -> Result<Vec<u64>>;
 
     /// Keeps mail that cannot be read as a dead letter.
     async fn set_aside(&self, mail: &Mail, reason: &Error) -> Result<()>;

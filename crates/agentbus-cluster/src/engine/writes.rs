@@ -1,11 +1,32 @@
 //! What a commit writes.
 
+use std::any::Any;
+use std::sync::Arc;
+
+use agentbus::AgentId;
 use agentbus::store::{DeadMail, Note, Reminder, State};
 
 use crate::names::PartitionId;
 use crate::wire::Envelope;
 
-/// The changes of one agent's commit.
+/// Changes that take effect together or not at all.
+#[derive(Debug)]
+pub struct Commit {
+    /// The agent whose work it is, and the store of its partition.
+    pub(crate) owner: Option<(AgentId, Arc<dyn Any + Send + Sync>)>,
+    /// Without an owner, there are only outputs.
+    pub writes: Writes,
+}
+
+impl Commit {
+    /// The agent whose work it is, with what [`Storage::open`](super::Storage::open) has given for its partition.
+    pub fn owner<P: Any + Send + Sync>(&self) -> Option<(AgentId, Arc<P>)> {
+        let (agent, store) = self.owner.clone()?;
+        Some((agent, store.downcast().ok()?))
+    }
+}
+
+/// The changes of one commit.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct Writes {
@@ -62,4 +83,13 @@ pub enum ReminderChange {
     Add(Reminder),
     /// Removes the one with this id.
     Remove(String),
+    /// As [`AdvanceReminder`](agentbus::store::Change::AdvanceReminder).
+    Advance {
+        /// Its key.
+        id: String,
+        /// Nothing changes unless it is due at this time.
+        due: u64,
+        /// Without a new time, it is removed.
+        next: Option<u64>,
+    },
 }

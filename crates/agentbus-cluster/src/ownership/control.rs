@@ -111,6 +111,7 @@ impl Control {
 
     fn forget(&self, worker: WorkerId) {
         self.site.members.write().remove(worker);
+        self.site.questions.forget(worker);
         self.review();
     }
 

@@ -97,7 +97,10 @@ impl Tenancy {
             failed = self.serve() => failed?,
             failed = self.keep_tidy() => failed?,
         }
-        let is_drained = self.unless_ended(self.drain()).await?;
+        let is_drained = self
+            .unless_ended(control.site.closed.run_until_cancelled(self.drain()))
+            .await?
+            .unwrap_or(true);
         if is_drained {
             self.end().await;
         }
@@ -121,7 +124,7 @@ impl Tenancy {
     async fn serve(&self) -> Result<()> {
         let (shard, id) = (&self.shard, &self.partition.id);
         if &*id.agent_type == REMINDERS {
-            shard.schedule.follow(&self.control.site, id.number).await
+            shard.follow_reminders(&self.control.site).await
         } else if self.deed.is_durable {
             shard.mail.follow().await
         } else {
@@ -188,6 +191,7 @@ impl Tenancy {
         tokio::select! {
             released = release_each => released,
             never = drained => never,
+            () = control.site.closed.cancelled() => Ok(()),
             () = sleep(LONGEST_DRAIN) => {
                 self.report_cut("run their messages again elsewhere");
                 Ok(())

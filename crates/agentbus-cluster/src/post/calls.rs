@@ -10,10 +10,14 @@ use parking_lot::Mutex;
 use super::frame::Frame;
 use super::outbox::Outbox;
 use crate::error::in_doubt;
+use crate::names::PartitionId;
 use crate::wire::WorkerId;
 
 /// How many pieces of mail are looked for at one beat.
 const MOST_CHECKED: usize = 256;
+
+/// The partition and the number of stored mail.
+type Place = (PartitionId, u64);
 
 pub(crate) struct Calls {
     link: Link,
@@ -24,8 +28,8 @@ pub(crate) struct Calls {
 #[derive(Default)]
 struct Call {
     holder: Option<WorkerId>,
-    /// Its number, for as long as it may be in the store.
-    mail: Option<u64>,
+    /// For as long as it may be in the store.
+    mail: Option<Place>,
     /// Whether someone should be saying that they hold it.
     is_out: bool,
     /// In beats.
@@ -48,12 +52,12 @@ impl Calls {
     }
 
     /// Says that the packet is in the store, and who is likely to take it.
-    pub(crate) fn stored(&self, exchange: u64, number: u64, owner: Option<WorkerId>) {
+    pub(crate) fn stored(&self, exchange: u64, place: Place, owner: Option<WorkerId>) {
         let mut open = self.open.lock();
         // Its last report may have overtaken the store's acknowledgement.
         if self.link.is_open(exchange) {
             let call = open.entry(exchange).or_default();
-            (call.holder, call.mail, call.is_out) = (owner, Some(number), true);
+            (call.holder, call.mail, call.is_out) = (owner, Some(place), true);
         }
     }
 
@@ -88,21 +92,21 @@ impl Calls {
     }
 
     /// Fails the calls that nobody has held for `patience` beats. Gives those of them that may
-    /// instead be waiting in the store, with their numbers.
+    /// instead be waiting in the store, with their places.
     pub(crate) fn beat(
         &self,
         patience: u32,
         is_live: impl Fn(WorkerId) -> bool,
-    ) -> Vec<(u64, u64)> {
+    ) -> Vec<(u64, Place)> {
         let (mut lost, mut unheard) = (Vec::new(), Vec::new());
         self.open.lock().retain(|&exchange, call| {
             call.silence += u32::from(call.is_out);
             // A worker's last reports may be on their way for a moment after it has left.
             let has_left = call.silence > 1 && !call.holder.is_none_or(&is_live);
-            match call.mail {
-                Some(number) if call.silence > patience && unheard.len() < MOST_CHECKED => {
+            match &call.mail {
+                Some(place) if call.silence > patience && unheard.len() < MOST_CHECKED => {
                     call.silence = 0;
-                    unheard.push((exchange, number));
+                    unheard.push((exchange, place.clone()));
                 }
                 None if call.silence > patience || has_left => lost.push(exchange),
                 _ => {}

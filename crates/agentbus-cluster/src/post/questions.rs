@@ -17,7 +17,7 @@ use crate::wire::WorkerId;
 pub(crate) struct Questions {
     outbox: Arc<Outbox>,
     asked: AtomicU64,
-    open: Mutex<HashMap<u64, oneshot::Sender<Option<Reply>>>>,
+    open: Mutex<HashMap<u64, (WorkerId, oneshot::Sender<Option<Reply>>)>>,
 }
 
 impl Questions {
@@ -32,10 +32,10 @@ impl Questions {
         question: Question,
         within: Duration,
     ) -> Vec<Option<Reply>> {
-        self.open.lock().retain(|_, asker| !asker.is_closed());
+        self.open.lock().retain(|_, (_, asker)| !asker.is_closed());
         let ask = async |worker: &WorkerId| {
             let (number, (asker, answer)) = (self.asked.fetch_add(1, Relaxed), oneshot::channel());
-            self.open.lock().insert(number, asker);
+            self.open.lock().insert(number, (*worker, asker));
             self.outbox.send(*worker, &Frame::Ask(number, question.clone()));
             timeout(within, answer).await.ok()?.ok()?
         };
@@ -43,6 +43,11 @@ impl Questions {
     }
 
     pub(crate) fn answer(&self, number: u64, answer: Option<Reply>) {
-        self.open.lock().remove(&number).map(|asker| asker.send(answer));
+        self.open.lock().remove(&number).map(|(_, asker)| asker.send(answer));
+    }
+
+    /// A worker that has gone has no answer.
+    pub(crate) fn forget(&self, worker: WorkerId) {
+        self.open.lock().retain(|_, (asked, _)| *asked != worker);
     }
 }

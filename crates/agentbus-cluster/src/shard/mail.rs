@@ -32,14 +32,10 @@ pub(crate) struct Mailroom {
     inboxes: Mutex<Inboxes>,
     /// Rung when mail is finished.
     room: Notify,
-    inherited: OnceLock<Inherited>,
-}
-
-/// What there was before this epoch.
-struct Inherited {
-    last_mail: u64,
-    /// The hashes of the keys of agents that an earlier owner still had.
-    retained: HashSet<u64>,
+    /// The last mail that an earlier owner may have had, once the feed has come so far.
+    last_inherited: OnceLock<u64>,
+    /// The hashes of the keys of agents that an earlier owner still had at first.
+    were_retained: OnceLock<HashSet<u64>>,
 }
 
 impl Mailroom {
@@ -50,20 +46,21 @@ impl Mailroom {
         tenure: &Tenure,
         retained: &Arc<Retained>,
     ) -> Self {
-        let (inboxes, room, inherited) = Default::default();
+        let (inboxes, room, last_inherited, were_retained) = Default::default();
         let (site, grant, store, tenure, retained) =
             (site.clone(), grant.clone(), store.clone(), tenure.clone(), retained.clone());
-        Self { site, grant, store, tenure, retained, inboxes, room, inherited }
+        Self { site, grant, store, tenure, retained, inboxes, room, last_inherited, were_retained }
     }
 
     pub(crate) async fn follow(self: &Arc<Self>) -> Result<()> {
-        let retained = self.retained.keys();
-        let _ =
-            self.inherited.set(Inherited { retained, last_mail: self.store.last_mail().await? });
+        let _ = self.were_retained.set(self.retained.keys());
         let (mut feed, mut capacity) = (self.store.clone().mail(), None);
         loop {
             self.until(|| !self.inboxes.lock().is_full()).await;
-            let Some(mail) = feed.next().await? else { continue };
+            let Some(mail) = feed.next().await? else {
+                let _ = self.last_inherited.set(self.inboxes.lock().position);
+                continue;
+            };
             match self.open(&mail) {
                 Ok((agent, envelope)) => {
                     let capacity = *capacity.get_or_insert_with(|| {
@@ -216,7 +213,7 @@ impl Mailroom {
     }
 
     fn give(self: &Arc<Self>, number: u64, envelope: Envelope, tries: u32) -> Result<()> {
-        let is_inherited = self.inherited.get().is_some_and(|it| number <= it.last_mail);
+        let is_inherited = self.last_inherited.get().is_none_or(|&last| number <= last);
         let mut stored = self.tenure.stored(number);
         stored.earlier_tries = is_inherited.then_some(tries);
         let (span, Envelope { origin, packet, .. }) = (envelope.span(), envelope);
@@ -242,7 +239,7 @@ impl Mailroom {
     /// agent for a while reports for itself.
     fn report_repeat(&self, agent: &AgentId, repeat: &Envelope) {
         let was_retained =
-            self.inherited.get().is_some_and(|it| it.retained.contains(&short_hash(agent.key())));
+            self.were_retained.get().is_some_and(|it| it.contains(&short_hash(agent.key())));
         if let Some(exchange) = repeat.packet.exchange().filter(|_| !was_retained) {
             let lost = in_doubt(ErrorKind::WorkerLost, "the worker that handled it has been lost");
             self.site.arrivals.report((repeat.origin, exchange), Report::lost(&lost));

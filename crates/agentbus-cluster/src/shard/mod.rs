@@ -3,16 +3,15 @@
 mod inboxes;
 mod mail;
 mod retained;
-mod schedule;
 
 use std::sync::Arc;
 
-use agentbus::AgentId;
 use agentbus::transport::cluster::Tenure;
+use agentbus::{AgentId, Result};
 pub(crate) use mail::Mailroom;
 use parking_lot::RwLock;
 pub(crate) use retained::{Keeper, Retained};
-use schedule::Schedule;
+use tokio::sync::SetOnce;
 
 use crate::engine::{Grant, PartitionStore, Stage};
 use crate::names::{partition_of, short_hash};
@@ -23,7 +22,8 @@ pub(crate) struct Shard {
     pub(crate) store: Arc<dyn PartitionStore>,
     pub(crate) tenure: Tenure,
     pub(crate) mail: Arc<Mailroom>,
-    pub(crate) schedule: Schedule,
+    /// Set once the storage can give its reminders, if it is a partition of those.
+    has_reminders: SetOnce<()>,
     /// Once it lingers, the hashes of the keys of the only agents that it still has, in order.
     pub(crate) kept: Arc<RwLock<Option<Vec<u64>>>>,
 }
@@ -45,7 +45,25 @@ impl Shard {
         });
         let store = site.engine.storage.clone().open(grant.clone());
         let mail = Arc::new(Mailroom::new(site, &grant, &store, &tenure, retained));
-        Self { grant, store, tenure, mail, schedule: Schedule::default(), kept }
+        Self { grant, store, tenure, mail, has_reminders: SetOnce::new(), kept }
+    }
+
+    pub(crate) async fn follow_reminders(&self, site: &Site) -> Result<()> {
+        let mut feed = site.engine.storage.clone().due_times(self.grant.id.number);
+        loop {
+            match feed.next().await? {
+                Some(due) => site.node.remind_at(due),
+                None => _ = self.has_reminders.set(()),
+            }
+        }
+    }
+
+    /// Also returns if it moves first.
+    pub(crate) async fn reminders_loaded(&self) {
+        tokio::select! {
+            _ = self.has_reminders.wait() => {}
+            () = self.grant.stage.reaches(Stage::Leaving) => {}
+        }
     }
 
     pub(crate) fn keeps(&self, agent: &AgentId) -> bool {

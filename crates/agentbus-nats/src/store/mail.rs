@@ -28,6 +28,8 @@ struct Fed {
     /// The last that has been fed, now and at the last trimming.
     position: u64,
     earlier_position: u64,
+    /// The last that an earlier owner may have had, once the feed has come so far.
+    last_inherited: Option<u64>,
 }
 
 struct MailFeed(Arc<MailLog>, Tail, Link);
@@ -36,8 +38,11 @@ struct MailFeed(Arc<MailLog>, Tail, Link);
 impl Feed<Mail> for MailFeed {
     async fn next(&mut self) -> Result<Option<Mail>> {
         let entry = self.1.next().await.inspect_err(|error| self.2.reject(error.clone()))?;
+        let mut fed = self.0.fed.lock();
+        if entry.is_none() {
+            fed.last_inherited = Some(fed.position);
+        }
         Ok(entry.map(|Entry { sequence, time, id, body, .. }| {
-            let mut fed = self.0.fed.lock();
             fed.unfinished.insert(
                 sequence,
                 Stamp { sequence, time, sender: id.as_deref().and_then(sender_of) },
@@ -63,6 +68,10 @@ impl MailLog {
             Tail::new(&self.jet, Stream::Mail, self.subject.clone()),
             link.clone(),
         ))
+    }
+
+    pub(super) fn is_inherited(&self, number: u64) -> bool {
+        self.fed.lock().last_inherited.is_none_or(|last| number <= last)
     }
 
     pub(super) fn stamp(&self, number: u64) -> Option<Stamp> {
@@ -93,7 +102,8 @@ impl MailLog {
     /// call, unless this `is_last`.
     pub(super) async fn trim(&self, is_last: bool) -> Result<()> {
         let (jet, (mut singly, first)) = (&self.jet, {
-            let Fed { unfinished, finished, position, earlier_position } = &mut *self.fed.lock();
+            let Fed { unfinished, finished, position, earlier_position, .. } =
+                &mut *self.fed.lock();
             let (first, limit) = (
                 unfinished.keys().next().copied().unwrap_or(u64::MAX),
                 std::mem::replace(earlier_position, *position),

@@ -10,12 +10,14 @@ mod intents;
 mod large;
 mod mail;
 mod notes;
+mod order;
 mod output;
 mod partition;
 mod progress;
 mod record;
 mod records;
 mod reminders;
+mod schedule;
 mod streams;
 
 pub(crate) use streams::Streams;

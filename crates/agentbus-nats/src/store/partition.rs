@@ -8,7 +8,6 @@ use agentbus::transport::Link;
 use agentbus::{AgentId, Error, Result, async_trait};
 use agentbus_cluster::engine::{Feed, Grant, Mail, Outputs, PartitionStore, Writes};
 use agentbus_cluster::error::moved;
-use tokio::sync::OnceCell;
 use tokio::time::timeout;
 
 use super::mail::MailLog;
@@ -27,8 +26,6 @@ pub(super) struct Partition {
     grant: Arc<Grant>,
     records: Records,
     mail: Arc<MailLog>,
-    /// The last mail that an earlier owner may have had.
-    inherited: OnceCell<u64>,
 }
 
 impl Partition {
@@ -42,50 +39,11 @@ impl Partition {
         let (records, mail) =
             (Records::new(jet, &grant), Arc::new(MailLog::new(jet, grant.partition())));
         let (jet, link, postman) = (jet.clone(), link.clone(), postman.clone());
-        Self { jet, link, lease, postman, grant, records, mail, inherited: OnceCell::new() }
-    }
-}
-
-#[async_trait]
-impl PartitionStore for Partition {
-    fn mail(self: Arc<Self>) -> Box<dyn Feed<Mail>> {
-        self.mail.feed(&self.link)
+        Self { jet, link, lease, postman, grant, records, mail }
     }
 
-    async fn read_mail(&self, number: u64) -> Result<Option<Mail>> {
-        self.mail.read(number).await
-    }
-
-    async fn last_mail(&self) -> Result<u64> {
-        let last = self.mail.last().await?;
-        let _ = self.inherited.set(last);
-        Ok(last)
-    }
-
-    async fn tries(&self, agent: &AgentId, number: u64) -> Result<Option<u32>> {
-        let stamp = self.mail.stamp(number).ok_or_else(moved)?;
-        let (is_ahead, mut tries) =
-            self.records.progress(agent, |it| (it.is_ahead_of(stamp), it.tries(stamp))).await?;
-        if is_ahead {
-            let mut claim = self.records.claim(agent).await?;
-            claim.new.progress.go_back_to(stamp);
-            tries = claim.new.progress.tries(stamp);
-            self.records.keep(claim);
-            let loss = gone_back(&self.jet.name(Stream::Mail));
-            tracing::error!(target: "agentbus", %agent, %loss, "mail may have been lost");
-            self.link.reject(loss);
-        }
-        // An earlier owner may have been cut off between burying it and its commit.
-        let is_inherited = self.inherited.get().is_none_or(|&last| number <= last);
-        let is_buried = tries.is_some() && is_inherited && dead::has(&self.jet, stamp).await?;
-        Ok(tries.filter(|_| !is_buried))
-    }
-
-    async fn state(&self, agent: &AgentId) -> Result<Option<State>> {
-        Ok(self.records.claim(agent).await?.new.state)
-    }
-
-    async fn commit(&self, agent: &AgentId, writes: Writes) -> Result<Vec<u64>> {
+    /// If the commit is left in doubt, the grant ends.
+    pub(super) async fn commit(&self, agent: &AgentId, writes: Writes) -> Result<Vec<u64>> {
         let (jet, Writes { state, tries, finished, notes, outputs, .. }) = (&self.jet, writes);
         let Outputs { mail, reminders: changes, dead_mail, revived, .. } = outputs;
         let input = finished.map(|it| self.mail.stamp(it.number).ok_or_else(moved)).transpose()?;
@@ -115,6 +73,45 @@ impl PartitionStore for Partition {
         }
         let numbers = self.records.commit(claim, input.map(|it| it.sequence), outputs).await?;
         dead::remove(jet, revived).await.map(|()| numbers)
+    }
+}
+
+#[async_trait]
+impl PartitionStore for Partition {
+    fn mail(self: Arc<Self>) -> Box<dyn Feed<Mail>> {
+        self.mail.feed(&self.link)
+    }
+
+    async fn read_mail(&self, number: u64) -> Result<Option<Mail>> {
+        self.mail.read(number).await
+    }
+
+    async fn last_mail(&self) -> Result<u64> {
+        self.mail.last().await
+    }
+
+    async fn tries(&self, agent: &AgentId, number: u64) -> Result<Option<u32>> {
+        let stamp = self.mail.stamp(number).ok_or_else(moved)?;
+        let (is_ahead, mut tries) =
+            self.records.progress(agent, |it| (it.is_ahead_of(stamp), it.tries(stamp))).await?;
+        if is_ahead {
+            let mut claim = self.records.claim(agent).await?;
+            claim.new.progress.go_back_to(stamp);
+            tries = claim.new.progress.tries(stamp);
+            self.records.keep(claim);
+            let loss = gone_back(&self.jet.name(Stream::Mail));
+            tracing::error!(target: "agentbus", %agent, %loss, "mail may have been lost");
+            self.link.reject(loss);
+        }
+        // An earlier owner may have been cut off between burying it and its commit.
+        let is_buried = tries.is_some()
+            && self.mail.is_inherited(number)
+            && dead::has(&self.jet, stamp).await?;
+        Ok(tries.filter(|_| !is_buried))
+    }
+
+    async fn state(&self, agent: &AgentId) -> Result<Option<State>> {
+        Ok(self.records.claim(agent).await?.new.state)
     }
 
     async fn set_aside(&self, Mail { number, body }: &Mail, reason: &Error) -> Result<()> {

@@ -8,7 +8,7 @@ use agentbus::store::State;
 use agentbus::{AgentId, ErrorKind, Result};
 use agentbus_cluster::engine::{Grant, PATIENCE};
 use agentbus_cluster::error::in_doubt;
-use agentbus_cluster::{hash, wire};
+use agentbus_cluster::{PartitionId, hash, wire};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
@@ -54,11 +54,33 @@ pub(super) struct Claim<'a> {
     slot: OwnedMutexGuard<Option<Known>>,
 }
 
-impl Known {
-    /// The name under which its parts are.
-    fn owner(&self) -> String {
-        hash(&[&self.subject[self.subject.find('.').unwrap_or(0)..]])
+fn subject(jet: &Jet, partition: &PartitionId, agent: &AgentId) -> String {
+    jet.subject(Stream::Agents, format_args!("{partition}.{}", hash(&[agent.key()])))
+}
+
+/// The name under which the parts of the record with this subject are.
+fn owner(subject: &str) -> String {
+    hash(&[&subject[subject.find('.').unwrap_or(0)..]])
+}
+
+/// Reads the state, and claims nothing.
+pub(super) async fn peek(
+    jet: &Jet,
+    partition: &PartitionId,
+    agent: &AgentId,
+) -> Result<Option<State>> {
+    let (subject, what) = (subject(jet, partition, agent), format!("the record of `{agent}`"));
+    while let Some(entry) = jet.last(Stream::Agents, &subject).await? {
+        let bytes = Record::decode(&entry, &what)?.contents.read(jet, &owner(&subject)).await;
+        // A commit may have replaced its parts meanwhile.
+        if bytes.is_ok() || jet.end(Stream::Agents, &subject).await? == entry.sequence {
+            return Ok(bytes
+                .and_then(|it| wire::decode::<Contents>(&it, &what))
+                .map_err(damaged)?
+                .state);
+        }
     }
+    Ok(None)
 }
 
 impl Records {
@@ -119,14 +141,10 @@ impl Records {
     /// Writes this epoch into the record, after which no earlier owner can change it.
     async fn load(&self, agent: &AgentId) -> Result<Known> {
         let (jet, grant, what) = (&self.jet, &self.grant, format!("the record of `{agent}`"));
-        let subject = jet.subject(
-            Stream::Agents,
-            format_args!("{}.{}", grant.partition(), hash(&[agent.key()])),
-        );
         let mut known = Known {
             progress: Progress::default(),
             state: None,
-            subject: subject.into(),
+            subject: subject(jet, grant.partition(), agent).into(),
             revision: 0,
             parts: None,
         };
@@ -142,7 +160,7 @@ impl Records {
             }
             // One of format 1 may no longer fit.
             if let Large::InPlace(bytes) = record.contents {
-                record.contents = Large::write(jet, &known.owner(), bytes).await?;
+                record.contents = Large::write(jet, &owner(&known.subject), bytes).await?;
             }
             let written = match record.encode()? {
                 same if same == entry.body => Some(entry.sequence),
@@ -153,7 +171,7 @@ impl Records {
                 break record;
             }
         };
-        let bytes = record.contents.read(jet, &known.owner()).await;
+        let bytes = record.contents.read(jet, &owner(&known.subject)).await;
         // A later owner may have come and gone, and have removed the record or its parts.
         grant.confirm().await?;
         let Contents { state, pending } =
@@ -186,7 +204,7 @@ impl Records {
         let contents = if Large::fits(jet, &bytes) {
             Large::InPlace(bytes)
         } else {
-            Box::pin(Large::write(jet, &new.owner(), bytes)).await?
+            Box::pin(Large::write(jet, &owner(&new.subject), bytes)).await?
         };
         let record = Record {
             agent: agent.clone(),
@@ -221,7 +239,7 @@ impl Records {
 
     async fn clear_up(&self, agent: &AgentId, new: &Known, old_parts: Option<Large>) -> Result<()> {
         if let Some(parts) = old_parts {
-            parts.remove(&self.jet, &new.owner()).await?;
+            parts.remove(&self.jet, &owner(&new.subject)).await?;
         }
         if new.state.is_none()
             && let Some(entry) =
@@ -269,7 +287,7 @@ impl Records {
                 .delete(Stream::Agents, known.revision, |it| *it.subject == *known.subject)
                 .await?;
             match &known.parts {
-                Some(parts) => parts.remove(&self.jet, &known.owner()).await,
+                Some(parts) => parts.remove(&self.jet, &owner(&known.subject)).await,
                 None => Ok(()),
             }
         };

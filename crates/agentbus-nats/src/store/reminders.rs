@@ -4,15 +4,18 @@
 //! is reserved before the commit, and the output only replaces that reservation.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use agentbus::store::Reminder;
 use agentbus::transport::Link;
 use agentbus::{Result, async_trait};
-use agentbus_cluster::engine::{Feed, ReminderChange, ReminderEntry};
+use agentbus_cluster::engine::{Feed, ReminderChange};
 use agentbus_cluster::{hash, reminder_partition, wire};
 use bytes::Bytes;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::schedule::{ReminderEntry, Schedule};
 use crate::names::Stream;
 use crate::server::{Entry, Jet, Tail};
 
@@ -51,10 +54,10 @@ fn decode(entry: &Entry) -> Result<Option<StoredReminder>> {
     is_reminder.then(|| wire::decode(&entry.body, "a stored reminder")).transpose()
 }
 
-fn entry_of(key: String, revision: u64, stored: Option<StoredReminder>) -> ReminderEntry {
+fn entry_of(subject: String, revision: u64, stored: Option<StoredReminder>) -> ReminderEntry {
     let reminder =
         stored.map(|StoredReminder { id, due, body }| Reminder { id, due, body: body.into() });
-    ReminderEntry { key, revision, reminder }
+    ReminderEntry { subject, revision, reminder }
 }
 
 /// The outputs for a commit's changes. `input` is the mail that it finishes.
@@ -68,6 +71,7 @@ pub(super) async fn prepare(
         let is_removed = match &change {
             ReminderChange::Add(new) => removed.contains(&new.id),
             ReminderChange::Remove(id) => removed.insert(id.clone()),
+            ReminderChange::Advance { .. } => false,
         };
         // The removal would take a reservation too.
         outputs.extend(prepare_one(jet, change, input.filter(|_| !is_removed)).await?);
@@ -84,6 +88,7 @@ async fn prepare_one(
     let Reminder { id, due, body } = match change {
         ReminderChange::Add(new) => new,
         ReminderChange::Remove(id) => return Ok(Some(ReminderOutput::Remove(id))),
+        ReminderChange::Advance { .. } => return Ok(None),
     };
     jet.check_size("the reminder", &body, SPARE)?;
     let (subject, new) = (subject(jet, &id), StoredReminder { id, due, body: body.into() });
@@ -161,19 +166,32 @@ pub(super) struct ReminderFeed {
     jet: Jet,
     link: Link,
     tail: Tail,
+    schedule: Arc<Mutex<Schedule>>,
     is_caught_up: bool,
     /// The empty messages, and the reservations that were there at first.
     spent: Vec<Entry>,
 }
 
 impl ReminderFeed {
-    pub(super) fn new(jet: &Jet, link: &Link, partition: u16) -> Self {
+    pub(super) fn new(
+        jet: &Jet,
+        link: &Link,
+        partition: u16,
+        schedule: Arc<Mutex<Schedule>>,
+    ) -> Self {
         let tail = Tail::new(
             jet,
             Stream::Reminders,
             jet.subject(Stream::Reminders, format_args!("{partition}.*")),
         );
-        Self { jet: jet.clone(), link: link.clone(), tail, is_caught_up: false, spent: Vec::new() }
+        Self {
+            jet: jet.clone(),
+            link: link.clone(),
+            tail,
+            schedule,
+            is_caught_up: false,
+            spent: Vec::new(),
+        }
     }
 
     async fn remove(&self, entry: Entry) -> Result<()> {
@@ -188,25 +206,30 @@ impl ReminderFeed {
 }
 
 #[async_trait]
-impl Feed<ReminderEntry> for ReminderFeed {
-    async fn next(&mut self) -> Result<Option<ReminderEntry>> {
-        while let Some(entry) = self.spent.pop_if(|_| self.is_caught_up) {
-            self.remove(entry).await?;
+impl Feed<u64> for ReminderFeed {
+    async fn next(&mut self) -> Result<Option<u64>> {
+        loop {
+            while let Some(entry) = self.spent.pop_if(|_| self.is_caught_up) {
+                self.remove(entry).await?;
+            }
+            let Some(entry) =
+                self.tail.next().await.inspect_err(|error| self.link.reject(error.clone()))?
+            else {
+                self.is_caught_up = true;
+                return Ok(None);
+            };
+            let reminder = decode(&entry).unwrap_or_else(|reason| {
+                self.link.reject(reason);
+                None
+            });
+            let due = reminder.as_ref().map(|it| it.due);
+            self.schedule.lock().update(entry_of(entry.subject.clone(), entry.sequence, reminder));
+            if entry.body.is_empty() || (!self.is_caught_up && reservation(&entry).is_some()) {
+                self.spent.push(entry);
+            }
+            if due.is_some() {
+                return Ok(due);
+            }
         }
-        let Some(entry) =
-            self.tail.next().await.inspect_err(|error| self.link.reject(error.clone()))?
-        else {
-            self.is_caught_up = true;
-            return Ok(None);
-        };
-        let reminder = decode(&entry).unwrap_or_else(|reason| {
-            self.link.reject(reason);
-            None
-        });
-        let fed = entry_of(entry.subject.clone(), entry.sequence, reminder);
-        if entry.body.is_empty() || (!self.is_caught_up && reservation(&entry).is_some()) {
-            self.spent.push(entry);
-        }
-        Ok(Some(fed))
     }
 }

@@ -4,18 +4,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
-use agentbus::store::{DeadMail, Note};
+use agentbus::store::{DeadMail, Note, Reminder, State};
 use agentbus::transport::Link;
 use agentbus::{AgentId, MessageId, Result, async_trait};
-use agentbus_cluster::engine::{Feed, Grant, Outputs, PartitionStore, ReminderEntry, Storage};
-use agentbus_cluster::{Settings, wire};
-use tokio_util::task::AbortOnDropHandle;
+use agentbus_cluster::engine::{
+    Commit, Feed, Grant, Outputs, PartitionStore, ReminderChange, Storage,
+};
+use agentbus_cluster::{PartitionId, Settings, reminder_partition, wire};
+use tokio_util::sync::CancellationToken;
 
 use super::intents::{self, Intents};
 use super::output::{Output, Postman, write_outputs};
 use super::partition::Partition;
 use super::reminders::{self, ReminderFeed};
-use super::{dead, index, notes};
+use super::schedule::Schedules;
+use super::{dead, index, notes, order, records};
 use crate::names::Stream;
 use crate::server::Jet;
 
@@ -30,20 +33,21 @@ pub(crate) struct Streams {
     postman: Arc<Postman>,
     intents: Intents,
     leases: AtomicU32,
-    _keeper: AbortOnDropHandle<()>,
+    schedules: Schedules,
 }
 
 impl Streams {
-    pub(crate) async fn open(jet: &Jet, link: &Link, settings: &Settings) -> Result<Self> {
+    pub(crate) async fn open(
+        jet: &Jet,
+        link: &Link,
+        settings: &Settings,
+        stop: &CancellationToken,
+    ) -> Result<Self> {
         index::migrate(jet).await?;
         jet.reserve.look().await?;
-        let (keep, runtime) = (jet.reserve.clone().keep(settings.beat()), link.clone());
-        let keeper = tokio::spawn(async move {
-            tokio::select! {
-                () = keep => {}
-                () = runtime.closed() => {}
-            }
-        });
+        tokio::spawn(
+            stop.clone().run_until_cancelled_owned(jet.reserve.clone().keep(settings.beat())),
+        );
         Ok(Self {
             jet: jet.clone(),
             for_new_work: jet.for_new_work(),
@@ -52,17 +56,33 @@ impl Streams {
             postman: Arc::new(Postman::new()),
             intents: Intents::default(),
             leases: AtomicU32::new(0),
-            _keeper: AbortOnDropHandle::new(keeper),
+            schedules: Schedules::default(),
         })
     }
-}
 
-#[async_trait]
-impl Storage for Streams {
-    fn open(self: Arc<Self>, grant: Arc<Grant>) -> Arc<dyn PartitionStore> {
-        Arc::new(Partition::new(&self.jet, &self.link, self.lease, &self.postman, grant))
+    async fn commit_one(&self, commit: Commit) -> Result<Vec<u64>> {
+        let (owner, mut writes) = (commit.owner::<Partition>(), commit.writes);
+        let is_advance = |it: &mut _| matches!(it, ReminderChange::Advance { .. });
+        let advances = Vec::from_iter(writes.outputs.reminders.extract_if(.., is_advance));
+        let changes_record = writes.state.is_some()
+            || writes.tries.is_some()
+            || writes.finished.is_some()
+            || !writes.notes.is_empty();
+        let numbers = match owner {
+            Some((agent, partition)) if changes_record => partition.commit(&agent, writes).await?,
+            _ => self.write(writes.outputs, owner.is_none()).await?,
+        };
+        for change in advances {
+            if let ReminderChange::Advance { id, due, next } = change {
+                // The schedule has the result at once, or the runtime would send the reminder again.
+                let entry = Box::pin(reminders::advance(&self.jet, &id, due, next)).await?;
+                self.schedules.update(reminder_partition(&id, self.jet.partitions), entry);
+            }
+        }
+        Ok(numbers)
     }
 
+    /// Where room is short, it refuses what `is_new` work, so that what has been accepted can finish.
     async fn write(&self, outputs: Outputs, is_new: bool) -> Result<Vec<u64>> {
         let (jet, Outputs { mail, reminders: changes, dead_mail, revived, .. }) =
             (&self.jet, outputs);
@@ -87,22 +107,37 @@ impl Storage for Streams {
         };
         dead::remove(jet, revived).await.map(|()| numbers)
     }
+}
 
-    async fn has_mail(&self, number: u64) -> Result<bool> {
+#[async_trait]
+impl Storage for Streams {
+    fn open(self: Arc<Self>, grant: Arc<Grant>) -> Arc<dyn PartitionStore> {
+        Arc::new(Partition::new(&self.jet, &self.link, self.lease, &self.postman, grant))
+    }
+
+    async fn commit(&self, group: Vec<Commit>) -> Vec<Result<Vec<u64>>> {
+        order::in_order(group, |commit| self.commit_one(commit)).await
+    }
+
+    async fn has_mail(&self, _: &PartitionId, number: u64) -> Result<bool> {
         Ok(self.jet.get(Stream::Mail, number).await?.is_some())
     }
 
-    fn reminders(self: Arc<Self>, partition: u16) -> Box<dyn Feed<ReminderEntry>> {
-        Box::new(ReminderFeed::new(&self.jet, &self.link, partition))
+    fn due_times(self: Arc<Self>, partition: u16) -> Box<dyn Feed<u64>> {
+        Box::new(ReminderFeed::new(
+            &self.jet,
+            &self.link,
+            partition,
+            self.schedules.open(partition),
+        ))
     }
 
-    async fn advance_reminder(
-        &self,
-        id: &str,
-        due: u64,
-        next: Option<u64>,
-    ) -> Result<ReminderEntry> {
-        reminders::advance(&self.jet, id, due, next).await
+    async fn reminders(&self, partitions: &[u16], limit: usize) -> Result<Vec<Reminder>> {
+        Ok(self.schedules.earliest(partitions, limit))
+    }
+
+    async fn state(&self, partition: &PartitionId, agent: &AgentId) -> Result<Option<State>> {
+        records::peek(&self.jet, partition, agent).await
     }
 
     /// Its subject is that of no partition.

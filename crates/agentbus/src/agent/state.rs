@@ -36,6 +36,12 @@ pub(crate) struct StateAccess {
 pub(crate) trait StateStore: Send + Sync {
     async fn get(&self, agent: &AgentId) -> Result<Option<State>>;
 
+    /// Whether other runtimes write to it too.
+    fn is_shared(&self) -> bool;
+
+    /// As [`get`](Self::get), for an agent that may live elsewhere.
+    async fn peek(&self, agent: &AgentId) -> Result<Option<State>>;
+
     /// Replaces the agent's state, or with `None` removes it.
     async fn set(&self, agent: &AgentId, state: Option<State>) -> Result<()>;
 }
@@ -153,6 +159,13 @@ impl States {
 
     /// The state as of the last commit, whatever a handler has done to the instance since.
     pub(super) async fn committed(&self, cell: &Cell) -> Result<Option<Json>> {
+        if let Some(store) = self.store.as_ref().filter(|it| it.is_shared() && self.is_declared()) {
+            return store
+                .peek(&cell.id)
+                .await?
+                .map(|state| self.migrate(&cell.id, state))
+                .transpose();
+        }
         let listed = cell.kind.cells.directory.get(&cell.id);
         match listed.and_then(|listed| saved(&listed)).filter(|it| !it.may_be_stale) {
             Some(saved) => Ok(Some(saved.json)),

@@ -131,7 +131,7 @@ fn tell_layers(
         || handler
             .is_some_and(|(own, header, _)| own.kind.inbox.is_some() || header.own().is_some());
     if may_concern_peers && let Some(peers) = caller.router.peers() {
-        peers.prepare_request(&mut envelope.header, cell, handler, timeout)?;
+        peers.prepare_request(envelope, cell, handler, timeout)?;
     }
     caller.outbox().map_or(Ok(None), |outbox| outbox.prepare_request(envelope, cell))
 }

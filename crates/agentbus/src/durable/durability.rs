@@ -52,7 +52,7 @@ pub(crate) struct Durability {
     pub(super) router: Arc<Router>,
     pub(crate) writer: Arc<Writer>,
     pub(crate) mail_log: OnceLock<Weak<dyn MailLog>>,
-    interventions: Option<Arc<Interventions>>,
+    pub(crate) interventions: Option<Arc<Interventions>>,
     idempotency_window: Duration,
     /// The store's. Until that has been opened, it is the one that a new store is to get.
     pub(crate) identity: Mutex<Uuid>,

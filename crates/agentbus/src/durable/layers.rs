@@ -42,7 +42,7 @@ impl Inbox for StoreInbox {
         limit: Limit,
         commit: &mut Option<CommitSender>,
     ) -> Result<()> {
-        if let Some(agent_type) = query::queried(cell, envelope).filter(|_| !self.0.is_shared()) {
+        if let Some(agent_type) = query::queried(cell, envelope) {
             return query::begin(agent_type, cell, envelope);
         }
         if !self.0.is_shared() && !has_room(cell, limit) {
@@ -88,6 +88,16 @@ impl MailStore for Durability {
 impl StateStore for Durability {
     async fn get(&self, agent: &AgentId) -> Result<Option<State>> {
         call_store("read", self.writer.store.state(agent)).await.map_err(|error| error.at(agent))
+    }
+
+    fn is_shared(&self) -> bool {
+        Durability::is_shared(self)
+    }
+
+    async fn peek(&self, agent: &AgentId) -> Result<Option<State>> {
+        call_store("read", self.writer.store.peek_state(agent))
+            .await
+            .map_err(|error| error.at(agent))
     }
 
     async fn set(&self, agent: &AgentId, state: Option<State>) -> Result<()> {

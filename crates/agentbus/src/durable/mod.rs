@@ -23,7 +23,7 @@ mod layers;
 mod lease;
 mod outputs;
 mod overflow;
-mod query;
+pub(crate) mod query;
 pub(crate) mod recovery;
 mod refill;
 pub(crate) mod reminders;

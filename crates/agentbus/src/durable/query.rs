@@ -1,7 +1,10 @@
 //! Answers a request from the committed state, without the store's writer or the agent's mailbox.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use super::durability::Durability;
+use super::lease::Lease;
 use crate::agent::{AgentType, run_with_outbox};
 use crate::cell::{Cell, Finished, Outcome};
 use crate::commit::CommitFuture;
@@ -9,10 +12,15 @@ use crate::context::outcome::Handled;
 use crate::context::{OnFailure, Outbox, Work};
 use crate::envelope::{Envelope, Header};
 use crate::error::{Error, ErrorKind, Result};
-use crate::id::TimerId;
+use crate::host;
+use crate::id::{AgentId, TimerId};
 use crate::router::{Outgoing, Timing};
 use crate::scheduler::{Permit, TaskKind};
+use crate::store::Change;
 use crate::unwind::discard;
+
+/// How long to leave the store alone after it has failed.
+const RETRY: Duration = Duration::from_secs(1);
 
 /// The agent's type, if the envelope holds a query for it.
 pub(crate) fn queried(cell: &Cell, envelope: &Envelope) -> Option<Arc<AgentType>> {
@@ -51,6 +59,22 @@ pub(crate) fn begin(
         drop(permit);
     });
     Ok(())
+}
+
+/// Removes a query from a shared store. It has come that way because its sender does not have the type.
+pub(crate) fn remove(
+    durability: &Arc<Durability>,
+    agent: &AgentId,
+    number: u64,
+    lease: Arc<Lease>,
+) -> Result<()> {
+    let (own, agent) = (durability.clone(), agent.clone());
+    durability.router.scheduler.spawn(TaskKind::Housekeeping, async move {
+        let removal = || own.batch(Some(&agent)).with(Change::RemoveMail(number));
+        while !lease.has_ended() && own.commit(removal()).await.is_err() {
+            host::sleep(RETRY).await;
+        }
+    })
 }
 
 /// The outbox of a query.

@@ -161,7 +161,7 @@ async fn stage(
         let mut outgoing =
             wire::decode(router, &message, if keeps_id { Id::Same } else { Id::New })?;
         let header = &mut outgoing.envelope.header;
-        header.own_mut().tick = tick;
+        header.own_mut().tick = tick.map(|it| it as _);
         // Sent again after a restore, it has the same id, and so its handler's effects the same keys.
         if !keeps_id {
             let series = if period.is_some() { message.id.as_str() } else { "" };

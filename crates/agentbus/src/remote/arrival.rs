@@ -4,8 +4,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use futures_util::future::{BoxFuture, ready};
+use futures_util::future::{BoxFuture, FutureExt, ready};
 use futures_util::stream::{BoxStream, FuturesUnordered, Stream, StreamExt};
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use super::calls::{self, Call};
@@ -20,15 +21,14 @@ use crate::cell::{Cell, Route};
 use crate::commit::{CommitFuture, CommitSender};
 use crate::config::Persistence;
 use crate::context::request::ReplyFuture;
-use crate::durable::StoredMessage;
+use crate::durable::{StoredMessage, query};
 use crate::envelope::{Envelope, Header};
 use crate::error::{Error, ErrorKind, Result};
-use crate::packet::{Ending, News, Packet, Report, Signal};
+use crate::packet::{CANCELLED, Ending, News, Packet, Report, Signal, TICK};
 use crate::payload::Payload;
 use crate::reply::{self, Asker, PendingReply, Responder, Stage};
-use crate::router::{Destination, Router};
+use crate::router::{Destination, Outgoing, Router};
 use crate::scope::ScopeState;
-use crate::sync::Ordering::SeqCst;
 use crate::trace::Trace;
 use crate::wire::{self, EncodedPayload, Id, Provenance, unknown_wire_name};
 
@@ -52,6 +52,8 @@ impl Arrival {
             Signal::CancelToken => self.token.iter().for_each(CancellationToken::cancel),
             Signal::CancelScope => self.scope.iter().for_each(|scope| scope.cancel()),
             Signal::LoseScope => self.scope.iter().for_each(|scope| scope.lose()),
+            Signal::TimeOutScope => self.scope.iter().for_each(|scope| scope.time_out()),
+            Signal::AbandonScope => self.scope.iter().for_each(|scope| scope.abandon()),
             Signal::Forget => *self = Self::silent(),
         }
     }
@@ -93,8 +95,15 @@ impl Arrival {
                 None => self.expect(ready(News::ScopeIdle(Ending::default()))),
             }
         }
-        if let Some(key) = packet.token {
+        if let Some((TICK, _)) = packet.token {
+            let (tick, handled) = oneshot::channel::<()>();
+            header.own_mut().tick = Some(Arc::new(tick));
+            self.expect(handled.map(|_| News::TokenUnused));
+        } else if let Some(key) = packet.token {
             let (token, unused) = proxies.join_token(key);
+            if key.0 == CANCELLED {
+                token.token.cancel();
+            }
             (self.token, extras.token) = (Some(token.token.clone()), Some(token));
             self.expect(async move {
                 if let Some(unused) = unused {
@@ -160,10 +169,17 @@ impl Arrival {
         if let Some(cell) = &cell {
             AgentType::of(cell).ok_or_else(|| router.unknown_type(&cell.id))?;
             if message.envelope.payload.is::<EncodedPayload>() && packet.message.topic.is_none() {
-                return Err(unknown_wire_name(packet.wire_name()).at(&cell.id));
+                let text = format!(
+                    "agent `{}` has no handler for the wire name {:?}",
+                    cell.id,
+                    packet.wire_name()
+                );
+                return Err(Error::new(ErrorKind::Unhandled, text).at(&cell.id));
             }
         }
         let (is_request, mut arrival) = (packet.message.is_request, Self::silent());
+        // A worker of a cluster has counted the message against the overload limit, and does until it is accepted.
+        let limit = if remote.exchanges.cluster.is_some() { Limit::None } else { Limit::Overload };
         let is_filtered = !packet.message.examined && router.filter.is_some();
         message.envelope.header = arrival.header(remote, &mut packet);
         message.envelope.reply =
@@ -172,10 +188,10 @@ impl Arrival {
         let write = is_stored.then(|| message.commit.insert(CommitSender::default()).future());
         match cell.as_ref().filter(|cell| !is_filtered && cell.route() != Route::Store) {
             // The transport has placed it here, whatever it would say to a new message.
-            Some(cell) => cell.post(&mut message.envelope, Limit::Overload)?,
+            Some(cell) => cell.post(&mut message.envelope, limit)?,
             None => router.forward(message, is_filtered),
         }
-        remote.arrivals.fetch_add(1, SeqCst);
+        remote.note_arrival();
         if !is_request {
             arrival.expect(acceptance(cell, write));
         }
@@ -188,7 +204,7 @@ impl Arrival {
         let cell = packet.message.recipient.clone().map(|id| router.cell(id)).transpose()?;
         let agent_type = cell.as_deref().and_then(AgentType::of);
         let durable = agent_type.filter(|it| it.persistence == Persistence::Durable);
-        let Some((cell, _)) = cell.as_ref().zip(durable) else {
+        let Some((cell, agent_type)) = cell.as_ref().zip(durable) else {
             return Err(Error::new(ErrorKind::UnknownType, "it is for no durable agent"));
         };
         let mut arrival = Self::silent();
@@ -196,13 +212,27 @@ impl Arrival {
         let header = arrival.header(remote, &mut packet);
         packet.message.body.inherited.trace = trace;
         let reply = arrival.responder(router, cell, &packet, false);
+        let coder = router.coders.by_name(packet.wire_name());
+        let query =
+            coder.filter(|it| reply.is_some() && agent_type.handlers.is_query(it.message_type));
+        if let Some(payload) =
+            query.and_then(|it| it.message.decode(&packet.message.body.content).ok())
+            && let Some(durability) = &remote.durability
+        {
+            query::remove(durability, &cell.id, stored.number, stored.lease)?;
+            let (envelope, to) =
+                (Envelope { payload, header, reply }, Destination::Agent(cell.clone()));
+            router.forward(Outgoing { envelope, to, limit: Limit::None, commit: None }, false);
+            remote.note_arrival();
+            return Ok(arrival);
+        }
         reply.iter().for_each(Responder::set_stored);
         let mut message = StoredMessage::shared(stored.number, packet.message, stored.lease);
         if let Some(tries) = stored.earlier_tries {
             message = message.recovered(tries);
         }
         cell.post(&mut Envelope { payload: Payload::new(message), header, reply }, Limit::None)?;
-        remote.arrivals.fetch_add(1, SeqCst);
+        remote.note_arrival();
         Ok(arrival)
     }
 }
@@ -233,7 +263,7 @@ async fn acceptance(cell: Option<Arc<Cell>>, write: Option<CommitFuture>) -> New
         return News::Failed((&reason).into());
     }
     if let Some(Err(Full { room: Some(room), .. })) = cell.map(|it| it.check_room(WhenFull::Wait)) {
-        room.opened().await;
+        room.advanced().await;
     }
     News::Accepted
 }

@@ -13,11 +13,12 @@ use crate::agent::Command;
 use crate::cell::{Cell, Inbox};
 use crate::context::Origin;
 use crate::durable::Durability;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::id::AgentId;
 use crate::payload::Payload;
 use crate::question::{Answer, Answered, Asked, Question};
 use crate::router::Router;
+use crate::scheduler::TaskKind;
 use crate::subscription::Subscription;
 
 pub(crate) struct Connection {
@@ -70,6 +71,29 @@ impl Connection {
         let residents =
             |Answer(answer)| if let Answered::Residents(all) = answer { all } else { Vec::new() };
         Ok(cluster.ask(Question(Asked::Residents)).await?.into_iter().flat_map(residents).collect())
+    }
+
+    /// Reports a running worker whose rules are not this one's, as messages would pass by some of them.
+    pub(crate) fn compare_rules(&self) -> Result<()> {
+        let (remote, Some(cluster)) = (self.remote.clone(), self.remote.exchanges.cluster.clone())
+        else {
+            return Ok(());
+        };
+        self.router().scheduler.spawn(TaskKind::Housekeeping, async move {
+            let (answers, own) = (cluster.ask(Question(Asked::LocalRules)).await, remote.local_rules());
+            let other = answers.into_iter().flatten().find_map(|Answer(answer)| match answer {
+                Answered::LocalRules(theirs) => theirs.filter(|&it| it != own),
+                _ => None,
+            });
+            if let Some(other) = other {
+                let text = format!(
+                    "this worker has {} interventions and {} custom subscriptions, and another has {} and {}; each \
+                     applies only to what its own worker sends",
+                    own.interventions, own.custom_subscriptions, other.interventions, other.custom_subscriptions,
+                );
+                Link::new(&remote).reject(Error::new(ErrorKind::InvalidOption, text));
+            }
+        })
     }
 
     /// Does nothing the second time.

@@ -19,7 +19,7 @@ use crate::envelope::{Envelope, Header, Token};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
 use crate::id::{AgentId, MessageId};
-use crate::packet::{Ending, News, Packet, Signal};
+use crate::packet::{CANCELLED, Ending, News, Packet, Signal, TICK};
 use crate::payload::TypeInfo;
 use crate::reply::{ReplySlot, Responder};
 use crate::report::{self, Failed};
@@ -70,7 +70,8 @@ struct Follower {
     is_request: bool,
     token: Option<CancellationToken>,
     scope: Option<Arc<ScopeState>>,
-    deadline: Option<Instant>,
+    /// With the timeout that it comes from.
+    deadline: Option<(Instant, Duration)>,
     /// The write that stores the message, and whether its sender hears if that fails.
     write: Option<(CommitFuture, bool)>,
     /// If a handler waits for it: its serial number, its id, and where the reply goes.
@@ -116,7 +117,22 @@ impl Exchanges {
         let (exchange, is_request, provenance) =
             (next_serial(), reply.is_some(), Provenance::of(&header));
         let scope = header.scope().map(|scope| (Ticket::new(scope), self.proxies.list(scope)));
-        let token = header.extras.as_ref().and_then(|extras| extras.token.clone());
+        let mut token = header.extras.as_ref().and_then(|extras| extras.token.clone());
+        let mut token_key = token.as_ref().map(|it| match key_of(it) {
+            _ if it.token.is_cancelled() => (CANCELLED, self.router.shared.nonce ^ exchange),
+            key => key.unwrap_or((self.router.shared.nonce, exchange)),
+        });
+        if let Some(tick) = header
+            .own()
+            .and_then(|own| own.tick.clone())
+            .filter(|_| token.is_none() && self.cluster.is_some())
+        {
+            token = Some(Arc::new(Token {
+                token: CancellationToken::new(),
+                guard: Some(Box::new(tick)),
+            }));
+            token_key = Some((TICK, exchange));
+        }
         let has_waiter = self.cluster.is_some() && provenance.is_some_and(|it| it.has_waiter);
         let waiter = reply
             .as_ref()
@@ -127,15 +143,16 @@ impl Exchanges {
             exchange: (write.is_none() || is_request || scope.is_some() || token.is_some())
                 .then_some(exchange),
             scope: scope.as_ref().map(|(_, it)| it.terms()),
-            token: token
-                .as_ref()
-                .map(|it| key_of(it).unwrap_or((self.router.shared.nonce, exchange))),
+            token: token_key,
             waiters: provenance.map_or_else(Vec::new, |it| it.waiters.clone()),
             span: header.span().cloned(),
             message,
         };
-        let deadline =
-            || provenance.and_then(|it| it.deadline).unwrap_or_else(|| host::after(self.timeout));
+        let deadline = || {
+            provenance
+                .and_then(|it| it.deadline)
+                .unwrap_or_else(|| (host::after(self.timeout), self.timeout))
+        };
         let follower = Follower {
             exchanges: self.clone(),
             exchange,
@@ -263,6 +280,7 @@ fn receive_ending(scope: &Arc<ScopeState>, ending: Ending, events_received: u64)
     for failure in failures.chain((events_received < ending.events).then(lost)) {
         report::collect(scope.shared(), Some(scope), 0, failure);
     }
+    scope.count_failures(ending.unlisted);
     limit.into_iter().for_each(|limit| scope.end_at_limit(limit));
 }
 
@@ -315,14 +333,17 @@ impl Follower {
         };
         let scope = async {
             let Some(scope) = &self.scope else { return };
-            let ending = scope.ended().await.kind();
-            let is_lost = matches!(ending, ErrorKind::WorkerLost | ErrorKind::Closed);
-            cancel(if is_lost { Signal::LoseScope } else { Signal::CancelScope });
+            cancel(match scope.ended().await.kind() {
+                ErrorKind::WorkerLost | ErrorKind::Closed => Signal::LoseScope,
+                ErrorKind::Timeout => Signal::TimeOutScope,
+                _ if scope.is_abandoned() => Signal::AbandonScope,
+                _ => Signal::CancelScope,
+            });
         };
         let deadline = async {
-            let Some(deadline) = self.deadline else { return };
+            let Some((deadline, timeout)) = self.deadline else { return };
             host::sleep_until(deadline).await;
-            give_up(self.lateness());
+            give_up(self.lateness(timeout));
         };
         // A signal must not overtake its message.
         let signals = async {
@@ -345,8 +366,8 @@ impl Follower {
         ending.unwrap_or_else(cancelled).while_waiting_for(&self.recipient).in_doubt()
     }
 
-    fn lateness(&self) -> Error {
-        let text = format!("no reply from `{}` by the deadline", self.recipient);
+    fn lateness(&self, timeout: Duration) -> Error {
+        let text = format!("no reply from `{}` within {timeout:?}", self.recipient);
         let late = || Error::new(ErrorKind::Timeout, text).at(&self.recipient);
         self.exchanges.check_hosted(&self.recipient).err().unwrap_or_else(late).in_doubt()
     }

@@ -69,8 +69,11 @@ impl Node {
 
     /// Answers what a runtime has [asked](super::Cluster::ask).
     pub fn answer(&self, Question(asked): Question) -> Result<Answer> {
-        self.with(|router, _| {
+        self.with(|router, remote| {
             Ok(Answer(match asked {
+                Asked::LocalRules => {
+                    Answered::LocalRules(self.is_running().then(|| remote.local_rules()))
+                }
                 Asked::Add { process, meter, amounts } => {
                     Answered::Totals(add_to_original(process, meter, &amounts))
                 }

@@ -21,11 +21,12 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::host;
 use crate::id::{AgentId, TopicId};
 use crate::packet::Packet;
-use crate::question::{Answer, Question, new_runtime_id};
+use crate::question::{Answer, LocalRules, Question, new_runtime_id};
 use crate::reply::Responder;
 use crate::report::undeliverable;
 use crate::router::{Peers, Role, Router};
 use crate::store::Change;
+use crate::sync::Ordering::SeqCst;
 use crate::sync::{AtomicU64, Mutex};
 use crate::unwind::discard;
 use crate::wire::{self, Provenance};
@@ -91,6 +92,30 @@ impl Remote {
         Box::new(RemoteInbox { exchanges, store, registered })
     }
 
+    /// For a message that has been queued, and so may have closed a cycle through its scope.
+    pub(super) fn note_arrival(&self) {
+        self.arrivals.fetch_add(1, SeqCst);
+        let waits = &self.exchanges.router.waits;
+        if waits.has_scope_waits() {
+            waits.request_sweep();
+        }
+    }
+
+    pub(super) fn local_rules(&self) -> LocalRules {
+        let subscriptions = self.exchanges.router.topics.subscriptions.read().all();
+        LocalRules {
+            interventions: self
+                .durability
+                .as_ref()
+                .and_then(|it| it.interventions.as_ref())
+                .map_or(0, |it| it.count()),
+            custom_subscriptions: subscriptions
+                .iter()
+                .filter(|it| it.agent_type().is_none())
+                .count(),
+        }
+    }
+
     /// From now on, a type that is not registered here is unknown.
     pub(super) fn close(&self) {
         let _kind = self.proxy_kind.lock().take();
@@ -124,7 +149,7 @@ impl Peers for Remote {
     /// Gives a request its deadline, and the agents that wait for it.
     fn prepare_request(
         &self,
-        header: &mut Header,
+        request: &mut Envelope,
         callee: &Cell,
         caller: Option<(&Cell, &Header, Role)>,
         timeout: Option<Duration>,
@@ -136,6 +161,7 @@ impl Peers for Remote {
         // The mail of a durable agent leaves the runtime even if it is for that agent itself.
         if exclusive.is_some_and(|cell| cell.id == callee.id && cell.route() == Route::Store)
             && self.exchanges.cluster.is_some()
+            && !AgentType::of(callee).is_some_and(|it| it.handlers.is_query(request.payload.info()))
         {
             let text =
                 format!("deadlock: these agents would wait for each other: {0} -> {0}", callee.id);
@@ -145,9 +171,9 @@ impl Peers for Remote {
         waiters.drain(..waiters.len().saturating_sub(MAX_WAITERS));
         let has_waiter = caller.is_some() && self.exchanges.cluster.is_some();
         if has_waiter || timeout.is_some() {
-            Provenance::edit(header, |it| {
+            Provenance::edit(&mut request.header, |it| {
                 (it.deadline, it.has_waiter, it.waiters) =
-                    (timeout.map(host::after), has_waiter, waiters);
+                    (timeout.map(|it| (host::after(it), it)), has_waiter, waiters);
             });
         }
         Ok(())

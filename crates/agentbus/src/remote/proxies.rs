@@ -103,7 +103,7 @@ impl Listing {
     /// Waits until a proxy is idle, and unlists it in the same instant.
     pub(super) async fn unlist_when_idle(mut self) -> Result<()> {
         loop {
-            let outcome = self.scope.settled().await;
+            let outcome = self.scope.settled_unless_closed().await;
             let mut scopes = self.proxies.scopes.lock();
             if outcome.is_err() || self.scope.is_settled() {
                 self.is_listed = false;

@@ -29,11 +29,16 @@ pub(super) fn scope_news(listing: Listing) -> BoxStream<'static, News> {
 }
 
 fn end(scope: &ScopeState, outcome: Result<()>, events: u64) -> Ending {
-    let ending =
-        outcome.and(scope.check_live()).err().filter(|it| it.kind() != ErrorKind::Cancelled);
+    let ending = outcome
+        .and(scope.check_live())
+        .err()
+        .filter(|it| !matches!(it.kind(), ErrorKind::Cancelled | ErrorKind::Timeout));
     let is_at_limit = ending.as_ref().is_some_and(|it| it.kind() == ErrorKind::LimitExceeded);
     let summary = scope.take_result().err();
     scope.cancel();
     let failures = ending.iter().chain(summary.iter().flat_map(Error::failures));
-    Ending { failures: failures.map(Into::into).collect(), is_at_limit, events }
+    let unlisted = summary
+        .as_ref()
+        .map_or(0, |it| it.failure_count().saturating_sub(it.failures().len() as u64));
+    Ending { failures: failures.map(Into::into).collect(), unlisted, is_at_limit, events }
 }

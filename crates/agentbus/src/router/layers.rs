@@ -102,7 +102,7 @@ pub(crate) trait Peers: Send + Sync {
     /// Adds to a request what other runtimes need to know of it, or refuses it.
     fn prepare_request(
         &self,
-        header: &mut Header,
+        request: &mut Envelope,
         callee: &Cell,
         caller: Option<(&Cell, &Header, Role)>,
         timeout: Option<Duration>,

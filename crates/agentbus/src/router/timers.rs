@@ -275,7 +275,7 @@ impl Driver {
         if periodic.last.strong_count() == 0 && router.shared.lifecycle.delivers() {
             let (tick, mut header) = (Arc::new(()), timer.envelope.header.clone());
             periodic.last = Arc::downgrade(&tick);
-            (header.serial, header.own_mut().tick) = (next_serial(), Some(tick));
+            (header.serial, header.own_mut().tick) = (next_serial(), Some(tick as _));
             header.extras_mut().ticket = periodic.scope.as_ref().map(Ticket::new);
 
             let hop = Hop {

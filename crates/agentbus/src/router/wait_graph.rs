@@ -114,12 +114,12 @@ impl WaitGraph {
 
     /// While this holds, whoever queues a message that has a scope must request a sweep afterwards.
     #[inline]
-    pub(super) fn has_scope_waits(&self) -> bool {
+    pub(crate) fn has_scope_waits(&self) -> bool {
         self.scope_waits.load(SeqCst) > 0
     }
 
     #[cold]
-    pub(super) fn request_sweep(self: &Arc<Self>) {
+    pub(crate) fn request_sweep(self: &Arc<Self>) {
         self.sweep_after(SWEEP_DELAY);
     }
 

@@ -9,6 +9,7 @@ use crate::durable::recovery;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
 use crate::lifecycle::Mode;
+use crate::remote::Connection;
 use crate::router::Router;
 use crate::scheduler::TaskKind;
 
@@ -39,6 +40,8 @@ pub(crate) async fn start(core: &Core) -> Result<()> {
     scheduler.activity().end();
     started?;
     lifecycle.reaches(|mode| mode != Mode::Starting).await;
+    // A runtime that has closed meanwhile has nothing to compare.
+    let _ = core.connection.as_ref().map(Connection::compare_rules);
     Ok(())
 }
 
@@ -173,5 +176,11 @@ pub(super) fn working_agents(router: &Router) -> String {
     };
     let cells = router.cells.directory.sorted();
     let ids: Vec<_> = cells.iter().filter(is_working).take(8).map(|it| it.id.as_str()).collect();
-    if ids.is_empty() { "an intervention".to_owned() } else { ids.join(", ") }
+    match ids[..] {
+        [] if router.peers.get().is_some() => {
+            "a message to another runtime, or an intervention".to_owned()
+        }
+        [] => "an intervention".to_owned(),
+        _ => ids.join(", "),
+    }
 }

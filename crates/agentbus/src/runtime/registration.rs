@@ -155,7 +155,11 @@ impl<'a> NewType<'a> {
     }
 
     async fn admit(&self) -> Result<()> {
-        let Some(connection) = &self.core.connection else { return Ok(()) };
+        // A type that is here already has been admitted, or else this is about to fail as a duplicate.
+        let is_new = !self.core.router.kinds.contains_key(&*self.name);
+        let Some(connection) = self.core.connection.as_ref().filter(|_| is_new) else {
+            return Ok(());
+        };
         connection.transport.announce(Announcement::Registering(&self.name, self.hosting)).await
     }
 

@@ -17,9 +17,10 @@ pub(crate) enum Reader {
 }
 
 impl Reader {
+    /// A type that has none goes by its own name, so that emitting it in another runtime can fail.
     pub(super) fn wire_names(&self) -> impl Iterator<Item = &str> {
         let (own, relayed) = match self {
-            Self::Local(_, coder) => (coder.map(|coder| coder.name), &[][..]),
+            Self::Local(event, coder) => (Some(coder.map_or(event.name(), |it| it.name)), &[][..]),
             Self::Remote(names) => (None, &names[..]),
         };
         own.into_iter().chain(relayed.iter().map(String::as_str))

@@ -31,14 +31,18 @@ pub(crate) async fn emit(
     mut event: Payload,
     coder: Option<Coder>,
 ) -> Result<()> {
-    let kind = event.info().id();
+    let (kind, name) = (event.info().id(), coder.map_or(event.info().name(), |it| it.name));
     let queue = queues(scope).find(|(_, queue)| match &queue.reader {
         Reader::Local(wanted, _) => wanted.id() == kind,
-        Reader::Remote(names) => coder.is_some_and(|it| names.iter().any(|name| name == it.name)),
+        Reader::Remote(names) => names.iter().any(|it| it == name),
     });
     let Some((owner, EventQueue { reader, feed })) = queue else { return scope.check_live() };
-    if let (Reader::Remote(_), Some(coder)) = (reader, coder) {
-        event = Payload::new(coder.encode(&event)?);
+    if let Reader::Remote(_) = reader {
+        let text =
+            || format!("the event `{name}` has no wire name, and its reader is on another worker");
+        event = Payload::new(
+            coder.ok_or_else(|| Error::new(ErrorKind::Codec, text()))?.encode(&event)?,
+        );
     }
     loop {
         scope.check_live()?;

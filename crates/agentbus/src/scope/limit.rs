@@ -11,6 +11,8 @@ use crate::sync::{AtomicU64, Mutex};
 /// The error at the message limit names the senders and recipients of this many last messages.
 const MESSAGES_NAMED: u64 = 16;
 
+const LAST: &str = "; the last were from ";
+
 pub(super) struct MessageLimit {
     limit: u64,
     count: AtomicU64,
@@ -60,10 +62,20 @@ impl MessageLimit {
         if count < self.limit {
             return Ok(());
         }
-        let (limit, last) = (self.limit, Vec::from_iter(std::mem::take(&mut *last)).join(", "));
-        let text =
-            format!("the scope reached its limit of {limit} messages; the last were from {last}");
-        Err(hop.sender.into_iter().fold(Error::new(ErrorKind::LimitExceeded, text), Error::at))
+        Err(self.error(&Vec::from_iter(std::mem::take(&mut *last)).join(", "), hop.sender))
+    }
+
+    /// The error of a proxy, which knows only what was left of this limit.
+    pub(super) fn restate(&self, reason: &Error) -> Error {
+        match reason.to_string().split_once(LAST).filter(|_| self.limit != u64::MAX) {
+            Some((_, last)) => self.error(last, reason.agent()),
+            None => reason.clone(),
+        }
+    }
+
+    fn error(&self, last: &str, sender: Option<&AgentId>) -> Error {
+        let text = format!("the scope reached its limit of {} messages{LAST}{last}", self.limit);
+        sender.into_iter().fold(Error::new(ErrorKind::LimitExceeded, text), Error::at)
     }
 }
 

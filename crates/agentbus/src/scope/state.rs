@@ -11,6 +11,7 @@ use super::settings::ScopeSettings;
 use crate::error::{Error, ErrorKind, Result};
 use crate::failures::Failures;
 use crate::host;
+use crate::lifecycle::Mode;
 use crate::scheduler::{Deadline, Deadlines, next_serial};
 use crate::sharded::LocalArc;
 use crate::shared::Shared;
@@ -170,7 +171,8 @@ impl ScopeState {
     pub(crate) fn end_at_limit(&self, reason: Error) {
         let left = self.messages_left();
         let outermost = self.lineage().filter(|scope| scope.messages_left() == left).last();
-        outermost.unwrap_or(self).end(Err(reason));
+        let scope = outermost.unwrap_or(self);
+        scope.end(Err(scope.limit.restate(&reason)));
     }
 
     #[inline]
@@ -267,6 +269,23 @@ impl ScopeState {
         self.end(Err(Error::new(ErrorKind::Cancelled, "the scope was cancelled")));
     }
 
+    /// Cancels a scope that nobody has waited for. What then fails in it is still reported.
+    pub(crate) fn abandon(&self) {
+        self.end_with(Err(Error::new(ErrorKind::Cancelled, DROPPED)), |inner| {
+            inner.is_abandoned = true
+        });
+    }
+
+    /// Whether it has been [abandoned](Self::abandon).
+    pub(crate) fn is_abandoned(&self) -> bool {
+        self.inner.lock().is_abandoned
+    }
+
+    /// Ends a proxy whose scope has timed out.
+    pub(crate) fn time_out(&self) {
+        self.end(Err(Error::new(ErrorKind::Timeout, "the scope ran past its timeout")));
+    }
+
     /// Ends a proxy whose scope has gone with its runtime.
     pub(crate) fn lose(&self) {
         let text = "the worker that had the scope has been lost";
@@ -318,8 +337,7 @@ impl ScopeState {
             if self.is_awaited.load(Relaxed) || self.events.get().is_some() {
                 self.cancel();
             } else {
-                let reason = Error::new(ErrorKind::Cancelled, DROPPED);
-                self.end_with(Err(reason), |inner| inner.is_abandoned = true);
+                self.abandon();
             }
         }
         self.finish_if_idle();
@@ -384,6 +402,11 @@ impl ScopeState {
         None
     }
 
+    /// Adds the failures that a proxy has only counted.
+    pub(crate) fn count_failures(&self, count: u64) {
+        self.inner.lock().failures.count_more(count);
+    }
+
     /// Why the scope was cut short, or else the failures since this was last asked.
     pub(crate) fn take_result(&self) -> Result<()> {
         let mut inner = self.inner.lock();
@@ -410,6 +433,15 @@ impl ScopeState {
             biased;
             () = self.idle_waiters.until(|| self.is_settled().then_some(())) => Ok(()),
             reason = self.shared.lifecycle.stalled() => Err(reason),
+        }
+    }
+
+    /// As [`settled`](Self::settled), but it waits for a runtime that has only stopped.
+    pub(crate) async fn settled_unless_closed(&self) -> Result<()> {
+        tokio::select! {
+            biased;
+            () = self.idle_waiters.until(|| self.is_settled().then_some(())) => Ok(()),
+            () = self.shared.lifecycle.reaches(Mode::is_closed) => Err(Error::closed()),
         }
     }
 }

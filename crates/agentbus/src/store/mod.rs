@@ -63,6 +63,11 @@ pub trait Store: Send + Sync + 'static {
     /// The agent's state, if it has any.
     async fn state(&self, agent: &AgentId) -> Result<Option<State>, BoxError>;
 
+    /// As [`state`](Self::state), for a reader that will not change it. A shared store gives it to any runtime.
+    async fn peek_state(&self, agent: &AgentId) -> Result<Option<State>, BoxError> {
+        self.state(agent).await
+    }
+
     /// The agents that have state, in any order.
     async fn agents(&self) -> Result<Vec<AgentId>, BoxError>;
 

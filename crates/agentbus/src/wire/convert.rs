@@ -27,7 +27,7 @@ pub(crate) struct Provenance {
     pub(crate) has_derived_id: bool,
     /// Whether it came through the transport.
     pub(crate) has_arrived: bool,
-    pub(crate) deadline: Option<Instant>,
+    pub(crate) deadline: Option<(Instant, std::time::Duration)>,
     /// Whether a handler waits for this request.
     pub(crate) has_waiter: bool,
     /// The agents that could do nothing else until it had its reply, when it was sent.

@@ -17,12 +17,6 @@ async fn open_two(server: &NatsServer) -> [Bank; 2] {
     [open(&server.url(), 1).await, open(&server.url(), 1).await]
 }
 
-async fn signal(bank: &Bank, name: &str) {
-    let process = bank.process.id().unwrap().to_string();
-    let kill = Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, &process]).status();
-    assert!(kill.await.unwrap().success());
-}
-
 #[tokio::test]
 async fn any_worker_answers_and_a_repeat_changes_nothing() {
     let server = NatsServer::start();
@@ -71,12 +65,12 @@ async fn worker_that_is_paused_past_its_lease_commits_nothing_stale() {
         for turn in [0, 1] {
             load.aim_at(&banks);
             load.settles(150).await;
-            signal(&banks[turn], "STOP").await;
+            banks[turn].signal("STOP").await;
             load.aim_at([&banks[1 - turn]]);
             // So the other has taken over, and has gone on from there.
             load.read_all(&banks[1 - turn]).await;
             load.settles(100).await;
-            signal(&banks[turn], "CONT").await;
+            banks[turn].signal("CONT").await;
         }
         load.aim_at(&banks);
         load.settles(300).await;
@@ -93,7 +87,7 @@ async fn workers_that_leave_and_join_leave_every_balance_exact() {
         for turn in [0, 1, 0] {
             load.aim_at(&banks);
             load.settles(100).await;
-            signal(&banks[turn], "INT").await;
+            banks[turn].signal("INT").await;
             assert!(banks[turn].process.wait().await.unwrap().success());
             banks[turn] = open(&server.url(), 1).await;
         }

@@ -42,6 +42,13 @@ impl Bank {
         Self { process, url, client: client(PATIENCE) }
     }
 
+    #[cfg(unix)]
+    pub(crate) async fn signal(&self, name: &str) {
+        let process = self.process.id().unwrap().to_string();
+        let kill = Command::new("sh").args(["-c", r#"kill -s "$0" "$1""#, name, &process]).status();
+        assert!(kill.await.unwrap().success());
+    }
+
     pub(crate) async fn post(&self, order: &Value) -> Response {
         self.client.post(format!("{}/transfers", self.url)).json(order).send().await.unwrap()
     }

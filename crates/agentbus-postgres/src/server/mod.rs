@@ -1,0 +1,12 @@
+//! Reaches the server.
+
+mod connection;
+mod param;
+mod session;
+mod target;
+mod tls;
+
+pub(crate) use connection::{Connection, Server};
+pub(crate) use param::{Param, column};
+pub(crate) use session::Session;
+pub(crate) use target::Target;

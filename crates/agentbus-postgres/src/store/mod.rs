@@ -1,0 +1,10 @@
+//! The mail, state, notes and reminders of agents, in tables.
+
+mod group;
+mod partition;
+mod reads;
+mod tables;
+mod text;
+mod writer;
+
+pub(crate) use tables::Tables;

@@ -1,0 +1,927 @@
+--
+-- PostgreSQL database dump
+--
+
+
+-- Dumped from database version 15.18 (Debian 15.18-0+deb12u1)
+-- Dumped by pg_dump version 15.18 (Debian 15.18-0+deb12u1)
+
+SET statement_timeout = 0;
+SET lock_timeout = 0;
+SET idle_in_transaction_session_timeout = 0;
+SET client_encoding = 'UTF8';
+SET standard_conforming_strings = on;
+SELECT pg_catalog.set_config('search_path', '', false);
+SET check_function_bodies = false;
+SET xmloption = content;
+SET client_min_messages = warning;
+SET row_security = off;
+
+--
+-- Name: agentbus; Type: SCHEMA; Schema: -; Owner: -
+--
+
+CREATE SCHEMA agentbus;
+
+
+--
+-- Name: admit(text, integer); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.admit(schema text, wanted integer, OUT stored integer, OUT syncs boolean) RETURNS record
+    LANGUAGE plpgsql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+BEGIN
+    IF current_schema() IS DISTINCT FROM schema THEN
+        RAISE 'the schema % has been renamed, and its functions still have the old name as their search_path', schema;
+    END IF;
+    UPDATE meta SET partitions = coalesce(partitions, wanted) RETURNING partitions INTO stored;
+    syncs := current_setting('fsync')::bool;
+END $$;
+
+
+--
+-- Name: adopt(); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.adopt() RETURNS bigint
+    LANGUAGE plpgsql
+    AS $$
+BEGIN
+    IF (SELECT server FROM meta) <> this_server() THEN
+        UPDATE meta SET server = this_server(), inherited = revision, xid_offset = greatest(
+            xid_offset, (SELECT max(number) >> 20 FROM mail) + 1 - as_int(pg_snapshot_xmin(pg_current_snapshot()))
+        ) WHERE server <> this_server();
+    END IF;
+    RETURN (SELECT xid_offset FROM meta);
+END $$;
+
+
+--
+-- Name: agentbus_format(); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.agentbus_format() RETURNS integer
+    LANGUAGE sql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$SELECT 1$$;
+
+
+--
+-- Name: as_int(xid8); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.as_int(id xid8) RETURNS bigint
+    LANGUAGE sql IMMUTABLE
+    AS $$SELECT id::text::bigint$$;
+
+
+--
+-- Name: find_due(integer[]); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.find_due(parts integer[]) RETURNS TABLE(due bigint, id text)
+    LANGUAGE plpgsql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+BEGIN
+    RETURN QUERY SELECT first.* FROM unnest(parts) part
+    LEFT JOIN LATERAL (SELECT r.due, r.id FROM reminders r WHERE partition = part ORDER BY r.due LIMIT 1) first ON true;
+END $$;
+
+
+--
+-- Name: find_mail(text[], integer[], bigint[], boolean[]); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.find_mail(types text[], parts integer[], numbers bigint[], wants_body boolean[]) RETURNS TABLE(tries bigint, body bytea)
+    LANGUAGE plpgsql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+BEGIN
+    RETURN QUERY SELECT m.tries, CASE WHEN wants THEN m.body END
+    FROM unnest(types, parts, numbers, wants_body) AS w (type, partition, number, wants)
+    LEFT JOIN mail m USING (type, partition, number);
+END $$;
+
+
+--
+-- Name: find_notes(text[]); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.find_notes(abouts text[]) RETURNS TABLE(names text[], holders text[], times bigint[], bodies bytea[])
+    LANGUAGE plpgsql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+BEGIN
+    RETURN QUERY SELECT found.* FROM unnest(abouts::uuid[]) wanted, LATERAL (
+        SELECT array_agg(name), array_agg(holder), array_agg(expires), array_agg(body) FROM notes WHERE about = wanted
+    ) found;
+END $$;
+
+
+--
+-- Name: find_state(text[]); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.find_state(ids text[]) RETURNS TABLE(version bigint, state text)
+    LANGUAGE plpgsql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+BEGIN
+    RETURN QUERY SELECT a.version, a.state::text FROM unnest(ids::uuid[]) id LEFT JOIN agents a USING (id);
+END $$;
+
+
+--
+-- Name: keep_dead_letters(bigint); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.keep_dead_letters(most bigint) RETURNS bigint
+    LANGUAGE sql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+    WITH gone AS (
+        DELETE FROM dead_letters
+        WHERE number <= (SELECT number FROM dead_letters ORDER BY number DESC OFFSET most LIMIT 1) RETURNING 1
+    ) SELECT count(*) FROM gone
+$$;
+
+
+--
+-- Name: prune(bigint); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.prune(now_micros bigint) RETURNS boolean
+    LANGUAGE plpgsql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET jit TO 'off'
+    AS $_$
+DECLARE
+    removed bigint := 0;
+BEGIN
+    DELETE FROM messages WHERE sent < now() - interval '20 seconds';
+    DELETE FROM commits WHERE committed < now() - interval '1 hour';
+    IF (SELECT min(expires) FROM notes) <= now_micros THEN
+        -- A note that is being written is left, so this never waits for a commit.
+        EXECUTE '
+            WITH unfinished AS (SELECT message FROM mail UNION ALL SELECT message FROM dead_letters)
+            DELETE FROM notes WHERE ctid = ANY (ARRAY(
+                SELECT ctid FROM notes n WHERE expires <= $1
+                    AND NOT EXISTS (SELECT FROM unfinished u WHERE u.message = n.message)
+                    AND NOT EXISTS (SELECT FROM unfinished u WHERE u.message = n.holder)
+                LIMIT 50000 FOR UPDATE SKIP LOCKED
+            ))' USING now_micros;
+        GET DIAGNOSTICS removed = ROW_COUNT;
+    END IF;
+    RETURN removed = 50000;
+END $_$;
+
+
+--
+-- Name: read_agents(); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.read_agents() RETURNS TABLE(type text, key text)
+    LANGUAGE sql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$SELECT type, key FROM agents$$;
+
+
+--
+-- Name: read_dead_letters(bigint, bigint); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.read_dead_letters(after bigint, most bigint) RETURNS TABLE(number bigint, message text, reason text, body bytea)
+    LANGUAGE sql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$SELECT number, message, reason, body FROM dead_letters WHERE number > after ORDER BY number LIMIT most$$;
+
+
+--
+-- Name: read_entries(bigint); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.read_entries(after bigint) RETURNS TABLE(server bigint, inherited bigint, last bigint, revisions bigint[], contents bytea[])
+    LANGUAGE plpgsql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+BEGIN
+    PERFORM adopt();
+    RETURN QUERY SELECT m.server, m.inherited, m.revision,
+        ARRAY(SELECT revision FROM registry WHERE revision > after ORDER BY revision),
+        ARRAY(SELECT value FROM registry WHERE revision > after ORDER BY revision)
+    FROM meta m;
+END $$;
+
+
+--
+-- Name: read_entry(text); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.read_entry(name text) RETURNS TABLE(revision bigint, value bytea)
+    LANGUAGE sql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$SELECT revision, value FROM registry WHERE key = name$$;
+
+
+--
+-- Name: read_mail(text[], integer[], bigint[], text[]); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.read_mail(types text[], parts integer[], positions bigint[], were_running text[]) RETURNS TABLE(server bigint, running bigint[], has_more boolean, numbers bigint[], bodies bytea[])
+    LANGUAGE plpgsql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+DECLARE
+    shift bigint := adopt();
+BEGIN
+    RETURN QUERY SELECT
+        (SELECT this_server()),
+        ARRAY(SELECT as_int(id) + shift FROM pg_snapshot_xip(pg_current_snapshot()) id),
+        page.*
+    FROM unnest(types, parts, positions, were_running) AS c (type, partition, position, running), LATERAL (
+        SELECT count(*) >= 256, coalesce(array_agg(number), '{}'),
+            coalesce(array_agg(CASE WHEN octet_length(body) <= 16384 THEN body END), '{}')
+        FROM (
+            SELECT m.* FROM unnest(c.running::bigint[]) id, LATERAL (
+                SELECT number, body FROM mail
+                WHERE type = c.type AND partition = c.partition AND number >= id << 20 AND number < (id + 1) << 20 OFFSET 0
+            ) m
+            UNION ALL (
+                SELECT number, body FROM mail
+                WHERE type = c.type AND partition = c.partition AND number > c.position ORDER BY number LIMIT 256
+            )
+            ORDER BY number
+        ) m
+    ) page;
+END $$;
+
+
+--
+-- Name: read_messages(text[], bigint[], text[]); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.read_messages(channels text[], positions bigint[], were_running text[]) RETURNS TABLE(next_xid bigint, running bigint[], has_more boolean, numbers bigint[], senders bigint[], serials bigint[], bodies bytea[])
+    LANGUAGE plpgsql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+BEGIN
+    RETURN QUERY SELECT
+        as_int(pg_snapshot_xmax(pg_current_snapshot())),
+        ARRAY(SELECT as_int(id) FROM pg_snapshot_xip(pg_current_snapshot()) id),
+        page.*
+    FROM unnest(channels, positions, were_running) AS c (channel, position, running), LATERAL (
+        SELECT count(*) >= 256, coalesce(array_agg(number), '{}'), coalesce(array_agg(sender), '{}'),
+            coalesce(array_agg(serial), '{}'), coalesce(array_agg(body), '{}')
+        FROM (
+            SELECT m.* FROM unnest(c.running::bigint[]) id, LATERAL (
+                SELECT * FROM messages WHERE channel = c.channel AND number >= id << 20 AND number < (id + 1) << 20 OFFSET 0
+            ) m
+            UNION ALL (SELECT * FROM messages WHERE channel = c.channel AND number > c.position ORDER BY number LIMIT 256)
+            ORDER BY number
+        ) m
+    ) page;
+END $$;
+
+
+--
+-- Name: read_reminders(integer[], bigint); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.read_reminders(parts integer[], most bigint) RETURNS TABLE(id text, due bigint, body bytea)
+    LANGUAGE sql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+    SELECT r.id, r.due, r.body
+    FROM unnest(parts) part, LATERAL (SELECT * FROM reminders WHERE partition = part ORDER BY due LIMIT most) r
+    ORDER BY r.due LIMIT most
+$$;
+
+
+--
+-- Name: remove_entry(text, bigint); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.remove_entry(name text, expected bigint) RETURNS void
+    LANGUAGE sql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$DELETE FROM registry WHERE key = name AND revision = expected$$;
+
+
+--
+-- Name: send(bigint, bigint, text[], bytea[], text); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.send(worker bigint, after bigint, channels text[], bodies bytea[], payload text) RETURNS void
+    LANGUAGE plpgsql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+BEGIN
+    PERFORM set_config('synchronous_commit', 'off', true), pg_notify(current_schema(), payload);
+    INSERT INTO messages (channel, number, sender, serial, body)
+    SELECT channel, (as_int(pg_current_xact_id()) << 20) + n, worker, after + n, body
+    FROM unnest(channels, bodies) WITH ORDINALITY AS new (channel, body, n);
+END $$;
+
+
+--
+-- Name: sync_commit(); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.sync_commit() RETURNS void
+    LANGUAGE plpgsql
+    AS $$
+BEGIN
+    IF current_setting('synchronous_commit') = 'off' THEN
+        PERFORM set_config('synchronous_commit', 'on', true);
+    END IF;
+END $$;
+
+
+--
+-- Name: take_identity(text); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.take_identity(if_new text, OUT stored text) RETURNS text
+    LANGUAGE plpgsql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+BEGIN
+    PERFORM sync_commit();
+    UPDATE meta SET identity = coalesce(identity, if_new) RETURNING identity INTO stored;
+END $$;
+
+
+--
+-- Name: this_server(); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.this_server() RETURNS bigint
+    LANGUAGE sql STABLE
+    AS $$SELECT (extract(epoch FROM pg_postmaster_start_time()) * 1000000)::bigint$$;
+
+
+--
+-- Name: write_entry(text, bigint, bytea); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.write_entry(name text, expected bigint, new bytea, OUT written bigint) RETURNS bigint
+    LANGUAGE plpgsql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+DECLARE
+    old registry;
+BEGIN
+    PERFORM sync_commit(), adopt();
+    -- This waits for the commits that rely on the entry, and holds no other write up meanwhile.
+    PERFORM FROM registry WHERE key = name FOR UPDATE;
+    UPDATE meta SET revision = revision + 1 RETURNING revision INTO written;
+    SELECT * INTO old FROM registry WHERE key = name;
+    IF coalesce(old.revision, 0) <> expected THEN
+        -- An earlier try may have written it.
+        written := CASE WHEN old.value = new THEN old.revision END;
+    ELSE
+        INSERT INTO registry VALUES (name, written, new)
+        ON CONFLICT (key) DO UPDATE SET revision = excluded.revision, value = excluded.value;
+    END IF;
+END $$;
+
+
+--
+-- Name: write_group(bigint, bigint, text[], bytea[], boolean[], bigint[], text[], text[], text[], bigint[], text[], text[], integer[], bigint[], bigint[], text[], integer[], text[], text[], bytea[], text[], text[], bigint[], text[], text[], text[], text[], bytea[], text[], integer[], bigint[], bigint[], bytea[], text[], text[], bytea[], bigint[]); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.write_group(writer bigint, turn bigint, proof_keys text[], proof_values bytea[], proof_equals boolean[], proof_servers bigint[], state_ids text[], state_types text[], state_keys text[], state_versions bigint[], states text[], old_types text[], old_parts integer[], old_numbers bigint[], old_tries bigint[], new_types text[], new_parts integer[], new_keys text[], new_messages text[], new_bodies bytea[], note_abouts text[], note_ids text[], note_times bigint[], note_agents text[], note_messages text[], note_names text[], note_holders text[], note_bodies bytea[], timer_ids text[], timer_parts integer[], timer_were_due bigint[], timer_dues bigint[], timer_bodies bytea[], dead_messages text[], dead_reasons text[], dead_bodies bytea[], revived bigint[], OUT first bigint, OUT failed bigint[]) RETURNS record
+    LANGUAGE plpgsql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+DECLARE
+    timer record;
+BEGIN
+    PERFORM sync_commit();
+    first := (adopt() + as_int(pg_current_xact_id())) << 20;
+    -- This waits for an earlier try that is still running.
+    INSERT INTO commits AS c VALUES (writer, turn, first) ON CONFLICT (worker)
+    DO UPDATE SET serial = turn, first_mail = first, committed = now() WHERE c.serial < turn;
+    IF NOT FOUND THEN
+        first := (SELECT first_mail FROM commits WHERE worker = writer);
+        RETURN;
+    END IF;
+
+    -- The locks keep a new owner out until this has been committed.
+    SELECT array_agg(n) INTO failed
+    FROM unnest(proof_keys, proof_values, proof_equals, proof_servers) WITH ORDINALITY AS p (key, value, equals, server, n)
+    WHERE p.server <> this_server()
+        OR (SELECT r.value = p.value FROM registry r WHERE r.key = p.key FOR SHARE) IS DISTINCT FROM p.equals;
+    IF failed IS NOT NULL THEN
+        UPDATE commits SET serial = turn - 1 WHERE worker = writer;
+        RETURN;
+    END IF;
+
+    IF state_ids <> '{}' THEN
+        INSERT INTO agents
+        SELECT * FROM unnest(state_ids::uuid[], state_types, state_keys, state_versions, states::json[])
+            AS s (id, type, key, version, state)
+        WHERE state IS NOT NULL
+        ON CONFLICT (id) DO UPDATE SET version = excluded.version, state = excluded.state;
+        DELETE FROM agents a USING unnest(state_ids, state_versions) AS s (id, version)
+        WHERE s.version IS NULL AND a.id = s.id::uuid;
+    END IF;
+    IF old_numbers <> '{}' THEN
+        DELETE FROM mail m USING unnest(old_types, old_parts, old_numbers, old_tries) AS o (type, partition, number, tries)
+        WHERE o.tries IS NULL AND (m.type, m.partition, m.number) = (o.type, o.partition, o.number);
+        UPDATE mail m SET tries = o.tries
+        FROM unnest(old_types, old_parts, old_numbers, old_tries) AS o (type, partition, number, tries)
+        WHERE o.tries IS NOT NULL AND (m.type, m.partition, m.number) = (o.type, o.partition, o.number);
+    END IF;
+    IF new_parts <> '{}' THEN
+        INSERT INTO mail (type, partition, number, key, message, body)
+        SELECT type, partition, first + n - 1, key, message, body
+        FROM unnest(new_types, new_parts, new_keys, new_messages, new_bodies)
+            WITH ORDINALITY AS m (type, partition, key, message, body, n);
+    END IF;
+    IF note_ids <> '{}' THEN
+        INSERT INTO notes SELECT * FROM unnest(
+            note_abouts::uuid[], note_ids::uuid[], note_times, note_agents, note_messages, note_names, note_holders, note_bodies
+        ) ON CONFLICT (about, id) DO UPDATE SET expires = excluded.expires, holder = excluded.holder, body = excluded.body;
+    END IF;
+    -- By their ids, so that two groups lock them in the same order.
+    FOR timer IN
+        SELECT * FROM unnest(timer_ids, timer_parts, timer_were_due, timer_dues, timer_bodies)
+            WITH ORDINALITY AS t (id, partition, was_due, due, body, n)
+        ORDER BY id COLLATE "C", n
+    LOOP
+        IF timer.body IS NOT NULL THEN
+            INSERT INTO reminders VALUES (timer.id, timer.partition, timer.due, timer.body) ON CONFLICT DO NOTHING;
+        ELSIF timer.due IS NOT NULL THEN
+            UPDATE reminders SET due = timer.due WHERE id = timer.id AND due = timer.was_due;
+        ELSE
+            DELETE FROM reminders WHERE id = timer.id AND due = coalesce(timer.was_due, due);
+        END IF;
+    END LOOP;
+    IF dead_messages <> '{}' OR revived <> '{}' THEN
+        INSERT INTO dead_letters (message, reason, body) SELECT * FROM unnest(dead_messages, dead_reasons, dead_bodies);
+        DELETE FROM dead_letters WHERE number = ANY (revived);
+    END IF;
+END $$;
+
+
+SET default_tablespace = '';
+
+SET default_table_access_method = heap;
+
+--
+-- Name: agents; Type: TABLE; Schema: agentbus; Owner: -
+--
+
+CREATE TABLE agentbus.agents (
+    id uuid NOT NULL,
+    type text NOT NULL COLLATE pg_catalog."C",
+    key text NOT NULL COLLATE pg_catalog."C",
+    version bigint NOT NULL,
+    state json NOT NULL
+)
+WITH (fillfactor='50');
+
+
+--
+-- Name: commits; Type: TABLE; Schema: agentbus; Owner: -
+--
+
+CREATE TABLE agentbus.commits (
+    worker bigint NOT NULL,
+    serial bigint NOT NULL,
+    first_mail bigint NOT NULL,
+    committed timestamp with time zone DEFAULT now() NOT NULL
+)
+WITH (fillfactor='20');
+
+
+--
+-- Name: dead_letters; Type: TABLE; Schema: agentbus; Owner: -
+--
+
+CREATE TABLE agentbus.dead_letters (
+    number bigint NOT NULL,
+    buried timestamp with time zone DEFAULT now() NOT NULL,
+    message text NOT NULL COLLATE pg_catalog."C",
+    reason text NOT NULL,
+    body bytea NOT NULL
+);
+
+
+--
+-- Name: dead_letters_number_seq; Type: SEQUENCE; Schema: agentbus; Owner: -
+--
+
+ALTER TABLE agentbus.dead_letters ALTER COLUMN number ADD GENERATED ALWAYS AS IDENTITY (
+    SEQUENCE NAME agentbus.dead_letters_number_seq
+    START WITH 1
+    INCREMENT BY 1
+    NO MINVALUE
+    NO MAXVALUE
+    CACHE 1
+);
+
+
+--
+-- Name: mail; Type: TABLE; Schema: agentbus; Owner: -
+--
+
+CREATE TABLE agentbus.mail (
+    type text NOT NULL COLLATE pg_catalog."C",
+    partition integer NOT NULL,
+    number bigint NOT NULL,
+    key text NOT NULL COLLATE pg_catalog."C",
+    message text NOT NULL COLLATE pg_catalog."C",
+    tries bigint DEFAULT 0 NOT NULL,
+    body bytea NOT NULL
+)
+WITH (vacuum_truncate='false');
+
+
+--
+-- Name: messages; Type: TABLE; Schema: agentbus; Owner: -
+--
+
+CREATE UNLOGGED TABLE agentbus.messages (
+    channel text NOT NULL COLLATE pg_catalog."C",
+    number bigint NOT NULL,
+    sender bigint NOT NULL,
+    serial bigint NOT NULL,
+    sent timestamp with time zone DEFAULT now() NOT NULL,
+    body bytea NOT NULL
+)
+WITH (vacuum_truncate='false');
+ALTER TABLE ONLY agentbus.messages ALTER COLUMN body SET STORAGE EXTERNAL;
+
+
+--
+-- Name: meta; Type: TABLE; Schema: agentbus; Owner: -
+--
+
+CREATE TABLE agentbus.meta (
+    partitions integer,
+    identity text,
+    revision bigint DEFAULT 0 NOT NULL,
+    server bigint DEFAULT 0 NOT NULL,
+    inherited bigint DEFAULT 0 NOT NULL,
+    xid_offset bigint DEFAULT 0 NOT NULL
+);
+
+
+--
+-- Name: notes; Type: TABLE; Schema: agentbus; Owner: -
+--
+
+CREATE TABLE agentbus.notes (
+    about uuid NOT NULL,
+    id uuid NOT NULL,
+    expires bigint NOT NULL,
+    agent text NOT NULL COLLATE pg_catalog."C",
+    message text NOT NULL COLLATE pg_catalog."C",
+    name text NOT NULL,
+    holder text COLLATE pg_catalog."C",
+    body bytea NOT NULL
+);
+
+
+--
+-- Name: registry; Type: TABLE; Schema: agentbus; Owner: -
+--
+
+CREATE TABLE agentbus.registry (
+    key text NOT NULL COLLATE pg_catalog."C",
+    revision bigint NOT NULL,
+    value bytea NOT NULL
+);
+
+
+--
+-- Name: reminders; Type: TABLE; Schema: agentbus; Owner: -
+--
+
+CREATE TABLE agentbus.reminders (
+    id text NOT NULL COLLATE pg_catalog."C",
+    partition integer NOT NULL,
+    due bigint NOT NULL,
+    body bytea NOT NULL
+);
+
+
+--
+-- Data for Name: agents; Type: TABLE DATA; Schema: agentbus; Owner: -
+--
+
+INSERT INTO agentbus.agents VALUES ('6c070d54-53c0-f388-ddae-e08db7b4b583', 'plain', 'a', 1, '[1]');
+INSERT INTO agentbus.agents VALUES ('9ce1892b-b150-6d9f-d312-ff7141414b66', 'durable', 'repo/42 ✓', 1, '[2]');
+INSERT INTO agentbus.agents VALUES ('a95580c3-53df-e59f-0e6a-b29e26314e78', 'durable', 'reminded', 1, '[4]');
+INSERT INTO agentbus.agents VALUES ('eab4d3c5-e055-e686-69f8-746fff98a5b0', 'durable', 'told', 1, '[3]');
+INSERT INTO agentbus.agents VALUES ('f68f8e87-3b1e-7218-d4ea-6ce14ec478cf', 'durable', 'spared', 1, '[6]');
+
+
+--
+-- Data for Name: commits; Type: TABLE DATA; Schema: agentbus; Owner: -
+--
+
+INSERT INTO agentbus.commits VALUES (2958801566165893121, 15, 859832320, '2026-12-31 18:36:53.391996+00');
+
+
+--
+-- Data for Name: dead_letters; Type: TABLE DATA; Schema: agentbus; Owner: -
+--
+
+INSERT INTO agentbus.dead_letters OVERRIDING SYSTEM VALUE VALUES (1, '2026-12-31 18:36:53.369813+00', 'doomed', 'agent `durable/doomed` failed in handling `Act`: refused', '\x0206646f6f6d6564010000010e64757261626c652f646f6f6d656400000103416374002e5b7b22456666656374223a22656666656374227d2c7b224e6f7465223a22646f6f6d6564227d2c224661696c225d');
+
+
+--
+-- Data for Name: mail; Type: TABLE DATA; Schema: agentbus; Owner: -
+--
+
+INSERT INTO agentbus.mail VALUES ('durable', 3, 856686592, 'busy', '96868fef-77d5-8f34-a457-5a45026730ee', 0, '\x01fd0100301859c60f292439363836386665662d373764352d386633342d613435372d356134353032363733306565000000010c64757261626c652f6275737900000103416374002b5b7b224e6f7465223a22626567756e227d2c7b224177616974223a22676f227d2c7b22536565223a377d5d0000000000');
+INSERT INTO agentbus.mail VALUES ('durable', 3, 857735168, 'busy', '96868fef-77d5-8f34-a457-5a45026730f1', 0, '\x01fd0100301859c60f292439363836386665662d373764352d386633342d613435372d356134353032363733306631000000010c64757261626c652f6275737901096e6577732f62757379000103416374000b5b7b22536565223a387d5d0000000000');
+INSERT INTO agentbus.mail VALUES ('durable', 3, 859832320, 'busy', 'waiting', 0, '\x01fd0100301859c60f290777616974696e67010000010c64757261626c652f6275737900010103416374000b5b7b22536565223a397d5d01fdf630d577ef8f869601fd6702455a5724342ffdf430d577ef8f8696630001fd6702455a5724342ffdf630d577ef8f86960000');
+
+
+--
+-- Data for Name: messages; Type: TABLE DATA; Schema: agentbus; Owner: -
+--
+
+INSERT INTO agentbus.messages VALUES ('worker.290fc65918300000', 768606209, 2958801566165893120, 1, '2026-12-31 18:36:52.269851+00', '\x01fd0000301859c60f2901050108000201');
+INSERT INTO agentbus.messages VALUES ('worker.290fc65918300000', 770703361, 2958801566165893120, 2, '2026-12-31 18:36:52.273398+00', '\x01fd0000301859c60f29010701090001010100');
+INSERT INTO agentbus.messages VALUES ('worker.290fc65918300001', 823132161, 2958801566165893121, 1, '2026-12-31 18:36:53.330327+00', '\x01fd0100301859c60f2901050108000201');
+INSERT INTO agentbus.messages VALUES ('worker.290fc65918300001', 828375041, 2958801566165893121, 2, '2026-12-31 18:36:53.332364+00', '\x01fd0100301859c60f290109010900010101010000');
+INSERT INTO agentbus.messages VALUES ('worker.290fc65918300001', 852492289, 2958801566165893121, 3, '2026-12-31 18:36:53.376425+00', '\x01fd0100301859c60f29010401080101');
+INSERT INTO agentbus.messages VALUES ('worker.290fc65918300001', 853540865, 2958801566165893121, 4, '2026-12-31 18:36:53.381271+00', '\x01fd0100301859c60f290106010901010005');
+INSERT INTO agentbus.messages VALUES ('worker.290fc65918300001', 854589441, 2958801566165893121, 5, '2026-12-31 18:36:53.382504+00', '\x01fd0100301859c60f29010401080201');
+INSERT INTO agentbus.messages VALUES ('worker.290fc65918300001', 855638017, 2958801566165893121, 6, '2026-12-31 18:36:53.384455+00', '\x01fd0100301859c60f290106010902010005');
+INSERT INTO agentbus.messages VALUES ('topic.b8c0404262a617a57790d4d3203ad51f', 858783745, 2958801566165893121, 7, '2026-12-31 18:36:53.390154+00', '\x01fd0100301859c60f2901570104fd0100301859c60f292439363836386665662d373764352d386633342d613435372d3561343530323637333066310000000001096e6577732f62757379000103416374000b5b7b22536565223a387d5d0000000000');
+
+
+--
+-- Data for Name: meta; Type: TABLE DATA; Schema: agentbus; Owner: -
+--
+
+INSERT INTO agentbus.meta VALUES (4, '34e74e0361c64be6962afb101a9b91ce', 32, 1798742212185717, 0, 0);
+
+
+--
+-- Data for Name: notes; Type: TABLE DATA; Schema: agentbus; Owner: -
+--
+
+INSERT INTO agentbus.notes VALUES ('5bf29067-eacb-09c4-df30-1acba8df98b6', 'af5570f5-a181-0b7a-f78c-af4bc70a660f', 4952342213349539, 'durable/repo/42 ✓', 'first', '', NULL, '\x0210ae40b09d8f8f5c0a9e517fcfc77773cd060001002f7b22776f726b6572223a226f6c64222c226b6579223a227265706f2f343220e29c93222c227365656e223a5b325d7d00010341637400315b7b22536565223a327d2c7b2254656c6c223a5b5b7b22536565223a337d5d2c2264757261626c652f746f6c64225d7d5d');
+INSERT INTO agentbus.notes VALUES ('c87df3d3-6b1d-021b-ad90-330bd1a76244', 'af5570f5-a181-0b7a-f78c-af4bc70a660f', 4952342213358059, 'durable/told', 'dfa955c2-9de0-5c39-8b22-2fb1e2d6b4e4', '', 'first', '\x021021d08f1ae92455ce9e49413650b129d2060000000103416374000b5b7b22536565223a337d5d');
+INSERT INTO agentbus.notes VALUES ('745e81a9-f5f3-2f6b-a7f5-486273103d4a', 'e6d1e44d-4c4f-8f8e-95ed-05f85bc89711', 4952342213368339, 'durable/doomed', 'doomed', '1fbe434b-b0ae-5ce6-86e6-d75d43ab3802', NULL, '\x0210c531bfb79b2451a0870e9321e610d0f406020e2265666665637465666665637422000103416374002e5b7b22456666656374223a22656666656374227d2c7b224e6f7465223a22646f6f6d6564227d2c224661696c225d');
+
+
+--
+-- Data for Name: registry; Type: TABLE DATA; Schema: agentbus; Owner: -
+--
+
+INSERT INTO agentbus.registry VALUES ('lease.290fc65918300000', 10, '\x0100fd0000301859c60f2900');
+INSERT INTO agentbus.registry VALUES ('deed.2f56187ca553f4e77cfe397733442c48.0', 13, '\x01010764757261626c650001fd0100301859c60f290101');
+INSERT INTO agentbus.registry VALUES ('deed.2f56187ca553f4e77cfe397733442c48.1', 14, '\x01010764757261626c650101fd0100301859c60f290101');
+INSERT INTO agentbus.registry VALUES ('deed.2f56187ca553f4e77cfe397733442c48.3', 15, '\x01010764757261626c650301fd0100301859c60f290101');
+INSERT INTO agentbus.registry VALUES ('deed.2f56187ca553f4e77cfe397733442c48.2', 16, '\x01010764757261626c650201fd0100301859c60f290101');
+INSERT INTO agentbus.registry VALUES ('rule.9c680b29311adc450f02218996c0ad91', 17, '\x0102010864757261626c653a0764757261626c65012463373439333530662d663565622d346433302d613466352d343461386566663732363231');
+INSERT INTO agentbus.registry VALUES ('deed.8a9c0cbae4866fd69ae4e58a2bd66c13.3', 19, '\x010105706c61696e0301fd0100301859c60f290100');
+INSERT INTO agentbus.registry VALUES ('deed.8a9c0cbae4866fd69ae4e58a2bd66c13.0', 20, '\x010105706c61696e0001fd0100301859c60f290100');
+INSERT INTO agentbus.registry VALUES ('deed.8a9c0cbae4866fd69ae4e58a2bd66c13.1', 21, '\x010105706c61696e0101fd0100301859c60f290100');
+INSERT INTO agentbus.registry VALUES ('deed.8a9c0cbae4866fd69ae4e58a2bd66c13.2', 22, '\x010105706c61696e0201fd0100301859c60f290100');
+INSERT INTO agentbus.registry VALUES ('rule.aa531b0b373796313fc156618efa2709', 23, '\x01020106706c61696e3a05706c61696e012439313034656530642d623164302d343936302d623833332d643834303139356334356363');
+INSERT INTO agentbus.registry VALUES ('rule.bc1fc2b3f39646a8f9248b6c0e367298', 25, '\x010200046e6577730764757261626c65012431623839353336332d333439352d346665322d623939362d323963343235343466643235');
+INSERT INTO agentbus.registry VALUES ('deed.a3e39860ec9f22dd15c57711a3fd7d01.3', 26, '\x01010a2372656d696e646572730301fd0100301859c60f290100');
+INSERT INTO agentbus.registry VALUES ('deed.a3e39860ec9f22dd15c57711a3fd7d01.0', 27, '\x01010a2372656d696e646572730001fd0100301859c60f290100');
+INSERT INTO agentbus.registry VALUES ('deed.a3e39860ec9f22dd15c57711a3fd7d01.1', 28, '\x01010a2372656d696e646572730101fd0100301859c60f290100');
+INSERT INTO agentbus.registry VALUES ('deed.a3e39860ec9f22dd15c57711a3fd7d01.2', 29, '\x01010a2372656d696e646572730201fd0100301859c60f290100');
+INSERT INTO agentbus.registry VALUES ('rule.4083aaee7f34f97b451b828b2f666bfd', 31, '\x01020006676f737369700764757261626c6500');
+INSERT INTO agentbus.registry VALUES ('lease.290fc65918300001', 32, '\x0100fd0100301859c60f2901030a2372656d696e64657273000764757261626c650105706c61696e0000010001');
+
+
+--
+-- Data for Name: reminders; Type: TABLE DATA; Schema: agentbus; Owner: -
+--
+
+INSERT INTO agentbus.reminders VALUES ('1676425a-a358-5779-a9c0-c01541b8d18e', 0, 4294967296, '\x022434356533363435382d393438362d386633342d613435372d3561343530323637333934610000011064757261626c652f72656d696e646564011064757261626c652f72656d696e64656400000003416374000b5b7b22536565223a357d5d00');
+
+
+--
+-- Name: dead_letters_number_seq; Type: SEQUENCE SET; Schema: agentbus; Owner: -
+--
+
+SELECT pg_catalog.setval('agentbus.dead_letters_number_seq', 1, true);
+
+
+--
+-- Name: agents agents_pkey; Type: CONSTRAINT; Schema: agentbus; Owner: -
+--
+
+ALTER TABLE ONLY agentbus.agents
+    ADD CONSTRAINT agents_pkey PRIMARY KEY (id);
+
+
+--
+-- Name: commits commits_pkey; Type: CONSTRAINT; Schema: agentbus; Owner: -
+--
+
+ALTER TABLE ONLY agentbus.commits
+    ADD CONSTRAINT commits_pkey PRIMARY KEY (worker);
+
+
+--
+-- Name: dead_letters dead_letters_pkey; Type: CONSTRAINT; Schema: agentbus; Owner: -
+--
+
+ALTER TABLE ONLY agentbus.dead_letters
+    ADD CONSTRAINT dead_letters_pkey PRIMARY KEY (number);
+
+
+--
+-- Name: mail mail_pkey; Type: CONSTRAINT; Schema: agentbus; Owner: -
+--
+
+ALTER TABLE ONLY agentbus.mail
+    ADD CONSTRAINT mail_pkey PRIMARY KEY (type, partition, number);
+
+
+--
+-- Name: notes notes_pkey; Type: CONSTRAINT; Schema: agentbus; Owner: -
+--
+
+ALTER TABLE ONLY agentbus.notes
+    ADD CONSTRAINT notes_pkey PRIMARY KEY (about, id);
+
+
+--
+-- Name: registry registry_pkey; Type: CONSTRAINT; Schema: agentbus; Owner: -
+--
+
+ALTER TABLE ONLY agentbus.registry
+    ADD CONSTRAINT registry_pkey PRIMARY KEY (key);
+
+
+--
+-- Name: registry registry_revision_key; Type: CONSTRAINT; Schema: agentbus; Owner: -
+--
+
+ALTER TABLE ONLY agentbus.registry
+    ADD CONSTRAINT registry_revision_key UNIQUE (revision);
+
+
+--
+-- Name: reminders reminders_pkey; Type: CONSTRAINT; Schema: agentbus; Owner: -
+--
+
+ALTER TABLE ONLY agentbus.reminders
+    ADD CONSTRAINT reminders_pkey PRIMARY KEY (id);
+
+
+--
+-- Name: agents_type_left_idx; Type: INDEX; Schema: agentbus; Owner: -
+--
+
+CREATE INDEX agents_type_left_idx ON agentbus.agents USING btree (type, "left"(key, 256));
+
+
+--
+-- Name: messages_channel_number_idx; Type: INDEX; Schema: agentbus; Owner: -
+--
+
+CREATE INDEX messages_channel_number_idx ON agentbus.messages USING btree (channel, number);
+
+
+--
+-- Name: notes_expires_idx; Type: INDEX; Schema: agentbus; Owner: -
+--
+
+CREATE INDEX notes_expires_idx ON agentbus.notes USING btree (expires);
+
+
+--
+-- Name: reminders_partition_due_idx; Type: INDEX; Schema: agentbus; Owner: -
+--
+
+CREATE INDEX reminders_partition_due_idx ON agentbus.reminders USING btree (partition, due);
+
+
+--
+-- PostgreSQL database dump complete
+--
+
+

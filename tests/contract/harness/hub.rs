@@ -1,0 +1,28 @@
+//! What the workers of a test's cluster share.
+
+use std::sync::Arc;
+
+use agentbus::RuntimeBuilder;
+
+use super::memory_engine::{Memory, PARTITIONS};
+use crate::server::{Engine, Options, Server};
+
+pub(super) enum Hub {
+    Memory(Arc<Memory>),
+    Server(Server),
+}
+
+impl Hub {
+    pub(super) fn new(engine: Option<Engine>) -> Self {
+        engine.map_or_else(|| Self::Memory(Arc::default()), |engine| Self::Server(engine.start()))
+    }
+
+    pub(super) fn join(&self, builder: RuntimeBuilder) -> RuntimeBuilder {
+        match self {
+            Self::Memory(memory) => builder.transport(memory.transport()),
+            Self::Server(server) => {
+                server.join(builder, Options { partitions: PARTITIONS, ..Options::default() })
+            }
+        }
+    }
+}

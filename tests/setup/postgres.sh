@@ -28,7 +28,7 @@ if [[ ! -d $AGENTBUS_TEST_POSTGRES_DATA ]]; then
         chown 65534:65534 "$folder"
         as_user=(setpriv --reuid 65534 --regid 65534 --clear-groups)
     fi
-    (cd "$folder" && "${as_user[@]}" initdb --no-sync --wal-segsize 1 -A trust -U postgres -E UTF8 --locale C data >/dev/null)
+    (cd "$folder" && "${as_user[@]}" initdb --no-sync -A trust -U postgres -E UTF8 --locale C data >/dev/null)
     mv "$folder/data" "$AGENTBUS_TEST_POSTGRES_DATA"
     rmdir "$folder"
 fi

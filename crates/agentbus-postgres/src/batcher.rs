@@ -39,6 +39,9 @@ impl<A: Arguments> Batcher<A> {
         connection.server.spawn(async move {
             let mut batch = Vec::new();
             while queue.recv_many(&mut batch, BATCH).await > 0 {
+                // The tasks that are ready add their reads first.
+                tokio::task::yield_now().await;
+                batch.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(BATCH));
                 let (arguments, readers): (_, Vec<oneshot::Sender<_>>) = batch.drain(..).unzip();
                 let arrays = A::arrays(arguments);
                 match own.call(function, &Vec::from_iter(arrays.iter().map(|it| &**it as _))).await

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use agentbus::{ErrorKind, Result, async_trait};
 use agentbus_cluster::engine::{Network, PATIENCE};
 use agentbus_cluster::error::refused;
-use bytes::Bytes;
+use bytes::{Buf, BufMut, Bytes};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
@@ -71,11 +71,9 @@ async fn write(
         if queue.recv_many(&mut orders, BATCH).await == 0 {
             return;
         }
-        let messages = orders.iter().filter_map(|order| match order {
-            Order::Send(channel, message) => Some((channel.as_str(), &message[..])),
-            Order::Flush(_) => None,
-        });
-        let (channels, bodies): (Vec<_>, Vec<_>) = messages.unzip();
+        let rows = rows(&orders);
+        let (channels, bodies): (Vec<_>, Vec<_>) =
+            rows.iter().map(|(channel, body)| (*channel, &body[..])).unzip();
         let topics = BTreeSet::from_iter(channels.iter().map(|channel| topic(channel)));
         let payload = wakeups.payload(&topics);
         if let Err(error) =
@@ -86,6 +84,28 @@ async fn write(
         serial += channels.len() as i64;
         topics.iter().for_each(|topic| _ = wakeups.wake(topic));
     }
+}
+
+/// A row has as many of a channel's messages as fit, each behind its length.
+fn rows(orders: &[Order]) -> Vec<(&str, Vec<u8>)> {
+    let (mut rows, mut open) = (Vec::new(), HashMap::<_, Vec<u8>>::new());
+    for order in orders {
+        let Order::Send(channel, message) = order else { continue };
+        let row = open.entry(channel.as_str()).or_default();
+        if !row.is_empty() && row.len() + message.len() > MAX_LEN {
+            rows.push((channel.as_str(), std::mem::take(row)));
+        }
+        row.put_u32(message.len() as u32);
+        row.put_slice(message);
+    }
+    rows.into_iter().chain(open).collect()
+}
+
+fn messages(mut row: Bytes) -> impl Iterator<Item = Bytes> {
+    std::iter::from_fn(move || {
+        let length = row.try_get_u32().ok()? as usize;
+        Some(row.split_to(length.min(row.len())))
+    })
 }
 
 #[async_trait]
@@ -153,7 +173,7 @@ impl Listener {
         {
             if senders.get(&sender).is_none_or(|&(last, _)| serial > last) {
                 senders.insert(sender, (serial, now));
-                page.push(body.into());
+                page.extend(messages(body.into()));
             }
         }
         senders.retain(|_, (_, heard)| now - *heard < 30 * PATIENCE);

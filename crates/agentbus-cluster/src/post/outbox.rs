@@ -126,6 +126,8 @@ impl Outbox {
         let mut batches = HashMap::<WorkerId, Vec<Bytes>>::new();
         loop {
             self.queued.notified().await;
+            // The tasks that are ready add their frames first. With none, this costs no time.
+            tokio::task::yield_now().await;
             let Queue { orders, .. } = std::mem::take(&mut *self.queue.lock());
             let mut flushes = Vec::new();
             for order in orders {

@@ -32,7 +32,7 @@ pub(super) struct Inboxes {
 #[derive(Default)]
 struct Inbox {
     /// For the runtime to be given, in order.
-    waiting: VecDeque<(u64, Option<Envelope>)>,
+    waiting: VecDeque<(u64, Option<Box<Envelope>>)>,
     /// The weight of each that is in memory.
     loaded: BTreeMap<u64, usize>,
     weight: usize,
@@ -98,7 +98,7 @@ impl Inboxes {
         self.unfinished.insert(number);
         let inbox = self.by_agent.entry(agent.clone()).or_default();
         let is_kept = inbox.weight < MOST_FOR_AGENT && self.weight < MOST_FOR_PARTITION;
-        inbox.waiting.push_back((number, is_kept.then_some(envelope)));
+        inbox.waiting.push_back((number, is_kept.then(|| Box::new(envelope))));
         inbox.unfinished += 1;
         let is_full = inbox.unfinished >= capacity;
         if is_kept {
@@ -128,7 +128,10 @@ impl Inboxes {
     pub(super) fn next(&mut self, agent: &AgentId) -> Option<(u64, Option<Envelope>)> {
         let inbox = self.by_agent.get_mut(agent)?;
         if inbox.is_ready(self.weight < MOST_FOR_PARTITION) {
-            return inbox.waiting.pop_front();
+            return inbox
+                .waiting
+                .pop_front()
+                .map(|(number, envelope)| (number, envelope.map(|it| *it)));
         }
         inbox.has_pump = false;
         self.pumps -= 1;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use agentbus::transport::Report;
 use agentbus::transport::cluster::Tenure;
 use agentbus::{AgentId, ErrorKind, Result};
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::sleep;
@@ -168,7 +169,7 @@ impl Mailroom {
             return;
         }
         let (room, agent) = (self.clone(), agent.clone());
-        self.site.spawn(async move {
+        let mut pump = Box::pin(async move {
             match room.pump(&agent).await {
                 Err(error)
                     if room.grant.stage.get() == Stage::Open
@@ -180,6 +181,10 @@ impl Mailroom {
                 _ => {}
             }
         });
+        // It seldom has to wait.
+        if pump.as_mut().now_or_never().is_none() {
+            self.site.spawn(pump);
+        }
     }
 
     async fn pump(self: &Arc<Self>, agent: &AgentId) -> Result<()> {

@@ -10,12 +10,16 @@ CREATE FUNCTION as_int(id xid8) RETURNS bigint LANGUAGE sql IMMUTABLE AS 'SELECT
 
 -- The tables may have come to this server from a dump, or may be behind what workers have seen. Gives the offset.
 CREATE FUNCTION adopt() RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    known meta;
 BEGIN
-    IF (SELECT server FROM meta) <> this_server() THEN
-        UPDATE meta SET server = this_server(), inherited = revision, xid_offset = greatest(
-            xid_offset, (SELECT max(number) >> 20 FROM mail) + 1 - as_int(pg_snapshot_xmin(pg_current_snapshot()))
-        ) WHERE server <> this_server();
+    SELECT * INTO known FROM meta;
+    IF known.server = this_server() THEN
+        RETURN known.xid_offset;
     END IF;
+    UPDATE meta SET server = this_server(), inherited = revision, xid_offset = greatest(
+        xid_offset, (SELECT max(number) >> 20 FROM mail) + 1 - as_int(pg_snapshot_xmin(pg_current_snapshot()))
+    ) WHERE server <> this_server();
     RETURN (SELECT xid_offset FROM meta);
 END $$;
 
@@ -211,10 +215,12 @@ BEGIN
     END IF;
 
     -- The locks keep a new owner out until this has been committed.
-    SELECT array_agg(n) INTO failed
-    FROM unnest(proof_keys, proof_values, proof_equals, proof_servers) WITH ORDINALITY AS p (key, value, equals, server, n)
-    WHERE p.server <> this_server()
-        OR (SELECT r.value = p.value FROM registry r WHERE r.key = p.key FOR SHARE) IS DISTINCT FROM p.equals;
+    IF proof_keys <> '{}' THEN
+        SELECT array_agg(n) INTO failed FROM unnest(proof_keys, proof_values, proof_equals, proof_servers)
+            WITH ORDINALITY AS p (key, value, equals, server, n)
+        WHERE p.server <> (SELECT this_server())
+            OR (SELECT r.value = p.value FROM registry r WHERE r.key = p.key FOR SHARE) IS DISTINCT FROM p.equals;
+    END IF;
     IF failed IS NOT NULL THEN
         UPDATE commits SET serial = turn - 1 WHERE worker = writer;
         RETURN;
@@ -226,12 +232,16 @@ BEGIN
             AS s (id, type, key, version, state)
         WHERE state IS NOT NULL
         ON CONFLICT (id) DO UPDATE SET version = excluded.version, state = excluded.state;
+    END IF;
+    IF array_position(state_versions, NULL) IS NOT NULL THEN
         DELETE FROM agents a USING unnest(state_ids, state_versions) AS s (id, version)
         WHERE s.version IS NULL AND a.id = s.id::uuid;
     END IF;
     IF old_numbers <> '{}' THEN
         DELETE FROM mail m USING unnest(old_types, old_parts, old_numbers, old_tries) AS o (type, partition, number, tries)
         WHERE o.tries IS NULL AND (m.type, m.partition, m.number) = (o.type, o.partition, o.number);
+    END IF;
+    IF 0 <= ANY (old_tries) THEN
         UPDATE mail m SET tries = o.tries
         FROM unnest(old_types, old_parts, old_numbers, old_tries) AS o (type, partition, number, tries)
         WHERE o.tries IS NOT NULL AND (m.type, m.partition, m.number) = (o.type, o.partition, o.number);
@@ -247,20 +257,22 @@ BEGIN
             note_abouts::uuid[], note_ids::uuid[], note_times, note_agents, note_messages, note_names, note_holders, note_bodies
         ) ON CONFLICT (about, id) DO UPDATE SET expires = excluded.expires, holder = excluded.holder, body = excluded.body;
     END IF;
-    -- By their ids, so that two groups lock them in the same order.
-    FOR timer IN
-        SELECT * FROM unnest(timer_ids, timer_parts, timer_were_due, timer_dues, timer_bodies)
-            WITH ORDINALITY AS t (id, partition, was_due, due, body, n)
-        ORDER BY id COLLATE "C", n
-    LOOP
-        IF timer.body IS NOT NULL THEN
-            INSERT INTO reminders VALUES (timer.id, timer.partition, timer.due, timer.body) ON CONFLICT DO NOTHING;
-        ELSIF timer.due IS NOT NULL THEN
-            UPDATE reminders SET due = timer.due WHERE id = timer.id AND due = timer.was_due;
-        ELSE
-            DELETE FROM reminders WHERE id = timer.id AND due = coalesce(timer.was_due, due);
-        END IF;
-    END LOOP;
+    IF timer_ids <> '{}' THEN
+        -- By their ids, so that two groups lock them in the same order.
+        FOR timer IN
+            SELECT * FROM unnest(timer_ids, timer_parts, timer_were_due, timer_dues, timer_bodies)
+                WITH ORDINALITY AS t (id, partition, was_due, due, body, n)
+            ORDER BY id COLLATE "C", n
+        LOOP
+            IF timer.body IS NOT NULL THEN
+                INSERT INTO reminders VALUES (timer.id, timer.partition, timer.due, timer.body) ON CONFLICT DO NOTHING;
+            ELSIF timer.due IS NOT NULL THEN
+                UPDATE reminders SET due = timer.due WHERE id = timer.id AND due = timer.was_due;
+            ELSE
+                DELETE FROM reminders WHERE id = timer.id AND due = coalesce(timer.was_due, due);
+            END IF;
+        END LOOP;
+    END IF;
     IF dead_messages <> '{}' OR revived <> '{}' THEN
         INSERT INTO dead_letters (message, reason, body) SELECT * FROM unnest(dead_messages, dead_reasons, dead_bodies);
         DELETE FROM dead_letters WHERE number = ANY (revived);

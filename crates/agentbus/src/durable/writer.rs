@@ -129,7 +129,8 @@ impl Writer {
                 must_prune = self.prune().await;
                 next_prune = self.clock.after(PRUNE_EVERY);
             }
-            tokio::task::consume_budget().await;
+            // Handlers that are ready add their commits first, which makes the next group larger.
+            tokio::task::yield_now().await;
         }
     }
 

@@ -57,7 +57,10 @@ fn save_state_gives_the_agents_of_all_workers_and_load_state_reaches_them() {
         let states = hosts[0].save_state().await?;
         assert!(
             states.len() == 81
-                && states.iter().all(|(id, state)| state.to_string() == format!("[{}]", id.key()))
+                && states
+                    .iter()
+                    .all(|(id, state)| *state
+                        == serde_json::json!([id.key().parse::<u32>().unwrap()]))
         );
         for id in states.keys() {
             hosts[1].forget(id).await?;

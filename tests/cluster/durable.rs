@@ -195,3 +195,64 @@ fn close_does_not_wait_long_for_a_server_that_has_gone() {
         Ok(())
     });
 }
+
+#[test]
+fn ticks_do_not_pile_up_in_the_store_for_a_busy_agent() {
+    in_a_cluster(async |cluster| {
+        let _host = cluster.worker("host", &["durable"]).await?;
+        let client = cluster.worker("client", &[]).await?;
+        let period = SECOND / 50;
+        let timer =
+            client.tell(act([Step::See(1), wait_for("go")]), "durable/slow").every(period).await?;
+        client.tell(see(1), "durable/clock").every(period).await?;
+        eventually(async || seen(&client, "durable/clock").await.unwrap().len() > 20).await;
+        client.cancel_timer(timer).await?;
+        cluster.diary.note("go");
+        // Its reminder may have moved to another worker.
+        assert!(seen(&client, "durable/slow").await?.len() <= 2);
+        Ok(())
+    });
+}
+
+#[test]
+fn one_of_the_workers_that_take_a_dead_letter_at_once_gets_it() {
+    in_a_cluster(async |cluster| {
+        let workers = [
+            cluster.worker("host", &["durable"]).await?,
+            cluster.worker("one", &[]).await?,
+            cluster.worker("two", &[]).await?,
+        ];
+        workers[0].tell(act([Step::Fail]), "durable/x").await?;
+        for _ in 0..5 {
+            workers[0].idle().await.unwrap_err();
+            let letters = workers[0].stored_dead_letters(0).await?;
+            let [letter] = &letters[..] else { panic!("{letters:?}") };
+            let tries = futures_util::future::join_all(
+                workers.iter().map(|it| it.requeue_dead_letter(letter.number())),
+            )
+            .await;
+            let refusals =
+                Vec::from_iter(tries.into_iter().filter_map(|it| Some(it.err()?.kind())));
+            assert_eq!(refusals, [ErrorKind::UnknownDeadLetter; 2]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn shutdown_waits_out_an_outage_to_save_its_agents() {
+    in_a_cluster(async |mut cluster| {
+        cluster.lease = SECOND / 2;
+        let host = cluster.bare(Runtime::builder().grace_period(SECOND / 10));
+        cluster.register(&host, "host", "plain").await?;
+        host.start().await?;
+        host.send(see(1), "plain/x").await?;
+        cluster.server.kill();
+        let mut leaving = begin(host.shutdown(MINUTE)).await;
+        assert!(crate::support::outlasts(2 * SECOND, &mut leaving).await);
+        cluster.server.revive();
+        leaving.await?;
+        assert_eq!(seen(&cluster.worker("next", &["plain"]).await?, "plain/x").await?, [1]);
+        Ok(())
+    });
+}

@@ -213,3 +213,15 @@ fn namespaces_do_not_see_each_other() {
         Ok(())
     });
 }
+
+#[test]
+fn worker_that_lacks_an_intervention_of_another_says_so() {
+    in_a_cluster(async |cluster| {
+        let guarded = cluster.bare(crate::support::intercepted());
+        guarded.start().await?;
+        let open = cluster.worker("open", &[]).await?;
+        let letter = open.dead_letters().next().await.unwrap();
+        assert!(letter.reason().to_string().contains("has 0 interventions"), "{letter:?}");
+        Ok(())
+    });
+}

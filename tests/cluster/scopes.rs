@@ -4,6 +4,7 @@ use agentbus::Event;
 use agentbus::prelude::*;
 
 use crate::fixtures::*;
+use crate::support::{Stray, Unnamed};
 
 /// A chain of tells that goes round all kinds of agent, and ends with `last`.
 fn relay(last: Act) -> Act {
@@ -135,6 +136,23 @@ fn events_from_other_workers_that_nobody_reads_are_bounded() {
         let _unread = scope.events::<Act>()?;
         scope.tell(act([Step::Emit(0..9)]), "a/x").await?;
         assert_fails(scope.idle().await, ErrorKind::Overloaded, &["8 unread events"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn event_with_no_wire_name_fails_where_it_is_emitted() {
+    in_a_cluster(async |cluster| {
+        let host = cluster.worker("host", &[]).await?;
+        host.register_closure("a", async |_: Stray, ctx: &Context| ctx.emit(Unnamed).await).await?;
+        let client = cluster.worker("client", &[]).await?;
+        let scope = client.scope().open();
+        let _events = scope.events::<Unnamed>()?;
+        assert_fails(
+            scope.send(Stray(0), "a/x").await,
+            ErrorKind::Codec,
+            &["Unnamed", "no wire name"],
+        );
         Ok(())
     });
 }

@@ -112,6 +112,35 @@ fn deferred_reply_is_given_after_a_crash_to_all_who_repeat_the_id() {
 }
 
 #[test]
+fn deferred_reply_reaches_its_caller_after_the_agent_has_moved() {
+    for change in ["join", "shutdown", "crash"] {
+        in_a_cluster(async move |world| {
+            let (first, client, mut waiting) =
+                (open(&world).await?, world.running().await?, Vec::new());
+            let offices = Vec::from_iter((0..8).map(|key| id(&format!("office/{key}"))));
+            for office in &offices {
+                waiting.push(begin(client.send(Apply, office)).await);
+                while first.send(Waiting, office).await? == 0 {
+                    sleep(SECOND / 1_000).await;
+                }
+            }
+            match change {
+                "shutdown" => drop(first.shutdown(MINUTE).await?),
+                "crash" => drop(first),
+                _ => {}
+            }
+            let _second = open(&world).await?;
+            for (office, waiting) in offices.iter().zip(waiting) {
+                client.send(Decide::Grant(5), office).await?;
+                assert_eq!(waiting.await?, 5, "after a {change}");
+            }
+            assert_eq!(world.visits("applied"), 8);
+            Ok(())
+        });
+    }
+}
+
+#[test]
 fn deferred_request_may_be_failed_and_its_repeat_gets_the_same_error() {
     in_every_world(async |world| {
         let runtime = open(&world).await?;

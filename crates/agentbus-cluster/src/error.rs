@@ -25,3 +25,8 @@ pub(crate) fn not_hosted(agent_type: &str) -> Error {
 pub fn unreadable(what: &str, cause: impl std::fmt::Display) -> Error {
     refused(ErrorKind::Codec, format!("cannot read {what}: {cause}"))
 }
+
+/// For a commit that removes a dead letter which another has removed first.
+pub fn no_dead_letter(number: u64) -> Error {
+    refused(ErrorKind::UnknownDeadLetter, format!("no stored dead letter has the number {number}"))
+}

@@ -10,7 +10,6 @@ use agentbus::{BoxError, ErrorKind, Result, async_trait};
 use agentbus_cluster::ClusterTransport;
 use agentbus_cluster::engine::Engine;
 use agentbus_cluster::error::refused;
-use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 
 use crate::control::Control;
@@ -138,7 +137,10 @@ impl Nats {
         let control = Arc::new(Control::new(&jet, link));
         // A handle to the runtime may be kept for long after it has closed.
         let stopped = stop.clone().cancelled_owned();
-        tokio::spawn(stopped.then(async move |()| jet.client.drain().await));
+        tokio::spawn(async move {
+            stopped.await;
+            jet.client.drain().await
+        });
         Ok(Engine { registry: control.clone(), network: control, storage, stop })
     }
 }

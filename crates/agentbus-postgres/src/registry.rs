@@ -28,6 +28,12 @@ struct Watch {
     position: Option<(i64, i64)>,
 }
 
+pub(crate) fn gone_back() -> Error {
+    let text = "the database has gone back, as after a restore or a failover to a replica that was behind, so what it \
+                had taken since may be lost";
+    Error::new(ErrorKind::Store, text)
+}
+
 fn topic() -> Topic {
     Topic::of(&["registry"])
 }
@@ -99,12 +105,9 @@ impl Feed<Entry> for Watch {
             let (server, inherited, last): (i64, i64, i64) =
                 (column(&row, 0)?, column(&row, 1)?, column(&row, 2)?);
             if after > if server == known_server { last } else { inherited } {
-                let text = "the database has gone back, as after a restore or a failover to a replica that was behind, \
-                            so what it had taken since may be lost";
-                let loss = Error::new(ErrorKind::Store, text);
                 self.position = None;
-                self.link.reject(loss.clone());
-                return Err(loss);
+                self.link.reject(gone_back());
+                return Err(gone_back());
             }
             let entries =
                 column::<Vec<i64>>(&row, 3)?.into_iter().zip(column::<Vec<Vec<u8>>>(&row, 4)?);

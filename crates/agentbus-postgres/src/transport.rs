@@ -100,6 +100,7 @@ impl Postgres {
                 &Connection::open(server).await?,
                 &wakeups,
                 &self.settings,
+                link,
             )),
             stop: unless_made.disarm(),
         };

@@ -32,7 +32,9 @@ async fn each_usual_form_of_url_logs_in() -> Result<()> {
         format!(
             " postgresql://ann:{password}@localhost:{port}/postgres?sslmode=disable&application_name=a@b\n"
         ),
-        format!("postgres://127.0.0.1:{port}/postgres?user=ann&password={password}&sslmode=allow"),
+        format!(
+            "postgres://127.0.0.1:{port}/postgres?user=ann&password={password}&sslmode=allow&client_encoding=UTF8"
+        ),
         format!("postgres://ann:{password}@127.0.0.1:{},127.0.0.1:{port}/postgres", free_port()),
         format!("postgres:///postgres?host={folder}&port={port}&user=ann"),
         format!(
@@ -84,6 +86,11 @@ async fn failed_start_has_the_address_and_the_cause_but_not_the_password() {
         ),
         (format!("mysql://ann:hunter2@{at}/shop?a=b"), ErrorKind::InvalidOption, "postgres://"),
         ("host=127.0.0.1 password=a hunter2=b".to_owned(), ErrorKind::InvalidOption, "postgres://"),
+        (
+            format!("postgres://{at}/shop?password=a&hunter2=b"),
+            ErrorKind::InvalidOption,
+            "percent-encoded",
+        ),
         (String::new(), ErrorKind::InvalidOption, "postgres://"),
     ] {
         let postgres = Postgres::new(&url);
@@ -137,8 +144,16 @@ async fn sslmode_checks_what_it_does_in_psql() -> Result<()> {
 }
 
 #[tokio::test]
+async fn host_that_is_silent_does_not_hide_the_next() -> Result<()> {
+    let (silent, server) = (std::net::TcpListener::bind("127.0.0.1:0")?, PostgresServer::start());
+    let hosts = format!("{},127.0.0.1:{}", silent.local_addr()?, server.port);
+    start(Postgres::new(format!("postgres://postgres@{hosts}/postgres?connect_timeout=1"))).await
+}
+
+#[tokio::test]
 async fn workers_that_start_at_once_make_the_tables_once() -> Result<()> {
     let server = PostgresServer::with("fsync = off\ndefault_transaction_isolation = serializable");
+    server.sql("CREATE PUBLICATION changes FOR ALL TABLES");
     try_join_all((0..8).map(|_| start(Postgres::new(server.url()).schema("Shop-1")))).await?;
     assert_eq!(server.sql(r#"SELECT count(*) FROM "Shop-1".meta"#), "1");
     assert_eq!(server.sql("SELECT count(*) FROM pg_tables WHERE schemaname = 'public'"), "0");

@@ -25,7 +25,7 @@ async fn lossy_proxy(port: u16, word: &'static str) -> (String, Arc<AtomicU32>) 
             tokio::select! {
                 read = client.read(&mut up) => {
                     let bytes @ [_, ..] = &up[..read?] else { return std::io::Result::Ok(()) };
-                    is_doomed |= bytes.windows(word.len()).any(|it| it == word.as_bytes()) && seen.fetch_add(1, SeqCst) % 2 == 0;
+                    is_doomed |= bytes.windows(word.len()).any(|it| it == word.as_bytes()) && seen.fetch_add(1, SeqCst).is_multiple_of(2);
                     server.write_all(bytes).await?;
                 }
                 read = server.read(&mut down) => match read? {
@@ -153,6 +153,19 @@ fn database_that_has_gone_back_is_reported_and_takes_new_mail() {
         let letter = host.dead_letters().next().await.unwrap();
         assert!(letter.reason().to_string().contains("gone back"), "{letter:?}");
         assert_eq!(host.send(see(50), "durable/x").await?.seen, [1, 50]);
+        Ok(())
+    });
+}
+
+#[test]
+fn lost_commit_is_reported_also_if_no_lease_was_lost_with_it() {
+    on_postgres(async |mut cluster| {
+        cluster.lease = SECOND;
+        let host = cluster.worker("host", &["durable"]).await?;
+        host.send(see(1), "durable/x").await?;
+        cluster.server.postgres().sql("UPDATE agentbus.commits SET serial = serial - 1");
+        let letter = host.dead_letters().next().await.unwrap();
+        assert!(letter.reason().to_string().contains("gone back"), "{letter:?}");
         Ok(())
     });
 }

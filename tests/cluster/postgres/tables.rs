@@ -241,3 +241,28 @@ fn notes_expire_and_finished_mail_makes_room() {
         Ok(())
     });
 }
+
+#[test]
+fn burst_after_a_vacuum_of_empty_tables_reads_few_rows_for_each_message() {
+    on_postgres(async |mut cluster| {
+        cluster.lease = MINUTE;
+        let options = Options { durable_types: &["durable"], ..cluster.options() };
+        let client = cluster.worker_with(options, "client", &[]).await?;
+        cluster.server.postgres().sql("VACUUM ANALYZE");
+        try_join_all(
+            (0..2000).map(|key| client.tell(see(1), ("durable", key.to_string())).into_future()),
+        )
+        .await?;
+        let host = cluster.worker_with(options, "host", &["durable"]).await?;
+        host.idle().await?;
+        tokio::try_join!(host.close(), client.close())?;
+        let of_tables = "FROM pg_stat_user_tables WHERE relname IN ('mail', 'agents')";
+        until_sql(&mut cluster, &format!("SELECT sum(n_tup_del) {of_tables}"), "2000").await;
+        let read = cluster
+            .server
+            .postgres()
+            .sql(&format!("SELECT sum(seq_tup_read + idx_tup_fetch) {of_tables}"));
+        assert!(read.parse::<u32>().unwrap() < 20_000, "{read}");
+        Ok(())
+    });
+}

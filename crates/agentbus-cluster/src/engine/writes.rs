@@ -62,7 +62,7 @@ pub struct Outputs {
     pub reminders: Vec<ReminderChange>,
     /// New dead letters, which the engine numbers. If mail is finished too, the first is that mail.
     pub dead_mail: Vec<DeadMail>,
-    /// The numbers of dead letters to remove.
+    /// The numbers of dead letters to remove. If one has [gone](crate::error::no_dead_letter), the commit fails.
     pub revived: Vec<u64>,
 }
 

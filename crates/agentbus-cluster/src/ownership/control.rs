@@ -176,13 +176,21 @@ impl Control {
                 self.forget(worker);
             }
         }
-        for kind in self.directory.kinds() {
-            for partition in kind.partitions.iter().filter(|it| it.shard().is_some()) {
-                for keeper in
-                    partition.retained.keepers().into_iter().filter(|it| !site.is_live(it.0))
-                {
-                    self.write(Notice::Retained(partition.id.clone(), keeper, Vec::new())).await?;
-                }
+        for partition in self.directory.kinds().iter().flat_map(|kind| &kind.partitions) {
+            let has = |epoch| {
+                partition
+                    .shard()
+                    .into_iter()
+                    .chain(partition.lingering())
+                    .any(|it| it.grant.epoch() == epoch)
+            };
+            // A write that this worker had given up on may have come about after all.
+            let is_over = |&(worker, epoch): &_| match worker == site.me {
+                true => !has(epoch),
+                false => !site.is_live(worker) && partition.shard().is_some(),
+            };
+            for keeper in Vec::from_iter(partition.retained.keepers().into_iter().filter(is_over)) {
+                self.write(Notice::Retained(partition.id.clone(), keeper, Vec::new())).await?;
             }
         }
         let oldest =

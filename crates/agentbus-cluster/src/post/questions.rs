@@ -14,10 +14,12 @@ use super::frame::{Frame, Question, Reply};
 use super::outbox::Outbox;
 use crate::wire::WorkerId;
 
+type Asker = oneshot::Sender<Option<Reply>>;
+
 pub(crate) struct Questions {
     outbox: Arc<Outbox>,
     asked: AtomicU64,
-    open: Mutex<HashMap<u64, (WorkerId, oneshot::Sender<Option<Reply>>)>>,
+    open: Mutex<HashMap<u64, (WorkerId, Asker)>>,
 }
 
 impl Questions {

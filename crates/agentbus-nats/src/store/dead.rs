@@ -1,14 +1,21 @@
 //! Stored dead letters. Each one's number is its sequence number.
 
+use std::time::Duration;
+
 use agentbus::store::DeadMail;
 use agentbus::{MessageId, Result};
+use agentbus_cluster::error::no_dead_letter;
 use agentbus_cluster::wire;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep};
 
 use super::progress::Stamp;
 use crate::names::{Stream, random};
 use crate::server::{Entry, Jet};
+
+/// For how long a worker may keep a dead letter to itself. The commits of one who waits for it wait too.
+const CLAIM: Duration = Duration::from_secs(5);
 
 #[derive(Serialize, Deserialize)]
 struct StoredDead {
@@ -41,11 +48,49 @@ pub(super) async fn has(jet: &Jet, mail: Stamp) -> Result<bool> {
     Ok(jet.last(Stream::Dead, &subject(jet, mail)).await?.is_some())
 }
 
-pub(super) async fn remove(jet: &Jet, numbers: Vec<u64>) -> Result<()> {
-    for number in numbers {
-        jet.delete(Stream::Dead, number, |_| true).await?;
+/// Removes dead letters once `write` has succeeded. Of the workers that try so at once, only one writes.
+pub(super) async fn remove_after<T>(
+    jet: &Jet,
+    numbers: Vec<u64>,
+    write: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    let mut claims = Vec::new();
+    let removal = async {
+        for &number in &numbers {
+            claims.push(Box::pin(claim(jet, number)).await?);
+            jet.get(Stream::Dead, number).await?.ok_or_else(|| no_dead_letter(number))?;
+        }
+        let written = write.await?;
+        for &number in &numbers {
+            jet.delete(Stream::Dead, number, |_| true).await?;
+        }
+        Ok(written)
+    };
+    let result = removal.await;
+    for (subject, sequence) in claims {
+        // Otherwise it runs out.
+        let _ = jet.delete(Stream::Reminders, sequence, |it| it.subject == subject).await;
     }
-    Ok(())
+    result
+}
+
+/// Waits for another's claim to end, or to have stood for so long that its worker must have gone.
+async fn claim(jet: &Jet, number: u64) -> Result<(String, u64)> {
+    let subject = jet.subject(Stream::Reminders, format_args!("claim.{number}"));
+    let mut first_seen = (0, Instant::now());
+    loop {
+        let held = jet.end(Stream::Reminders, &subject).await?;
+        if held != first_seen.0 {
+            first_seen = (held, Instant::now());
+        }
+        if (held == 0 || first_seen.1.elapsed() > CLAIM)
+            && let Some(own) =
+                jet.swap(Stream::Reminders, &subject, held, wire::encode(&random())?).await?
+        {
+            return Ok((subject, own));
+        }
+        sleep(CLAIM / 200).await;
+    }
 }
 
 pub(super) fn decode(Entry { sequence, body, .. }: Entry) -> Result<DeadMail> {

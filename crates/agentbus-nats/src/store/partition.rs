@@ -45,7 +45,7 @@ impl Partition {
     /// If the commit is left in doubt, the grant ends.
     pub(super) async fn commit(&self, agent: &AgentId, writes: Writes) -> Result<Vec<u64>> {
         let (jet, Writes { state, tries, finished, notes, outputs, .. }) = (&self.jet, writes);
-        let Outputs { mail, reminders: changes, dead_mail, revived, .. } = outputs;
+        let Outputs { mail, reminders: changes, dead_mail, .. } = outputs;
         let input = finished.map(|it| self.mail.stamp(it.number).ok_or_else(moved)).transpose()?;
         let mut outputs = Vec::new();
         for mail in mail {
@@ -71,8 +71,7 @@ impl Partition {
             self.grant.confirm().await?;
             Box::pin(dead::write_all(jet, input, dead_mail)).await?;
         }
-        let numbers = self.records.commit(claim, input.map(|it| it.sequence), outputs).await?;
-        dead::remove(jet, revived).await.map(|()| numbers)
+        self.records.commit(claim, input.map(|it| it.sequence), outputs).await
     }
 }
 

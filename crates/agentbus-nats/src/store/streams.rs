@@ -68,9 +68,18 @@ impl Streams {
             || writes.tries.is_some()
             || writes.finished.is_some()
             || !writes.notes.is_empty();
-        let numbers = match owner {
-            Some((agent, partition)) if changes_record => partition.commit(&agent, writes).await?,
-            _ => self.write(writes.outputs, owner.is_none()).await?,
+        let revived = std::mem::take(&mut writes.outputs.revived);
+        let write = async {
+            match owner {
+                Some((agent, partition)) if changes_record => {
+                    partition.commit(&agent, writes).await
+                }
+                _ => self.write(writes.outputs, owner.is_none()).await,
+            }
+        };
+        let numbers = match revived.is_empty() {
+            true => write.await?,
+            false => Box::pin(dead::remove_after(&self.jet, revived, write)).await?,
         };
         for change in advances {
             if let ReminderChange::Advance { id, due, next } = change {
@@ -84,8 +93,7 @@ impl Streams {
 
     /// Where room is short, it refuses what `is_new` work, so that what has been accepted can finish.
     async fn write(&self, outputs: Outputs, is_new: bool) -> Result<Vec<u64>> {
-        let (jet, Outputs { mail, reminders: changes, dead_mail, revived, .. }) =
-            (&self.jet, outputs);
+        let (jet, Outputs { mail, reminders: changes, dead_mail, .. }) = (&self.jet, outputs);
         let (is_several, mut outputs) = (mail.len() > 1, Vec::new());
         let address = if is_new && !is_several { Postman::counted } else { Postman::keyed };
         for mail in mail {
@@ -101,11 +109,10 @@ impl Streams {
             jet
         };
         dead::write_all(jet, None, dead_mail).await?;
-        let numbers = match is_several {
-            true => Box::pin(intents::write(first, jet, &outputs)).await?,
-            false => write_outputs(first, &outputs).await?,
-        };
-        dead::remove(jet, revived).await.map(|()| numbers)
+        match is_several {
+            true => Box::pin(intents::write(first, jet, &outputs)).await,
+            false => write_outputs(first, &outputs).await,
+        }
     }
 }
 

@@ -20,8 +20,8 @@ use super::session::{Session, describe};
 use super::target::Target;
 
 /// Codes and classes of errors that pass: a conflict with another transaction, a server that is
-/// shutting down or has timed the statement out, too many connections, and a lock that took too long.
-const PASSING: [&str; 4] = ["40", "57", "53300", "55P03"];
+/// shutting down, too many connections, and a lock that took too long.
+const PASSING: [&str; 4] = ["40", "57P", "53300", "55P03"];
 /// The code of a server that has become a replica.
 const READ_ONLY: &str = "25006";
 

@@ -10,7 +10,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::target::Target;
+use super::target::{Target, for_host};
 
 /// How long one host may take, unless the URL has a `connect_timeout`.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -38,15 +38,21 @@ impl Session {
         stop: &CancellationToken,
         notified: impl Fn(&str) + Send + 'static,
     ) -> Result<Self, String> {
-        let (mut config, tls) = (config.clone(), tls.clone());
+        let tls = tls.clone();
         let tls =
             tokio::task::spawn_blocking(move || tls.config()).await.map_err(|it| it.to_string())?;
         let tls = MakeRustlsConnect::new(tls.map_err(|it| it.to_string())?);
-        let each = config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
-        let limit = each.saturating_mul(1 + config.get_hosts().len() as u32);
-        let connected = timeout(limit, config.connect_timeout(each).connect(tls)).await;
-        let connected = connected.map_err(|_| format!("it has not answered within {limit:?}"))?;
-        let (client, mut connection) = connected.map_err(|error| describe(&error))?;
+        let limit = config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT);
+        let (mut hosts, mut causes) =
+            ((0..).map_while(|place| for_host(config, place)), Vec::new());
+        let (client, mut connection) = loop {
+            let host = hosts.next().ok_or_else(|| causes.join("; "))?;
+            match timeout(limit, host.connect(tls.clone())).await {
+                Ok(Ok(connected)) => break connected,
+                Ok(Err(error)) => causes.push(describe(&error)),
+                Err(_) => causes.push(format!("it has not answered within {limit:?}")),
+            }
+        };
         let driver = stop.clone().run_until_cancelled_owned(async move {
             while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
                 if let AsyncMessage::Notification(notification) = message {

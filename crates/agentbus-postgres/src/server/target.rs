@@ -12,9 +12,9 @@ use tokio_postgres::config::{Host, SslMode, TargetSessionAttrs};
 
 use super::tls::{Tls, Verify};
 
-/// After how much silence the system asks whether the server is still there.
+/// After how much silence the system asks whether the server is still there, and how long it waits for an answer.
 const KEEPALIVE: Duration = Duration::from_secs(10);
-const ADVICE: &str = "it should be like `postgres://user:password@host:5432/database`, with any `@`, `?` or `%` in \
+const ADVICE: &str = "it should be like `postgres://user:password@host:5432/database`, with any `@`, `?`, `&` or `%` in \
                       the password percent-encoded, or like `host=localhost password='a b'`";
 
 /// A database, and how to log in to it. It is displayed without the password.
@@ -77,6 +77,13 @@ impl Target {
                 "sslrootcert" => tls.roots = Some(value.into()),
                 "sslcert" => tls.certificate = Some(value.into()),
                 "sslkey" => tls.key = Some(value.into()),
+                "ssl" if value == "true" => mode = "require".to_owned(),
+                // The worker needs its own values for these, or has no use for them.
+                "target_session_attrs"
+                | "client_encoding"
+                | "fallback_application_name"
+                | "sslsni" => {}
+                "gssencmode" if value != "require" => {}
                 _ => others.push(written),
             }
         }
@@ -86,7 +93,8 @@ impl Target {
         };
         let mut config: Config = rest.parse().map_err(|error: tokio_postgres::Error| {
             let cause = error.source().map(ToString::to_string).unwrap_or_default();
-            let is_safe = (is_url && !query.contains('@')) || cause.starts_with("invalid value");
+            let is_safe = (is_url && !query.contains('@') && !query.contains("password="))
+                || cause.starts_with("invalid value");
             invalid(if is_safe { &cause } else { ADVICE })
         })?;
         let is_system = tls.roots.take_if(|path| *path == Path::new("system")).is_some();
@@ -113,9 +121,36 @@ impl Target {
     }
 }
 
+/// The same settings for the host in this place alone. The client has one time limit for all hosts' logins.
+pub(super) fn for_host(all: &Config, place: usize) -> Option<Config> {
+    let (host, address, mut one) =
+        (all.get_hosts().get(place), all.get_hostaddrs().get(place), Config::new());
+    match host {
+        Some(Host::Tcp(name)) => one.host(name),
+        #[cfg(unix)]
+        Some(Host::Unix(folder)) => one.host_path(folder),
+        None => one.host(address?.to_string()),
+    };
+    address.map(|&it| one.hostaddr(it));
+    all.get_ports().get(place).or(all.get_ports().first()).map(|&it| one.port(it));
+    all.get_user().map(|it| one.user(it));
+    all.get_password().map(|it| one.password(it));
+    all.get_dbname().map(|it| one.dbname(it));
+    all.get_options().map(|it| one.options(it));
+    all.get_application_name().map(|it| one.application_name(it));
+    all.get_tcp_user_timeout().map(|&it| one.tcp_user_timeout(it));
+    all.get_keepalives_interval().map(|it| one.keepalives_interval(it));
+    all.get_keepalives_retries().map(|it| one.keepalives_retries(it));
+    one.keepalives(all.get_keepalives()).keepalives_idle(all.get_keepalives_idle());
+    one.ssl_mode(all.get_ssl_mode()).ssl_negotiation(all.get_ssl_negotiation());
+    one.channel_binding(all.get_channel_binding())
+        .target_session_attrs(TargetSessionAttrs::ReadWrite);
+    Some(one)
+}
+
 fn add_defaults(config: &mut Config) {
-    config.target_session_attrs(TargetSessionAttrs::ReadWrite);
     config.keepalives_idle(config.get_keepalives_idle().min(KEEPALIVE));
+    config.tcp_user_timeout(config.get_tcp_user_timeout().copied().unwrap_or(KEEPALIVE));
     if config.get_application_name().is_none() {
         config.application_name("agentbus");
     }

@@ -1,5 +1,5 @@
 -- Each statement of a worker calls one of these. Those that take arrays and return a table give one row for each
--- place in the arrays, in order.
+-- place in the arrays, in order. `OFFSET 0` makes a join look each row up, also in a table that was last seen empty.
 
 CREATE FUNCTION agentbus_format() RETURNS int LANGUAGE sql AS 'SELECT 1';
 
@@ -17,7 +17,8 @@ BEGIN
     IF known.server = this_server() THEN
         RETURN known.xid_offset;
     END IF;
-    UPDATE meta SET server = this_server(), inherited = revision, xid_offset = greatest(
+    DELETE FROM messages WHERE number >= as_int(pg_snapshot_xmax(pg_current_snapshot())) << 20;
+    UPDATE meta SET server = this_server(), inherited = (SELECT last FROM revision), xid_offset = greatest(
         xid_offset, (SELECT max(number) >> 20 FROM mail) + 1 - as_int(pg_snapshot_xmin(pg_current_snapshot()))
     ) WHERE server <> this_server();
     RETURN (SELECT xid_offset FROM meta);
@@ -46,7 +47,7 @@ BEGIN
     UPDATE meta SET identity = coalesce(identity, if_new) RETURNING identity INTO stored;
 END $$;
 
--- The row of `meta` is locked until the commit, so revisions become visible in their order.
+-- The row of `revision` is locked until the commit, so revisions become visible in their order.
 CREATE FUNCTION write_entry(name text, expected bigint, new bytea, OUT written bigint) LANGUAGE plpgsql AS $$
 DECLARE
     old registry;
@@ -54,7 +55,7 @@ BEGIN
     PERFORM sync_commit(), adopt();
     -- This waits for the commits that rely on the entry, and holds no other write up meanwhile.
     PERFORM FROM registry WHERE key = name FOR UPDATE;
-    UPDATE meta SET revision = revision + 1 RETURNING revision INTO written;
+    UPDATE revision SET last = last + 1 RETURNING last INTO written;
     SELECT * INTO old FROM registry WHERE key = name;
     IF coalesce(old.revision, 0) <> expected THEN
         -- An earlier try may have written it.
@@ -76,7 +77,7 @@ RETURNS TABLE (server bigint, inherited bigint, last bigint, revisions bigint[],
 LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM adopt();
-    RETURN QUERY SELECT m.server, m.inherited, m.revision,
+    RETURN QUERY SELECT m.server, m.inherited, (SELECT r.last FROM revision r),
         ARRAY(SELECT revision FROM registry WHERE revision > after ORDER BY revision),
         ARRAY(SELECT value FROM registry WHERE revision > after ORDER BY revision)
     FROM meta m;
@@ -146,12 +147,15 @@ RETURNS TABLE (tries bigint, body bytea) LANGUAGE plpgsql AS $$
 BEGIN
     RETURN QUERY SELECT m.tries, CASE WHEN wants THEN m.body END
     FROM unnest(types, parts, numbers, wants_body) AS w (type, partition, number, wants)
-    LEFT JOIN mail m USING (type, partition, number);
+    LEFT JOIN LATERAL (
+        SELECT * FROM mail WHERE (type, partition, number) = (w.type, w.partition, w.number) OFFSET 0
+    ) m ON true;
 END $$;
 
 CREATE FUNCTION find_state(ids text[]) RETURNS TABLE (version bigint, state text) LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN QUERY SELECT a.version, a.state::text FROM unnest(ids::uuid[]) id LEFT JOIN agents a USING (id);
+    RETURN QUERY SELECT a.version, a.state::text FROM unnest(ids::uuid[]) wanted
+    LEFT JOIN LATERAL (SELECT * FROM agents WHERE id = wanted OFFSET 0) a ON true;
 END $$;
 
 CREATE FUNCTION find_notes(abouts text[])
@@ -188,7 +192,13 @@ CREATE FUNCTION keep_dead_letters(most bigint) RETURNS bigint LANGUAGE sql AS $$
     ) SELECT count(*) FROM gone
 $$;
 
--- Writes a group of commits, unless it has been written. If any proof fails, it writes nothing and gives their places.
+CREATE FUNCTION last_commit(writer bigint) RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN coalesce((SELECT serial FROM commits WHERE worker = writer ORDER BY serial DESC LIMIT 1), 0);
+END $$;
+
+-- Writes a group of commits, unless it has been written. If any proof fails or a dead letter to remove has gone, it
+-- writes nothing and gives those places and numbers.
 CREATE FUNCTION write_group(
     writer bigint, turn bigint,
     proof_keys text[], proof_values bytea[], proof_equals bool[], proof_servers bigint[],
@@ -199,18 +209,20 @@ CREATE FUNCTION write_group(
     note_names text[], note_holders text[], note_bodies bytea[],
     timer_ids text[], timer_parts int[], timer_were_due bigint[], timer_dues bigint[], timer_bodies bytea[],
     dead_messages text[], dead_reasons text[], dead_bodies bytea[], revived bigint[],
-    OUT first bigint, OUT failed bigint[]
+    OUT first bigint, OUT failed bigint[], OUT previous bigint, OUT gone bigint[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
+    tried record;
     timer record;
 BEGIN
     PERFORM sync_commit();
     first := (adopt() + as_int(pg_current_xact_id())) << 20;
     -- This waits for an earlier try that is still running.
-    INSERT INTO commits AS c VALUES (writer, turn, first) ON CONFLICT (worker)
-    DO UPDATE SET serial = turn, first_mail = first, committed = now() WHERE c.serial < turn;
-    IF NOT FOUND THEN
-        first := (SELECT first_mail FROM commits WHERE worker = writer);
+    PERFORM pg_advisory_xact_lock(writer);
+    previous := last_commit(writer);
+    IF previous >= turn THEN
+        -- By writing, this also waits for the standbys that the earlier try may not have.
+        UPDATE commits SET committed = now() WHERE worker = writer AND serial = turn RETURNING first_mail INTO first;
         RETURN;
     END IF;
 
@@ -221,10 +233,16 @@ BEGIN
         WHERE p.server <> (SELECT this_server())
             OR (SELECT r.value = p.value FROM registry r WHERE r.key = p.key FOR SHARE) IS DISTINCT FROM p.equals;
     END IF;
-    IF failed IS NOT NULL THEN
-        UPDATE commits SET serial = turn - 1 WHERE worker = writer;
+    IF revived <> '{}' THEN
+        SELECT array_agg(wanted) INTO gone FROM unnest(revived) wanted
+        WHERE (SELECT true FROM dead_letters WHERE number = wanted FOR UPDATE) IS NULL;
+    END IF;
+    IF failed IS NOT NULL OR gone IS NOT NULL THEN
         RETURN;
     END IF;
+    -- Not an update, whose old versions each later one would pass while any older transaction is open.
+    INSERT INTO commits VALUES (writer, turn, first);
+    DELETE FROM commits WHERE worker = writer AND serial = previous;
 
     IF state_ids <> '{}' THEN
         INSERT INTO agents
@@ -234,17 +252,24 @@ BEGIN
         ON CONFLICT (id) DO UPDATE SET version = excluded.version, state = excluded.state;
     END IF;
     IF array_position(state_versions, NULL) IS NOT NULL THEN
-        DELETE FROM agents a USING unnest(state_ids, state_versions) AS s (id, version)
-        WHERE s.version IS NULL AND a.id = s.id::uuid;
+        DELETE FROM agents WHERE id = ANY (ARRAY(
+            SELECT id::uuid FROM unnest(state_ids, state_versions) AS s (id, version) WHERE version IS NULL
+        ));
     END IF;
     IF old_numbers <> '{}' THEN
-        DELETE FROM mail m USING unnest(old_types, old_parts, old_numbers, old_tries) AS o (type, partition, number, tries)
-        WHERE o.tries IS NULL AND (m.type, m.partition, m.number) = (o.type, o.partition, o.number);
+        DELETE FROM mail WHERE ctid = ANY (ARRAY(
+            SELECT m.ctid FROM unnest(old_types, old_parts, old_numbers, old_tries) AS o (type, partition, number, tries),
+            LATERAL (SELECT ctid FROM mail WHERE (type, partition, number) = (o.type, o.partition, o.number) OFFSET 0) m
+            WHERE o.tries IS NULL
+        ));
     END IF;
     IF 0 <= ANY (old_tries) THEN
-        UPDATE mail m SET tries = o.tries
-        FROM unnest(old_types, old_parts, old_numbers, old_tries) AS o (type, partition, number, tries)
-        WHERE o.tries IS NOT NULL AND (m.type, m.partition, m.number) = (o.type, o.partition, o.number);
+        FOR tried IN
+            SELECT * FROM unnest(old_types, old_parts, old_numbers, old_tries) AS o (type, partition, number, tries)
+            WHERE tries IS NOT NULL
+        LOOP
+            UPDATE mail SET tries = tried.tries WHERE (type, partition, number) = (tried.type, tried.partition, tried.number);
+        END LOOP;
     END IF;
     IF new_parts <> '{}' THEN
         INSERT INTO mail (type, partition, number, key, message, body)
@@ -267,7 +292,7 @@ BEGIN
             IF timer.body IS NOT NULL THEN
                 INSERT INTO reminders VALUES (timer.id, timer.partition, timer.due, timer.body) ON CONFLICT DO NOTHING;
             ELSIF timer.due IS NOT NULL THEN
-                UPDATE reminders SET due = timer.due WHERE id = timer.id AND due = timer.was_due;
+                UPDATE reminders SET due = timer.due WHERE id = timer.id AND due IS NOT DISTINCT FROM timer.was_due;
             ELSE
                 DELETE FROM reminders WHERE id = timer.id AND due = coalesce(timer.was_due, due);
             END IF;
@@ -280,7 +305,8 @@ BEGIN
 END $$;
 
 -- The tables of mail are empty at one moment and large at the next, so these keep to the indexes whatever the
--- statistics say. Nested loops also keep the order of the arrays.
+-- statistics say. Nested loops also keep the order of the arrays. A backend that waits for a lock does not notice
+-- that its worker has given up, so that wait has a limit.
 DO $$
 DECLARE
     name regprocedure;
@@ -290,13 +316,14 @@ BEGIN
     LOOP
         EXECUTE format(
             'ALTER FUNCTION %s SET search_path FROM CURRENT SET plan_cache_mode = force_generic_plan SET jit = off '
-            'SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off', name
+            'SET lock_timeout = 10000 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_hashjoin = off SET enable_mergejoin = off', name
         );
     END LOOP;
 END $$;
 
 -- Removes what has served its purpose, and says whether there may be more.
-CREATE FUNCTION prune(now_micros bigint) RETURNS bool LANGUAGE plpgsql SET search_path FROM CURRENT SET jit = off AS $$
+CREATE FUNCTION prune(now_micros bigint) RETURNS bool LANGUAGE plpgsql
+SET search_path FROM CURRENT SET jit = off SET lock_timeout = 10000 SET enable_nestloop = off AS $$
 DECLARE
     removed bigint := 0;
 BEGIN

@@ -13,14 +13,14 @@ CREATE TABLE meta (
     partitions int,
     -- Part of the key of each effect.
     identity text,
-    -- That of the registry's last write.
-    revision bigint NOT NULL DEFAULT 0,
     -- When the server process that last had these tables started, and the revision that it found.
     server bigint NOT NULL DEFAULT 0,
     inherited bigint NOT NULL DEFAULT 0,
     -- Keeps the numbers of mail rising in a copy on a server whose transaction ids are lower.
     xid_offset bigint NOT NULL DEFAULT 0
 );
+-- A table that is published for logical replication cannot be updated without this, or a key.
+ALTER TABLE meta REPLICA IDENTITY FULL;
 INSERT INTO meta DEFAULT VALUES;
 
 -- Leases, the owners of partitions, and subscriptions.
@@ -30,13 +30,19 @@ CREATE TABLE registry (
     value bytea NOT NULL
 );
 
+-- That of the registry's last write.
+CREATE TABLE revision (last bigint NOT NULL);
+ALTER TABLE revision REPLICA IDENTITY FULL;
+INSERT INTO revision VALUES (0);
+
 -- Each worker's last commit, by which it finds out whether one whose answer was lost has happened.
 CREATE TABLE commits (
-    worker bigint PRIMARY KEY,
+    worker bigint NOT NULL,
     serial bigint NOT NULL,
     first_mail bigint NOT NULL,
-    committed timestamptz NOT NULL DEFAULT now()
-) WITH (fillfactor = 20);
+    committed timestamptz NOT NULL DEFAULT now(),
+    PRIMARY KEY (worker, serial)
+) WITH (vacuum_truncate = false);
 
 CREATE TABLE agents (
     id uuid PRIMARY KEY,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use agentbus::store::{DeadMail, Note, Reminder, State};
+use agentbus::transport::Link;
 use agentbus::{AgentId, ErrorKind, MessageId, Result, async_trait};
 use agentbus_cluster::engine::{Commit, Feed, Grant, NewMail, PartitionStore, Storage, Writes};
 use agentbus_cluster::error::unreadable;
@@ -43,12 +44,13 @@ impl Tables {
         writes: &Arc<Connection>,
         wakeups: &Arc<Wakeups>,
         settings: &Settings,
+        link: &Link,
     ) -> Self {
         Self {
             connection: reads.clone(),
             upkeep: Connection::new(&reads.server),
             reads: Arc::new(Reads::new(reads)),
-            writer: Arc::new(Writer::new(writes, wakeups, settings.partitions)),
+            writer: Arc::new(Writer::new(writes, wakeups, settings.partitions, link)),
             wakeups: wakeups.clone(),
         }
     }
@@ -172,18 +174,18 @@ impl Storage for Tables {
     }
 
     async fn tidy(&self, is_leader: bool) -> Result<()> {
+        self.writer.look_for_losses().await?;
         if !is_leader {
             return Ok(());
         }
+        // These turn over many times before autovacuum would look at them.
+        let tables = ["commits", "mail", "messages", "registry"]
+            .map(|it| format!("\"{}\".{it}", self.upkeep.server.schema));
+        let vacuumed =
+            self.upkeep.query(&format!("VACUUM (SKIP_LOCKED) {}", tables.join(", ")), &[]).await;
         let now = time(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64);
         while column(&self.upkeep.call_one("prune", &[&now]).await?, 0)? {}
-        // These turn over many times before autovacuum would look at them.
-        let tables = ["mail", "messages", "registry"]
-            .map(|table| format!("\"{}\".{table}", self.upkeep.server.schema));
-        self.upkeep
-            .query(&format!("VACUUM (SKIP_LOCKED) {}", tables.join(", ")), &[])
-            .await
-            .map(drop)
+        vacuumed.map(drop)
     }
 }
 

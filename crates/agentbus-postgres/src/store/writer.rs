@@ -2,12 +2,16 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
+use agentbus::transport::Link;
 use agentbus::{Error, ErrorKind, Result};
-use agentbus_cluster::error::{in_doubt, refused};
+use agentbus_cluster::error::{in_doubt, no_dead_letter, refused};
 use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 use super::group::{Entry, Group};
+use crate::registry::gone_back;
 use crate::server::{Connection, column};
 use crate::wakeups::Wakeups;
 
@@ -18,12 +22,24 @@ const MAX_COMMIT_BYTES: usize = 512 << 20;
 /// A transaction has so many numbers for its mail.
 const MAX_COMMIT_MAIL: usize = 1 << crate::cursor::ROW_BITS;
 
+/// The server keeps them for twice as long.
+const SERIALS_KEPT: Duration = Duration::from_secs(1800);
+
 pub(super) struct Writer {
     connection: Arc<Connection>,
     wakeups: Arc<Wakeups>,
     partitions: u16,
-    /// That of the last transaction. It is held during a write.
-    serial: Mutex<i64>,
+    link: Link,
+    /// It is held during a write.
+    serials: Mutex<Serials>,
+}
+
+/// Those of this worker's transactions.
+#[derive(Default)]
+struct Serials {
+    last: i64,
+    /// The last that the server has acknowledged, and when.
+    committed: Option<(i64, Instant)>,
 }
 
 /// A commit, and its place among the results.
@@ -34,12 +50,14 @@ impl Writer {
         connection: &Arc<Connection>,
         wakeups: &Arc<Wakeups>,
         partitions: u16,
+        link: &Link,
     ) -> Self {
         Self {
             connection: connection.clone(),
             wakeups: wakeups.clone(),
             partitions,
-            serial: Mutex::new(0),
+            link: link.clone(),
+            serials: Mutex::default(),
         }
     }
 
@@ -55,13 +73,15 @@ impl Writer {
                     groups.push_back(Vec::new());
                     size = own;
                 }
-                groups.back_mut().map(|group| group.push((place, entry)));
+                if let Some(group) = groups.back_mut() {
+                    group.push((place, entry));
+                }
                 Ok(Vec::new())
             }));
         }
-        let mut serial = self.serial.lock().await;
+        let mut serials = self.serials.lock().await;
         while let Some(mut group) = groups.pop_front() {
-            match self.write_group(&mut serial, &mut group, &mut results).await {
+            match self.write_group(&mut serials, &mut group, &mut results).await {
                 Ok(()) => {}
                 // What the server refuses in one commit must not fail the others.
                 Err(refusal) if refusal.kind() == ErrorKind::Store && group.len() > 1 => {
@@ -86,10 +106,28 @@ impl Writer {
         results
     }
 
+    /// For a worker that commits nothing more after a failover.
+    pub(super) async fn look_for_losses(&self) -> Result<()> {
+        let mut serials = self.serials.lock().await;
+        if serials.committed.is_some() {
+            let row = self.connection.call_one("last_commit", &[&self.wakeups.worker]).await?;
+            self.compare(&mut serials, column(&row, 0)?);
+        }
+        Ok(())
+    }
+
+    /// Reports it if the server's last serial number is behind what it has acknowledged.
+    fn compare(&self, serials: &mut Serials, stored: i64) {
+        serials.committed.take_if(|(_, at)| at.elapsed() > SERIALS_KEPT);
+        if serials.committed.take_if(|(serial, _)| stored < *serial).is_some() {
+            self.link.reject(gone_back());
+        }
+    }
+
     /// Takes out the commits whose grants have ended, and writes the others.
     async fn write_group(
         &self,
-        serial: &mut i64,
+        serials: &mut Serials,
         pending: &mut Vec<Pending>,
         results: &mut [Result<Vec<u64>>],
     ) -> Result<()> {
@@ -102,10 +140,11 @@ impl Writer {
             if pending.iter().all(|(_, entry)| entry.is_empty()) {
                 return Ok(());
             }
-            *serial += 1;
+            serials.last += 1;
             let group =
                 Group::new(pending.iter().map(|(_, entry)| entry).collect(), self.partitions);
-            let row = group.write(&self.connection, self.wakeups.worker, *serial).await?;
+            let row = group.write(&self.connection, self.wakeups.worker, serials.last).await?;
+            self.compare(serials, column(&row, 2)?);
             if let Some(failed) = column::<Option<Vec<i64>>>(&row, 1)? {
                 let failed =
                     failed.into_iter().filter_map(|place| group.proofs.get(place as usize - 1));
@@ -115,6 +154,18 @@ impl Writer {
                     .for_each(|(it, _)| _ = it.grant.end());
                 continue;
             }
+            if let Some(gone) = column::<Option<Vec<i64>>>(&row, 3)? {
+                pending.retain(|(place, entry)| {
+                    let missing = entry
+                        .outputs
+                        .revived
+                        .iter()
+                        .find(|&&number| gone.contains(&(number as i64)));
+                    missing.map(|&number| results[*place] = Err(no_dead_letter(number))).is_none()
+                });
+                continue;
+            }
+            serials.committed = Some((serials.last, Instant::now()));
             let mut numbers = column::<i64>(&row, 0)? as u64..;
             for (place, entry) in &*pending {
                 results[*place] = Ok(numbers.by_ref().take(entry.new_mail.len()).collect());

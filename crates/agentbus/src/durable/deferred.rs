@@ -4,18 +4,25 @@
 //! commit replaces that with the reply. So does any commit that takes the replier out of the state, with an error.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
 
 use super::batch::Batch;
 use super::durability::Durability;
 use super::format::{self, JournalEntry};
-use super::journal::{HANDLED, read_notes};
+use super::journal::{HANDLED, Journal, read_notes};
 use super::transaction::{Output, Transaction};
 use crate::context::{Context, Work};
 use crate::error::{Error, ErrorKind, Result};
+use crate::host;
 use crate::id::{AgentId, MessageId};
 use crate::store::{Change, Note};
 use crate::sync::Ordering::Relaxed;
-use crate::wire::{Content, unknown_wire_name};
+use crate::wire::{Content, EncodedMessage, unknown_wire_name};
+
+/// The times between two looks for a reply that is given on another worker.
+const FIRST_WAIT: Duration = Duration::from_millis(20);
+const LONGEST_WAIT: Duration = Duration::from_secs(1);
 
 fn transaction_of(ctx: &Context) -> Result<&Transaction> {
     let text = "a query only reads, and so can neither defer a reply nor give one";
@@ -29,7 +36,32 @@ pub(crate) fn defer(ctx: &Context) -> Result<(MessageId, Work)> {
     let coder = durability.router.coders.by_name(&message.wire_name);
     let coder = *coder.ok_or_else(|| unknown_wire_name(&message.wire_name))?;
     transaction.has_deferred.store(true, Relaxed);
-    Ok((message.id.clone(), durability.replies.wait(ctx.id(), &message.id, coder)))
+    Ok((
+        message.id.clone(),
+        durability.replies.wait(ctx.id(), &message.id, coder, transaction.lease.clone()),
+    ))
+}
+
+/// For a caller who has lost the worker that had its request. Gives the reply if the store has one, and waits for
+/// one that has been deferred.
+pub(crate) async fn stored_reply(
+    durability: &Arc<Durability>,
+    agent: &AgentId,
+    request: EncodedMessage,
+) -> Option<Result<Content>> {
+    let (journal, mut is_deferred) = (Journal::new(durability, agent, &Arc::new(request)), false);
+    let mut wait = FIRST_WAIT;
+    loop {
+        match journal.read().await.map(|()| journal.get(HANDLED)) {
+            Ok(Some(JournalEntry::Handled(reply))) => return reply.map(Ok),
+            Ok(Some(JournalEntry::Refused(failure))) => return Some(Err(failure.into())),
+            Ok(Some(JournalEntry::Deferred)) => is_deferred = true,
+            Err(fault) if is_deferred && durability.is_fault(&fault) => {}
+            _ => return None,
+        }
+        host::sleep(wait).await;
+        wait = (2 * wait).min(LONGEST_WAIT);
+    }
 }
 
 pub(crate) fn answer(

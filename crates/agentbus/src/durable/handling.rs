@@ -234,7 +234,12 @@ impl Handling<'_> {
             JournalEntry::Handled(Some(reply)) => coder.reply.decode(&reply).map(Outcome::Replied),
             JournalEntry::Refused(failure) => Ok(Outcome::Failed(failure.into())),
             JournalEntry::Deferred => {
-                let work = self.durability.replies.wait(&self.cell.id, &journal.message.id, coder);
+                let work = self.durability.replies.wait(
+                    &self.cell.id,
+                    &journal.message.id,
+                    coder,
+                    mail.stored.lease.clone(),
+                );
                 Ok(Outcome::Deferred(Payload::new(work)))
             }
             _ if coder.reply_type.is::<()>() => Ok(Outcome::Replied(Payload::new(()))),
@@ -279,7 +284,7 @@ impl Handling<'_> {
         if header.scope().is_none() && !message.body.inherited.values.is_empty() {
             header.extras_mut().values = Received::new(&message.body.inherited.values);
         }
-        let transaction = Transaction::new(journal, header);
+        let transaction = Transaction::new(journal, header, mail.stored.lease.clone());
         let Some(instance) = self.slot.take() else {
             return (transaction, Outcome::Failed(Error::closed()));
         };

@@ -3,10 +3,12 @@
 use std::sync::{Arc, Weak};
 
 use ahash::HashMap;
+use futures_util::future::OptionFuture;
 use tokio::sync::SetOnce;
 
+use super::lease::Lease;
 use crate::context::Work;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::id::{AgentId, MessageId};
 use crate::scheduler::TaskKind;
 use crate::sync::Mutex;
@@ -25,12 +27,14 @@ struct Awaited {
 }
 
 impl Replies {
-    /// The work that waits for the reply to a request.
+    /// The work that waits for the reply to a request. It fails if the agent moves, and the caller's runtime then
+    /// [looks the reply up](super::deferred::stored_reply).
     pub(super) fn wait(
         self: &Arc<Self>,
         agent: &AgentId,
         request: &MessageId,
         coder: Coder,
+        lease: Option<Arc<Lease>>,
     ) -> Work {
         let (key, mut all) = ((agent.clone(), request.clone()), self.0.lock());
         let awaited = all.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
@@ -38,7 +42,15 @@ impl Replies {
             all.insert(new.key.clone(), Arc::downgrade(&new));
             new
         });
-        let reply = async move { coder.reply.decode(&awaited.reply.wait().await.clone()?) };
+        let reply = async move {
+            tokio::select! {
+                biased;
+                reply = awaited.reply.wait() => coder.reply.decode(&reply.clone()?),
+                Some(()) = OptionFuture::from(lease.as_deref().map(Lease::leaving)) => {
+                    Err(Error::new(ErrorKind::WorkerLost, "the agent has moved to another worker").in_doubt())
+                }
+            }
+        };
         Work { body: Box::new(|_| Box::pin(reply)), kind: TaskKind::Daemon, only_listens: true }
     }
 

@@ -12,6 +12,7 @@ use uuid::Uuid;
 use super::batch::check_takes;
 use super::format::{self, JournalEntry};
 use super::journal::Journal;
+use super::lease::Lease;
 use super::reminders;
 use crate::agent::AgentType;
 use crate::backpressure::overloaded;
@@ -45,6 +46,8 @@ pub(super) struct Transaction {
     /// The id of the handler's message, for what it sends ahead of its commit.
     holder: OnceLock<Arc<MessageId>>,
     pub(super) has_deferred: AtomicBool,
+    /// Present if the store is shared.
+    pub(super) lease: Option<Arc<Lease>>,
 }
 
 /// Where the messages that are held back will go, each with the type of the first.
@@ -91,7 +94,11 @@ scoped_thread_local! {
 }
 
 impl Transaction {
-    pub(super) fn new(journal: &Arc<Journal>, header: &Header) -> Arc<Self> {
+    pub(super) fn new(
+        journal: &Arc<Journal>,
+        header: &Header,
+        lease: Option<Arc<Lease>>,
+    ) -> Arc<Self> {
         let (handler, outputs, effects, unsent, holder, has_deferred) = Default::default();
         Arc::new(Self {
             journal: journal.clone(),
@@ -103,6 +110,7 @@ impl Transaction {
             unsent,
             holder,
             has_deferred,
+            lease,
         })
     }
 

@@ -34,6 +34,7 @@ pub(crate) struct Queue {
     /// The highest number that mail or a dead letter has had.
     pub(crate) last_number: u64,
     is_open: bool,
+    is_writing: bool,
     has_ended: bool,
 }
 
@@ -96,6 +97,11 @@ impl Writer {
         self.queued.notify_one();
     }
 
+    pub(crate) fn is_busy(&self) -> bool {
+        let queue = self.queue.lock();
+        queue.is_writing || !queue.commits.is_empty()
+    }
+
     /// Takes no more commits. The store is closed once those that are queued have been written.
     pub(crate) fn end(&self) {
         self.queue.lock().has_ended = true;
@@ -116,6 +122,7 @@ impl Writer {
         loop {
             let (group, has_ended) = {
                 let mut queue = self.queue.lock();
+                queue.is_writing = !queue.commits.is_empty();
                 (std::mem::take(&mut queue.commits), queue.has_ended)
             };
             if !group.is_empty() {

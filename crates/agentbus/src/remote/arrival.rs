@@ -217,7 +217,7 @@ impl Arrival {
             coder.filter(|it| reply.is_some() && agent_type.handlers.is_query(it.message_type));
         if let Some(payload) =
             query.and_then(|it| it.message.decode(&packet.message.body.content).ok())
-            && let Some(durability) = &remote.durability
+            && let Some(durability) = &remote.exchanges.durability
         {
             query::remove(durability, &cell.id, stored.number, stored.lease)?;
             let (envelope, to) =

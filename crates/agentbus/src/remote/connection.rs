@@ -37,8 +37,14 @@ impl Connection {
         timeout: Duration,
     ) -> Self {
         let shares_store = cluster.is_some();
-        let exchanges = Exchanges::new(router, Box::new(transport.clone()), cluster, timeout);
-        let remote = Remote::new(exchanges, durability.cloned());
+        let exchanges = Exchanges::new(
+            router,
+            Box::new(transport.clone()),
+            cluster,
+            durability.cloned(),
+            timeout,
+        );
+        let remote = Remote::new(exchanges);
         let _ = router.peers.set(Arc::downgrade(&remote) as _);
         if let Some(durability) = durability.filter(|_| shares_store) {
             let _ = durability.mail_log.set(Arc::downgrade(&remote) as _);

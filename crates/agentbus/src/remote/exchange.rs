@@ -14,7 +14,7 @@ use super::in_flight::{InFlight, InFlightGuard};
 use super::proxies::{Listing, Proxies, key_of};
 use super::sender::{Outgoing, Sender};
 use crate::commit::CommitFuture;
-use crate::durable::Outbound;
+use crate::durable::{Durability, Outbound, deferred};
 use crate::envelope::{Envelope, Header, Token};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
@@ -27,7 +27,7 @@ use crate::router::Router;
 use crate::scheduler::{TaskKind, next_serial};
 use crate::scope::{ScopeState, Ticket, events};
 use crate::sync::{DashMap, Mutex};
-use crate::wire::{Content, EncodedPayload, Provenance};
+use crate::wire::{Content, EncodedMessage, EncodedPayload, Provenance};
 
 /// The messages that have left this runtime, and of which it awaits news.
 pub(super) struct Exchanges {
@@ -35,6 +35,8 @@ pub(super) struct Exchanges {
     pub(super) calls: Calls,
     /// Without one, the others are another kind of runtime.
     pub(super) cluster: Option<Arc<dyn Cluster>>,
+    /// With a cluster, this has its store.
+    pub(super) durability: Option<Arc<Durability>>,
     pub(super) late: Late,
     pub(super) proxies: Arc<Proxies>,
     pub(super) in_flight: Arc<InFlight>,
@@ -60,6 +62,8 @@ struct Unanswered {
     message: &'static TypeInfo,
     reply: Option<Responder>,
     in_flight: InFlightGuard,
+    /// A request that is stored, with its deadline. The store may have its reply when no worker has.
+    stored: Option<(Box<EncodedMessage>, Instant, Duration)>,
 }
 
 /// Passes on what happens here while an exchange is open, and ends it if the runtime closes.
@@ -83,6 +87,7 @@ impl Exchanges {
         router: &Arc<Router>,
         sender: Box<dyn Sender>,
         cluster: Option<Arc<dyn Cluster>>,
+        durability: Option<Arc<Durability>>,
         timeout: Duration,
     ) -> Arc<Self> {
         let ((late, proxies, in_flight, open), calls) =
@@ -91,6 +96,7 @@ impl Exchanges {
             router: router.clone(),
             calls,
             cluster,
+            durability,
             late,
             proxies,
             in_flight,
@@ -153,6 +159,10 @@ impl Exchanges {
                 .and_then(|it| it.deadline)
                 .unwrap_or_else(|| (host::after(self.timeout), self.timeout))
         };
+        let deadline = is_request.then(deadline);
+        let stored = deadline
+            .filter(|_| write.is_some())
+            .map(|(at, after)| (Box::new(packet.message.clone()), at, after));
         let follower = Follower {
             exchanges: self.clone(),
             exchange,
@@ -160,12 +170,12 @@ impl Exchanges {
             is_request,
             token: header.token().cloned(),
             scope: header.scope().cloned(),
-            deadline: is_request.then(deadline),
+            deadline,
             write,
             waiter,
         };
         let (over, in_flight) = (CancellationToken::new(), self.in_flight.add(&cell));
-        let message = Some(Unanswered { header, message: message_type, reply, in_flight });
+        let message = Some(Unanswered { header, message: message_type, reply, in_flight, stored });
         let _follower = Some(over.clone().drop_guard());
         self.open
             .insert(exchange, Mutex::new(Exchange { message, scope, token, events: 0, _follower }));
@@ -253,7 +263,10 @@ impl Exchanges {
                 // Another kind of runtime does not say where an error arose.
                 let reason = if self.cluster.is_none() { reason.at(callee) } else { reason };
                 let is_outage = is_lost && reason.kind() != ErrorKind::WorkerLost;
-                message.fail(if is_outage { reason.into_outage() } else { reason });
+                self.fail_or_look_up(
+                    message,
+                    if is_outage { reason.into_outage() } else { reason },
+                );
             }
             (News::Lost(reason), None, Some((_, it))) => {
                 report::collect(&router.shared, Some(&it.scope), 0, reason.into());
@@ -270,6 +283,35 @@ impl Exchanges {
         }
         is_over
     }
+
+    /// The reply to a durable request outlasts its worker if it has an id, or has been deferred.
+    fn fail_or_look_up(&self, mut request: Unanswered, reason: Error) {
+        let has_lost_worker = matches!(reason.kind(), ErrorKind::WorkerLost | ErrorKind::Closed)
+            && reason.may_have_run()
+            && !self.router.shared.lifecycle.is_closed();
+        let stored = request.stored.take().filter(|_| has_lost_worker).zip(self.durability.clone());
+        let Some(((message, deadline, timeout), durability)) = stored else {
+            return request.fail(reason);
+        };
+        let router = self.router.clone();
+        // If the runtime closes, dropping the request tells its caller.
+        let _ = self.router.scheduler.spawn(TaskKind::Housekeeping, async move {
+            let callee = request.in_flight.cell.id.clone();
+            let found = tokio::select! {
+                found = deferred::stored_reply(&durability, &callee, *message) => found,
+                () = host::sleep_until(deadline) => Some(Err(late(&callee, timeout).in_doubt())),
+            };
+            match found.unwrap_or(Err(reason)) {
+                Ok(reply) => request.answer(&router, &reply),
+                Err(reason) => request.fail(reason),
+            }
+        });
+    }
+}
+
+fn late(callee: &AgentId, timeout: Duration) -> Error {
+    Error::new(ErrorKind::Timeout, format!("no reply from `{callee}` within {timeout:?}"))
+        .at(callee)
 }
 
 fn receive_ending(scope: &Arc<ScopeState>, ending: Ending, events_received: u64) {
@@ -291,7 +333,7 @@ impl Unanswered {
         }
         match router.coders.get(self.message).and_then(|coder| coder.reply.decode(content)) {
             Ok(payload) => {
-                let Self { header, message, reply, in_flight } = self;
+                let Self { header, message, reply, in_flight, .. } = self;
                 router.reply(Envelope { payload, header, reply }, &in_flight.cell.id, message);
             }
             Err(cause) => {
@@ -302,7 +344,7 @@ impl Unanswered {
     }
 
     fn fail(self, reason: Error) {
-        let Self { header, message, reply, in_flight } = self;
+        let Self { header, message, reply, in_flight, .. } = self;
         let cell = &in_flight.cell;
         Failed::new(header, message, reply).report(&cell.kind.shared, Some(&cell.id), reason);
     }
@@ -367,8 +409,7 @@ impl Follower {
     }
 
     fn lateness(&self, timeout: Duration) -> Error {
-        let text = format!("no reply from `{}` within {timeout:?}", self.recipient);
-        let late = || Error::new(ErrorKind::Timeout, text).at(&self.recipient);
+        let late = || late(&self.recipient, timeout);
         self.exchanges.check_hosted(&self.recipient).err().unwrap_or_else(late).in_doubt()
     }
 

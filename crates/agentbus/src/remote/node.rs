@@ -110,7 +110,9 @@ impl Node {
 
     /// Says that the shared store has a reminder for this runtime to send at `due`.
     pub fn remind_at(&self, due: u64) {
-        if let Some(durability) = self.0.upgrade().and_then(|remote| remote.durability.clone()) {
+        if let Some(durability) =
+            self.0.upgrade().and_then(|remote| remote.exchanges.durability.clone())
+        {
             durability.writer.clock.wake_by(due);
         }
     }

@@ -15,7 +15,7 @@ use crate::cell::{Actor, AnyInstance, Batch, Cell, Finished, Inbox, Kind, Polled
 use crate::commit::{CommitFuture, CommitSender};
 use crate::context::outcome::count_skip;
 use crate::counters::Counters;
-use crate::durable::{Durability, MailLog, Outbound, StoreInbox};
+use crate::durable::{MailLog, Outbound, StoreInbox};
 use crate::envelope::{Envelope, Header};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
@@ -38,7 +38,6 @@ const MAX_WAITERS: usize = 32;
 pub(super) struct Remote {
     pub(super) id: u64,
     pub(super) exchanges: Arc<Exchanges>,
-    pub(super) durability: Option<Arc<Durability>>,
     /// Stands for every type that is not registered here.
     proxy_kind: Mutex<Option<Arc<Kind>>>,
     /// How many messages have come in.
@@ -64,15 +63,10 @@ pub(super) enum Registered {
 struct NoActor;
 
 impl Remote {
-    pub(super) fn new(exchanges: Arc<Exchanges>, durability: Option<Arc<Durability>>) -> Arc<Self> {
+    pub(super) fn new(exchanges: Arc<Exchanges>) -> Arc<Self> {
         let arrivals = AtomicU64::new(0);
-        let remote = Self {
-            id: new_runtime_id(),
-            exchanges,
-            durability,
-            proxy_kind: Mutex::default(),
-            arrivals,
-        };
+        let remote =
+            Self { id: new_runtime_id(), exchanges, proxy_kind: Mutex::default(), arrivals };
         let inbox = Some(remote.inbox(Registered::No));
         let kind = remote.exchanges.router.kind(Box::new(NoActor), Counters::new("remote"));
         *remote.proxy_kind.lock() = Some(Arc::new(Kind { inbox, ..kind }));
@@ -88,7 +82,8 @@ impl Remote {
     }
 
     pub(super) fn inbox(&self, registered: Registered) -> Box<dyn Inbox> {
-        let (exchanges, store) = (self.exchanges.clone(), self.durability.clone().map(StoreInbox));
+        let (exchanges, store) =
+            (self.exchanges.clone(), self.exchanges.durability.clone().map(StoreInbox));
         Box::new(RemoteInbox { exchanges, store, registered })
     }
 
@@ -105,6 +100,7 @@ impl Remote {
         let subscriptions = self.exchanges.router.topics.subscriptions.read().all();
         LocalRules {
             interventions: self
+                .exchanges
                 .durability
                 .as_ref()
                 .and_then(|it| it.interventions.as_ref())

@@ -106,7 +106,7 @@ impl Tenure {
         let Some(remote) = self.remote.upgrade().filter(|_| self.lease.end()) else { return };
         self.cells(&remote.exchanges.router).iter().for_each(|cell| drop(self.ask_to_leave(cell)));
         // What was queued for the store must not be taken for the work of a later tenure.
-        if let Some(durability) = &remote.durability {
+        if let Some(durability) = &remote.exchanges.durability {
             let _ = durability.flush().await;
         }
     }

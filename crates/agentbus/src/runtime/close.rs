@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tokio::sync::SetOnce;
+use tokio::time::Instant;
 
 use super::control::{quiet_within, spawn_release, working_agents};
 use super::core::Core;
@@ -104,9 +105,21 @@ async fn close_agents(core: &Core) {
             cell.resume();
         }
     }
-    if !quiet_within(router, grace).await {
-        let text =
-            format!("close hooks did not finish within {grace:?} in: {}", working_agents(router));
+    let is_saving = || core.durability.as_ref().is_some_and(|it| it.writer.is_busy());
+    let mut is_quiet = quiet_within(router, grace).await;
+    // A store that is slow or away gets what is left of a shutdown's time.
+    if let Some(deadline) =
+        core.lifecycle().drain_deadline.get().filter(|_| !is_quiet && is_saving())
+    {
+        is_quiet = quiet_within(router, deadline.saturating_duration_since(Instant::now())).await;
+    }
+    if !is_quiet {
+        let text = match working_agents(router) {
+            agents if is_saving() => {
+                format!("the store has not answered in time, so these may not be saved: {agents}")
+            }
+            agents => format!("close hooks did not finish within {grace:?} in: {agents}"),
+        };
         failures.push(Error::new(ErrorKind::Timeout, text));
     }
     if let Some(connection) = core.connection.as_ref().filter(|_| before != Mode::Gone) {

@@ -33,6 +33,7 @@ CREATE FUNCTION agentbus.admit(schema text, wanted integer, OUT stored integer, 
     SET search_path TO 'agentbus', 'pg_temp'
     SET plan_cache_mode TO 'force_generic_plan'
     SET jit TO 'off'
+    SET lock_timeout TO '10000'
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_hashjoin TO 'off'
@@ -61,7 +62,8 @@ BEGIN
     IF known.server = this_server() THEN
         RETURN known.xid_offset;
     END IF;
-    UPDATE meta SET server = this_server(), inherited = revision, xid_offset = greatest(
+    DELETE FROM messages WHERE number >= as_int(pg_snapshot_xmax(pg_current_snapshot())) << 20;
+    UPDATE meta SET server = this_server(), inherited = (SELECT last FROM revision), xid_offset = greatest(
         xid_offset, (SELECT max(number) >> 20 FROM mail) + 1 - as_int(pg_snapshot_xmin(pg_current_snapshot()))
     ) WHERE server <> this_server();
     RETURN (SELECT xid_offset FROM meta);
@@ -77,6 +79,7 @@ CREATE FUNCTION agentbus.agentbus_format() RETURNS integer
     SET search_path TO 'agentbus', 'pg_temp'
     SET plan_cache_mode TO 'force_generic_plan'
     SET jit TO 'off'
+    SET lock_timeout TO '10000'
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_hashjoin TO 'off'
@@ -102,6 +105,7 @@ CREATE FUNCTION agentbus.find_due(parts integer[]) RETURNS TABLE(due bigint, id 
     SET search_path TO 'agentbus', 'pg_temp'
     SET plan_cache_mode TO 'force_generic_plan'
     SET jit TO 'off'
+    SET lock_timeout TO '10000'
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_hashjoin TO 'off'
@@ -122,6 +126,7 @@ CREATE FUNCTION agentbus.find_mail(types text[], parts integer[], numbers bigint
     SET search_path TO 'agentbus', 'pg_temp'
     SET plan_cache_mode TO 'force_generic_plan'
     SET jit TO 'off'
+    SET lock_timeout TO '10000'
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_hashjoin TO 'off'
@@ -130,7 +135,9 @@ CREATE FUNCTION agentbus.find_mail(types text[], parts integer[], numbers bigint
 BEGIN
     RETURN QUERY SELECT m.tries, CASE WHEN wants THEN m.body END
     FROM unnest(types, parts, numbers, wants_body) AS w (type, partition, number, wants)
-    LEFT JOIN mail m USING (type, partition, number);
+    LEFT JOIN LATERAL (
+        SELECT * FROM mail WHERE (type, partition, number) = (w.type, w.partition, w.number) OFFSET 0
+    ) m ON true;
 END $$;
 
 
@@ -143,6 +150,7 @@ CREATE FUNCTION agentbus.find_notes(abouts text[]) RETURNS TABLE(names text[], h
     SET search_path TO 'agentbus', 'pg_temp'
     SET plan_cache_mode TO 'force_generic_plan'
     SET jit TO 'off'
+    SET lock_timeout TO '10000'
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_hashjoin TO 'off'
@@ -164,13 +172,15 @@ CREATE FUNCTION agentbus.find_state(ids text[]) RETURNS TABLE(version bigint, st
     SET search_path TO 'agentbus', 'pg_temp'
     SET plan_cache_mode TO 'force_generic_plan'
     SET jit TO 'off'
+    SET lock_timeout TO '10000'
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_hashjoin TO 'off'
     SET enable_mergejoin TO 'off'
     AS $$
 BEGIN
-    RETURN QUERY SELECT a.version, a.state::text FROM unnest(ids::uuid[]) id LEFT JOIN agents a USING (id);
+    RETURN QUERY SELECT a.version, a.state::text FROM unnest(ids::uuid[]) wanted
+    LEFT JOIN LATERAL (SELECT * FROM agents WHERE id = wanted OFFSET 0) a ON true;
 END $$;
 
 
@@ -183,6 +193,7 @@ CREATE FUNCTION agentbus.keep_dead_letters(most bigint) RETURNS bigint
     SET search_path TO 'agentbus', 'pg_temp'
     SET plan_cache_mode TO 'force_generic_plan'
     SET jit TO 'off'
+    SET lock_timeout TO '10000'
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_hashjoin TO 'off'
@@ -196,6 +207,26 @@ $$;
 
 
 --
+-- Name: last_commit(bigint); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.last_commit(writer bigint) RETURNS bigint
+    LANGUAGE plpgsql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET lock_timeout TO '10000'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+BEGIN
+    RETURN coalesce((SELECT serial FROM commits WHERE worker = writer ORDER BY serial DESC LIMIT 1), 0);
+END $$;
+
+
+--
 -- Name: prune(bigint); Type: FUNCTION; Schema: agentbus; Owner: -
 --
 
@@ -203,6 +234,8 @@ CREATE FUNCTION agentbus.prune(now_micros bigint) RETURNS boolean
     LANGUAGE plpgsql
     SET search_path TO 'agentbus', 'pg_temp'
     SET jit TO 'off'
+    SET lock_timeout TO '10000'
+    SET enable_nestloop TO 'off'
     AS $_$
 DECLARE
     removed bigint := 0;
@@ -234,6 +267,7 @@ CREATE FUNCTION agentbus.read_agents() RETURNS TABLE(type text, key text)
     SET search_path TO 'agentbus', 'pg_temp'
     SET plan_cache_mode TO 'force_generic_plan'
     SET jit TO 'off'
+    SET lock_timeout TO '10000'
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_hashjoin TO 'off'
@@ -250,6 +284,7 @@ CREATE FUNCTION agentbus.read_dead_letters(after bigint, most bigint) RETURNS TA
     SET search_path TO 'agentbus', 'pg_temp'
     SET plan_cache_mode TO 'force_generic_plan'
     SET jit TO 'off'
+    SET lock_timeout TO '10000'
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_hashjoin TO 'off'
@@ -266,6 +301,7 @@ CREATE FUNCTION agentbus.read_entries(after bigint) RETURNS TABLE(server bigint,
     SET search_path TO 'agentbus', 'pg_temp'
     SET plan_cache_mode TO 'force_generic_plan'
     SET jit TO 'off'
+    SET lock_timeout TO '10000'
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_hashjoin TO 'off'
@@ -273,7 +309,7 @@ CREATE FUNCTION agentbus.read_entries(after bigint) RETURNS TABLE(server bigint,
     AS $$
 BEGIN
     PERFORM adopt();
-    RETURN QUERY SELECT m.server, m.inherited, m.revision,
+    RETURN QUERY SELECT m.server, m.inherited, (SELECT r.last FROM revision r),
         ARRAY(SELECT revision FROM registry WHERE revision > after ORDER BY revision),
         ARRAY(SELECT value FROM registry WHERE revision > after ORDER BY revision)
     FROM meta m;
@@ -289,6 +325,7 @@ CREATE FUNCTION agentbus.read_entry(name text) RETURNS TABLE(revision bigint, va
     SET search_path TO 'agentbus', 'pg_temp'
     SET plan_cache_mode TO 'force_generic_plan'
     SET jit TO 'off'
+    SET lock_timeout TO '10000'
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_hashjoin TO 'off'
@@ -305,6 +342,7 @@ CREATE FUNCTION agentbus.read_mail(types text[], parts integer[], positions bigi
     SET search_path TO 'agentbus', 'pg_temp'
     SET plan_cache_mode TO 'force_generic_plan'
     SET jit TO 'off'
+    SET lock_timeout TO '10000'
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_hashjoin TO 'off'
@@ -344,6 +382,7 @@ CREATE FUNCTION agentbus.read_messages(channels text[], positions bigint[], were
     SET search_path TO 'agentbus', 'pg_temp'
     SET plan_cache_mode TO 'force_generic_plan'
     SET jit TO 'off'
+    SET lock_timeout TO '10000'
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_hashjoin TO 'off'
@@ -377,6 +416,7 @@ CREATE FUNCTION agentbus.read_reminders(parts integer[], most bigint) RETURNS TA
     SET search_path TO 'agentbus', 'pg_temp'
     SET plan_cache_mode TO 'force_generic_plan'
     SET jit TO 'off'
+    SET lock_timeout TO '10000'
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_hashjoin TO 'off'
@@ -397,6 +437,7 @@ CREATE FUNCTION agentbus.remove_entry(name text, expected bigint) RETURNS void
     SET search_path TO 'agentbus', 'pg_temp'
     SET plan_cache_mode TO 'force_generic_plan'
     SET jit TO 'off'
+    SET lock_timeout TO '10000'
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_hashjoin TO 'off'
@@ -413,6 +454,7 @@ CREATE FUNCTION agentbus.send(worker bigint, after bigint, channels text[], bodi
     SET search_path TO 'agentbus', 'pg_temp'
     SET plan_cache_mode TO 'force_generic_plan'
     SET jit TO 'off'
+    SET lock_timeout TO '10000'
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_hashjoin TO 'off'
@@ -449,6 +491,7 @@ CREATE FUNCTION agentbus.take_identity(if_new text, OUT stored text) RETURNS tex
     SET search_path TO 'agentbus', 'pg_temp'
     SET plan_cache_mode TO 'force_generic_plan'
     SET jit TO 'off'
+    SET lock_timeout TO '10000'
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_hashjoin TO 'off'
@@ -478,6 +521,7 @@ CREATE FUNCTION agentbus.write_entry(name text, expected bigint, new bytea, OUT 
     SET search_path TO 'agentbus', 'pg_temp'
     SET plan_cache_mode TO 'force_generic_plan'
     SET jit TO 'off'
+    SET lock_timeout TO '10000'
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_hashjoin TO 'off'
@@ -489,7 +533,7 @@ BEGIN
     PERFORM sync_commit(), adopt();
     -- This waits for the commits that rely on the entry, and holds no other write up meanwhile.
     PERFORM FROM registry WHERE key = name FOR UPDATE;
-    UPDATE meta SET revision = revision + 1 RETURNING revision INTO written;
+    UPDATE revision SET last = last + 1 RETURNING last INTO written;
     SELECT * INTO old FROM registry WHERE key = name;
     IF coalesce(old.revision, 0) <> expected THEN
         -- An earlier try may have written it.
@@ -505,26 +549,29 @@ END $$;
 -- Name: write_group(bigint, bigint, text[], bytea[], boolean[], bigint[], text[], text[], text[], bigint[], text[], text[], integer[], bigint[], bigint[], text[], integer[], text[], text[], bytea[], text[], text[], bigint[], text[], text[], text[], text[], bytea[], text[], integer[], bigint[], bigint[], bytea[], text[], text[], bytea[], bigint[]); Type: FUNCTION; Schema: agentbus; Owner: -
 --
 
-CREATE FUNCTION agentbus.write_group(writer bigint, turn bigint, proof_keys text[], proof_values bytea[], proof_equals boolean[], proof_servers bigint[], state_ids text[], state_types text[], state_keys text[], state_versions bigint[], states text[], old_types text[], old_parts integer[], old_numbers bigint[], old_tries bigint[], new_types text[], new_parts integer[], new_keys text[], new_messages text[], new_bodies bytea[], note_abouts text[], note_ids text[], note_times bigint[], note_agents text[], note_messages text[], note_names text[], note_holders text[], note_bodies bytea[], timer_ids text[], timer_parts integer[], timer_were_due bigint[], timer_dues bigint[], timer_bodies bytea[], dead_messages text[], dead_reasons text[], dead_bodies bytea[], revived bigint[], OUT first bigint, OUT failed bigint[]) RETURNS record
+CREATE FUNCTION agentbus.write_group(writer bigint, turn bigint, proof_keys text[], proof_values bytea[], proof_equals boolean[], proof_servers bigint[], state_ids text[], state_types text[], state_keys text[], state_versions bigint[], states text[], old_types text[], old_parts integer[], old_numbers bigint[], old_tries bigint[], new_types text[], new_parts integer[], new_keys text[], new_messages text[], new_bodies bytea[], note_abouts text[], note_ids text[], note_times bigint[], note_agents text[], note_messages text[], note_names text[], note_holders text[], note_bodies bytea[], timer_ids text[], timer_parts integer[], timer_were_due bigint[], timer_dues bigint[], timer_bodies bytea[], dead_messages text[], dead_reasons text[], dead_bodies bytea[], revived bigint[], OUT first bigint, OUT failed bigint[], OUT previous bigint, OUT gone bigint[]) RETURNS record
     LANGUAGE plpgsql
     SET search_path TO 'agentbus', 'pg_temp'
     SET plan_cache_mode TO 'force_generic_plan'
     SET jit TO 'off'
+    SET lock_timeout TO '10000'
     SET enable_seqscan TO 'off'
     SET enable_bitmapscan TO 'off'
     SET enable_hashjoin TO 'off'
     SET enable_mergejoin TO 'off'
     AS $$
 DECLARE
+    tried record;
     timer record;
 BEGIN
     PERFORM sync_commit();
     first := (adopt() + as_int(pg_current_xact_id())) << 20;
     -- This waits for an earlier try that is still running.
-    INSERT INTO commits AS c VALUES (writer, turn, first) ON CONFLICT (worker)
-    DO UPDATE SET serial = turn, first_mail = first, committed = now() WHERE c.serial < turn;
-    IF NOT FOUND THEN
-        first := (SELECT first_mail FROM commits WHERE worker = writer);
+    PERFORM pg_advisory_xact_lock(writer);
+    previous := last_commit(writer);
+    IF previous >= turn THEN
+        -- By writing, this also waits for the standbys that the earlier try may not have.
+        UPDATE commits SET committed = now() WHERE worker = writer AND serial = turn RETURNING first_mail INTO first;
         RETURN;
     END IF;
 
@@ -535,10 +582,16 @@ BEGIN
         WHERE p.server <> (SELECT this_server())
             OR (SELECT r.value = p.value FROM registry r WHERE r.key = p.key FOR SHARE) IS DISTINCT FROM p.equals;
     END IF;
-    IF failed IS NOT NULL THEN
-        UPDATE commits SET serial = turn - 1 WHERE worker = writer;
+    IF revived <> '{}' THEN
+        SELECT array_agg(wanted) INTO gone FROM unnest(revived) wanted
+        WHERE (SELECT true FROM dead_letters WHERE number = wanted FOR UPDATE) IS NULL;
+    END IF;
+    IF failed IS NOT NULL OR gone IS NOT NULL THEN
         RETURN;
     END IF;
+    -- Not an update, whose old versions each later one would pass while any older transaction is open.
+    INSERT INTO commits VALUES (writer, turn, first);
+    DELETE FROM commits WHERE worker = writer AND serial = previous;
 
     IF state_ids <> '{}' THEN
         INSERT INTO agents
@@ -548,17 +601,24 @@ BEGIN
         ON CONFLICT (id) DO UPDATE SET version = excluded.version, state = excluded.state;
     END IF;
     IF array_position(state_versions, NULL) IS NOT NULL THEN
-        DELETE FROM agents a USING unnest(state_ids, state_versions) AS s (id, version)
-        WHERE s.version IS NULL AND a.id = s.id::uuid;
+        DELETE FROM agents WHERE id = ANY (ARRAY(
+            SELECT id::uuid FROM unnest(state_ids, state_versions) AS s (id, version) WHERE version IS NULL
+        ));
     END IF;
     IF old_numbers <> '{}' THEN
-        DELETE FROM mail m USING unnest(old_types, old_parts, old_numbers, old_tries) AS o (type, partition, number, tries)
-        WHERE o.tries IS NULL AND (m.type, m.partition, m.number) = (o.type, o.partition, o.number);
+        DELETE FROM mail WHERE ctid = ANY (ARRAY(
+            SELECT m.ctid FROM unnest(old_types, old_parts, old_numbers, old_tries) AS o (type, partition, number, tries),
+            LATERAL (SELECT ctid FROM mail WHERE (type, partition, number) = (o.type, o.partition, o.number) OFFSET 0) m
+            WHERE o.tries IS NULL
+        ));
     END IF;
     IF 0 <= ANY (old_tries) THEN
-        UPDATE mail m SET tries = o.tries
-        FROM unnest(old_types, old_parts, old_numbers, old_tries) AS o (type, partition, number, tries)
-        WHERE o.tries IS NOT NULL AND (m.type, m.partition, m.number) = (o.type, o.partition, o.number);
+        FOR tried IN
+            SELECT * FROM unnest(old_types, old_parts, old_numbers, old_tries) AS o (type, partition, number, tries)
+            WHERE tries IS NOT NULL
+        LOOP
+            UPDATE mail SET tries = tried.tries WHERE (type, partition, number) = (tried.type, tried.partition, tried.number);
+        END LOOP;
     END IF;
     IF new_parts <> '{}' THEN
         INSERT INTO mail (type, partition, number, key, message, body)
@@ -581,7 +641,7 @@ BEGIN
             IF timer.body IS NOT NULL THEN
                 INSERT INTO reminders VALUES (timer.id, timer.partition, timer.due, timer.body) ON CONFLICT DO NOTHING;
             ELSIF timer.due IS NOT NULL THEN
-                UPDATE reminders SET due = timer.due WHERE id = timer.id AND due = timer.was_due;
+                UPDATE reminders SET due = timer.due WHERE id = timer.id AND due IS NOT DISTINCT FROM timer.was_due;
             ELSE
                 DELETE FROM reminders WHERE id = timer.id AND due = coalesce(timer.was_due, due);
             END IF;
@@ -622,7 +682,7 @@ CREATE TABLE agentbus.commits (
     first_mail bigint NOT NULL,
     committed timestamp with time zone DEFAULT now() NOT NULL
 )
-WITH (fillfactor='20');
+WITH (vacuum_truncate='false');
 
 
 --
@@ -691,11 +751,12 @@ ALTER TABLE ONLY agentbus.messages ALTER COLUMN body SET STORAGE EXTERNAL;
 CREATE TABLE agentbus.meta (
     partitions integer,
     identity text,
-    revision bigint DEFAULT 0 NOT NULL,
     server bigint DEFAULT 0 NOT NULL,
     inherited bigint DEFAULT 0 NOT NULL,
     xid_offset bigint DEFAULT 0 NOT NULL
 );
+
+ALTER TABLE ONLY agentbus.meta REPLICA IDENTITY FULL;
 
 
 --
@@ -738,13 +799,24 @@ CREATE TABLE agentbus.reminders (
 
 
 --
+-- Name: revision; Type: TABLE; Schema: agentbus; Owner: -
+--
+
+CREATE TABLE agentbus.revision (
+    last bigint NOT NULL
+);
+
+ALTER TABLE ONLY agentbus.revision REPLICA IDENTITY FULL;
+
+
+--
 -- Data for Name: agents; Type: TABLE DATA; Schema: agentbus; Owner: -
 --
 
 INSERT INTO agentbus.agents VALUES ('6c070d54-53c0-f388-ddae-e08db7b4b583', 'plain', 'a', 1, '[1]');
 INSERT INTO agentbus.agents VALUES ('9ce1892b-b150-6d9f-d312-ff7141414b66', 'durable', 'repo/42 ✓', 1, '[2]');
-INSERT INTO agentbus.agents VALUES ('eab4d3c5-e055-e686-69f8-746fff98a5b0', 'durable', 'told', 1, '[3]');
 INSERT INTO agentbus.agents VALUES ('a95580c3-53df-e59f-0e6a-b29e26314e78', 'durable', 'reminded', 1, '[4]');
+INSERT INTO agentbus.agents VALUES ('eab4d3c5-e055-e686-69f8-746fff98a5b0', 'durable', 'told', 1, '[3]');
 INSERT INTO agentbus.agents VALUES ('f68f8e87-3b1e-7218-d4ea-6ce14ec478cf', 'durable', 'spared', 1, '[6]');
 
 
@@ -752,85 +824,92 @@ INSERT INTO agentbus.agents VALUES ('f68f8e87-3b1e-7218-d4ea-6ce14ec478cf', 'dur
 -- Data for Name: commits; Type: TABLE DATA; Schema: agentbus; Owner: -
 --
 
-INSERT INTO agentbus.commits VALUES (-2539367547951644671, 15, 851443712, '2026-12-31 19:05:31.359999+00');
+INSERT INTO agentbus.commits VALUES (-8505374098291949567, 15, 851443712, '2026-12-31 19:25:39.44718+00');
 
 
 --
 -- Data for Name: dead_letters; Type: TABLE DATA; Schema: agentbus; Owner: -
 --
 
-INSERT INTO agentbus.dead_letters OVERRIDING SYSTEM VALUE VALUES (1, '2026-12-31 19:05:31.338031+00', 'doomed', 'agent `durable/doomed` failed in handling `Act`: refused', '\x0206646f6f6d6564010000010e64757261626c652f646f6f6d656400000103416374002e5b7b22456666656374223a22656666656374227d2c7b224e6f7465223a22646f6f6d6564227d2c224661696c225d');
+INSERT INTO agentbus.dead_letters OVERRIDING SYSTEM VALUE VALUES (1, '2026-12-31 19:25:39.427948+00', 'doomed', 'agent `durable/doomed` failed in handling `Act`: refused', '\x0206646f6f6d6564010000010e64757261626c652f646f6f6d656400000103416374002e5b7b22456666656374223a22656666656374227d2c7b224e6f7465223a22646f6f6d6564227d2c224661696c225d');
 
 
 --
 -- Data for Name: mail; Type: TABLE DATA; Schema: agentbus; Owner: -
 --
 
-INSERT INTO agentbus.mail VALUES ('durable', 3, 848297984, 'busy', '7f9bcac8-e522-816b-b49a-371201213e52', 0, '\x01fd01003056ab5ac2dc2437663962636163382d653532322d383136622d623439612d333731323031323133653532000000010c64757261626c652f6275737900000103416374002b5b7b224e6f7465223a22626567756e227d2c7b224177616974223a22676f227d2c7b22536565223a377d5d0000000000');
-INSERT INTO agentbus.mail VALUES ('durable', 3, 850395136, 'busy', '7f9bcac8-e522-816b-b49a-371201213e55', 0, '\x01fd01003056ab5ac2dc2437663962636163382d653532322d383136622d623439612d333731323031323133653535000000010c64757261626c652f6275737901096e6577732f62757379000103416374000b5b7b22536565223a387d5d0000000000');
-INSERT INTO agentbus.mail VALUES ('durable', 3, 851443712, 'busy', 'waiting', 0, '\x01fd01003056ab5ac2dc0777616974696e67010000010c64757261626c652f6275737900010103416374000b5b7b22536565223a397d5d01fd5a3e22e5c8ca9b7f01fd210112379a346b11fd583e22e5c8ca9b7f630001fd210112379a346b11fd5a3e22e5c8ca9b7f0000');
+INSERT INTO agentbus.mail VALUES ('durable', 3, 848297984, 'busy', '847c2c94-a080-8689-8b89-3e717c575c20', 0, '\x01fd0100802d52d7f6892438343763326339342d613038302d383638392d386238392d336537313763353735633230000000010c64757261626c652f6275737900000103416374002b5b7b224e6f7465223a22626567756e227d2c7b224177616974223a22676f227d2c7b22536565223a377d5d0000000000');
+INSERT INTO agentbus.mail VALUES ('durable', 3, 850395136, 'busy', '847c2c94-a080-8689-8b89-3e717c575c23', 0, '\x01fd0100802d52d7f6892438343763326339342d613038302d383638392d386238392d336537313763353735633233000000010c64757261626c652f6275737901096e6577732f62757379000103416374000b5b7b22536565223a387d5d0000000000');
+INSERT INTO agentbus.mail VALUES ('durable', 3, 851443712, 'busy', 'waiting', 0, '\x01fd0100802d52d7f6890777616974696e67010000010c64757261626c652f6275737900010103416374000b5b7b22536565223a397d5d01fd285c80a0942c7c8401fd577c713e890b8926fd265c80a0942c7c84630001fd577c713e890b8926fd285c80a0942c7c840000');
 
 
 --
 -- Data for Name: messages; Type: TABLE DATA; Schema: agentbus; Owner: -
 --
 
-INSERT INTO agentbus.messages VALUES ('worker.dcc25aab56300000', 768606209, -2539367547951644672, 1, '2026-12-31 19:05:31.216366+00', '\x0000001101fd00003056ab5ac2dc01050108000201');
-INSERT INTO agentbus.messages VALUES ('worker.dcc25aab56300000', 771751937, -2539367547951644672, 2, '2026-12-31 19:05:31.218794+00', '\x0000001301fd00003056ab5ac2dc010701090001010100');
-INSERT INTO agentbus.messages VALUES ('worker.dcc25aab56300001', 812646401, -2539367547951644671, 1, '2026-12-31 19:05:31.287583+00', '\x0000001101fd01003056ab5ac2dc01050108000201');
-INSERT INTO agentbus.messages VALUES ('worker.dcc25aab56300001', 817889281, -2539367547951644671, 2, '2026-12-31 19:05:31.289281+00', '\x0000001501fd01003056ab5ac2dc0109010900010101010000');
-INSERT INTO agentbus.messages VALUES ('worker.dcc25aab56300001', 844103681, -2539367547951644671, 3, '2026-12-31 19:05:31.344946+00', '\x0000001001fd01003056ab5ac2dc010401080101');
-INSERT INTO agentbus.messages VALUES ('worker.dcc25aab56300001', 845152257, -2539367547951644671, 4, '2026-12-31 19:05:31.348315+00', '\x0000001201fd01003056ab5ac2dc0106010901010005');
-INSERT INTO agentbus.messages VALUES ('worker.dcc25aab56300001', 846200833, -2539367547951644671, 5, '2026-12-31 19:05:31.350115+00', '\x0000001001fd01003056ab5ac2dc010401080201');
-INSERT INTO agentbus.messages VALUES ('worker.dcc25aab56300001', 847249409, -2539367547951644671, 6, '2026-12-31 19:05:31.352186+00', '\x0000001201fd01003056ab5ac2dc0106010902010005');
-INSERT INTO agentbus.messages VALUES ('topic.b8c0404262a617a57790d4d3203ad51f', 849346561, -2539367547951644671, 7, '2026-12-31 19:05:31.358247+00', '\x0000006301fd01003056ab5ac2dc01570104fd01003056ab5ac2dc2437663962636163382d653532322d383136622d623439612d3337313230313231336535350000000001096e6577732f62757379000103416374000b5b7b22536565223a387d5d0000000000');
+INSERT INTO agentbus.messages VALUES ('worker.89f6d7522d800000', 771751937, -8505374098291949568, 1, '2026-12-31 19:25:39.318318+00', '\x0000001101fd0000802d52d7f68901050108000201');
+INSERT INTO agentbus.messages VALUES ('worker.89f6d7522d800000', 772800513, -8505374098291949568, 2, '2026-12-31 19:25:39.32028+00', '\x0000001301fd0000802d52d7f689010701090001010100');
+INSERT INTO agentbus.messages VALUES ('worker.89f6d7522d800001', 814743553, -8505374098291949567, 1, '2026-12-31 19:25:39.38449+00', '\x0000001101fd0100802d52d7f68901050108000201');
+INSERT INTO agentbus.messages VALUES ('worker.89f6d7522d800001', 823132161, -8505374098291949567, 2, '2026-12-31 19:25:39.386396+00', '\x0000001501fd0100802d52d7f6890109010900010101010000');
+INSERT INTO agentbus.messages VALUES ('worker.89f6d7522d800001', 844103681, -8505374098291949567, 3, '2026-12-31 19:25:39.436669+00', '\x0000001001fd0100802d52d7f689010401080101');
+INSERT INTO agentbus.messages VALUES ('worker.89f6d7522d800001', 845152257, -8505374098291949567, 4, '2026-12-31 19:25:39.438579+00', '\x0000001201fd0100802d52d7f6890106010901010005');
+INSERT INTO agentbus.messages VALUES ('worker.89f6d7522d800001', 846200833, -8505374098291949567, 5, '2026-12-31 19:25:39.439489+00', '\x0000001001fd0100802d52d7f689010401080201');
+INSERT INTO agentbus.messages VALUES ('worker.89f6d7522d800001', 847249409, -8505374098291949567, 6, '2026-12-31 19:25:39.440843+00', '\x0000001201fd0100802d52d7f6890106010902010005');
+INSERT INTO agentbus.messages VALUES ('topic.b8c0404262a617a57790d4d3203ad51f', 849346561, -8505374098291949567, 7, '2026-12-31 19:25:39.445069+00', '\x0000006301fd0100802d52d7f68901570104fd0100802d52d7f6892438343763326339342d613038302d383638392d386238392d3365373137633537356332330000000001096e6577732f62757379000103416374000b5b7b22536565223a387d5d0000000000');
 
 
 --
 -- Data for Name: meta; Type: TABLE DATA; Schema: agentbus; Owner: -
 --
 
-INSERT INTO agentbus.meta VALUES (4, '171d23356a3c4ce5a6cc845b5e923533', 28, 1798743931135540, 0, 0);
+INSERT INTO agentbus.meta VALUES (4, 'e1b788a0d7a04abb826ed31f76b4fae1', 1798745139240882, 0, 0);
 
 
 --
 -- Data for Name: notes; Type: TABLE DATA; Schema: agentbus; Owner: -
 --
 
-INSERT INTO agentbus.notes VALUES ('5bf29067-eacb-09c4-df30-1acba8df98b6', 'af5570f5-a181-0b7a-f78c-af4bc70a660f', 4952343931312554, 'durable/repo/42 ✓', 'first', '', NULL, '\x0210ae40b09d8f8f5c0a9e517fcfc77773cd060001002f7b22776f726b6572223a226f6c64222c226b6579223a227265706f2f343220e29c93222c227365656e223a5b325d7d00010341637400315b7b22536565223a327d2c7b2254656c6c223a5b5b7b22536565223a337d5d2c2264757261626c652f746f6c64225d7d5d');
-INSERT INTO agentbus.notes VALUES ('c87df3d3-6b1d-021b-ad90-330bd1a76244', 'af5570f5-a181-0b7a-f78c-af4bc70a660f', 4952343931318915, 'durable/told', 'dfa955c2-9de0-5c39-8b22-2fb1e2d6b4e4', '', 'first', '\x021021d08f1ae92455ce9e49413650b129d2060000000103416374000b5b7b22536565223a337d5d');
-INSERT INTO agentbus.notes VALUES ('745e81a9-f5f3-2f6b-a7f5-486273103d4a', 'e6d1e44d-4c4f-8f8e-95ed-05f85bc89711', 4952343931335871, 'durable/doomed', 'doomed', '1fbe434b-b0ae-5ce6-86e6-d75d43ab3802', NULL, '\x0210c531bfb79b2451a0870e9321e610d0f406020e2265666665637465666665637422000103416374002e5b7b22456666656374223a22656666656374227d2c7b224e6f7465223a22646f6f6d6564227d2c224661696c225d');
+INSERT INTO agentbus.notes VALUES ('5bf29067-eacb-09c4-df30-1acba8df98b6', 'af5570f5-a181-0b7a-f78c-af4bc70a660f', 4952345139412531, 'durable/repo/42 ✓', 'first', '', NULL, '\x0210ae40b09d8f8f5c0a9e517fcfc77773cd060001002f7b22776f726b6572223a226f6c64222c226b6579223a227265706f2f343220e29c93222c227365656e223a5b325d7d00010341637400315b7b22536565223a327d2c7b2254656c6c223a5b5b7b22536565223a337d5d2c2264757261626c652f746f6c64225d7d5d');
+INSERT INTO agentbus.notes VALUES ('c87df3d3-6b1d-021b-ad90-330bd1a76244', 'af5570f5-a181-0b7a-f78c-af4bc70a660f', 4952345139417931, 'durable/told', 'dfa955c2-9de0-5c39-8b22-2fb1e2d6b4e4', '', 'first', '\x021021d08f1ae92455ce9e49413650b129d2060000000103416374000b5b7b22536565223a337d5d');
+INSERT INTO agentbus.notes VALUES ('745e81a9-f5f3-2f6b-a7f5-486273103d4a', 'e6d1e44d-4c4f-8f8e-95ed-05f85bc89711', 4952345139426731, 'durable/doomed', 'doomed', '1fbe434b-b0ae-5ce6-86e6-d75d43ab3802', NULL, '\x0210c531bfb79b2451a0870e9321e610d0f406020e2265666665637465666665637422000103416374002e5b7b22456666656374223a22656666656374227d2c7b224e6f7465223a22646f6f6d6564227d2c224661696c225d');
 
 
 --
 -- Data for Name: registry; Type: TABLE DATA; Schema: agentbus; Owner: -
 --
 
-INSERT INTO agentbus.registry VALUES ('lease.dcc25aab56300000', 6, '\x0100fd00003056ab5ac2dc00');
-INSERT INTO agentbus.registry VALUES ('deed.2f56187ca553f4e77cfe397733442c48.3', 9, '\x01010764757261626c650301fd01003056ab5ac2dc0101');
-INSERT INTO agentbus.registry VALUES ('deed.2f56187ca553f4e77cfe397733442c48.1', 10, '\x01010764757261626c650101fd01003056ab5ac2dc0101');
-INSERT INTO agentbus.registry VALUES ('deed.2f56187ca553f4e77cfe397733442c48.2', 11, '\x01010764757261626c650201fd01003056ab5ac2dc0101');
-INSERT INTO agentbus.registry VALUES ('deed.2f56187ca553f4e77cfe397733442c48.0', 12, '\x01010764757261626c650001fd01003056ab5ac2dc0101');
-INSERT INTO agentbus.registry VALUES ('rule.9c680b29311adc450f02218996c0ad91', 13, '\x0102010864757261626c653a0764757261626c65012461646135356637642d393166612d343131642d386365622d323332363764636363653435');
-INSERT INTO agentbus.registry VALUES ('deed.8a9c0cbae4866fd69ae4e58a2bd66c13.2', 15, '\x010105706c61696e0201fd01003056ab5ac2dc0100');
-INSERT INTO agentbus.registry VALUES ('deed.8a9c0cbae4866fd69ae4e58a2bd66c13.3', 16, '\x010105706c61696e0301fd01003056ab5ac2dc0100');
-INSERT INTO agentbus.registry VALUES ('deed.8a9c0cbae4866fd69ae4e58a2bd66c13.0', 17, '\x010105706c61696e0001fd01003056ab5ac2dc0100');
-INSERT INTO agentbus.registry VALUES ('deed.8a9c0cbae4866fd69ae4e58a2bd66c13.1', 18, '\x010105706c61696e0101fd01003056ab5ac2dc0100');
-INSERT INTO agentbus.registry VALUES ('rule.aa531b0b373796313fc156618efa2709', 19, '\x01020106706c61696e3a05706c61696e012437346437383438662d326162662d343364352d623832322d313934316263613632643264');
-INSERT INTO agentbus.registry VALUES ('rule.bc1fc2b3f39646a8f9248b6c0e367298', 21, '\x010200046e6577730764757261626c65012461386135626663312d643834302d343637322d386431302d343434626366326661313634');
-INSERT INTO agentbus.registry VALUES ('deed.a3e39860ec9f22dd15c57711a3fd7d01.0', 23, '\x01010a2372656d696e646572730001fd01003056ab5ac2dc0100');
-INSERT INTO agentbus.registry VALUES ('deed.a3e39860ec9f22dd15c57711a3fd7d01.3', 24, '\x01010a2372656d696e646572730301fd01003056ab5ac2dc0100');
-INSERT INTO agentbus.registry VALUES ('deed.a3e39860ec9f22dd15c57711a3fd7d01.1', 25, '\x01010a2372656d696e646572730101fd01003056ab5ac2dc0100');
-INSERT INTO agentbus.registry VALUES ('deed.a3e39860ec9f22dd15c57711a3fd7d01.2', 26, '\x01010a2372656d696e646572730201fd01003056ab5ac2dc0100');
+INSERT INTO agentbus.registry VALUES ('lease.89f6d7522d800000', 6, '\x0100fd0000802d52d7f68900');
+INSERT INTO agentbus.registry VALUES ('deed.2f56187ca553f4e77cfe397733442c48.3', 9, '\x01010764757261626c650301fd0100802d52d7f6890101');
+INSERT INTO agentbus.registry VALUES ('deed.2f56187ca553f4e77cfe397733442c48.0', 10, '\x01010764757261626c650001fd0100802d52d7f6890101');
+INSERT INTO agentbus.registry VALUES ('deed.2f56187ca553f4e77cfe397733442c48.1', 11, '\x01010764757261626c650101fd0100802d52d7f6890101');
+INSERT INTO agentbus.registry VALUES ('deed.2f56187ca553f4e77cfe397733442c48.2', 12, '\x01010764757261626c650201fd0100802d52d7f6890101');
+INSERT INTO agentbus.registry VALUES ('rule.9c680b29311adc450f02218996c0ad91', 13, '\x0102010864757261626c653a0764757261626c65012464383733366566352d323763362d346236392d623765352d663934643663333062393337');
+INSERT INTO agentbus.registry VALUES ('deed.8a9c0cbae4866fd69ae4e58a2bd66c13.0', 15, '\x010105706c61696e0001fd0100802d52d7f6890100');
+INSERT INTO agentbus.registry VALUES ('deed.8a9c0cbae4866fd69ae4e58a2bd66c13.3', 16, '\x010105706c61696e0301fd0100802d52d7f6890100');
+INSERT INTO agentbus.registry VALUES ('deed.8a9c0cbae4866fd69ae4e58a2bd66c13.1', 17, '\x010105706c61696e0101fd0100802d52d7f6890100');
+INSERT INTO agentbus.registry VALUES ('deed.8a9c0cbae4866fd69ae4e58a2bd66c13.2', 18, '\x010105706c61696e0201fd0100802d52d7f6890100');
+INSERT INTO agentbus.registry VALUES ('rule.aa531b0b373796313fc156618efa2709', 19, '\x01020106706c61696e3a05706c61696e012439383638333766642d643637362d346534362d623631382d343761663639393061616238');
+INSERT INTO agentbus.registry VALUES ('rule.bc1fc2b3f39646a8f9248b6c0e367298', 21, '\x010200046e6577730764757261626c65012435353536626538352d313465632d343061342d626637382d663537303832323633396264');
+INSERT INTO agentbus.registry VALUES ('deed.a3e39860ec9f22dd15c57711a3fd7d01.3', 23, '\x01010a2372656d696e646572730301fd0100802d52d7f6890100');
+INSERT INTO agentbus.registry VALUES ('deed.a3e39860ec9f22dd15c57711a3fd7d01.0', 24, '\x01010a2372656d696e646572730001fd0100802d52d7f6890100');
+INSERT INTO agentbus.registry VALUES ('deed.a3e39860ec9f22dd15c57711a3fd7d01.1', 25, '\x01010a2372656d696e646572730101fd0100802d52d7f6890100');
+INSERT INTO agentbus.registry VALUES ('deed.a3e39860ec9f22dd15c57711a3fd7d01.2', 26, '\x01010a2372656d696e646572730201fd0100802d52d7f6890100');
 INSERT INTO agentbus.registry VALUES ('rule.4083aaee7f34f97b451b828b2f666bfd', 27, '\x01020006676f737369700764757261626c6500');
-INSERT INTO agentbus.registry VALUES ('lease.dcc25aab56300001', 28, '\x0100fd01003056ab5ac2dc01030a2372656d696e64657273000764757261626c650105706c61696e0000010001');
+INSERT INTO agentbus.registry VALUES ('lease.89f6d7522d800001', 28, '\x0100fd0100802d52d7f68901030a2372656d696e64657273000764757261626c650105706c61696e0000010001');
 
 
 --
 -- Data for Name: reminders; Type: TABLE DATA; Schema: agentbus; Owner: -
 --
 
-INSERT INTO agentbus.reminders VALUES ('c5809296-ba9a-5d53-a64c-7ed2bd672db7', 2, 4294967296, '\x022436386665623732382d656439352d383136622d623439612d3337313230313231363935310000011064757261626c652f72656d696e646564011064757261626c652f72656d696e64656400000003416374000b5b7b22536565223a357d5d00');
+INSERT INTO agentbus.reminders VALUES ('0770de1d-0caf-5fd6-819c-32bc79c12c70', 1, 4294967296, '\x022434353262386237302d636538342d383638392d386238392d3365373137633537643334370000011064757261626c652f72656d696e646564011064757261626c652f72656d696e64656400000003416374000b5b7b22536565223a357d5d00');
+
+
+--
+-- Data for Name: revision; Type: TABLE DATA; Schema: agentbus; Owner: -
+--
+
+INSERT INTO agentbus.revision VALUES (28);
 
 
 --
@@ -853,7 +932,7 @@ ALTER TABLE ONLY agentbus.agents
 --
 
 ALTER TABLE ONLY agentbus.commits
-    ADD CONSTRAINT commits_pkey PRIMARY KEY (worker);
+    ADD CONSTRAINT commits_pkey PRIMARY KEY (worker, serial);
 
 
 --

@@ -15,6 +15,8 @@ const DBOS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/durable-peers/in_proces
 const CALLERS: usize = 256;
 const POOL: usize = 32;
 
+type Side<'a> = &'a dyn Fn() -> Result<f64, BoxError>;
+
 /// Workers in a new schema.
 fn workers(server: &PostgresServer) -> impl Fn() -> RuntimeBuilder {
     server.sql("DROP SCHEMA IF EXISTS agentbus CASCADE");
@@ -67,7 +69,7 @@ pub(crate) fn compare(tokio: &tokio::runtime::Runtime, python: &str) -> Result<(
     }
     let (_, threads) = trials.into_iter().max().unwrap_or_default();
     let ours = |callers, kind| tokio.block_on(requests(workers(server), callers, kind));
-    let sides: [(String, &dyn Fn() -> Result<f64, BoxError>); _] = [
+    let sides: [(String, Side); _] = [
         ("durable requests".into(), &|| ours(CALLERS, Kind::Durable)),
         ("durable requests with ids".into(), &|| ours(CALLERS, Kind::Keyed)),
         ("one transaction each, on one connection".into(), &|| {

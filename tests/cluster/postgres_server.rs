@@ -38,7 +38,7 @@ pub(crate) fn as_owner(folder: &Path, program: &str) -> Command {
         run(Command::new("chown").args(["-R", &format!("{NOBODY}:{NOBODY}")]).arg(folder));
         command.uid(NOBODY).gid(NOBODY);
     }
-    command.current_dir(folder).stdin(Stdio::null());
+    command.current_dir(folder).stdin(Stdio::null()).stdout(Stdio::null());
     command
 }
 

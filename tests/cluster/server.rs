@@ -2,6 +2,7 @@
 
 #![allow(dead_code, reason = "each test binary uses a part of this")]
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 use agentbus::RuntimeBuilder;
@@ -53,6 +54,12 @@ impl Engine {
         }
     }
 
+    /// Gives the URL of a server that ends with this thread, whatever the test leaves undropped.
+    pub(crate) fn start_for_thread(self) -> String {
+        thread_local!(static SERVERS: RefCell<Vec<Server>> = RefCell::default());
+        SERVERS.with_borrow_mut(|servers| servers.push_mut(self.start()).url())
+    }
+
     pub(crate) fn start(self) -> Server {
         println!("on {self:?}");
         match self {
@@ -63,6 +70,14 @@ impl Engine {
 }
 
 impl Options {
+    pub(crate) fn join(self, builder: RuntimeBuilder, url: String) -> RuntimeBuilder {
+        if url.starts_with("nats") {
+            builder.transport(self.nats(url))
+        } else {
+            builder.transport(self.postgres(url))
+        }
+    }
+
     pub(crate) fn nats(self, url: String) -> Nats {
         let nats = Nats::new(url).namespace(self.namespace).partitions(self.partitions);
         nats.lease(self.lease).durable_types(self.durable_types.to_vec())
@@ -83,10 +98,7 @@ impl Server {
     }
 
     pub(crate) fn join(&self, builder: RuntimeBuilder, options: Options) -> RuntimeBuilder {
-        match self {
-            Self::Nats(server) => builder.transport(options.nats(server.url())),
-            Self::Postgres(server) => builder.transport(options.postgres(server.url())),
-        }
+        options.join(builder, self.url())
     }
 
     pub(crate) fn kill(&mut self) {

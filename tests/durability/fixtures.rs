@@ -15,7 +15,7 @@ use tempfile::TempDir;
 pub(crate) use crate::flaky::{Breaker, Flaky};
 use crate::flaky_transport::FlakyTransport;
 pub(crate) use crate::server::Engine;
-use crate::server::{Options, Server};
+use crate::server::Options;
 pub(crate) use crate::support::*;
 
 pub(crate) const DAY: Duration = Duration::from_secs(86_400);
@@ -25,7 +25,8 @@ pub(crate) const DAY: Duration = Duration::from_secs(86_400);
 pub(crate) enum Disk {
     Memory(MemoryStore),
     Sqlite(Arc<TempDir>),
-    Cluster(Arc<Server>),
+    /// With its URL.
+    Cluster(Engine, String),
 }
 
 impl Disk {
@@ -34,7 +35,7 @@ impl Disk {
     }
 
     pub(crate) fn cluster(engine: Engine) -> Self {
-        Self::Cluster(Arc::new(engine.start()))
+        Self::Cluster(engine, engine.start_for_thread())
     }
 
     pub(crate) fn all() -> [Self; 2] {
@@ -45,7 +46,7 @@ impl Disk {
         match self {
             Self::Memory(store) => Box::new(store.clone()),
             Self::Sqlite(folder) => Box::new(SqliteStore::new(folder.path().join("agents.db"))),
-            Self::Cluster(_) => panic!("a cluster's store comes with its transport"),
+            Self::Cluster(..) => panic!("a cluster's store comes with its transport"),
         }
     }
 }
@@ -119,15 +120,15 @@ impl World {
     /// A stopped runtime with no agents.
     pub(crate) fn bare(&self, builder: RuntimeBuilder) -> Runtime {
         self.setup.build(match &self.disk {
-            Disk::Cluster(server) => {
+            Disk::Cluster(engine, url) => {
                 let (options, breaker) =
                     (Options { partitions: 3, ..Options::default() }, self.breaker.clone());
-                match &**server {
-                    Server::Nats(it) => {
-                        builder.transport(FlakyTransport(options.nats(it.url()), breaker))
+                match engine {
+                    Engine::Nats => {
+                        builder.transport(FlakyTransport(options.nats(url.clone()), breaker))
                     }
-                    Server::Postgres(it) => {
-                        builder.transport(FlakyTransport(options.postgres(it.url()), breaker))
+                    Engine::Postgres => {
+                        builder.transport(FlakyTransport(options.postgres(url.clone()), breaker))
                     }
                 }
             }

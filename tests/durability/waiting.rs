@@ -125,7 +125,7 @@ fn deferred_reply_reaches_its_caller_after_the_agent_has_moved() {
                 }
             }
             match change {
-                "shutdown" => drop(first.shutdown(MINUTE).await?),
+                "shutdown" => drop(first.shutdown(SECOND / 10).await?),
                 "crash" => drop(first),
                 _ => {}
             }

@@ -1,7 +1,6 @@
 //! One configuration, and the runtimes that a test builds under it.
 
 use std::fmt;
-use std::sync::Arc;
 
 use agentbus::RuntimeBuilder;
 use agentbus::prelude::*;
@@ -33,13 +32,8 @@ impl Setup {
     /// A stopped runtime with these settings and no agents. The features' interventions come after
     /// the test's own.
     pub(crate) fn build(&self, builder: RuntimeBuilder) -> TestRuntime {
-        let hub = self.has(Feature::Cluster).then(|| Arc::new(Hub::new(self.engine)));
-        TestRuntime::new(
-            self.worker(builder, hub.as_deref()),
-            self.has(Feature::Scoped),
-            Vec::new(),
-            hub,
-        )
+        let hub = self.has(Feature::Cluster).then(|| Hub::new(self.engine));
+        TestRuntime::new(self.worker(builder, hub.as_ref()), self.has(Feature::Scoped), Vec::new())
     }
 
     fn worker(&self, builder: RuntimeBuilder, hub: Option<&Hub>) -> Runtime {
@@ -59,10 +53,10 @@ impl Setup {
         settings: impl Fn() -> RuntimeBuilder,
     ) -> Result<(TestRuntime, Log)> {
         let (hub, log) =
-            (self.has(Feature::Cluster).then(|| Arc::new(Hub::new(self.engine))), Log::default());
+            (self.has(Feature::Cluster).then(|| Hub::new(self.engine)), Log::default());
         // Of two workers that have a type, the earlier gets `a` and the later `b`.
         let worker = async |types: &[&str]| {
-            let runtime = self.worker(settings(), hub.as_deref());
+            let runtime = self.worker(settings(), hub.as_ref());
             for name in types {
                 runtime.register(*name, Puppet::factory(&log)).await?;
             }
@@ -76,7 +70,7 @@ impl Setup {
         if self.has(Feature::Remote) {
             others.push(worker(&["b"]).await?);
         }
-        Ok((TestRuntime::new(runtime, self.has(Feature::Scoped), others, hub), log))
+        Ok((TestRuntime::new(runtime, self.has(Feature::Scoped), others), log))
     }
 
     pub(crate) async fn stopped(&self) -> Result<(TestRuntime, Log)> {

@@ -1,7 +1,6 @@
 //! The handle that a test sends with.
 
 use std::ops::Deref;
-use std::sync::Arc;
 
 use agentbus::prelude::*;
 use agentbus::{DeadLetter, IntoTopic, Publish, Recipient, Request, Scope, Tell};
@@ -9,7 +8,6 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::task::unconstrained;
 
-use super::hub::Hub;
 use crate::fixtures::settle;
 use crate::support::{self, Gate, Script, gates, script};
 
@@ -21,7 +19,6 @@ pub(crate) struct TestRuntime {
     scope: Option<Scope>,
     /// The other workers of its cluster, which start and stop with it.
     others: Vec<Runtime>,
-    _hub: Option<Arc<Hub>>,
 }
 
 /// Makes a call on the scope if there is one, and otherwise on the runtime.
@@ -35,13 +32,8 @@ macro_rules! forward {
 }
 
 impl TestRuntime {
-    pub(super) fn new(
-        runtime: Runtime,
-        is_scoped: bool,
-        others: Vec<Runtime>,
-        hub: Option<Arc<Hub>>,
-    ) -> Self {
-        Self { scope: is_scoped.then(|| runtime.scope().open()), runtime, others, _hub: hub }
+    pub(super) fn new(runtime: Runtime, is_scoped: bool, others: Vec<Runtime>) -> Self {
+        Self { scope: is_scoped.then(|| runtime.scope().open()), runtime, others }
     }
 
     fn workers(&self) -> impl DoubleEndedIterator<Item = &Runtime> {

@@ -12,7 +12,7 @@ use crate::usage::Usage;
 pub enum Ending {
     /// The model answered without calling a tool.
     Answer(FinishReason),
-    /// A tool that [ends the loop](Tool::ends_loop) succeeded.
+    /// A tool that [ends the loop](crate::Tool::ends_loop) succeeded.
     Tool(Observation),
     /// The turns were used up.
     TurnLimit,

@@ -21,7 +21,7 @@ use crate::model::Model;
 /// This holds the settings, and is cheap to clone.
 ///
 /// An unknown tool, invalid arguments and a recoverable failure go back to the model. In a handler,
-/// it emits [`ChatEvent`]s to the scope.
+/// it emits [`ChatEvent`](crate::ChatEvent)s to the scope.
 ///
 /// ```
 /// # use agentbus_llm::{ChatRequest, Model, Scripted, Tool, ToolLoop, Toolset};

@@ -96,7 +96,7 @@ impl RuntimeBuilder {
     /// Where [persistent](crate::Registration::persistent) and [durable](crate::Registration::durable)
     /// agents, their reminders, and subscriptions added at run time are kept. By default there is no
     /// store. The runtime claims it when it is first used, and gives it up when it closes. A
-    /// transport that has [a store of its own](Transport::store) uses that instead.
+    /// transport that has [a store of its own](crate::transport::cluster::Cluster::store) uses that instead.
     pub fn store(mut self, store: impl Store) -> Self {
         self.0.store = Some(Box::new(store));
         self

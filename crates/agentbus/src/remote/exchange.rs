@@ -10,24 +10,24 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::calls::Calls;
 use super::cluster::{Cluster, Placement};
 use super::deadlock::{Late, Request};
-use super::in_flight::{InFlight, InFlightGuard};
+use super::in_flight::InFlight;
 use super::proxies::{Listing, Proxies, key_of};
 use super::sender::{Outgoing, Sender};
+use super::unanswered::{Unanswered, late};
 use crate::commit::CommitFuture;
-use crate::durable::{Durability, Outbound, deferred};
-use crate::envelope::{Envelope, Header, Token};
+use crate::durable::{Durability, Outbound};
+use crate::envelope::{Header, Token};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
 use crate::id::{AgentId, MessageId};
 use crate::packet::{CANCELLED, Ending, News, Packet, Signal, TICK};
-use crate::payload::TypeInfo;
 use crate::reply::{ReplySlot, Responder};
-use crate::report::{self, Failed};
+use crate::report;
 use crate::router::Router;
 use crate::scheduler::{TaskKind, next_serial};
 use crate::scope::{ScopeState, Ticket, events};
 use crate::sync::{DashMap, Mutex};
-use crate::wire::{Content, EncodedMessage, EncodedPayload, Provenance};
+use crate::wire::{EncodedPayload, Provenance};
 
 /// The messages that have left this runtime, and of which it awaits news.
 pub(super) struct Exchanges {
@@ -55,15 +55,6 @@ struct Exchange {
     /// How many events have come for the scope.
     events: u64,
     _follower: Option<DropGuard>,
-}
-
-struct Unanswered {
-    header: Header,
-    message: &'static TypeInfo,
-    reply: Option<Responder>,
-    in_flight: InFlightGuard,
-    /// A request that is stored, with its deadline. The store may have its reply when no worker has.
-    stored: Option<(Box<EncodedMessage>, Instant, Duration)>,
 }
 
 /// Passes on what happens here while an exchange is open, and ends it if the runtime closes.
@@ -263,10 +254,8 @@ impl Exchanges {
                 // Another kind of runtime does not say where an error arose.
                 let reason = if self.cluster.is_none() { reason.at(callee) } else { reason };
                 let is_outage = is_lost && reason.kind() != ErrorKind::WorkerLost;
-                self.fail_or_look_up(
-                    message,
-                    if is_outage { reason.into_outage() } else { reason },
-                );
+                let reason = if is_outage { reason.into_outage() } else { reason };
+                message.fail_or_look_up(&self.router, self.durability.as_ref(), reason);
             }
             (News::Lost(reason), None, Some((_, it))) => {
                 report::collect(&router.shared, Some(&it.scope), 0, reason.into());
@@ -283,35 +272,6 @@ impl Exchanges {
         }
         is_over
     }
-
-    /// The reply to a durable request outlasts its worker if it has an id, or has been deferred.
-    fn fail_or_look_up(&self, mut request: Unanswered, reason: Error) {
-        let has_lost_worker = matches!(reason.kind(), ErrorKind::WorkerLost | ErrorKind::Closed)
-            && reason.may_have_run()
-            && !self.router.shared.lifecycle.is_closed();
-        let stored = request.stored.take().filter(|_| has_lost_worker).zip(self.durability.clone());
-        let Some(((message, deadline, timeout), durability)) = stored else {
-            return request.fail(reason);
-        };
-        let router = self.router.clone();
-        // If the runtime closes, dropping the request tells its caller.
-        let _ = self.router.scheduler.spawn(TaskKind::Housekeeping, async move {
-            let callee = request.in_flight.cell.id.clone();
-            let found = tokio::select! {
-                found = deferred::stored_reply(&durability, &callee, *message) => found,
-                () = host::sleep_until(deadline) => Some(Err(late(&callee, timeout).in_doubt())),
-            };
-            match found.unwrap_or(Err(reason)) {
-                Ok(reply) => request.answer(&router, &reply),
-                Err(reason) => request.fail(reason),
-            }
-        });
-    }
-}
-
-fn late(callee: &AgentId, timeout: Duration) -> Error {
-    Error::new(ErrorKind::Timeout, format!("no reply from `{callee}` within {timeout:?}"))
-        .at(callee)
 }
 
 fn receive_ending(scope: &Arc<ScopeState>, ending: Ending, events_received: u64) {
@@ -324,30 +284,6 @@ fn receive_ending(scope: &Arc<ScopeState>, ending: Ending, events_received: u64)
     }
     scope.count_failures(ending.unlisted);
     limit.into_iter().for_each(|limit| scope.end_at_limit(limit));
-}
-
-impl Unanswered {
-    fn answer(self, router: &Router, content: &Content) {
-        if self.reply.is_none() || self.message.is::<EncodedPayload>() {
-            return;
-        }
-        match router.coders.get(self.message).and_then(|coder| coder.reply.decode(content)) {
-            Ok(payload) => {
-                let Self { header, message, reply, in_flight, .. } = self;
-                router.reply(Envelope { payload, header, reply }, &in_flight.cell.id, message);
-            }
-            Err(cause) => {
-                let cause = cause.at(&self.in_flight.cell.id).in_doubt();
-                self.fail(cause);
-            }
-        }
-    }
-
-    fn fail(self, reason: Error) {
-        let Self { header, message, reply, in_flight, .. } = self;
-        let cell = &in_flight.cell;
-        Failed::new(header, message, reply).report(&cell.kind.shared, Some(&cell.id), reason);
-    }
 }
 
 impl Follower {

@@ -28,6 +28,7 @@ mod sender;
 mod stored;
 mod tenure;
 mod transport;
+mod unanswered;
 
 pub use arrival::Arrival;
 pub use cluster::{Cluster, Placement};

@@ -3,8 +3,10 @@
 #![allow(dead_code, reason = "each test binary uses a part of this")]
 
 use std::io::{BufRead, BufReader};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use tempfile::TempDir;
@@ -15,10 +17,12 @@ pub(crate) struct NatsServer {
     process: Option<Child>,
 }
 
-/// Below the ports that the system gives to connections, so that it is still free at a restart.
+/// Below the ports that the system gives to connections, so that it is still free at a restart. It is not tried by
+/// binding it, as a process that another test is starting would keep it bound for a moment.
 pub(crate) fn free_port() -> u16 {
-    let ports = std::iter::repeat_with(|| fastrand::u16(12_000..32_000));
-    ports.take(1000).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+    static NEXT: LazyLock<AtomicU32> = LazyLock::new(|| fastrand::u32(..20_000).into());
+    let ports = std::iter::repeat_with(|| 12_000 + (NEXT.fetch_add(1, Relaxed) % 20_000) as u16);
+    ports.take(1000).find(|&port| TcpStream::connect(("127.0.0.1", port)).is_err()).unwrap()
 }
 
 impl NatsServer {

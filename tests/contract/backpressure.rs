@@ -47,7 +47,7 @@ fn default_capacity_is_1024() {
 
 #[test]
 fn type_can_have_its_own_capacity() {
-    without(Yielding, HELD).everywhere(async |setup| {
+    matrix().remote_if_paused().without(Yielding, HELD).everywhere(async |setup| {
         let (runtime, log) = setup.running_with(|| small(Runtime::builder())).await?;
         for capacity in [1, 2 * LIMIT as usize] {
             let (name, agent) = (format!("of{capacity}"), format!("of{capacity}/x"));

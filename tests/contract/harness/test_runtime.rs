@@ -121,6 +121,7 @@ pub(crate) async fn occupy(runtime: &TestRuntime, agent: &str, rest: Script) -> 
     let [entered, release] = gates();
     runtime.tell(script().open(&entered).wait(&release).followed_by(rest), agent).await?;
     entered.wait().await;
+    runtime.spread().await;
     Ok(release)
 }
 

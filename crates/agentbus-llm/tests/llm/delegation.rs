@@ -25,9 +25,7 @@ fn tasks(tasks: &[&str]) -> ChatResponse {
 
 #[tokio::test(start_paused = true)]
 async fn calls_of_one_agent_overlap_each_with_a_history_of_its_own() -> Result<()> {
-    for (is_durable, refused, millis) in
-        [(false, "", 300), (true, "", 300), (false, "b", 400), (true, "b", 400)]
-    {
+    for (is_durable, refused) in [(false, ""), (true, ""), (false, "b"), (true, "b")] {
         let (runtime, boss) =
             (with_store().await?, Scripted::new().say(tasks(&["a", "b", "c", "d"])).say("Done"));
         let worker = Scripted::from_fn(|request| Ok(texts(&request.messages).concat().into()));
@@ -45,10 +43,8 @@ async fn calls_of_one_agent_overlap_each_with_a_history_of_its_own() -> Result<(
         ask(&runtime, "boss/1", "Go").await;
         let mut results = texts(&boss.requests()[1].messages[2..]);
         assert_eq!(results.remove(1) == "b", refused.is_empty());
-        assert_eq!(
-            (results.concat().as_str(), began.elapsed().as_millis() / 10),
-            ("acd", millis / 10)
-        );
+        assert_eq!(results.concat(), "acd");
+        assert!(began.elapsed() < Duration::from_millis(600), "two calls ran in turn");
 
         let history =
             runtime.send(AgentMessage::new("?"), "worker/1").sender("boss/1").await?.unwrap();

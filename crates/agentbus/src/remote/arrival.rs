@@ -39,6 +39,8 @@ use crate::wire::{self, EncodedPayload, Id, Provenance, unknown_wire_name};
 #[must_use = "its sender waits for these reports"]
 pub struct Arrival {
     news: FuturesUnordered<BoxFuture<'static, News>>,
+    /// What has come of those, and has yet to be given.
+    next: Option<News>,
     /// Present if this packet has opened a proxy.
     scope: Option<Arc<ScopeState>>,
     scope_news: Option<BoxStream<'static, News>>,
@@ -59,7 +61,13 @@ impl Arrival {
     }
 
     fn silent() -> Self {
-        Self { news: FuturesUnordered::new(), scope: None, scope_news: None, token: None }
+        Self {
+            news: FuturesUnordered::new(),
+            next: None,
+            scope: None,
+            scope_news: None,
+            token: None,
+        }
     }
 
     pub(super) fn lost(reason: &Error) -> Self {
@@ -272,16 +280,25 @@ impl Stream for Arrival {
     type Item = Report;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Report>> {
-        let others = self.news.poll_next_unpin(cx);
-        let news = match (&others, &mut self.scope_news) {
-            (Poll::Ready(Some(_)), _) | (_, None) => others,
-            (_, Some(scope_news)) => match scope_news.poll_next_unpin(cx) {
-                Poll::Ready(None) => {
-                    self.scope_news = None;
-                    others
+        // A reply goes behind the events and the idleness that came before it, so that its caller finds the scope as
+        // it would in one process.
+        let others = match self.next.take() {
+            Some(news) => Poll::Ready(Some(news)),
+            None => self.news.poll_next_unpin(cx),
+        };
+        let news = match self.scope_news.as_mut().map(|it| it.poll_next_unpin(cx)) {
+            Some(Poll::Ready(Some(news))) => {
+                if let Poll::Ready(next) = others {
+                    self.next = next;
                 }
-                news => news,
-            },
+                Poll::Ready(Some(news))
+            }
+            Some(Poll::Pending) if !matches!(others, Poll::Ready(Some(_))) => Poll::Pending,
+            Some(Poll::Pending) => others,
+            Some(Poll::Ready(None)) | None => {
+                self.scope_news = None;
+                others
+            }
         };
         news.map(|news| news.map(Report))
     }

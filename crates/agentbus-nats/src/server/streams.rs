@@ -80,7 +80,11 @@ async fn create(
             ..Config::default()
         };
         let answer = jet.api.call(format!("STREAM.CREATE.{}", config.name), &config).await?;
-        if answer.is_any(&[ErrorCode::CLUSTER_NO_PEERS]) && Instant::now() < deadline {
+        // Only a server that stands alone is sure to say the same in a moment.
+        let is_alone = answer.is_any(&[ErrorCode::STREAM_REPLICAS_NOT_SUPPORTED]);
+        let may_be_forming = answer.is_any(&[ErrorCode::CLUSTER_NO_PEERS])
+            || (answer.is_any(&TOO_MANY) && replicas > 1 && !is_alone);
+        if may_be_forming && Instant::now() < deadline {
             sleep(FORMING / 100).await;
         } else if answer.is_any(&TOO_MANY) && replicas > 1 && settings.replicas.is_none() {
             replicas -= 1;

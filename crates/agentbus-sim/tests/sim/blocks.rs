@@ -94,6 +94,8 @@ async fn no_suitable_block_a_bad_answer_or_a_failure_gives_no_block_and_a_logged
         .say(choice("fly"))
         .say("Shop, I think")
         .fail(agentbus_llm::Error::provider(500, "overloaded"));
+    // With only one subscriber about, `tracing` would let other tests' threads turn these logs off.
+    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
     let log = tempfile::NamedTempFile::new().unwrap();
     let subscriber = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
     let _logging = tracing::subscriber::set_default(subscriber);

@@ -22,3 +22,6 @@ struct Postgres;
 
 #[doc = include_str!("../docs/nats.md")]
 struct Nats;
+
+#[doc = include_str!("../docs/operations.md")]
+struct Operations;

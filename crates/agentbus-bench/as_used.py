@@ -27,6 +27,7 @@ RATES = [
     ("service", "intervention", "by_hand", 1.0),
     ("service", "store", "scoped", 0.9),
     ("service", "transport", "scoped", 0.9),
+    ("service", "console", "scoped", 0.95),
     ("service", "exported", "by_hand_exported", None),
     ("ask", "scope", "plain", 0.75),
     ("ask", "timeout", "plain", 0.75),

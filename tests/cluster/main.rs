@@ -14,6 +14,7 @@ mod handover;
 mod messaging;
 mod moving;
 mod nats_server;
+mod operations;
 mod postgres;
 mod postgres_server;
 mod scopes;

@@ -7,7 +7,11 @@ use serde_json::{Value, json};
 use crate::harness::*;
 
 fn busy(runtime: &Runtime) -> Value {
-    serde_json::to_value(runtime.inspect().busy).unwrap()
+    let mut busy = serde_json::to_value(runtime.inspect().busy).unwrap();
+    for agent in busy.as_array_mut().unwrap() {
+        agent.as_object_mut().unwrap().retain(|name, _| name != "busy_for" && name != "reasons");
+    }
+    busy
 }
 
 #[test]
@@ -124,7 +128,7 @@ fn counts_follow_what_the_runtime_holds() {
         runtime.start().await?;
         settle().await;
         let expected = json!({
-            "running": true, "agents": 3, "mailboxes": 3, "subscriptions": 5, "listeners": 1,
+            "running": true, "connected": true, "agents": 3, "mailboxes": 3, "subscriptions": 5, "listeners": 1,
             "scopes": 1, "timers": 1, "waiting_for_start": 0, "dead_letters": 1, "unrouted": 0, "skipped": 2,
             "busy": [],
         });

@@ -28,6 +28,7 @@ mod listeners;
 #[path = "../cluster/nats_server.rs"]
 mod nats_server;
 mod nested_scopes;
+mod operations;
 mod order;
 mod overload;
 #[path = "../cluster/postgres_server.rs"]

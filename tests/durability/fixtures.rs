@@ -119,7 +119,11 @@ impl World {
 
     /// A stopped runtime with no agents.
     pub(crate) fn bare(&self, builder: RuntimeBuilder) -> Runtime {
-        self.setup.build(match &self.disk {
+        self.setup.build(self.on_disk(builder))
+    }
+
+    pub(crate) fn on_disk(&self, builder: RuntimeBuilder) -> RuntimeBuilder {
+        match &self.disk {
             Disk::Cluster(engine, url) => {
                 let (options, breaker) =
                     (Options { partitions: 3, ..Options::default() }, self.breaker.clone());
@@ -133,7 +137,7 @@ impl World {
                 }
             }
             disk => builder.store(Flaky::new(disk.store(), &self.breaker)),
-        })
+        }
     }
 
     pub(crate) fn register<'a>(&self, runtime: &'a Runtime, name: &str) -> Registration<'a, Clerk> {

@@ -6,7 +6,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use agentbus::store::{
-    Change, Commit, Contents, DeadMail, Mail, Note, Pruned, Recovered, Reminder, State, Store,
+    Change, Commit, Contents, DeadMail, Mail, Maintenance, Note, Pruned, Recovered, Reminder,
+    State, Store,
 };
 use agentbus::{AgentId, BoxError, MessageId, async_trait};
 use serde_json::Value;
@@ -133,6 +134,10 @@ impl Store for Flaky {
 
     async fn contents(&self) -> Result<Contents, BoxError> {
         self.reading().await?.contents().await
+    }
+
+    fn maintenance(&self) -> Option<&dyn Maintenance> {
+        self.0.maintenance()
     }
 
     async fn close(&self) -> Result<(), BoxError> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use agentbus::store::Store;
-use agentbus::transport::cluster::{Answer, Cluster, Placement, Question};
+use agentbus::transport::cluster::{Answers, Cluster, Partitions, Placement, Question};
 use agentbus::transport::{Announcement, Link, Outgoing, Transport};
 use agentbus::{AgentId, Result, async_trait};
 
@@ -54,8 +54,16 @@ impl Cluster for FlakyCluster {
         self.0.catch_up(agent).await
     }
 
-    async fn ask(&self, question: Question) -> Result<Vec<Answer>> {
+    async fn ask(&self, question: Question) -> Result<Answers> {
         self.0.ask(question).await
+    }
+
+    fn backlog(&self, agent: &AgentId) -> Option<usize> {
+        self.0.backlog(agent)
+    }
+
+    fn partitions(&self) -> Vec<Partitions> {
+        self.0.partitions()
     }
 
     async fn idle(&self) -> Result<()> {

@@ -1,9 +1,11 @@
 //! What durable agents promise, on every store.
 
+mod backups;
 mod commits;
 mod contract;
 mod cut_off;
 mod encoding;
+mod erasing;
 mod faults;
 mod files;
 mod fixtures;
@@ -13,6 +15,7 @@ mod formats;
 mod keys;
 #[path = "../cluster/nats_server.rs"]
 mod nats_server;
+mod operations;
 mod overflow;
 #[path = "../cluster/postgres_server.rs"]
 mod postgres_server;

@@ -24,7 +24,7 @@ fn every_form_does_its_number_of_operations() {
     for (workload, operations, forms) in [
         ("ask", 100, "plain name scope timeout token intervention store transport"),
         ("hops", 100, "plain scope intervention store transport"),
-        ("service", 128, "scoped no_scope traced intervention store transport"),
+        ("service", 128, "scoped no_scope traced console intervention store transport"),
         ("service", 128, "by_hand by_hand_traced"),
     ] {
         for line in forms.split(' ').flat_map(|form| run(workload, form, "100")) {

@@ -34,6 +34,7 @@ pub(crate) async fn commit_all(
                 after
             }));
         }
+        let _admitted = site.pause.admit().await;
         let mut written = site.engine.storage.commit(group).await.into_iter();
         let finish = |after: Result<AfterCommit>| {
             let missing = || Err(in_doubt(ErrorKind::Store, "the engine has given no result"));

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use agentbus::Result;
+use futures_util::future::join_all;
 
 use crate::error::{not_hosted, unreadable};
 use crate::idle;
@@ -63,7 +64,19 @@ fn act(site: &Arc<Site>, control: &Arc<Control>, from: WorkerId, frame: Frame) -
                         .then_some(Reply::Number(revision)),
                     Question::Idle => idle::mark(&answerer, &control).await.map(Reply::Number),
                     Question::Runtime(question) => {
-                        answerer.node.answer(question).ok().map(Reply::Runtime)
+                        answerer.node.answer(question).await.ok().map(Reply::Runtime)
+                    }
+                    Question::Pause(true) => {
+                        let trim = async move {
+                            _ = join_all(control.directory.shards().iter().map(|it| it.mail.trim()))
+                                .await
+                        };
+                        answerer.pause.begin(2 * answerer.settings.lease, trim).await;
+                        None
+                    }
+                    Question::Pause(false) => {
+                        answerer.pause.end();
+                        None
                     }
                 };
                 answerer.outbox.send(from, &Frame::Answer(number, answer));

@@ -9,11 +9,13 @@
 mod commit;
 pub mod engine;
 pub mod error;
+mod export;
 mod idle;
 mod inbox;
 mod members;
 mod names;
 mod ownership;
+mod pause;
 mod post;
 mod settings;
 mod shard;

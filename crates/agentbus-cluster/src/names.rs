@@ -3,6 +3,7 @@
 use std::fmt::{Display, Formatter};
 use std::sync::Arc;
 
+use agentbus::AgentId;
 use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +19,14 @@ pub struct PartitionId {
 }
 
 impl PartitionId {
+    /// The one that has the agent, of so many.
+    pub fn of(agent: &AgentId, partitions: u16) -> Self {
+        Self {
+            agent_type: agent.agent_type().into(),
+            number: partition_of(agent.key(), partitions),
+        }
+    }
+
     /// The type whose keys it has some of.
     pub fn agent_type(&self) -> &str {
         &self.agent_type

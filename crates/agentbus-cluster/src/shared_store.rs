@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use agentbus::store::{
-    Change, Commit, Contents, DeadMail, Note, Pruned, Recovered, Reminder, State, Store,
+    Change, Commit, Contents, Cursor, DeadMail, Erasure, Listed, Mail, Maintenance, Note, Pruned,
+    Record, RecordSink, Recovered, Reminder, State, Store,
 };
 use agentbus::{AgentId, BoxError, ErrorKind, MessageId, Result, async_trait};
 use futures_util::future::{join_all, try_join_all};
@@ -14,6 +15,7 @@ use tokio::time::timeout;
 use crate::commit::{commit_all, shard_of};
 use crate::engine::{Stage, Storage};
 use crate::error::refused;
+use crate::export;
 use crate::names::{REMINDERS, reminder_partition};
 use crate::shard::Shard;
 use crate::worker::Worker;
@@ -73,7 +75,15 @@ impl Store for SharedStore {
     }
 
     async fn state(&self, agent: &AgentId) -> Result<Option<State>, BoxError> {
-        Ok(shard_of(&self.joined.get()?.control.directory, agent).await?.store.state(agent).await?)
+        let Worker { site, control, .. } = &**self.joined.get()?;
+        let shard = shard_of(&control.directory, agent).await?;
+        // A first read may write the epoch.
+        let _admitted = site.pause.admit().await;
+        Ok(shard.store.state(agent).await?)
+    }
+
+    async fn mail(&self, agent: &AgentId, after: u64, limit: usize) -> Result<Vec<Mail>, BoxError> {
+        Ok(self.storage()?.mail(agent, after, limit).await?)
     }
 
     async fn peek_state(&self, agent: &AgentId) -> Result<Option<State>, BoxError> {
@@ -126,10 +136,76 @@ impl Store for SharedStore {
     }
 
     async fn contents(&self) -> Result<Contents, BoxError> {
-        Err("a cluster's store cannot be read as of one instant".into())
+        Err("a cluster's store can only be exported".into())
+    }
+
+    fn maintenance(&self) -> Option<&dyn Maintenance> {
+        Some(self)
     }
 
     async fn close(&self) -> Result<(), BoxError> {
         Ok(())
+    }
+}
+
+#[async_trait]
+impl Maintenance for SharedStore {
+    async fn list_agents(&self, prefix: &str, after: &Cursor, limit: usize) -> Listed<AgentId> {
+        self.storage()?.list_agents(prefix, after, limit).await
+    }
+
+    async fn list_notes(&self, agent: &AgentId, after: &Cursor, limit: usize) -> Listed<Note> {
+        self.storage()?.list_notes(agent, after, limit).await
+    }
+
+    async fn list_reminders(
+        &self,
+        agent: Option<&AgentId>,
+        after: &Cursor,
+        limit: usize,
+    ) -> Listed<Reminder> {
+        self.storage()?.list_reminders(agent, after, limit).await
+    }
+
+    async fn export(&self, sink: &mut dyn RecordSink) -> Result<(), BoxError> {
+        match self.storage()? {
+            storage if storage.exports_in_a_pause() => {
+                export::in_a_pause(&self.joined.get()?.site, sink).await
+            }
+            storage => storage.export(sink).await,
+        }
+    }
+
+    async fn is_empty(&self) -> Result<bool, BoxError> {
+        let is_empty = self.storage()?.is_empty().await?;
+        if is_empty {
+            self.joined.get()?.check_is_alone().await?;
+        }
+        Ok(is_empty)
+    }
+
+    fn max_body(&self) -> usize {
+        self.storage().map_or(0, |it| it.max_body())
+    }
+
+    /// A type that has mail is durable from then on, so that no worker takes it up in any other way.
+    async fn import(&self, records: Vec<Record>) -> Result<(), BoxError> {
+        let recipients = records.iter().filter_map(|it| {
+            if let Record::Mail(mail) = it { Some(&mail.recipient) } else { None }
+        });
+        for agent_type in HashSet::<_>::from_iter(recipients.map(AgentId::agent_type)) {
+            self.joined.get()?.control.write_durable(agent_type).await?;
+        }
+        self.storage()?.import(records).await
+    }
+
+    async fn erase(&self, agent: &AgentId, erasure: Erasure) -> Result<(), BoxError> {
+        let _admitted = self.joined.get()?.site.pause.admit().await;
+        self.storage()?.erase(agent, erasure).await
+    }
+
+    async fn erase_notes_from(&self, senders: &HashSet<AgentId>) -> Result<(), BoxError> {
+        let _admitted = self.joined.get()?.site.pause.admit().await;
+        self.storage()?.erase_notes_from(senders).await
     }
 }

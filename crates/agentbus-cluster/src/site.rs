@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use crate::engine::Engine;
 use crate::members::Members;
 use crate::names::{PartitionId, partition_of};
+use crate::pause::Pause;
 use crate::post::{Arrivals, Calls, FullAgents, Outbox, Parts, Questions};
 use crate::settings::{BEATS_IN_LEASE, Settings};
 use crate::wire::WorkerId;
@@ -28,6 +29,7 @@ pub(crate) struct Site {
     pub(crate) questions: Questions,
     pub(crate) parts: Parts,
     pub(crate) full_agents: FullAgents,
+    pub(crate) pause: Arc<Pause>,
     /// No other lock is taken while this is held.
     pub(crate) members: RwLock<Members>,
     /// Cancelled once the runtime has closed its agents, or has given up on them.
@@ -47,6 +49,7 @@ impl Site {
             questions: Questions::new(&outbox),
             parts: Parts::default(),
             full_agents: FullAgents::new(&node),
+            pause: Arc::default(),
             members: RwLock::default(),
             closed: CancellationToken::new(),
             stop: engine.stop.clone(),

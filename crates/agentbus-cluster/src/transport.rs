@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use agentbus::store::Store;
-use agentbus::transport::cluster::{Answer, Cluster, Placement, Question};
+use agentbus::transport::cluster::{Answers, Cluster, Partitions, Placement, Question};
 use agentbus::transport::{Announcement, Hosting, Link, Outgoing};
 use agentbus::{AgentId, ErrorKind, Result, Subscription, TopicId, async_trait};
 use parking_lot::Mutex;
 
-use crate::engine::Engine;
+use crate::engine::{Engine, Stage};
 use crate::error::in_doubt;
 use crate::idle;
-use crate::ownership::Rule;
+use crate::ownership::{Kind, Rule};
 use crate::post::{self, Frame, Reply};
 use crate::settings::Settings;
 use crate::shared_store::{Joined, SharedStore};
@@ -91,6 +91,11 @@ impl ClusterTransport {
         self.joined.get()?.close().await
     }
 
+    /// Fails if the engine is out of reach.
+    pub fn check(&self) -> Result<()> {
+        self.joined.get()?.check()
+    }
+
     /// The workers as the runtime sees them.
     pub fn cluster(&self) -> Arc<dyn Cluster> {
         Arc::new(Workers(self.joined.clone()))
@@ -126,21 +131,43 @@ impl Cluster for Workers {
         shard.mail.catch_up(agent).await
     }
 
-    async fn ask(&self, question: Question) -> Result<Vec<Answer>> {
+    async fn ask(&self, question: Question) -> Result<Answers> {
         let site = &self.0.get()?.site;
+        let timeout = question.timeout().unwrap_or(site.settings.lease);
         let all = site.members.read().all().into_iter().map(|worker| worker.0).collect();
         let audience = Vec::from_iter(question.audience(all).into_iter().map(WorkerId));
-        let replies = site
-            .questions
-            .ask(&audience, post::Question::Runtime(question), site.settings.lease)
-            .await;
-        let answer = |(worker, reply)| match reply {
-            Some(Reply::Runtime(answer)) => Some(Ok(answer)),
+        let replies =
+            site.questions.ask(&audience, post::Question::Runtime(question), timeout).await;
+        let answer = |(worker, reply): (WorkerId, _)| match reply {
+            Some(Reply::Runtime(answer)) => Some((worker.0, Ok(answer))),
             _ => site.is_live(worker).then(|| {
-                Err(in_doubt(ErrorKind::WorkerLost, format!("the worker {worker} does not answer")))
+                (
+                    worker.0,
+                    Err(in_doubt(
+                        ErrorKind::WorkerLost,
+                        format!("the worker {worker} does not answer"),
+                    )),
+                )
             }),
         };
-        audience.into_iter().zip(replies).filter_map(answer).collect()
+        Ok(audience.into_iter().zip(replies).filter_map(answer).collect())
+    }
+
+    fn backlog(&self, agent: &AgentId) -> Option<usize> {
+        let partition =
+            self.0.get().ok()?.control.directory.partition_of(agent.agent_type(), agent.key())?;
+        partition.shard().filter(|it| it.stage() == Stage::Open).map(|it| it.mail.backlog(agent))
+    }
+
+    fn partitions(&self) -> Vec<Partitions> {
+        let mut kinds = self.0.get().map_or_else(|_| Vec::new(), |it| it.control.directory.kinds());
+        kinds.sort_by(|a, b| a.name().cmp(b.name()));
+        let describe = |kind: Arc<Kind>| Partitions {
+            agent_type: kind.name().to_owned(),
+            is_durable: kind.is_durable(),
+            owners: kind.partitions.iter().map(|it| it.owner().map(|it| it.to_string())).collect(),
+        };
+        kinds.into_iter().map(describe).collect()
     }
 
     async fn idle(&self) -> Result<()> {

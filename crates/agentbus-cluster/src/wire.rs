@@ -3,6 +3,7 @@
 //! So the fields and variants of a type that passes through here may never be added, removed or
 //! reordered without a new version. `tests/cluster/formats.rs` holds what is stored to that.
 
+use agentbus::store::{DeadMail, Mail, Record};
 use agentbus::transport::{Packet, TraceContext};
 use agentbus::{AgentId, ErrorKind, MessageId, Result};
 use bytes::Bytes;
@@ -32,6 +33,11 @@ pub struct Envelope {
 impl Envelope {
     pub(crate) fn new(origin: WorkerId, packet: Packet) -> Self {
         Self { origin, trace: packet.span().and_then(TraceContext::of), packet }
+    }
+
+    /// For mail from an archive.
+    pub fn of_mail(mail: &Mail) -> Result<Self> {
+        Ok(Self::new(WorkerId(0), mail.to_packet()?))
     }
 
     /// The id of its message.
@@ -67,6 +73,19 @@ impl Envelope {
 impl std::fmt::Display for WorkerId {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{:016x}", self.0)
+    }
+}
+
+/// Stored mail as any store has it. If it cannot be read, it is the dead letter that its owner would make of it.
+pub fn mail_record(number: u64, tries: u32, body: &[u8]) -> Result<Record> {
+    match decode::<Envelope>(body, "stored mail")
+        .and_then(|it| Mail::of_packet(&it.packet, number, tries))
+    {
+        Ok(mail) => Ok(Record::Mail(mail)),
+        Err(reason) => {
+            let (id, reason) = (format!("unreadable-{number}").parse()?, reason.to_string());
+            Ok(Record::DeadMail(DeadMail { number, id, reason, body: body.to_vec() }))
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::engine::Engine;
 use crate::error::{in_doubt, refused};
@@ -28,6 +28,7 @@ pub(crate) struct Worker {
     pub(crate) control: Arc<Control>,
     /// Locked while it is written, so that no older one lands last.
     lease: tokio::sync::Mutex<Member>,
+    renewed: Mutex<Instant>,
     intent: Mutex<Intent>,
 }
 
@@ -38,6 +39,7 @@ impl Worker {
         let worker = Arc::new(Self {
             control: Control::start(&site).await?,
             lease: Member { lease: settings.lease, ..Member::default() }.into(),
+            renewed: Mutex::new(Instant::now()),
             intent: Mutex::new(Intent::Stay),
             site,
         });
@@ -99,7 +101,10 @@ impl Worker {
     async fn renew(&self, change: impl FnOnce(&mut Member)) -> Result<u64> {
         let mut lease = self.lease.lock().await;
         change(&mut lease);
-        self.control.write_lease(Some(lease.clone())).await
+        self.control
+            .write_lease(Some(lease.clone()))
+            .await
+            .inspect(|_| *self.renewed.lock() = Instant::now())
     }
 
     /// A worker whose lease was ended joins again by this too. Its deeds say what it still owns.
@@ -146,7 +151,32 @@ impl Worker {
     async fn tidy_storage(&self) -> Result<()> {
         sleep(self.site.settings.lease).await;
         let is_leader = self.site.members.read().all().first() == Some(&self.site.me);
+        let Some(_admitted) = self.site.pause.try_admit() else { return Ok(()) };
         self.site.engine.storage.tidy(is_leader).await
+    }
+
+    /// Fails if its last renewal is so long ago that the server must be out of reach.
+    pub(crate) fn check(&self) -> Result<()> {
+        let silence = self.renewed.lock().elapsed();
+        if silence < self.site.settings.lease / 2 {
+            return Ok(());
+        }
+        let text = format!(
+            "the cluster's server has not renewed this worker's lease for {:.1} s",
+            silence.as_secs_f32()
+        );
+        Err(refused(ErrorKind::Transport, text))
+    }
+
+    /// Fails if any other worker is there, unless its lease runs out meanwhile.
+    pub(crate) async fn check_is_alone(&self) -> Result<()> {
+        let (site, control) = (&self.site, &self.control);
+        let revision = self.renew(|_| ()).await?;
+        let is_alone = || control.position() >= revision && site.members.read().all() == [site.me];
+        let is_soon_alone = control.until(is_alone).await || control.until(is_alone).await;
+        is_soon_alone
+            .then_some(())
+            .ok_or_else(|| refused(ErrorKind::Busy, "other workers are using the store"))
     }
 
     pub(crate) async fn admit(&self, name: &str, hosting: Hosting) -> Result<()> {

@@ -152,7 +152,13 @@ impl Model {
             model = self.name(),
             error = tracing::field::Empty
         );
-        let result = effect::once(ctx, effect, work).instrument(span.clone()).await;
+        let asked = effect::once(ctx, effect, work).instrument(span.clone());
+        let result = match ctx {
+            Some(ctx) => {
+                ctx.waiting_for(&format!("the model {}", self.name()), Box::pin(asked)).await
+            }
+            None => asked.await,
+        };
         result.inspect_err(|error| {
             span.record("error", tracing::field::display(error));
         })

@@ -169,6 +169,10 @@ impl Transport for Nats {
         self.worker.close().await
     }
 
+    fn check(&self) -> Result<()> {
+        self.worker.check()
+    }
+
     fn cluster(&self) -> Option<Arc<dyn Cluster>> {
         Some(self.worker.cluster())
     }

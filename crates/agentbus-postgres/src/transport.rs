@@ -139,6 +139,10 @@ impl Transport for Postgres {
         self.worker.close().await
     }
 
+    fn check(&self) -> Result<()> {
+        self.worker.check()
+    }
+
     fn cluster(&self) -> Option<Arc<dyn Cluster>> {
         Some(self.worker.cluster())
     }

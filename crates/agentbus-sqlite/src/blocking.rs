@@ -26,6 +26,12 @@ struct Shared<V> {
 /// The duty to work through the queue. If tokio drops its task, this fails what is left.
 struct Duty<V>(Option<Arc<Shared<V>>>);
 
+impl<V> Clone for Blocking<V> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
 impl<V> Duty<V> {
     fn next(&mut self) -> Option<Job<V>> {
         let mut queue = self.0.as_ref()?.queue.lock();

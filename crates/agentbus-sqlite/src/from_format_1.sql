@@ -15,3 +15,9 @@ CREATE TABLE new_notes (
     expires INTEGER NOT NULL,
     body BLOB NOT NULL
 ) STRICT;
+
+-- These are then filled in from the bodies.
+ALTER TABLE reminders ADD recipient TEXT;
+ALTER TABLE reminders ADD sender TEXT;
+CREATE INDEX reminders_by_recipient ON reminders (recipient, due, id) WHERE recipient IS NOT NULL;
+CREATE INDEX reminders_by_sender ON reminders (sender, due, id) WHERE sender IS NOT NULL;

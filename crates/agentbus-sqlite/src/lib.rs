@@ -16,6 +16,8 @@
 #![warn(missing_debug_implementations, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
 mod blocking;
+mod export;
+mod list;
 mod new_notes;
 mod open;
 mod read;

@@ -2,13 +2,14 @@
 
 use std::fs::{File, TryLockError};
 use std::io::ErrorKind::NotFound;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use agentbus::BoxError;
 use rusqlite::{Connection, ErrorCode, OpenFlags, TransactionBehavior};
 
 use crate::new_notes::NewNotes;
+use crate::read;
 
 /// "abus", in the file's header.
 const APPLICATION_ID: i32 = 0x6162_7573;
@@ -23,6 +24,8 @@ const IN_USE: &str = "another process or runtime is using it";
 pub(crate) struct Database {
     pub(crate) connection: Connection,
     pub(crate) new_notes: NewNotes,
+    /// It is absolute.
+    pub(crate) path: PathBuf,
     /// It is let go after the connection.
     _lock: File,
 }
@@ -44,7 +47,7 @@ pub(crate) fn open(path: &Path) -> Result<Database, BoxError> {
             _ => error,
         }
     })?;
-    Ok(Database { new_notes: NewNotes::load(&connection)?, connection, _lock })
+    Ok(Database { new_notes: NewNotes::load(&connection)?, connection, path, _lock })
 }
 
 /// On Unix, a process loses SQLite's own lock when it closes any handle of the file, as `fs::copy`
@@ -83,13 +86,20 @@ fn check_size(path: &Path) -> Result<(), BoxError> {
     }
 }
 
+/// On Unix, the process keeps SQLite's lock from its first read on, and its connections share the log's index in
+/// memory. So a second one costs the first nothing.
+pub(crate) fn connect(path: &Path) -> rusqlite::Result<Connection> {
+    let (flags, vfs) = (
+        OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI,
+        if cfg!(unix) { "unix-excl" } else { "win32" },
+    );
+    let connection = Connection::open_with_flags_and_vfs(path, flags, vfs)?;
+    connection.busy_timeout(CLAIM_TIMEOUT).map(|()| connection)
+}
+
 fn claim(path: &Path) -> Result<Connection, BoxError> {
-    let flags = OpenFlags::default() - OpenFlags::SQLITE_OPEN_URI;
-    let mut connection = Connection::open_with_flags(path, flags)?;
-    connection.busy_timeout(CLAIM_TIMEOUT)?;
-    connection.set_prepared_statement_cache_capacity(32);
-    // In this mode a lock is kept once it is taken, and the system frees it if the process dies.
-    connection.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
+    let mut connection = connect(path)?;
+    connection.set_prepared_statement_cache_capacity(48);
     let format = format(&*connection.transaction_with_behavior(TransactionBehavior::Exclusive)?)?;
     connection.execute_batch(
         "PRAGMA journal_mode = WAL;
@@ -105,11 +115,28 @@ fn claim(path: &Path) -> Result<Connection, BoxError> {
             transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
         } else {
             transaction.execute_batch(include_str!("from_format_1.sql"))?;
+            name_agents_of_reminders(&transaction)?;
         }
         transaction.pragma_update(None, "user_version", FORMAT)?;
         transaction.commit()?;
     }
     Ok(connection)
+}
+
+fn name_agents_of_reminders(connection: &Connection) -> Result<(), BoxError> {
+    let mut after = String::new();
+    loop {
+        let query = "SELECT * FROM reminders WHERE id > ? ORDER BY id LIMIT 256";
+        let page = read::all(connection, query, [&after], read::reminder)?;
+        let Some(last) = page.last() else { return Ok(()) };
+        after = last.id.clone();
+        for reminder in page {
+            let [recipient, sender] = reminder.agents().map(|it| it.map(|it| it.to_string()));
+            let mut update = connection
+                .prepare_cached("UPDATE reminders SET recipient = ?, sender = ? WHERE id = ?")?;
+            update.execute((recipient, sender, reminder.id))?;
+        }
+    }
 }
 
 /// It is zero for a new file.

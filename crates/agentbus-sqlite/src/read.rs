@@ -29,7 +29,6 @@ pub(crate) fn unfinished(connection: &Connection) -> Result<Recovered> {
     }
     let last_dead = "SELECT ifnull(max(seq), 0) FROM sqlite_sequence";
     let last_dead: u64 = connection.query_row(last_dead, [], |row| row.get(0))?;
-    let rule = |row: &Row| Ok(StoredSubscription { id: row.get(0)?, body: row.get(1)? });
     let mut recovered = Recovered::default();
     recovered.last_number = last_dead.max(last_mail);
     let more = counts.into_iter().filter(|&(_, count)| count > MAX_RECOVERED);
@@ -76,13 +75,10 @@ pub(crate) fn dead_mail(
     limit: usize,
 ) -> Result<Vec<DeadMail>> {
     let query = "SELECT * FROM dead_mail WHERE number > ? ORDER BY number LIMIT ?";
-    all(connection, query, (after, count(limit)), |row| {
-        let (number, id) = (row.get(0)?, parse(row, 1)?);
-        Ok(DeadMail { number, id, reason: row.get(2)?, body: row.get(3)? })
-    })
+    all(connection, query, (after, count(limit)), dead_letter)
 }
 
-/// No write can come between these, as there is one connection.
+/// No write can come between these, as this is the one connection that writes.
 pub(crate) fn contents(connection: &Connection) -> Result<Contents> {
     let states = "SELECT version, json, agent FROM states ORDER BY agent";
     let mut contents = Contents::default();
@@ -111,15 +107,15 @@ pub(crate) fn all<T>(
     connection.prepare_cached(query)?.query_and_then(parameters, convert)?.collect()
 }
 
-fn parse<T: FromStr<Err = agentbus::Error>>(row: &Row, column: usize) -> Result<T> {
+pub(crate) fn parse<T: FromStr<Err = agentbus::Error>>(row: &Row, column: usize) -> Result<T> {
     Ok(row.get_ref(column)?.as_str()?.parse()?)
 }
 
-fn state_in(row: &Row) -> Result<State> {
+pub(crate) fn state_in(row: &Row) -> Result<State> {
     Ok(State { version: row.get(0)?, json: row.get_ref(1)?.as_str()?.into() })
 }
 
-fn mail(row: &Row) -> Result<Mail> {
+pub(crate) fn mail(row: &Row) -> Result<Mail> {
     let (number, recipient, id) = (row.get(0)?, parse(row, 1)?, parse(row, 2)?);
     Ok(Mail { number, recipient, id, tries: row.get(3)?, body: row.get(4)? })
 }
@@ -135,6 +131,14 @@ pub(crate) fn note(row: &Row) -> Result<Note> {
     })
 }
 
-fn reminder(row: &Row) -> Result<Reminder> {
+pub(crate) fn reminder(row: &Row) -> Result<Reminder> {
     Ok(Reminder { id: row.get(0)?, due: row.get(1)?, body: row.get(2)? })
+}
+
+pub(crate) fn dead_letter(row: &Row) -> Result<DeadMail> {
+    Ok(DeadMail { number: row.get(0)?, id: parse(row, 1)?, reason: row.get(2)?, body: row.get(3)? })
+}
+
+pub(crate) fn rule(row: &Row) -> Result<StoredSubscription> {
+    Ok(StoredSubscription { id: row.get(0)?, body: row.get(1)? })
 }

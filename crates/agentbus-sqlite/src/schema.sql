@@ -46,9 +46,14 @@ CREATE TABLE new_notes (
 CREATE TABLE reminders (
     id TEXT PRIMARY KEY,
     due INTEGER NOT NULL,
-    body BLOB NOT NULL
+    body BLOB NOT NULL,
+    recipient TEXT,
+    -- The agent that has set it, if that is another.
+    sender TEXT
 ) STRICT;
 CREATE INDEX reminders_by_due ON reminders (due, id);
+CREATE INDEX reminders_by_recipient ON reminders (recipient, due, id) WHERE recipient IS NOT NULL;
+CREATE INDEX reminders_by_sender ON reminders (sender, due, id) WHERE sender IS NOT NULL;
 
 CREATE TABLE rules (
     place INTEGER PRIMARY KEY,

@@ -1,16 +1,20 @@
 //! The one public type.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use agentbus::store::{
-    Commit, Contents, DeadMail, Mail, Note, Pruned, Recovered, Reminder, State, Store,
+    Change, Commit, Contents, Cursor, DeadMail, Erasure, Listed, Mail, Maintenance, Note, Pruned,
+    Record, RecordSink, Recovered, Reminder, State, Store,
 };
 use agentbus::{AgentId, BoxError, Error, ErrorKind, MessageId, async_trait};
 use rusqlite::Connection;
+use tokio::sync::Mutex;
 
 use crate::blocking::Blocking;
 use crate::open::{self, Database};
-use crate::{read, write};
+use crate::{export, list, read, write};
 
 /// A [`Store`] in a SQLite file, which is made if it does not exist. Give it to
 /// [`RuntimeBuilder::store`](agentbus::RuntimeBuilder::store).
@@ -23,12 +27,14 @@ use crate::{read, write};
 pub struct SqliteStore {
     path: PathBuf,
     connection: Blocking<Option<Database>>,
+    /// Held for as long as an export has its own connection.
+    exporting: Arc<Mutex<()>>,
 }
 
 impl SqliteStore {
     /// Names the file, without touching it yet.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), connection: Blocking::default() }
+        Self { path: path.into(), connection: Blocking::default(), exporting: Arc::default() }
     }
 
     async fn run<T: Send + 'static>(
@@ -127,8 +133,71 @@ impl Store for SqliteStore {
         self.with(|connection| read::contents(connection)).await
     }
 
+    fn maintenance(&self) -> Option<&dyn Maintenance> {
+        Some(self)
+    }
+
     async fn close(&self) -> Result<(), BoxError> {
         self.run(|slot| slot.take().map_or(Ok(()), Database::close)).await
+    }
+}
+
+#[async_trait]
+impl Maintenance for SqliteStore {
+    async fn list_agents(&self, prefix: &str, after: &Cursor, limit: usize) -> Listed<AgentId> {
+        let (prefix, after) = (prefix.to_owned(), after.key()?);
+        self.with(move |connection| list::agents(connection, &prefix, after, limit)).await
+    }
+
+    async fn list_notes(&self, agent: &AgentId, after: &Cursor, limit: usize) -> Listed<Note> {
+        let (agent, after) = (agent.clone(), after.key()?);
+        self.with(move |connection| list::notes(connection, &agent, after, limit)).await
+    }
+
+    async fn list_reminders(
+        &self,
+        agent: Option<&AgentId>,
+        after: &Cursor,
+        limit: usize,
+    ) -> Listed<Reminder> {
+        let (agent, after) = (agent.cloned(), after.key()?);
+        self.with(move |connection| list::reminders(connection, agent.as_ref(), after, limit)).await
+    }
+
+    async fn export(&self, sink: &mut dyn RecordSink) -> Result<(), BoxError> {
+        let alone = self.exporting.clone().lock_owned().await;
+        let mut batches = export::begin(self.connection.clone(), alone);
+        while let Some(batch) = batches.recv().await {
+            let Some(records) = batch.map_err(|cause| self.error(cause))? else { return Ok(()) };
+            for record in records {
+                sink.put(record).await?;
+            }
+        }
+        Err(self.error("it has been closed".into()))
+    }
+
+    async fn is_empty(&self) -> Result<bool, BoxError> {
+        self.with(|connection| list::is_empty(connection)).await
+    }
+
+    async fn import(&self, records: Vec<Record>) -> Result<(), BoxError> {
+        let commit = Commit::new(None, records.into_iter().map(Change::from).collect());
+        self.commit(vec![commit]).await.into_iter().collect()
+    }
+
+    async fn erase(&self, agent: &AgentId, erasure: Erasure) -> Result<(), BoxError> {
+        let agent = agent.clone();
+        self.with_database(move |database| write::erase(database, &agent, erasure)).await
+    }
+
+    async fn erase_notes_from(&self, senders: &HashSet<AgentId>) -> Result<(), BoxError> {
+        let senders = senders.clone();
+        self.with_database(move |database| write::erase_notes_from(database, &senders)).await
+    }
+
+    async fn scrub(&self) -> Result<(), BoxError> {
+        let _no_export = self.exporting.lock().await;
+        self.with_database(write::scrub).await
     }
 }
 

@@ -1,14 +1,16 @@
-//! Commits and pruning.
+//! Commits, pruning and erasure.
 
-use agentbus::BoxError;
+use std::collections::HashSet;
+
 use agentbus::store::{
-    Change, Commit, DeadMail, Mail, Pruned, Reminder, State, StoredSubscription,
+    Change, Commit, DeadMail, Erasure, Mail, Note, Pruned, Reminder, State, StoredSubscription,
 };
+use agentbus::{AgentId, BoxError};
 use rusqlite::{Connection, ToSql, params};
 
 use crate::new_notes::NewNotes;
 use crate::open::Database;
-use crate::read::count;
+use crate::read::{self, count};
 
 /// How many notes one call prunes, so that commits are not kept waiting for long.
 const PRUNED_AT_ONCE: usize = 4096;
@@ -84,10 +86,14 @@ fn apply(
         ),
         Change::RemoveDeadMail(number) => run("DELETE FROM dead_mail WHERE number = ?", &[number]),
         Change::SetNote(note) => new_notes.add(connection, note),
-        Change::AddReminder(Reminder { id, due, body }) => run(
-            "INSERT INTO reminders VALUES (?, ?, ?) ON CONFLICT DO NOTHING",
-            params![id, due, body],
-        ),
+        Change::AddReminder(reminder @ Reminder { id, due, body }) => {
+            let agents = reminder.agents();
+            let [recipient, sender] = agents.each_ref().map(|it| it.as_ref().map(AgentId::as_str));
+            run(
+                "INSERT INTO reminders VALUES (?, ?, ?, ?, ?) ON CONFLICT DO NOTHING",
+                params![id, due, body, recipient, sender],
+            )
+        }
         Change::AdvanceReminder { id, due, next: Some(next) } => {
             run("UPDATE reminders SET due = ? WHERE id = ? AND due = ?", params![next, id, due])
         }
@@ -140,4 +146,50 @@ pub(crate) fn prune(
     let mut pruned = Pruned::default();
     (pruned.dead_mail, pruned.more) = (dead_mail, notes == PRUNED_AT_ONCE);
     Ok(pruned)
+}
+
+pub(crate) fn erase(
+    database: &mut Database,
+    agent: &AgentId,
+    erasure: Erasure,
+) -> Result<(), BoxError> {
+    database.new_notes.merge(&mut database.connection)?;
+    let transaction = database.connection.transaction()?;
+    transaction.execute("DELETE FROM notes WHERE agent = ?", [agent.as_str()])?;
+    if erasure == Erasure::All {
+        transaction.execute("DELETE FROM states WHERE agent = ?", [agent.as_str()])?;
+        transaction.execute("DELETE FROM mail WHERE recipient = ?", [agent.as_str()])?;
+    }
+    Ok(transaction.commit()?)
+}
+
+/// It reads all notes, as the rewriting of the file that follows does too.
+pub(crate) fn erase_notes_from(
+    database: &mut Database,
+    senders: &HashSet<AgentId>,
+) -> Result<(), BoxError> {
+    database.new_notes.merge(&mut database.connection)?;
+    let (transaction, mut rows) = (database.connection.transaction()?, Vec::<i64>::new());
+    let query = "SELECT *, rowid FROM notes WHERE expires < ? AND (agent, message) NOT IN (SELECT recipient, id FROM mail)";
+    read::all(&transaction, query, [Note::NEVER], |row| {
+        if read::note(row)?.sender().is_some_and(|it| senders.contains(&it)) {
+            rows.push(row.get("rowid")?);
+        }
+        Ok(())
+    })?;
+    for row in rows {
+        transaction.prepare_cached("DELETE FROM notes WHERE rowid = ?")?.execute([row])?;
+    }
+    Ok(transaction.commit()?)
+}
+
+/// `secure_delete` would not do, as a page keeps copies of the rows that have moved out of it.
+pub(crate) fn scrub(database: &mut Database) -> Result<(), BoxError> {
+    // Rows get new ids.
+    database.new_notes.merge(&mut database.connection)?;
+    database.connection.execute_batch("VACUUM")?;
+    match database.connection.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))? {
+        0 => Ok(()),
+        _ => Err("its write-ahead log is being read, and cannot be emptied".into()),
+    }
 }

@@ -10,8 +10,10 @@ use crate::cause::Cause;
 use crate::delivery::Delivery;
 use crate::error::Result;
 use crate::id::{AgentId, LazyId, MessageId, TopicId};
+use crate::measures::Sample;
 use crate::payload::Payload;
 use crate::reply::Responder;
+use crate::request_log::RequestLog;
 use crate::scope::{ScopeState, Ticket};
 use crate::shared::Shared;
 use crate::trace::Trace;
@@ -44,6 +46,7 @@ pub(crate) struct Extras {
     /// The values that came from a store or another runtime, in place of a scope's.
     pub(crate) values: Option<Arc<Received>>,
     pub(crate) cause: Option<Arc<Cause>>,
+    pub(crate) log: Option<Arc<RequestLog>>,
     pub(crate) own: Option<Box<Own>>,
 }
 
@@ -64,6 +67,8 @@ pub(crate) struct Own {
     pub(crate) outlasts_scope: bool,
     /// Its token is that of its durable sender's message, and so does not end the sender's wait.
     pub(crate) outlasts_token: bool,
+    /// Present if it is being timed.
+    pub(crate) sample: Option<Arc<Sample>>,
     /// What a layer notes about it.
     pub(crate) layer: Option<Arc<dyn Any + Send + Sync>>,
 }
@@ -181,6 +186,29 @@ impl Header {
     #[inline]
     pub(crate) fn own(&self) -> Option<&Own> {
         self.extras.as_ref()?.own.as_deref()
+    }
+
+    #[inline]
+    pub(crate) fn sample(&self) -> Option<&Sample> {
+        self.own()?.sample.as_deref()
+    }
+
+    #[inline]
+    pub(crate) fn log(&self) -> Option<&RequestLog> {
+        self.extras.as_ref()?.log.as_deref()
+    }
+
+    /// For a message that is about to be handled. One that is being timed may begin a log, unless a handler of this
+    /// process has sent it. A log that is full is passed on no further.
+    pub(crate) fn prepare_log(&mut self, shared: &Shared) {
+        let is_first = self.sender.is_none() || self.given_id().is_some();
+        match self.log() {
+            Some(log) if log.is_full() => self.extras_mut().log = None,
+            None if is_first && self.sample().is_some() => {
+                self.extras_mut().log = shared.requests.begin()
+            }
+            _ => {}
+        }
     }
 
     pub(crate) fn extras_mut(&mut self) -> &mut Extras {

@@ -204,6 +204,15 @@ impl Error {
     }
 
     #[cold]
+    pub(crate) fn by_operator() -> Self {
+        Self::new(ErrorKind::Cancelled, "an operator has cancelled it")
+    }
+
+    pub(crate) fn erased(agent: &AgentId) -> Self {
+        Self::new(ErrorKind::Dropped, format!("agent `{agent}` has been erased")).at(agent)
+    }
+
+    #[cold]
     pub(crate) fn closed() -> Self {
         Self::new(ErrorKind::Closed, "the runtime is closed")
     }

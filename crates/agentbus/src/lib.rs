@@ -42,6 +42,7 @@
 //! | Wait for, stream or cancel one request | [`Scope`] |
 //! | Outlast the process | [`Registration::durable`], [`Snapshot`] |
 //! | Watch or edit traffic | [`Intervention`], [`Recorder`], [`Runtime::inspect`] |
+//! | See, back up, repair or erase while it runs | [`ops`] |
 //! | Test agents | [`testing`] |
 //!
 //! The tokio runtime must have its timer enabled, as `#[tokio::main]` does.
@@ -71,6 +72,7 @@ mod erased;
 mod error;
 mod failures;
 mod feed;
+mod histogram;
 #[cfg_attr(test, path = "model/host.rs")]
 mod host;
 mod id;
@@ -79,10 +81,12 @@ mod intercept;
 mod intervention;
 mod json;
 mod lifecycle;
+mod measures;
 mod message;
 mod meter;
 #[cfg(test)]
 mod model;
+pub mod ops;
 mod packet;
 mod payload;
 mod question;
@@ -90,11 +94,13 @@ mod recorder;
 mod remote;
 mod reply;
 mod report;
+mod request_log;
 mod retry;
 mod router;
 mod runtime;
 mod scheduler;
 mod scope;
+mod seconds;
 mod send_fn;
 mod sharded;
 mod shared;
@@ -109,6 +115,7 @@ pub mod transport;
 mod unwind;
 mod values;
 mod wait_list;
+mod wait_reasons;
 mod wire;
 
 pub use agentbus_macros::{Message, agent};

@@ -2,9 +2,11 @@
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::Result;
 use crate::host;
 use crate::id::AgentId;
 
@@ -26,6 +28,14 @@ pub struct Question(pub(crate) Asked);
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Answer(pub(crate) Answered);
 
+/// The id of each runtime that was asked, and its answer or why there is none.
+pub type Answers<T = Answer> = Vec<(u64, Result<T>)>;
+
+/// Fails unless each has answered.
+pub(crate) fn all_of(answers: Result<Answers>) -> Result<Vec<Answer>> {
+    answers?.into_iter().map(|(_, answer)| answer).collect()
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Asked {
     Residents,
@@ -36,6 +46,12 @@ pub(crate) enum Asked {
         meter: u64,
         amounts: Vec<u64>,
     },
+    /// What an operator asks of all runtimes but that one.
+    Operator {
+        from: u64,
+        json: String,
+        timeout: Duration,
+    },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,6 +61,7 @@ pub(crate) enum Answered {
     LocalRules(Option<LocalRules>),
     /// They are empty if the meter has gone.
     Totals(Vec<u64>),
+    Operator(String),
 }
 
 /// How many rules a runtime has that are code, and so apply only to what it sends itself.
@@ -57,10 +74,19 @@ pub(crate) struct LocalRules {
 impl Question {
     /// Whom to ask, of the runtimes with these [ids](crate::transport::cluster::Node::id).
     pub fn audience(&self, mut runtimes: Vec<u64>) -> Vec<u64> {
-        if let Asked::Add { process, .. } = self.0 {
-            runtimes.retain(|id| id >> COUNTED_BITS == process);
-            runtimes.truncate(1);
+        match self.0 {
+            Asked::Add { process, .. } => {
+                runtimes.retain(|id| id >> COUNTED_BITS == process);
+                runtimes.truncate(1);
+            }
+            Asked::Operator { from, .. } => runtimes.retain(|&id| id != from),
+            _ => {}
         }
         runtimes
+    }
+
+    /// How long to wait for the answers, if not for a lease.
+    pub fn timeout(&self) -> Option<Duration> {
+        if let Asked::Operator { timeout, .. } = self.0 { Some(timeout) } else { None }
     }
 }

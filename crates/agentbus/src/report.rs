@@ -13,6 +13,7 @@ use crate::id::AgentId;
 use crate::payload::{Payload, TypeInfo};
 use crate::recorder::Step;
 use crate::reply::Responder;
+use crate::request_log::StepKind;
 use crate::scope::ScopeState;
 use crate::shared::Shared;
 use crate::sync::Ordering::Relaxed;
@@ -125,7 +126,9 @@ pub(crate) fn collect_unscoped(shared: &Shared, failure: Error) {
 
 #[inline]
 pub(crate) fn is_recorded(shared: &Shared, header: &Header) -> bool {
-    shared.recorder.is_some() || header.scope().is_some_and(|scope| scope.is_recorded())
+    shared.recorder.is_some()
+        || header.log().is_some()
+        || header.scope().is_some_and(|scope| scope.is_recorded())
 }
 
 pub(crate) fn record(
@@ -137,6 +140,15 @@ pub(crate) fn record(
     error: Option<&Error>,
     payload: &dyn Fn() -> Option<Value>,
 ) {
+    if let Some(log) = header.log() {
+        let kind = match step {
+            Step::Send => StepKind::Send,
+            Step::Tell | Step::Publish => StepKind::Tell,
+            Step::Reply => StepKind::Reply,
+            Step::Failure => StepKind::Failure,
+        };
+        log.add(kind, &message.to_string(), delivery, error);
+    }
     let scopes = header.scope().into_iter().flat_map(|scope| scope.lineage());
     for recorder in shared.recorder.iter().chain(scopes.flat_map(|it| &it.settings.recorder)) {
         recorder.record(step, message, delivery, error, payload);

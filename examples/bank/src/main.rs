@@ -9,6 +9,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use agentbus::{BoxError, Runtime};
+use agentbus_admin::Admin;
 use agentbus_nats::Nats;
 use agentbus_postgres::Postgres;
 use agentbus_sqlite::SqliteStore;
@@ -36,6 +37,9 @@ struct Arguments {
     /// On how many NATS servers to keep the bank [default: as many as there are, up to 3]
     #[arg(long, value_name = "N", requires = "nats")]
     replicas: Option<usize>,
+    /// Serve the console and the admin API here, with the token in AGENTBUS_ADMIN_TOKEN or else a new one
+    #[arg(long, value_name = "ADDR")]
+    admin: Option<SocketAddr>,
 }
 
 #[tokio::main]
@@ -50,10 +54,10 @@ async fn main() -> ExitCode {
 }
 
 async fn serve(
-    Arguments { listen, db, postgres, nats, replicas }: Arguments,
+    Arguments { listen, db, postgres, nats, replicas, admin }: Arguments,
 ) -> Result<(), BoxError> {
     let runtime = match (postgres, nats) {
-        (Some(url), _) => Runtime::builder().transport(Postgres::new(url).schema("bank")),
+        (Some(url), _) => Runtime::builder().transport(Postgres::new(url)),
         (_, Some(url)) => {
             Runtime::builder().transport(replicas.into_iter().fold(Nats::new(url), Nats::replicas))
         }
@@ -63,6 +67,10 @@ async fn serve(
     agents::register(&runtime).await?;
     runtime.start().await?;
 
+    let console = match admin {
+        Some(address) => Some(Admin::from_env(&runtime)?.allow_changes().spawn(address).await?),
+        None => None,
+    };
     let bound = TcpListener::bind(listen).await;
     let listener = bound.map_err(|error| format!("cannot listen on {listen}: {error}"))?;
     let address = listener.local_addr()?;
@@ -71,6 +79,7 @@ async fn serve(
         interrupted = tokio::signal::ctrl_c() => interrupted?,
         served = async {
             println!("listening on http://{address}");
+            console.iter().for_each(|url| println!("console on {url}"));
             axum::serve(listener, routes::router(runtime.clone())).await
         } => served?,
     }

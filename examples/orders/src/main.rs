@@ -12,6 +12,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use agentbus::{BoxError, RetryPolicy, Runtime};
+use agentbus_admin::Admin;
 use agentbus_postgres::Postgres;
 use agentbus_sqlite::SqliteStore;
 use clap::Parser;
@@ -44,6 +45,9 @@ struct Arguments {
     /// For how long a large order waits for its approval
     #[arg(long, value_name = "SECONDS", default_value_t = 3600)]
     deadline: u32,
+    /// Serve the console and the admin API here, with the token in AGENTBUS_ADMIN_TOKEN or else a new one
+    #[arg(long, value_name = "ADDR")]
+    admin: Option<SocketAddr>,
 }
 
 #[tokio::main]
@@ -58,11 +62,11 @@ async fn main() -> ExitCode {
 }
 
 async fn serve(
-    Arguments { listen, db, postgres, ledger, deadline }: Arguments,
+    Arguments { listen, db, postgres, ledger, deadline, admin }: Arguments,
 ) -> Result<(), BoxError> {
     let (provider, deadline) = (Provider::open(ledger)?, Duration::from_secs(deadline.into()));
     let runtime = match postgres {
-        Some(url) => Runtime::builder().transport(Postgres::new(url).schema("orders")),
+        Some(url) => Runtime::builder().transport(Postgres::new(url)),
         None => Runtime::builder().store(SqliteStore::new(db)),
     };
     let runtime = runtime.multi_threaded();
@@ -72,6 +76,10 @@ async fn serve(
     runtime.register("stock", |_| Stock::default()).durable().max_resident(MAX_RESIDENT).await?;
     runtime.start().await?;
 
+    let console = match admin {
+        Some(address) => Some(Admin::from_env(&runtime)?.allow_changes().spawn(address).await?),
+        None => None,
+    };
     let bound = TcpListener::bind(listen).await;
     let listener = bound.map_err(|error| format!("cannot listen on {listen}: {error}"))?;
     let address = listener.local_addr()?;
@@ -80,6 +88,7 @@ async fn serve(
         interrupted = tokio::signal::ctrl_c() => interrupted?,
         served = async {
             println!("listening on http://{address}");
+            console.iter().for_each(|url| println!("console on {url}"));
             axum::serve(listener, routes::router(runtime.clone())).await
         } => served?,
     }

@@ -25,7 +25,9 @@ impl Provider {
     pub(crate) async fn call(&self, ctx: &Context, action: &str, cents: u32) -> Result<()> {
         let entry = json!({ "order": ctx.id().key(), "action": action, "cents": cents });
         let call = async |key| {
-            tokio::fs::write(self.0.join(key), entry.to_string()).await?;
+            let written = tokio::fs::write(self.0.join(key), entry.to_string()).await;
+            written
+                .map_err(|cause| Error::other(format!("the provider cannot {action}: {cause}")))?;
             tokio::time::sleep(LATENCY).await;
             Ok(())
         };

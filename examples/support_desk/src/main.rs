@@ -9,6 +9,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use agentbus::{BoxError, Runtime};
+use agentbus_admin::Admin;
 use agentbus_llm::{Approvals, Model, OpenAi, RetryPolicy};
 use agentbus_nats::Nats;
 use agentbus_postgres::Postgres;
@@ -41,6 +42,9 @@ struct Arguments {
     /// The model's name
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
+    /// Serve the console and the admin API here, with the token in AGENTBUS_ADMIN_TOKEN or else a new one
+    #[arg(long, value_name = "ADDR")]
+    admin: Option<SocketAddr>,
 }
 
 #[tokio::main]
@@ -51,7 +55,7 @@ async fn main() -> ExitCode {
 }
 
 async fn serve(
-    Arguments { listen, db, postgres, nats, base_url, model }: Arguments,
+    Arguments { listen, db, postgres, nats, base_url, model, admin }: Arguments,
 ) -> Result<(), BoxError> {
     let model = match OpenAi::if_configured(base_url.as_deref(), model.as_deref())? {
         Some(client) => Model::new(client).retry(RetryPolicy::default()),
@@ -70,9 +74,14 @@ async fn serve(
     clerk::register(&runtime, model).await?;
     runtime.start().await?;
 
+    let console = match admin {
+        Some(address) => Some(Admin::from_env(&runtime)?.allow_changes().spawn(address).await?),
+        None => None,
+    };
     let bound = TcpListener::bind(listen).await;
     let listener = bound.map_err(|error| format!("cannot listen on {listen}: {error}"))?;
     println!("listening on http://{}", listener.local_addr()?);
+    console.iter().for_each(|url| println!("console on {url}"));
     tokio::select! {
         interrupted = tokio::signal::ctrl_c() => interrupted?,
         served = axum::serve(listener, routes::router(runtime.clone())) => served?,

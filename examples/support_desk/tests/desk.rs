@@ -13,11 +13,13 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
+const TOKEN: &str = "secret";
 const PATIENCE: Duration = Duration::from_secs(120);
 
 struct Desk {
     process: Child,
     url: String,
+    console: String,
     client: Client,
 }
 
@@ -28,10 +30,21 @@ impl Desk {
         let _ = rustls::crypto::ring::default_provider().install_default();
         let mut command = Command::new(env!("CARGO_BIN_EXE_support_desk"));
         command.env_clear().args(place).args(["--listen", "127.0.0.1:0"]).stdout(Stdio::piped());
+        command.args(["--admin", "127.0.0.1:0"]).env("AGENTBUS_ADMIN_TOKEN", TOKEN);
         let mut process = command.kill_on_drop(true).spawn().unwrap();
-        let line = BufReader::new(process.stdout.take().unwrap()).lines().next_line().await;
-        let url = line.unwrap().unwrap().strip_prefix("listening on ").unwrap().to_owned();
-        Self { process, url, client: Client::builder().no_proxy().build().unwrap() }
+        let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
+        let mut announced = async |start| {
+            lines.next_line().await.unwrap().unwrap().strip_prefix(start).unwrap().to_owned()
+        };
+        let (url, console) = (announced("listening on ").await, announced("console on ").await);
+        Self { process, url, console, client: Client::builder().no_proxy().build().unwrap() }
+    }
+
+    /// With a body it is a `POST`.
+    async fn admin(&self, path: &str, body: Option<Value>) -> Value {
+        let url = format!("{}api/{path}", self.console);
+        let request = body.map_or(self.client.get(&url), |body| self.client.post(&url).json(&body));
+        request.bearer_auth(TOKEN).send().await.unwrap().json().await.unwrap()
     }
 
     async fn say(&self, customer: &str, id: &str, text: &str) -> Response {
@@ -130,4 +143,19 @@ async fn conversation_outlasts_a_kill_on_nats() {
 async fn conversation_outlasts_a_kill_on_postgres() {
     let server = postgres_server::PostgresServer::start();
     tokio::time::timeout(PATIENCE, converse(["--postgres", &server.url()], 2)).await.unwrap();
+}
+
+#[tokio::test]
+async fn operator_sees_a_waiting_call_and_approves_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let desk = Desk::start(["--db", folder.path().join("desk.db").to_str().unwrap()]).await;
+    let answer = desk.say("1", "a", "refund 500").await;
+    tokio::time::timeout(PATIENCE, desk.waiting_call("1")).await.unwrap();
+
+    let call = desk.admin("approvals", None).await["items"][0].take();
+    assert!(call["tool"] == "refund" && call["arguments"].to_string().contains("500"), "{call}");
+    let decision = json!({ "agent": call["agent"], "id": call["id"], "approve": true });
+    assert_eq!(desk.admin("approvals/decide", Some(decision)).await, json!({ "decided": true }));
+    assert_eq!(read(answer).await.1, r#"The result is {"refunded_in_all":500}"#);
+    assert_eq!(desk.admin("approvals", None).await["items"], json!([]));
 }

@@ -24,6 +24,8 @@ pub(crate) enum Feature {
     Store,
     /// The runtime has a transport, which places every agent here.
     Transport,
+    /// Its metrics are on, so that messages are timed and requests recorded.
+    Measured,
     /// The runtime is a worker of a cluster.
     Cluster,
     /// That cluster has three workers, and the puppets `a` and `b` live on the other two.
@@ -33,7 +35,7 @@ pub(crate) enum Feature {
 pub(super) type Features = BTreeSet<Feature>;
 
 impl Feature {
-    /// All but those of a cluster, which brings its own store and transport.
+    /// Those that are tested alone too. A cluster brings its own store and transport.
     pub(super) const IN_ONE_PROCESS: [Self; 6] = [
         Self::Scoped,
         Self::Traced,
@@ -45,7 +47,7 @@ impl Feature {
 
     pub(super) fn configure(self, builder: RuntimeBuilder) -> RuntimeBuilder {
         match self {
-            Self::Scoped | Self::Traced | Self::Cluster | Self::Remote => builder,
+            Self::Scoped | Self::Traced | Self::Measured | Self::Cluster | Self::Remote => builder,
             Self::Intercepted => builder.intervention(hook(|_, _, _| Ok(Verdict::Pass))),
             Self::Yielding => builder.intervention(YieldOnce),
             Self::Store => builder.store(MemoryStore::default()),
@@ -54,7 +56,8 @@ impl Feature {
     }
 
     fn named(name: &str) -> Self {
-        let all = [&Self::IN_ONE_PROCESS[..], &[Self::Cluster, Self::Remote]].concat();
+        let all =
+            [&Self::IN_ONE_PROCESS[..], &[Self::Measured, Self::Cluster, Self::Remote]].concat();
         let found = all.iter().copied().find(|it| format!("{it:?}").eq_ignore_ascii_case(name));
         found.unwrap_or_else(|| panic!("{name:?} is neither `bare` nor one of {all:?}"))
     }
@@ -70,14 +73,22 @@ pub(super) fn sets_for(host: Host) -> Vec<Features> {
         sets.extend(Feature::IN_ONE_PROCESS.map(|feature| Features::from([feature])));
     }
     // An intervention that waits sends every message down the slow path, so try both ways.
-    sets.push(Feature::IN_ONE_PROCESS.into_iter().filter(|&it| it != Feature::Yielding).collect());
-    sets.push(Feature::IN_ONE_PROCESS.into());
+    let all = Feature::IN_ONE_PROCESS.into_iter().chain([Feature::Measured]);
+    sets.push(all.clone().filter(|&it| it != Feature::Yielding).collect());
+    sets.push(all.collect());
     if host != Host::Threads {
         sets.push([Feature::Cluster, Feature::Remote].into());
     }
     sets.push(
-        [Feature::Cluster, Feature::Remote, Feature::Scoped, Feature::Traced, Feature::Intercepted]
-            .into(),
+        [
+            Feature::Cluster,
+            Feature::Remote,
+            Feature::Scoped,
+            Feature::Traced,
+            Feature::Intercepted,
+            Feature::Measured,
+        ]
+        .into(),
     );
     sets
 }

@@ -1,13 +1,17 @@
 //! A cluster's engine in memory, on which three workers can run on a paused clock. It never fails.
 
+use std::collections::HashSet;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use agentbus::store::{Change, DeadMail, Note, Reminder, State, Store};
+use agentbus::store::{
+    self, Change, Cursor, DeadMail, Erasure, Listed, Maintenance, Note, Record, RecordSink,
+    Reminder, State, Store,
+};
 use agentbus::transport::cluster::Cluster;
 use agentbus::transport::{Announcement, Link, Outgoing, Transport};
-use agentbus::{AgentId, Error, MemoryStore, MessageId, Result, async_trait};
+use agentbus::{AgentId, BoxError, Error, MemoryStore, MessageId, Result, async_trait};
 use agentbus_cluster::engine::*;
 use agentbus_cluster::{ClusterTransport, PartitionId, Settings, reminder_partition, wire};
 use bytes::Bytes;
@@ -77,6 +81,16 @@ impl Tables {
     fn next(&mut self) -> u64 {
         self.last += 1;
         self.last
+    }
+
+    fn all_mail(&self) -> Vec<store::Mail> {
+        let decode = |(&number, (_, body, tries)): (_, &(_, Bytes, _))| match wire::mail_record(
+            number, *tries, body,
+        ) {
+            Ok(Record::Mail(mail)) => mail,
+            other => panic!("nothing damages mail in memory: {other:?}"),
+        };
+        self.mail.iter().map(decode).collect()
     }
 
     fn put(&mut self, key: &str, value: Bytes) -> u64 {
@@ -262,6 +276,11 @@ impl Storage for Worker {
         Ok(self.0.store.state(agent).await.unwrap())
     }
 
+    async fn mail(&self, agent: &AgentId, after: u64, limit: usize) -> Result<Vec<store::Mail>> {
+        let is_wanted = |it: &store::Mail| it.recipient == *agent && it.number > after;
+        Ok(self.0.lock().all_mail().into_iter().filter(is_wanted).take(limit).collect())
+    }
+
     async fn identity(&self, if_new: u128) -> Result<u128> {
         Ok(self.0.store.identity(if_new).await.unwrap())
     }
@@ -284,6 +303,47 @@ impl Storage for Worker {
 
     async fn tidy(&self, _: bool) -> Result<()> {
         Ok(())
+    }
+}
+
+/// The suite's agents that use these are not durable, so they pass by the mail.
+#[async_trait]
+impl Maintenance for Worker {
+    async fn list_agents(&self, prefix: &str, after: &Cursor, limit: usize) -> Listed<AgentId> {
+        self.0.store.list_agents(prefix, after, limit).await
+    }
+
+    async fn list_notes(&self, agent: &AgentId, after: &Cursor, limit: usize) -> Listed<Note> {
+        self.0.store.list_notes(agent, after, limit).await
+    }
+
+    async fn list_reminders(
+        &self,
+        agent: Option<&AgentId>,
+        after: &Cursor,
+        limit: usize,
+    ) -> Listed<Reminder> {
+        self.0.store.list_reminders(agent, after, limit).await
+    }
+
+    async fn export(&self, sink: &mut dyn RecordSink) -> Result<(), BoxError> {
+        self.0.store.export(sink).await
+    }
+
+    async fn is_empty(&self) -> Result<bool, BoxError> {
+        self.0.store.is_empty().await
+    }
+
+    async fn import(&self, records: Vec<Record>) -> Result<(), BoxError> {
+        self.0.store.import(records).await
+    }
+
+    async fn erase(&self, agent: &AgentId, erasure: Erasure) -> Result<(), BoxError> {
+        self.0.store.erase(agent, erasure).await
+    }
+
+    async fn erase_notes_from(&self, senders: &HashSet<AgentId>) -> Result<(), BoxError> {
+        self.0.store.erase_notes_from(senders).await
     }
 }
 

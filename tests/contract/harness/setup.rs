@@ -39,11 +39,15 @@ impl Setup {
     fn worker(&self, builder: RuntimeBuilder, hub: Option<&Hub>) -> Runtime {
         let builder = self.features.iter().fold(builder, |so_far, it| it.configure(so_far));
         let builder = hub.into_iter().fold(builder, |so_far, hub| hub.join(so_far));
-        match self.flavor {
+        let runtime = match self.flavor {
             Flavor::Single => builder.single_threaded(),
             Flavor::Multi => builder.workers(self.workers).multi_threaded(),
             Flavor::Shuffled(seed) => builder.shuffled(seed),
+        };
+        if self.has(Feature::Measured) {
+            runtime.operations().enable_metrics();
         }
+        runtime
     }
 
     /// A stopped runtime with [`Puppet`]s of the types `a`, `b` and `c`, and their log. Each worker of a cluster

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use agentbus::store::{DeadMail, Note, Reminder, State};
+use agentbus::store::{self, DeadMail, Maintenance, Note, Reminder, State};
 use agentbus::{AgentId, Error, MessageId, Result, async_trait};
 use bytes::Bytes;
 
@@ -22,8 +22,10 @@ pub struct Mail {
 }
 
 /// What any worker may read and write. Methods that [`Store`](agentbus::store::Store) has too mean the same.
+///
+/// As [`Maintenance`], it has no subscriptions, and need not know whether other workers are using it.
 #[async_trait]
-pub trait Storage: Send + Sync {
+pub trait Storage: Maintenance {
     /// The agents of the partition that this worker has been granted.
     fn open(self: Arc<Self>, grant: Arc<Grant>) -> Arc<dyn PartitionStore>;
 
@@ -44,6 +46,14 @@ pub trait Storage: Send + Sync {
 
     /// The agent's state as it was last committed, by any worker.
     async fn state(&self, partition: &PartitionId, agent: &AgentId) -> Result<Option<State>>;
+
+    /// A page of the agent's unfinished mail, with the numbers that its commits gave.
+    async fn mail(&self, agent: &AgentId, after: u64, limit: usize) -> Result<Vec<store::Mail>>;
+
+    /// Whether an export needs all workers to stop writing. It must then fail with `Conflict` if any has not.
+    fn exports_in_a_pause(&self) -> bool {
+        false
+    }
 
     /// The store's identity.
     async fn identity(&self, if_new: u128) -> Result<u128>;

@@ -3,8 +3,8 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use agentbus::AgentId;
-use agentbus::store::{DeadMail, Note, Reminder, State};
+use agentbus::store::{DeadMail, Mail, Note, Reminder, State};
+use agentbus::{AgentId, Result};
 
 use crate::names::PartitionId;
 use crate::wire::Envelope;
@@ -74,6 +74,16 @@ pub struct NewMail {
     pub partition: PartitionId,
     /// It is stored [encoded](crate::wire::encode).
     pub envelope: Envelope,
+}
+
+impl NewMail {
+    /// For mail from an archive.
+    pub fn of(mail: &Mail, partitions: u16) -> Result<Self> {
+        Ok(Self {
+            partition: PartitionId::of(&mail.recipient, partitions),
+            envelope: Envelope::of_mail(mail)?,
+        })
+    }
 }
 
 /// A change to the reminders.

@@ -12,6 +12,6 @@ mod share;
 mod tenancy;
 
 pub(crate) use control::Control;
-pub(crate) use directory::Directory;
+pub(crate) use directory::{Directory, Kind};
 pub(crate) use notice::Rule;
 pub(crate) use share::{Intent, rebalance};

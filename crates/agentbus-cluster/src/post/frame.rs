@@ -60,4 +60,6 @@ pub(crate) enum Question {
     /// Is answered with the idle mark, if the worker is idle.
     Idle,
     Runtime(cluster::Question),
+    /// Begins or renews a pause of the writes, and is answered once there are none. Or else it ends that.
+    Pause(bool),
 }

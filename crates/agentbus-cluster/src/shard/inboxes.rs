@@ -64,6 +64,10 @@ impl Inboxes {
         self.by_agent.contains_key(agent)
     }
 
+    pub(super) fn backlog(&self, agent: &AgentId) -> usize {
+        self.by_agent.get(agent).map_or(0, |inbox| inbox.waiting.len())
+    }
+
     pub(super) fn is_unfinished(&self, number: u64) -> bool {
         self.unfinished.contains(&number)
     }

@@ -75,6 +75,7 @@ impl Mailroom {
                     self.start_pump(&agent);
                 }
                 Err(reason) => {
+                    let _admitted = self.site.pause.admit().await;
                     self.store.set_aside(&mail, &reason).await?;
                     self.store.forget_mail(mail.number);
                     self.inboxes.lock().position = mail.number;
@@ -161,7 +162,21 @@ impl Mailroom {
 
     pub(crate) async fn tidy(&self, is_last: bool) -> Result<()> {
         self.inboxes.lock().full().for_each(|agent| self.say_full(agent, !is_last));
+        let Some(_admitted) = self.site.pause.try_admit() else { return Ok(()) };
         self.store.tidy(is_last, &|agent| self.inboxes.lock().has(agent)).await
+    }
+
+    /// For the start of a pause: has the storage drop all finished mail, which may take it two beats.
+    pub(crate) async fn trim(&self) -> Result<()> {
+        for _ in 0..2 {
+            self.store.tidy(false, &|agent| self.inboxes.lock().has(agent)).await?;
+        }
+        Ok(())
+    }
+
+    /// How much of the agent's mail the runtime has yet to be given.
+    pub(crate) fn backlog(&self, agent: &AgentId) -> usize {
+        self.inboxes.lock().backlog(agent)
     }
 
     fn start_pump(self: &Arc<Self>, agent: &AgentId) {
@@ -195,7 +210,12 @@ impl Mailroom {
                 Some(envelope) => Some(envelope),
                 None => self.read_again(agent, number).await?,
             };
-            let tries = match self.store.tries(agent, number).await {
+            // A first read may write the epoch.
+            let read = async {
+                let _admitted = self.site.pause.admit().await;
+                self.store.tries(agent, number).await
+            };
+            let tries = match read.await {
                 // The runtime meets this fault too, reports it, and sets the mail aside.
                 Err(damaged) if damaged.kind() == ErrorKind::State => Some(0),
                 tries => tries?,

@@ -172,6 +172,10 @@ impl Transport for Worker {
     async fn close(&self) -> Result<()> {
         self.session()?.close().await
     }
+
+    fn check(&self) -> Result<()> {
+        self.session()?.host().map(drop)
+    }
 }
 
 impl std::fmt::Debug for Worker {

@@ -15,7 +15,7 @@ use super::decision::{Approval, Decision};
 use super::error::ToolError;
 use super::function::ToolContext;
 use super::observation::ChatEvent;
-use super::tray::{self, Decide, IsAwaited, List, Open, all_trays, tray_of};
+use super::tray::{self, Decide, IsAwaited, List, Open, Withdraw, all_trays, tray_of};
 use crate::chat::ToolCall;
 
 /// The wait before asking again, when a tray has gone.
@@ -89,9 +89,16 @@ impl Approvals {
     }
 
     /// Registers the agent type `agentbus.approvals`, which holds the calls for every `Approvals`.
-    /// Do so once in each runtime whose agents ask.
+    /// Do so once in each runtime whose agents ask. An agent that is erased then loses its calls.
     pub async fn register(runtime: &Runtime) -> Result<()> {
-        tray::register(runtime).await
+        tray::register(runtime).await?;
+        runtime.operations().on_erase(async |runtime, agent| {
+            for Approval { id, .. } in Self::pending(&runtime, &agent).await? {
+                runtime.send(Withdraw(id), tray_of(&agent)).await?;
+            }
+            Ok(())
+        });
+        Ok(())
     }
 
     /// The calls of this agent that wait, oldest first. Dropping the future changes nothing.

@@ -93,7 +93,7 @@ pub(crate) struct Decided {
 
 #[derive(Message, Serialize, Deserialize)]
 #[message(wire = "agentbus.llm.WithdrawApproval")]
-struct Withdraw(String);
+pub(super) struct Withdraw(pub(super) String);
 
 #[derive(Message, Serialize, Deserialize)]
 #[message(wire = "agentbus.llm.ExpireApproval")]

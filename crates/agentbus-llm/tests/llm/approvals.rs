@@ -165,3 +165,21 @@ async fn a_lost_request_is_made_again_after_a_pause_until_the_deadline() -> Resu
     assert_eq!(tries.all().len(), 4);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn erasing_an_agent_withdraws_its_calls() -> Result<()> {
+    let (runtime, human) = desk(&MemoryStore::default(), Approvals::new()).await?;
+    human.tell("Oslo", "a").await?;
+    human.tell("Rome", "b").await?;
+    let [oslo] = &pending(&runtime).await[..] else { panic!("not one") };
+    runtime.operations().erase(["a/1"]).await?;
+
+    assert!(pending(&runtime).await.is_empty() && !approve(&runtime, oslo).await);
+    assert_eq!(Approvals::list(&runtime, None, 10).await?.approvals.len(), 1);
+    let mut archive = Vec::new();
+    runtime.operations().backup(&mut archive).await?;
+    let archive = String::from_utf8_lossy(&archive);
+    assert!(archive.contains("Rome") && !archive.contains("Oslo"), "{archive}");
+    assert!(runtime.operations().agent("a/1").await?.is_none());
+    Ok(())
+}

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use agentbus::{ErrorKind, Result};
 use agentbus_cluster::engine::PATIENCE;
-use agentbus_cluster::error::{in_doubt, refused};
+use agentbus_cluster::error::{in_doubt, refused, unreadable};
 use async_nats::header::{NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, NATS_MESSAGE_ID};
 use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::stream::{PurgeRequest, PurgeResponse};
@@ -152,6 +152,18 @@ impl Jet {
     /// The sequence number of the last message that matches, or zero.
     pub(crate) async fn end(&self, stream: Stream, filter: &str) -> Result<u64> {
         Ok(self.last(stream, filter).await?.map_or(0, |entry| entry.sequence))
+    }
+
+    /// The sequence number that the stream has last given.
+    pub(crate) async fn last_written(&self, stream: Stream) -> Result<u64> {
+        let info: Value = self
+            .api
+            .call(format!("STREAM.INFO.{}", self.name(stream)), &json!({}))
+            .await?
+            .parse()?;
+        info["state"]["last_seq"]
+            .as_u64()
+            .ok_or_else(|| unreadable("JetStream's answer", "it has no `last_seq`"))
     }
 
     pub(crate) async fn after(

@@ -32,6 +32,7 @@ pub(crate) struct Tail {
     jet: Jet,
     stream: Stream,
     filter: String,
+    first: u64,
     progress: Progress,
     consumer: Option<Consumer>,
 }
@@ -72,7 +73,23 @@ enum Polled {
 
 impl Tail {
     pub(crate) fn new(jet: &Jet, stream: Stream, filter: String) -> Self {
-        Self { jet: jet.clone(), stream, filter, progress: Progress::default(), consumer: None }
+        Self {
+            jet: jet.clone(),
+            stream,
+            filter,
+            first: 1,
+            progress: Progress::default(),
+            consumer: None,
+        }
+    }
+
+    /// Leaves out the entries up to this sequence number.
+    pub(crate) fn after(self, sequence: u64) -> Self {
+        Self {
+            first: sequence.saturating_add(1),
+            progress: Progress { last: (sequence, 0), ..Progress::default() },
+            ..self
+        }
     }
 
     /// Gives `None` once, after the entries that were there at first. From then on it waits through any outage.
@@ -158,7 +175,7 @@ impl Tail {
         let config = Config {
             filter_subject: self.filter.clone(),
             deliver_policy: DeliverPolicy::ByStartSequence {
-                start_sequence: if is_same { position + 1 } else { 1 },
+                start_sequence: if is_same { position + 1 } else { self.first },
             },
             ack_policy: AckPolicy::None,
             inactive_threshold: UNUSED_FOR,

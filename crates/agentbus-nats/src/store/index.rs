@@ -19,11 +19,23 @@ const INDEXED_BYTES: usize = 16;
 /// How many entries a migration writes at once.
 const AT_ONCE: usize = 64;
 
+/// It ends with a dot.
+fn subject_prefix(jet: &Jet, agent_type: &str, key: &str) -> String {
+    let mut subject = jet.subject(Stream::Agents, format_args!("index.{}.", hash(&[agent_type])));
+    key.bytes().take(INDEXED_BYTES).for_each(|byte| _ = write!(subject, "{byte:02x}."));
+    subject
+}
+
 pub(super) fn subject(jet: &Jet, agent: &AgentId) -> String {
-    let mut subject =
-        jet.subject(Stream::Agents, format_args!("index.{}.", hash(&[agent.agent_type()])));
-    agent.key().bytes().take(INDEXED_BYTES).for_each(|byte| _ = write!(subject, "{byte:02x}."));
-    subject + &hash(&[agent.key()])
+    subject_prefix(jet, agent.agent_type(), agent.key()) + &hash(&[agent.key()])
+}
+
+/// Picks the entries of the ids that begin so, and others if the key is long.
+pub(super) fn filter(jet: &Jet, prefix: &str) -> String {
+    match prefix.split_once('/') {
+        Some((agent_type, key)) => subject_prefix(jet, agent_type, key) + ">",
+        None => jet.subject(Stream::Agents, "index.>"),
+    }
 }
 
 pub(super) async fn add(jet: &Jet, agent: &AgentId) -> Result<()> {
@@ -31,8 +43,7 @@ pub(super) async fn add(jet: &Jet, agent: &AgentId) -> Result<()> {
 }
 
 pub(super) async fn all(jet: &Jet) -> Result<Vec<AgentId>> {
-    let (mut tail, mut agents) =
-        (Tail::new(jet, Stream::Agents, jet.subject(Stream::Agents, "index.>")), Vec::new());
+    let (mut tail, mut agents) = (Tail::new(jet, Stream::Agents, filter(jet, "")), Vec::new());
     while let Some(entry) = tail.next().await? {
         agents.push(wire::decode(&entry.body, "an entry of the index")?);
     }

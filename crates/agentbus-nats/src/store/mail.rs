@@ -42,15 +42,16 @@ impl Feed<Mail> for MailFeed {
         if entry.is_none() {
             fed.last_inherited = Some(fed.position);
         }
-        Ok(entry.map(|Entry { sequence, time, id, body, .. }| {
-            fed.unfinished.insert(
-                sequence,
-                Stamp { sequence, time, sender: id.as_deref().and_then(sender_of) },
-            );
-            fed.position = sequence;
-            Mail { number: sequence, body }
+        Ok(entry.map(|entry| {
+            fed.unfinished.insert(entry.sequence, stamp_of(&entry));
+            fed.position = entry.sequence;
+            Mail { number: entry.sequence, body: entry.body }
         }))
     }
+}
+
+pub(super) fn stamp_of(Entry { sequence, time, id, .. }: &Entry) -> Stamp {
+    Stamp { sequence: *sequence, time: *time, sender: id.as_deref().and_then(sender_of) }
 }
 
 impl MailLog {

@@ -4,6 +4,7 @@
 //! commit's outputs too. Those are then written to their own streams, and only then does the input leave the mail.
 //! An owner that finds a record whose input is still there writes its outputs again, which is harmless.
 
+mod backup;
 mod dead;
 mod index;
 mod intents;
@@ -17,6 +18,7 @@ mod progress;
 mod record;
 mod records;
 mod reminders;
+mod scan;
 mod schedule;
 mod streams;
 

@@ -36,8 +36,19 @@ impl StoredNote {
         Self { epoch, agent, message, name, holder, expires, body: body.into() }
     }
 
-    fn of(entry: &Entry) -> Result<Self> {
+    pub(super) fn of(entry: &Entry) -> Result<Self> {
         wire::decode(&entry.body, "a stored note")
+    }
+
+    /// Of two with one name, the greater counts. A note that never expires stands until any other replaces it.
+    fn rank(&self) -> (bool, u64, u64) {
+        (self.expires != Note::NEVER, self.epoch, self.expires)
+    }
+}
+
+impl From<StoredNote> for Note {
+    fn from(StoredNote { agent, message, name, holder, expires, body, .. }: StoredNote) -> Self {
+        Self { agent, message, name, holder, expires, body: body.into() }
     }
 }
 
@@ -61,18 +72,14 @@ pub(super) async fn read(jet: &Jet, agent: &AgentId, message: &MessageId) -> Res
         position = entry.sequence;
         all.push(StoredNote::of(&entry)?);
     }
-    // A note that never expires stands until any other replaces it.
-    all.sort_by_key(|note| (note.expires != Note::NEVER, note.epoch, note.expires));
+    all.sort_by_key(StoredNote::rank);
     let latest: HashMap<_, _> = all.into_iter().map(|note| (note.name.clone(), note)).collect();
-    let note = |StoredNote { agent, message, name, holder, expires, body, .. }| Note {
-        agent,
-        message,
-        name,
-        holder,
-        expires,
-        body: body.into(),
-    };
-    Ok(latest.into_values().map(note).collect())
+    Ok(latest.into_values().map(Note::from).collect())
+}
+
+/// Whether it is the note of its name that counts.
+pub(super) async fn counts(jet: &Jet, note: &Note) -> Result<bool> {
+    Ok(read(jet, &note.agent, &note.message).await?.contains(note))
 }
 
 /// Removes the oldest notes while they have expired. Those that unfinished mail or a dead letter

@@ -20,7 +20,7 @@ use super::output::{Output, write_outputs};
 use super::progress::Progress;
 use super::record::{Contents, Record, damaged};
 use crate::names::Stream;
-use crate::server::{AT_ONCE, Jet};
+use crate::server::{AT_ONCE, Entry, Jet};
 
 pub(super) struct Records {
     jet: Jet,
@@ -81,6 +81,72 @@ pub(super) async fn peek(
         }
     }
     Ok(None)
+}
+
+/// How far the agent has come, as last written.
+pub(super) async fn peek_progress(jet: &Jet, agent: &AgentId) -> Result<Progress> {
+    let entry = jet
+        .last(Stream::Agents, &subject(jet, &PartitionId::of(agent, jet.partitions), agent))
+        .await?;
+    let record =
+        entry.map(|it| Record::decode(&it, &format!("the record of `{agent}`"))).transpose()?;
+    Ok(record.map(|it| it.progress).unwrap_or_default())
+}
+
+pub(super) fn is_in_parts(entry: &Entry) -> bool {
+    matches!(Record::decode(entry, "a record"), Ok(Record { contents: Large::Parts(..), .. }))
+}
+
+/// Gives a record's agent and state. If a lost owner may have left outputs unwritten, this writes them as the next
+/// one would.
+pub(super) async fn settle(jet: &Jet, entry: &Entry) -> Result<(AgentId, Option<State>)> {
+    let Record { agent, progress, contents, .. } =
+        Record::decode(entry, &format!("the record {}", entry.subject))?;
+    let bytes = contents.read(jet, &owner(&entry.subject)).await?;
+    let Contents { state, pending } = wire::decode(&bytes, &format!("the record of `{agent}`"))?;
+    write_again(jet, &progress, pending).await.map(|()| (agent, state))
+}
+
+async fn write_again(
+    jet: &Jet,
+    progress: &Progress,
+    pending: Option<(u64, Vec<Output>)>,
+) -> Result<()> {
+    if let Some((input, outputs)) = pending
+        && jet.get(Stream::Mail, input).await?.is_some_and(|it| progress.covers(it.time))
+    {
+        write_outputs(jet, &outputs).await?;
+    }
+    Ok(())
+}
+
+/// For an agent that no worker has.
+pub(super) async fn write_new(jet: &Jet, agent: &AgentId, state: State) -> Result<()> {
+    let subject = subject(jet, &PartitionId::of(agent, jet.partitions), agent);
+    let contents = wire::encode(&Contents { state: Some(state), pending: None })?;
+    let record = Record {
+        contents: Large::write(jet, &owner(&subject), contents).await?,
+        ..Record::new(agent)?
+    };
+    index::add(jet, agent).await?;
+    jet.append(&subject, None, record.encode()?).await.map(drop)
+}
+
+/// For an agent that no worker has, and whose mail has gone.
+pub(super) async fn remove(jet: &Jet, agent: &AgentId) -> Result<()> {
+    let subject = subject(jet, &PartitionId::of(agent, jet.partitions), agent);
+    if let Some(entry) = jet.last(Stream::Agents, &subject).await? {
+        // What it has sent is its recipients'. That cannot be read from a record that is damaged.
+        let _ = settle(jet, &entry).await;
+        jet.delete(Stream::Agents, entry.sequence, |it| it.time == entry.time).await?;
+        if let Ok(record) = Record::decode(&entry, "a record") {
+            record.contents.remove(jet, &owner(&subject)).await?;
+        }
+    }
+    let Some(entry) = jet.last(Stream::Agents, &index::subject(jet, agent)).await? else {
+        return Ok(());
+    };
+    jet.delete(Stream::Agents, entry.sequence, |it| it.time == entry.time).await
 }
 
 impl Records {
@@ -176,11 +242,7 @@ impl Records {
         grant.confirm().await?;
         let Contents { state, pending } =
             bytes.and_then(|it| wire::decode(&it, &what)).map_err(damaged)?;
-        if let Some((input, outputs)) = pending
-            && jet.get(Stream::Mail, input).await?.is_some_and(|it| record.progress.covers(it.time))
-        {
-            write_outputs(jet, &outputs).await?;
-        }
+        write_again(jet, &record.progress, pending).await?;
         let parts = Some(record.contents).filter(|it| matches!(it, Large::Parts(..)));
         Ok(Known { progress: record.progress, state, parts, ..known })
     }

@@ -49,15 +49,19 @@ fn reservation(entry: &Entry) -> Option<u64> {
         .then(|| wire::decode_as(RESERVATION, &entry.body, "a reservation").ok())?
 }
 
-fn decode(entry: &Entry) -> Result<Option<StoredReminder>> {
+pub(super) fn decode(entry: &Entry) -> Result<Option<StoredReminder>> {
     let is_reminder = !entry.body.is_empty() && reservation(entry).is_none();
     is_reminder.then(|| wire::decode(&entry.body, "a stored reminder")).transpose()
 }
 
 fn entry_of(subject: String, revision: u64, stored: Option<StoredReminder>) -> ReminderEntry {
-    let reminder =
-        stored.map(|StoredReminder { id, due, body }| Reminder { id, due, body: body.into() });
-    ReminderEntry { subject, revision, reminder }
+    ReminderEntry { subject, revision, reminder: stored.map(Reminder::from) }
+}
+
+impl From<StoredReminder> for Reminder {
+    fn from(StoredReminder { id, due, body }: StoredReminder) -> Self {
+        Self { id, due, body: body.into() }
+    }
 }
 
 /// The outputs for a commit's changes. `input` is the mail that it finishes.

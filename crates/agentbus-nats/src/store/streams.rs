@@ -1,12 +1,15 @@
 //! The streams as the storage of a cluster.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
-use agentbus::store::{DeadMail, Note, Reminder, State};
+use agentbus::store::{
+    Cursor, DeadMail, Erasure, Listed, Mail, Maintenance, Note, Record, RecordSink, Reminder, State,
+};
 use agentbus::transport::Link;
-use agentbus::{AgentId, MessageId, Result, async_trait};
+use agentbus::{AgentId, BoxError, MessageId, Result, async_trait};
 use agentbus_cluster::engine::{
     Commit, Feed, Grant, Outputs, PartitionStore, ReminderChange, Storage,
 };
@@ -14,11 +17,11 @@ use agentbus_cluster::{PartitionId, Settings, reminder_partition, wire};
 use tokio_util::sync::CancellationToken;
 
 use super::intents::{self, Intents};
-use super::output::{Output, Postman, write_outputs};
+use super::output::{Output, Postman, SPARE, write_outputs};
 use super::partition::Partition;
 use super::reminders::{self, ReminderFeed};
 use super::schedule::Schedules;
-use super::{dead, index, notes, order, records};
+use super::{backup, dead, index, notes, order, records, scan};
 use crate::names::Stream;
 use crate::server::Jet;
 
@@ -147,6 +150,14 @@ impl Storage for Streams {
         records::peek(&self.jet, partition, agent).await
     }
 
+    async fn mail(&self, agent: &AgentId, after: u64, limit: usize) -> Result<Vec<Mail>> {
+        scan::mail(&self.jet, agent, after, limit).await
+    }
+
+    fn exports_in_a_pause(&self) -> bool {
+        true
+    }
+
     /// Its subject is that of no partition.
     async fn identity(&self, if_new: u128) -> Result<u128> {
         let (jet, subject) = (&self.jet, self.jet.subject(Stream::Agents, "identity"));
@@ -196,5 +207,55 @@ impl Storage for Streams {
             .await?;
         }
         Ok(())
+    }
+}
+
+#[async_trait]
+impl Maintenance for Streams {
+    async fn list_agents(&self, prefix: &str, after: &Cursor, limit: usize) -> Listed<AgentId> {
+        Ok(scan::agents(&self.jet, prefix, after.key()?, limit).await?)
+    }
+
+    async fn list_notes(&self, agent: &AgentId, after: &Cursor, limit: usize) -> Listed<Note> {
+        Ok(scan::notes(&self.jet, agent, after.key()?, limit).await?)
+    }
+
+    async fn list_reminders(
+        &self,
+        agent: Option<&AgentId>,
+        after: &Cursor,
+        limit: usize,
+    ) -> Listed<Reminder> {
+        Ok(scan::reminders(&self.jet, agent, after.key()?, limit).await?)
+    }
+
+    async fn export(&self, sink: &mut dyn RecordSink) -> Result<(), BoxError> {
+        // Any that is there now has lost its sender.
+        let intents = Intents::default();
+        for _ in 0..2 {
+            intents.finish_old(&self.jet, &self.link).await?;
+        }
+        backup::export(&self.jet, sink).await
+    }
+
+    async fn is_empty(&self) -> Result<bool, BoxError> {
+        Ok(backup::is_empty(&self.jet).await?)
+    }
+
+    /// Mail gains an envelope.
+    fn max_body(&self) -> usize {
+        self.jet.most_bytes().saturating_sub(SPARE + 8)
+    }
+
+    async fn import(&self, records: Vec<Record>) -> Result<(), BoxError> {
+        Ok(backup::import(&self.jet, &self.postman, records).await?)
+    }
+
+    async fn erase(&self, agent: &AgentId, erasure: Erasure) -> Result<(), BoxError> {
+        Ok(scan::erase(&self.jet, agent, erasure).await?)
+    }
+
+    async fn erase_notes_from(&self, senders: &HashSet<AgentId>) -> Result<(), BoxError> {
+        Ok(scan::erase_notes_from(&self.jet, senders).await?)
     }
 }

@@ -8,5 +8,5 @@ mod tls;
 
 pub(crate) use connection::{Connection, Server};
 pub(crate) use param::{Param, column};
-pub(crate) use session::Session;
+pub(crate) use session::{Session, describe};
 pub(crate) use target::Target;

@@ -23,7 +23,7 @@ pub(crate) struct Session {
 
 /// The client's errors have their causes only as sources. The server's details are left out, as they may
 /// quote users' data.
-pub(super) fn describe(error: &tokio_postgres::Error) -> String {
+pub(crate) fn describe(error: &tokio_postgres::Error) -> String {
     match (error.as_db_error(), error.source()) {
         (Some(refusal), _) => refusal.message().to_owned(),
         (None, Some(cause)) => format!("{error}: {cause}"),

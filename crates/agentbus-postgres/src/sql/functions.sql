@@ -158,11 +158,12 @@ BEGIN
     LEFT JOIN LATERAL (SELECT * FROM agents WHERE id = wanted OFFSET 0) a ON true;
 END $$;
 
-CREATE FUNCTION find_notes(abouts text[])
+CREATE FUNCTION find_notes(agent_ids text[], abouts text[])
 RETURNS TABLE (names text[], holders text[], times bigint[], bodies bytea[]) LANGUAGE plpgsql AS $$
 BEGIN
-    RETURN QUERY SELECT found.* FROM unnest(abouts::uuid[]) wanted, LATERAL (
-        SELECT array_agg(name), array_agg(holder), array_agg(expires), array_agg(body) FROM notes WHERE about = wanted
+    RETURN QUERY SELECT found.* FROM unnest(agent_ids::uuid[], abouts::uuid[]) AS w (agent_id, about), LATERAL (
+        SELECT array_agg(name), array_agg(holder), array_agg(expires), array_agg(body) FROM notes n
+        WHERE (n.agent_id, n.about) = (w.agent_id, w.about)
     ) found;
 END $$;
 
@@ -180,6 +181,67 @@ LANGUAGE sql AS $$
 $$;
 
 CREATE FUNCTION read_agents() RETURNS TABLE (type text, key text) LANGUAGE sql AS 'SELECT type, key FROM agents';
+
+-- The first from this type and key on.
+CREATE FUNCTION list_agents(first_type text, first_key text, most bigint) RETURNS TABLE (type text, key text)
+LANGUAGE sql AS $$
+    SELECT type, key FROM agents
+    WHERE (type, left(key, 256)) >= (first_type, left(first_key, 256)) AND (type, key) >= (first_type, first_key)
+    ORDER BY type, left(key, 256), key LIMIT most
+$$;
+
+CREATE FUNCTION list_mail(own_type text, part int, own_key text, after bigint, most bigint)
+RETURNS TABLE (number bigint, tries bigint, body bytea) LANGUAGE sql AS $$
+    SELECT number, tries, body FROM mail
+    WHERE type = own_type AND partition = part AND number > after AND key = own_key ORDER BY number LIMIT most
+$$;
+
+CREATE FUNCTION list_notes(own text, after_about text, after_id text, most bigint)
+RETURNS TABLE (agent text, message text, name text, holder text, expires bigint, body bytea, about text, id text)
+LANGUAGE sql AS $$
+    SELECT agent, message, name, holder, expires, body, about::text, id::text FROM notes n
+    WHERE agent_id = own::uuid AND (n.about, n.id) > (after_about::uuid, after_id::uuid) ORDER BY n.about, n.id LIMIT most
+$$;
+
+CREATE FUNCTION list_reminders(after_due bigint, after_id text, most bigint)
+RETURNS TABLE (id text, due bigint, body bytea) LANGUAGE sql AS $$
+    SELECT r.id, r.due, r.body FROM reminders r WHERE r.id IN (
+        SELECT first.id FROM meta, generate_series(0, partitions - 1) part, LATERAL (
+            SELECT id, due FROM reminders WHERE partition = part AND (due, id) > (after_due, after_id) ORDER BY due, id LIMIT most
+        ) first ORDER BY first.due, first.id LIMIT most
+    ) ORDER BY r.due, r.id
+$$;
+
+CREATE FUNCTION list_reminders_of(own text, after_due bigint, after_id text, most bigint)
+RETURNS TABLE (id text, due bigint, body bytea) LANGUAGE sql AS $$
+    SELECT id, due, body FROM (
+        SELECT * FROM reminders WHERE recipient_id = own::uuid UNION ALL SELECT * FROM reminders WHERE sender_id = own::uuid
+    ) r WHERE (due, id) > (after_due, after_id) ORDER BY due, id LIMIT most
+$$;
+
+CREATE FUNCTION is_empty() RETURNS bool LANGUAGE sql AS $$
+    SELECT NOT EXISTS (
+        SELECT FROM agents UNION ALL SELECT FROM mail UNION ALL SELECT FROM notes
+        UNION ALL SELECT FROM reminders UNION ALL SELECT FROM dead_letters
+    )
+$$;
+
+CREATE FUNCTION set_identity(new text) RETURNS void LANGUAGE sql
+AS 'SELECT sync_commit(); UPDATE meta SET identity = new';
+
+CREATE FUNCTION erase(own text, own_type text, part int, own_key text, is_all bool) RETURNS void LANGUAGE sql AS $$
+    SELECT sync_commit();
+    DELETE FROM notes WHERE agent_id = own::uuid;
+    DELETE FROM agents WHERE is_all AND id = own::uuid;
+    DELETE FROM mail WHERE is_all AND type = own_type AND partition = part AND key = own_key;
+$$;
+
+-- It reads all notes. An index would slow every commit.
+CREATE FUNCTION erase_notes_from(senders text[], never bigint) RETURNS void LANGUAGE sql AS $$
+    SELECT sync_commit();
+    DELETE FROM notes n WHERE sender_id IN (SELECT unnest(senders::uuid[])) AND expires < never
+        AND NOT EXISTS (SELECT FROM mail m WHERE (m.message, m.type || '/' || m.key) = (n.message, n.agent));
+$$;
 
 CREATE FUNCTION read_dead_letters(after bigint, most bigint)
 RETURNS TABLE (number bigint, message text, reason text, body bytea) LANGUAGE sql
@@ -205,9 +267,10 @@ CREATE FUNCTION write_group(
     state_ids text[], state_types text[], state_keys text[], state_versions bigint[], states text[],
     old_types text[], old_parts int[], old_numbers bigint[], old_tries bigint[],
     new_types text[], new_parts int[], new_keys text[], new_messages text[], new_bodies bytea[],
-    note_abouts text[], note_ids text[], note_times bigint[], note_agents text[], note_messages text[],
-    note_names text[], note_holders text[], note_bodies bytea[],
+    note_agent_ids text[], note_abouts text[], note_ids text[], note_times bigint[], note_agents text[], note_messages text[],
+    note_names text[], note_holders text[], note_bodies bytea[], note_senders text[],
     timer_ids text[], timer_parts int[], timer_were_due bigint[], timer_dues bigint[], timer_bodies bytea[],
+    timer_recipients text[], timer_senders text[],
     dead_messages text[], dead_reasons text[], dead_bodies bytea[], revived bigint[],
     OUT first bigint, OUT failed bigint[], OUT previous bigint, OUT gone bigint[]
 ) LANGUAGE plpgsql AS $$
@@ -279,18 +342,22 @@ BEGIN
     END IF;
     IF note_ids <> '{}' THEN
         INSERT INTO notes SELECT * FROM unnest(
-            note_abouts::uuid[], note_ids::uuid[], note_times, note_agents, note_messages, note_names, note_holders, note_bodies
-        ) ON CONFLICT (about, id) DO UPDATE SET expires = excluded.expires, holder = excluded.holder, body = excluded.body;
+            note_agent_ids::uuid[], note_abouts::uuid[], note_ids::uuid[],
+            note_times, note_agents, note_messages, note_names, note_holders, note_bodies, note_senders::uuid[]
+        ) ON CONFLICT (agent_id, about, id) DO UPDATE
+        SET expires = excluded.expires, holder = excluded.holder, body = excluded.body, sender_id = excluded.sender_id;
     END IF;
     IF timer_ids <> '{}' THEN
         -- By their ids, so that two groups lock them in the same order.
         FOR timer IN
-            SELECT * FROM unnest(timer_ids, timer_parts, timer_were_due, timer_dues, timer_bodies)
-                WITH ORDINALITY AS t (id, partition, was_due, due, body, n)
+            SELECT * FROM unnest(timer_ids, timer_parts, timer_were_due, timer_dues, timer_bodies, timer_recipients, timer_senders)
+                WITH ORDINALITY AS t (id, partition, was_due, due, body, recipient, sender, n)
             ORDER BY id COLLATE "C", n
         LOOP
             IF timer.body IS NOT NULL THEN
-                INSERT INTO reminders VALUES (timer.id, timer.partition, timer.due, timer.body) ON CONFLICT DO NOTHING;
+                INSERT INTO reminders
+                VALUES (timer.id, timer.partition, timer.due, timer.body, timer.recipient::uuid, timer.sender::uuid)
+                ON CONFLICT DO NOTHING;
             ELSIF timer.due IS NOT NULL THEN
                 UPDATE reminders SET due = timer.due WHERE id = timer.id AND due IS NOT DISTINCT FROM timer.was_due;
             ELSE

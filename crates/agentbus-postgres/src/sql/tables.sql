@@ -67,6 +67,7 @@ CREATE TABLE mail (
 
 -- Replies, and the results of effects.
 CREATE TABLE notes (
+    agent_id uuid NOT NULL,
     about uuid NOT NULL,
     id uuid NOT NULL,
     expires bigint NOT NULL,
@@ -75,7 +76,8 @@ CREATE TABLE notes (
     name text NOT NULL,
     holder text COLLATE "C",
     body bytea NOT NULL,
-    PRIMARY KEY (about, id)
+    sender_id uuid,
+    PRIMARY KEY (agent_id, about, id)
 );
 CREATE INDEX ON notes (expires);
 
@@ -83,9 +85,14 @@ CREATE TABLE reminders (
     id text COLLATE "C" PRIMARY KEY,
     partition int NOT NULL,
     due bigint NOT NULL,
-    body bytea NOT NULL
+    body bytea NOT NULL,
+    recipient_id uuid,
+    -- The agent that has set it, if that is another.
+    sender_id uuid
 );
-CREATE INDEX ON reminders (partition, due);
+CREATE INDEX ON reminders (partition, due, id);
+CREATE INDEX ON reminders (recipient_id) WHERE recipient_id IS NOT NULL;
+CREATE INDEX ON reminders (sender_id) WHERE sender_id IS NOT NULL;
 
 CREATE TABLE dead_letters (
     number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use agentbus::store::{Note, State};
 use agentbus::{AgentId, Result};
-use agentbus_cluster::engine::{Grant, Outputs, Proof, ReminderChange};
-use agentbus_cluster::{PartitionId, hash, reminder_partition};
+use agentbus_cluster::engine::{Grant, NewMail, Outputs, Proof, ReminderChange};
+use agentbus_cluster::{PartitionId, hash, reminder_partition, wire};
 use bytes::Bytes;
 use tokio_postgres::Row;
 
@@ -42,6 +42,14 @@ pub(super) struct MailRow {
     pub(super) recipient: AgentId,
     pub(super) message: String,
     pub(super) body: Bytes,
+}
+
+impl MailRow {
+    pub(super) fn new(NewMail { partition, envelope, .. }: NewMail) -> Result<Self> {
+        let (recipient, message) =
+            (envelope.recipient()?, envelope.message_id().as_str().to_owned());
+        Ok(Self { partition, recipient, message, body: wire::encode(&envelope)? })
+    }
 }
 
 pub(super) fn mail_topic(partition: &PartitionId) -> Topic {
@@ -172,14 +180,15 @@ impl<'a> Group<'a> {
 
         let notes: HashMap<_, _> =
             self.all(|it| &it.notes).map(|it| ((&it.agent, &it.message, &it.name), it)).collect();
-        let notes =
-            notes.into_values().map(|Note { agent, message, name, holder, expires, body }| {
+        let notes = notes.into_values().map(
+            |note @ Note { agent, message, name, holder, expires, body }| {
                 let (about, id, holder) = (
                     about(agent, message),
                     hash(&[name]),
                     holder.as_ref().map(|it| escape(it.as_str())),
                 );
                 (
+                    id_of(agent),
                     about,
                     id,
                     time(*expires),
@@ -188,12 +197,14 @@ impl<'a> Group<'a> {
                     escape(name),
                     holder,
                     &body[..],
+                    note.sender().as_ref().map(id_of),
                 )
-            });
-        arrays!(notes => note_abouts, note_ids, note_times, note_agents, note_messages, note_names, note_holders, note_bodies);
+            },
+        );
+        arrays!(notes => note_agent_ids, note_abouts, note_ids, note_times, note_agents, note_messages, note_names, note_holders, note_bodies, note_senders);
 
         let timers = self.all(|it| &it.outputs.reminders).map(|change| self.reminder(change));
-        arrays!(timers => timer_ids, timer_parts, timer_were_due, timer_dues, timer_bodies);
+        arrays!(timers => timer_ids, timer_parts, timer_were_due, timer_dues, timer_bodies, timer_recipients, timer_senders);
 
         let dead = self
             .all(|it| &it.outputs.dead_mail)
@@ -209,8 +220,8 @@ impl<'a> Group<'a> {
             &state_ids, &state_types, &state_keys, &state_versions, &states,
             &old_types, &old_parts, &old_numbers, &old_tries,
             &new_types, &new_parts, &new_keys, &new_messages, &new_bodies,
-            &note_abouts, &note_ids, &note_times, &note_agents, &note_messages, &note_names, &note_holders, &note_bodies,
-            &timer_ids, &timer_parts, &timer_were_due, &timer_dues, &timer_bodies,
+            &note_agent_ids, &note_abouts, &note_ids, &note_times, &note_agents, &note_messages, &note_names, &note_holders, &note_bodies, &note_senders,
+            &timer_ids, &timer_parts, &timer_were_due, &timer_dues, &timer_bodies, &timer_recipients, &timer_senders,
             &dead_messages, &dead_reasons, &dead_bodies, &revived,
         ];
         connection.call_one("write_group", &params).await
@@ -222,18 +233,24 @@ impl<'a> Group<'a> {
             ReminderChange::Remove(_) => (None, None, None),
             ReminderChange::Advance { due, next, .. } => (Some(*due), *next, None),
         };
-        let id = reminder_id(change);
+        let agents =
+            if let ReminderChange::Add(new) = change { new.agents() } else { [None, None] };
+        let (id, [recipient, sender]) =
+            (reminder_id(change), agents.map(|it| it.as_ref().map(id_of)));
         (
             escape(id),
             reminder_partition(id, self.partitions).into(),
             was_due.map(time),
             due.map(time),
             body,
+            recipient,
+            sender,
         )
     }
 }
 
-type ReminderRow<'a> = (Cow<'a, str>, i32, Option<i64>, Option<i64>, Option<&'a [u8]>);
+type ReminderRow<'a> =
+    (Cow<'a, str>, i32, Option<i64>, Option<i64>, Option<&'a [u8]>, Option<String>, Option<String>);
 
 pub(super) fn time(micros: u64) -> i64 {
     micros.try_into().unwrap_or(i64::MAX)

@@ -16,7 +16,7 @@ pub(super) struct Reads {
     pub(super) first_due: Batcher<(i32,)>,
     one_mail: Batcher<(String, i32, i64, bool)>,
     state: Batcher<(String,)>,
-    notes: Batcher<(String,)>,
+    notes: Batcher<(String, String)>,
 }
 
 impl Reads {
@@ -52,7 +52,7 @@ impl Reads {
     }
 
     pub(super) async fn notes(&self, agent: &AgentId, message: &MessageId) -> Result<Vec<Note>> {
-        let row = self.notes.read((about(agent, message),)).await?;
+        let row = self.notes.read((id_of(agent), about(agent, message))).await?;
         let Some(names) = column::<Option<Vec<&str>>>(&row, 0)? else { return Ok(Vec::new()) };
         let (holders, times, bodies): (Vec<Option<&str>>, Vec<i64>, Vec<Vec<u8>>) =
             (column(&row, 1)?, column(&row, 2)?, column(&row, 3)?);

@@ -1,32 +1,38 @@
 //! The tables as the storage of a cluster.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use agentbus::store::{DeadMail, Note, Reminder, State};
+use agentbus::store::{
+    Cursor, DeadMail, Erasure, Listed, Mail, Maintenance, Note, Record, RecordSink, Reminder, State,
+};
 use agentbus::transport::Link;
-use agentbus::{AgentId, ErrorKind, MessageId, Result, async_trait};
-use agentbus_cluster::engine::{Commit, Feed, Grant, NewMail, PartitionStore, Storage, Writes};
+use agentbus::{AgentId, BoxError, ErrorKind, MessageId, Result, async_trait};
+use agentbus_cluster::engine::{
+    Commit, Feed, Grant, NewMail, PartitionStore, ReminderChange, Storage, Writes,
+};
 use agentbus_cluster::error::unreadable;
-use agentbus_cluster::{PartitionId, Settings, wire};
+use agentbus_cluster::{PartitionId, Settings};
 use tokio::sync::watch;
-use tokio_postgres::Row;
 
 use super::group::{Entry, MailRow, reminder_topic, time};
 use super::partition::Partition;
 use super::reads::Reads;
-use super::text::unescape;
+use super::text::{escape, id_of};
 use super::writer::Writer;
+use super::{export, rows};
 use crate::server::{Connection, column};
 use crate::wakeups::Wakeups;
 
 pub(crate) struct Tables {
     connection: Arc<Connection>,
-    /// For slow statements, which only the leader makes.
+    /// For slow statements, which only the leader and operators make.
     upkeep: Arc<Connection>,
     reads: Arc<Reads>,
     writer: Arc<Writer>,
     wakeups: Arc<Wakeups>,
+    partitions: u16,
 }
 
 struct DueTimes {
@@ -52,6 +58,7 @@ impl Tables {
             reads: Arc::new(Reads::new(reads)),
             writer: Arc::new(Writer::new(writes, wakeups, settings.partitions, link)),
             wakeups: wakeups.clone(),
+            partitions: settings.partitions,
         }
     }
 }
@@ -59,12 +66,7 @@ impl Tables {
 fn entry(commit: Commit) -> Result<Entry> {
     let (owner, Writes { state, tries, finished, notes, mut outputs, .. }) =
         (commit.owner::<Partition>(), commit.writes);
-    let row = |NewMail { partition, envelope, .. }| {
-        let (recipient, message) =
-            (envelope.recipient()?, envelope.message_id().as_str().to_owned());
-        Ok(MailRow { partition, recipient, message, body: wire::encode(&envelope)? })
-    };
-    let new_mail = outputs.mail.drain(..).map(row).collect::<Result<_>>()?;
+    let new_mail = outputs.mail.drain(..).map(MailRow::new).collect::<Result<_>>()?;
     let mut entry = Entry { new_mail, notes, outputs, ..Entry::default() };
     if let Some((agent, partition)) = owner {
         let old = tries
@@ -112,23 +114,32 @@ impl Storage for Tables {
 
     async fn reminders(&self, partitions: &[u16], limit: usize) -> Result<Vec<Reminder>> {
         let partitions = Vec::from_iter(partitions.iter().copied().map(i32::from));
-        let reminder = |row: &Row| {
-            Ok(Reminder {
-                id: unescape(column(row, 0)?),
-                due: column::<i64>(row, 1)? as u64,
-                body: column(row, 2)?,
-            })
-        };
         self.connection
             .call("read_reminders", &[&partitions, &count(limit)])
             .await?
             .iter()
-            .map(reminder)
+            .map(rows::reminder)
             .collect()
     }
 
     async fn state(&self, _: &PartitionId, agent: &AgentId) -> Result<Option<State>> {
         self.reads.state(agent).await
+    }
+
+    async fn mail(&self, agent: &AgentId, after: u64, limit: usize) -> Result<Vec<Mail>> {
+        let (partition, key) =
+            (i32::from(PartitionId::of(agent, self.partitions).number()), escape(agent.key()));
+        let page = self
+            .upkeep
+            .call(
+                "list_mail",
+                &[&agent.agent_type(), &partition, &key, &time(after), &count(limit)],
+            )
+            .await?;
+        let records = page.iter().map(rows::mail).collect::<Result<Vec<_>>>()?.into_iter();
+        Ok(records
+            .filter_map(|it| if let Record::Mail(mail) = it { Some(mail) } else { None })
+            .collect())
     }
 
     async fn identity(&self, if_new: u128) -> Result<u128> {
@@ -138,8 +149,7 @@ impl Storage for Tables {
     }
 
     async fn agents(&self) -> Result<Vec<AgentId>> {
-        let agent = |row: &Row| AgentId::new(column::<&str>(row, 0)?, unescape(column(row, 1)?));
-        self.connection.call("read_agents", &[]).await?.iter().map(agent).collect()
+        self.connection.call("read_agents", &[]).await?.iter().map(rows::agent).collect()
     }
 
     async fn notes(&self, agent: &AgentId, message: &MessageId) -> Result<Vec<Note>> {
@@ -147,20 +157,11 @@ impl Storage for Tables {
     }
 
     async fn dead_mail(&self, after: u64, limit: usize) -> Result<Vec<DeadMail>> {
-        let letter = |row: &Row| {
-            let (id, reason) = (unescape(column(row, 1)?).parse()?, unescape(column(row, 2)?));
-            Ok(DeadMail {
-                number: column::<i64>(row, 0)? as u64,
-                id,
-                reason,
-                body: column(row, 3)?,
-            })
-        };
         self.connection
             .call("read_dead_letters", &[&time(after), &count(limit)])
             .await?
             .iter()
-            .map(letter)
+            .map(rows::dead_letter)
             .collect()
     }
 
@@ -186,6 +187,108 @@ impl Storage for Tables {
         let now = time(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64);
         while column(&self.upkeep.call_one("prune", &[&now]).await?, 0)? {}
         vacuumed.map(drop)
+    }
+}
+
+#[async_trait]
+impl Maintenance for Tables {
+    async fn list_agents(&self, prefix: &str, after: &Cursor, limit: usize) -> Listed<AgentId> {
+        let after: Option<AgentId> = after.key()?;
+        let (agent_type, key) =
+            after.as_ref().map_or(prefix, AgentId::as_str).split_once('/').unwrap_or_default();
+        let later = self
+            .connection
+            .call("list_agents", &[&agent_type, &escape(key), &count(limit + 1)])
+            .await?;
+        let later = later.iter().map(rows::agent).collect::<Result<Vec<_>>>()?.into_iter();
+        let page = later
+            .take_while(|it| it.as_str().starts_with(prefix))
+            .filter(|it| Some(it) != after.as_ref());
+        Ok(page.take(limit).map(|it| (it.clone(), Cursor::new(&it))).collect())
+    }
+
+    async fn list_notes(&self, agent: &AgentId, after: &Cursor, limit: usize) -> Listed<Note> {
+        let (about, id) = after
+            .key::<Option<(String, String)>>()?
+            .unwrap_or_else(|| ("0".repeat(32), "0".repeat(32)));
+        let page = self
+            .connection
+            .call("list_notes", &[&id_of(agent), &about, &id, &count(limit)])
+            .await?;
+        let place = |row| {
+            Ok::<_, BoxError>(Cursor::new(&(column::<&str>(row, 6)?, column::<&str>(row, 7)?)))
+        };
+        page.iter().map(|row| Ok((rows::note(row)?, place(row)?))).collect()
+    }
+
+    async fn list_reminders(
+        &self,
+        agent: Option<&AgentId>,
+        after: &Cursor,
+        limit: usize,
+    ) -> Listed<Reminder> {
+        let (due, id): (u64, String) = after.key()?;
+        let (due, id, limit) = (time(due), escape(&id), count(limit));
+        let page = match agent {
+            Some(agent) => {
+                self.connection
+                    .call("list_reminders_of", &[&id_of(agent), &due, &id, &limit])
+                    .await?
+            }
+            None => self.connection.call("list_reminders", &[&due, &id, &limit]).await?,
+        };
+        let placed = |it: Reminder| (it.clone(), Cursor::new(&(it.due, it.id)));
+        page.iter().map(|row| Ok(placed(rows::reminder(row)?))).collect()
+    }
+
+    async fn export(&self, sink: &mut dyn RecordSink) -> Result<(), BoxError> {
+        export::export(&self.connection.server, sink).await
+    }
+
+    async fn is_empty(&self) -> Result<bool, BoxError> {
+        Ok(column(&self.upkeep.call_one("is_empty", &[]).await?, 0)?)
+    }
+
+    async fn import(&self, records: Vec<Record>) -> Result<(), BoxError> {
+        let mut entries = Vec::new();
+        for record in records {
+            let mut entry = Entry::default();
+            match record {
+                Record::Identity(new) => {
+                    _ = self.connection.call("set_identity", &[&format!("{new:032x}")]).await?
+                }
+                Record::State(agent, state) => entry.state = Some((agent, Some(state))),
+                Record::Note(note) => entry.notes.push(note),
+                Record::Mail(mail) => {
+                    entry.new_mail.push(MailRow::new(NewMail::of(&mail, self.partitions)?)?)
+                }
+                Record::Reminder(reminder) => {
+                    entry.outputs.reminders.push(ReminderChange::Add(reminder))
+                }
+                Record::DeadMail(letter) => entry.outputs.dead_mail.push(letter),
+                _ => return Err("the tables cannot hold this kind of record".into()),
+            }
+            entries.push(Ok(entry));
+        }
+        Ok(self.writer.write(entries).await.into_iter().try_for_each(|it| it.map(drop))?)
+    }
+
+    async fn erase(&self, agent: &AgentId, erasure: Erasure) -> Result<(), BoxError> {
+        let (partition, key) =
+            (i32::from(PartitionId::of(agent, self.partitions).number()), escape(agent.key()));
+        self.upkeep
+            .call(
+                "erase",
+                &[&id_of(agent), &agent.agent_type(), &partition, &key, &(erasure == Erasure::All)],
+            )
+            .await?;
+        Ok(())
+    }
+
+    async fn erase_notes_from(&self, senders: &HashSet<AgentId>) -> Result<(), BoxError> {
+        let senders = Vec::from_iter(senders.iter().map(id_of));
+        self.upkeep.call("erase_notes_from", &[&senders, &time(Note::NEVER)]).await?;
+        Ok(())
     }
 }
 

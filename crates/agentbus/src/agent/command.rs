@@ -6,6 +6,8 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
+
 use super::instance::Instance;
 use crate::backpressure::Limit;
 use crate::cell::{Cell, Locked};
@@ -34,6 +36,8 @@ pub(crate) enum Command {
     Release,
     /// As `Release`, but the saved state goes too.
     Forget,
+    /// Drops the instance without its close hook, and replies with what the future gives. No message begins meanwhile.
+    Erase(BoxFuture<'static, Result<Payload>>),
     /// A release that nobody waits for.
     Evict,
     /// The agent is moving to another runtime. It is saved first if this says that it still may be.

@@ -4,7 +4,10 @@
 //! messages from the mailbox until it meets one that needs the agent to itself.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::future::poll_fn;
+use std::num::NonZero;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 
@@ -20,7 +23,7 @@ use crate::context::Context;
 use crate::context::outcome::conclude;
 use crate::envelope::Envelope;
 use crate::error::{Error, Result};
-use crate::payload::Payload;
+use crate::payload::{Payload, TypeInfo};
 use crate::reply::Responder;
 use crate::report::undeliverable;
 use crate::router::Role;
@@ -36,15 +39,36 @@ struct Chosen<'a> {
 }
 
 impl Chosen<'_> {
-    /// Returns the cause if the handler crashed.
-    async fn run(self, agent: &(dyn Any + Sync)) -> Option<Error> {
+    /// Gives `key` back, with the cause if the handler crashed.
+    async fn run(self, agent: &(dyn Any + Sync), key: u64) -> (u64, Option<Error>) {
         let Self { mut ctx, handler, payload, reply } = self;
         // The handler has its own guard. This one catches its destructors, after a timeout.
         let outcome = catch_panic_async(handler(agent, payload, &ctx)).await;
         let outcome = outcome.unwrap_or_else(|panic| Outcome::Crashed(panic.into()));
         let crash = if let Outcome::Crashed(cause) = &outcome { Some(cause.clone()) } else { None };
         conclude(&mut ctx, outcome, reply);
-        crash
+        (key, crash)
+    }
+}
+
+/// The handlers under way, in the order in which they began, so that operators are shown the oldest.
+#[derive(Default)]
+struct Begun(BTreeMap<u64, (Option<&'static TypeInfo>, NonZero<u64>)>);
+
+impl Begun {
+    fn add(&mut self, chosen: &Chosen) -> u64 {
+        let key = self.0.last_key_value().map_or(0, |(last, _)| last + 1);
+        self.0.insert(key, (chosen.ctx.message(), chosen.ctx.cell.now()));
+        key
+    }
+
+    fn remove(&mut self, cell: &Cell, key: u64) {
+        self.0.remove(&key);
+        if let Some((_, &(message, began))) =
+            self.0.first_key_value().filter(|(first, _)| **first > key)
+        {
+            cell.note_oldest(message, began);
+        }
     }
 }
 
@@ -85,15 +109,28 @@ async fn run_all<'a>(
     agent: &(dyn Any + Sync),
     first: Chosen<'a>,
 ) -> Option<Error> {
-    let mut running = FuturesUnordered::new();
-    running.push(first.run(agent));
+    let (mut running, mut begun) = (FuturesUnordered::new(), Begun::default());
+    let key = begun.add(&first);
+    running.push(first.run(agent, key));
     let (mut crash, mut draining) = (None, None);
     poll_fn(|cx| {
+        if cell.is_cancelled() {
+            // None has been woken, and the guard of each ends it in this poll.
+            for handler in Pin::new(&mut running).iter_pin_mut() {
+                if let Poll::Ready((_, cause)) = handler.poll(cx) {
+                    crash = crash.take().or(cause);
+                }
+            }
+            return Poll::Ready(());
+        }
         for _ in 0..QUANTUM {
             let polled = running.poll_next_unpin(cx);
             match &polled {
                 Poll::Ready(None) => return Poll::Ready(()),
-                Poll::Ready(Some(cause)) => crash = crash.take().or(cause.clone()),
+                Poll::Ready(Some((key, cause))) => {
+                    begun.remove(cell, *key);
+                    crash = crash.take().or(cause.clone());
+                }
                 Poll::Pending => {}
             }
             let next = match (&draining, &crash) {
@@ -102,7 +139,10 @@ async fn run_all<'a>(
                 _ => Next::Nothing,
             };
             match next {
-                Next::Chosen(chosen) => running.push(chosen.run(agent)),
+                Next::Chosen(chosen) => {
+                    let key = begun.add(&chosen);
+                    running.push(chosen.run(agent, key));
+                }
                 Next::Settled => {}
                 Next::Exclusive => draining = Some(DrainGuard::new(agent_type, cell)),
                 Next::Nothing => drop(ready!(polled)),

@@ -97,7 +97,7 @@ fn refuse(instance: Box<Instance>, envelope: &mut Envelope, error: Error) -> Pol
 #[cold]
 fn without_output(instance: Box<Instance>, crash: Option<Error>, agent: &TypeInfo) -> Polled {
     let wrong_type = || Outcome::Failed(Instance::wrong_type(&instance.ctx.cell, agent));
-    let outcome = crash.map_or_else(wrong_type, Outcome::Crashed);
+    let outcome = crash.map_or_else(wrong_type, Outcome::cut_short);
     Polled::ended(Some(instance), outcome)
 }
 

@@ -185,7 +185,10 @@ pub(super) fn begin(ctx: &mut Context, envelope: &mut Envelope, is_request: bool
 #[inline(always)]
 pub(super) fn observe(ctx: &mut Context, payload: &Payload) {
     ctx.cell.kind.counters.add(Count::Delivered);
-    if Trace::may_open_spans() || report::is_recorded(&ctx.router.shared, &ctx.header) {
+    if Trace::may_open_spans()
+        || report::is_recorded(&ctx.router.shared, &ctx.header)
+        || ctx.header.sample().is_some()
+    {
         record_and_trace(ctx, payload);
     }
 }
@@ -193,6 +196,8 @@ pub(super) fn observe(ctx: &mut Context, payload: &Payload) {
 #[cold]
 fn record_and_trace(ctx: &mut Context, payload: &Payload) {
     let (shared, message) = (&ctx.router.shared, payload.info());
+    ctx.header.sample().inspect(|sample| ctx.cell.kind.counters.measures.begin(sample));
+    ctx.header.prepare_log(shared);
     let delivery = ctx.header.delivery(shared, Some(&ctx.cell.id), ctx.is_request);
     let step = match (ctx.is_request, ctx.header.topic()) {
         (true, _) => Step::Send,

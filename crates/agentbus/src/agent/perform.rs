@@ -101,6 +101,12 @@ impl Agent<'_> {
                 self.cell.lock().rare().crashes = None;
                 self.close().await.map(Payload::new)
             }
+            Command::Erase(erase) => {
+                discard(self.slot.take());
+                self.cell.lose_instance();
+                self.cell.lock().rare().crashes = None;
+                erase.await
+            }
             Command::Leave(may_save) => {
                 use ErrorKind::{Store, Transport, WorkerLost};
                 let saved =
@@ -141,7 +147,7 @@ impl Agent<'_> {
         }
         if !states.is_persistent() {
             if states.is_declared() {
-                states.in_memory.insert(id.clone(), json);
+                states.keep_in_memory(id, json);
             }
             return Ok(());
         }

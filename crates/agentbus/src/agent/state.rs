@@ -7,13 +7,12 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::instance::{Instance, Slot};
-use crate::cell::{Cell, SavedState};
+use crate::cell::{Cell, Directory, SavedState};
 use crate::config::{Migration, Persistence};
 use crate::error::{BoxError, Error, ErrorKind, Result};
 use crate::id::AgentId;
 use crate::json;
 use crate::store::State;
-use crate::sync::DashMap;
 use crate::unwind::{catch_panic, discard};
 
 const MAX_STORED_BYTES: usize = 64 << 20;
@@ -53,9 +52,17 @@ pub(crate) struct States {
     migration: Option<Migration>,
     store: Option<Arc<dyn StateStore>>,
     /// The last saved state of each agent, if there is no store.
-    pub(crate) in_memory: DashMap<AgentId, Json>,
+    pub(crate) in_memory: Directory<InMemory>,
     /// Whether an instance must never be ahead of the store, and so goes back if a save fails.
     pub(super) rolls_back: bool,
+}
+
+pub(crate) struct InMemory(pub(crate) AgentId, pub(crate) Json);
+
+impl AsRef<AgentId> for InMemory {
+    fn as_ref(&self) -> &AgentId {
+        &self.0
+    }
 }
 
 fn state_error(id: &AgentId, verb: &str, cause: impl Into<BoxError>) -> Error {
@@ -85,7 +92,7 @@ impl States {
     ) -> Self {
         let store = store.filter(|_| persistence != Persistence::None);
         let rolls_back = persistence == Persistence::Durable;
-        Self { access, version, migration, store, in_memory: DashMap::default(), rolls_back }
+        Self { access, version, migration, store, in_memory: Directory::new(), rolls_back }
     }
 
     /// Whether the type has any.
@@ -130,7 +137,7 @@ impl States {
     }
 
     /// The instance's state, if its type has any.
-    fn capture(&self, id: &AgentId, instance: &mut Instance) -> Result<Option<Json>> {
+    pub(crate) fn capture(&self, id: &AgentId, instance: &mut Instance) -> Result<Option<Json>> {
         let Some(access) = &self.access else { return Ok(None) };
         attempt(id, "save", || (access.save)(instance)).map(|json| Some(json.into()))
     }
@@ -153,7 +160,7 @@ impl States {
             None => Ok(self
                 .in_memory
                 .get(id)
-                .map(|it| State { version: self.version, json: it.clone() })),
+                .map(|it| State { version: self.version, json: it.1.clone() })),
         }
     }
 
@@ -241,7 +248,7 @@ impl States {
         let (id, Some(instance)) = (&cell.id, &mut *slot) else { return Ok(None) };
         let Some(store) = &self.store else {
             let json = self.capture(id, instance)?;
-            json.iter().for_each(|json| drop(self.in_memory.insert(id.clone(), json.clone())));
+            json.iter().for_each(|json| self.keep_in_memory(id, json.clone()));
             return Ok(json);
         };
         let saved = async {
@@ -258,8 +265,12 @@ impl States {
         saved.await.inspect_err(|_| self.roll_back(cell, slot))
     }
 
-    pub(super) async fn remove(&self, id: &AgentId) -> Result<()> {
-        self.in_memory.remove(id);
+    pub(crate) fn keep_in_memory(&self, id: &AgentId, json: Json) {
+        self.in_memory.replace(Arc::new(InMemory(id.clone(), json)));
+    }
+
+    pub(crate) async fn remove(&self, id: &AgentId) -> Result<()> {
+        self.in_memory.remove_if(id, |_| true);
         let Some(store) = &self.store else { return Ok(()) };
         store.set(id, None).await
     }

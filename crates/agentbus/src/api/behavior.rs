@@ -145,7 +145,7 @@ impl<A: Agent> Behavior<A> {
                         Ok(output.into_outcome(ctx.is_request))
                     });
                     let ended = guard(ctx, call).await;
-                    ended.map_or_else(Outcome::Crashed, |ran| ran.unwrap_or_else(Outcome::Failed))
+                    ended.map_or_else(Outcome::cut_short, |ran| ran.unwrap_or_else(Outcome::Failed))
                 })
             }),
             |agent| Some(agent.get::<A>()?),

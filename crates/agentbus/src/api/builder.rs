@@ -2,11 +2,15 @@
 
 use std::time::Duration;
 
+use tokio::io::{AsyncRead, AsyncSeek};
+
 use super::runtime::Runtime;
 use crate::config::Config;
+use crate::error::Result;
 use crate::failures::FailurePolicy;
 use crate::host::Host;
 use crate::intervention::Intervention;
+use crate::ops::{ArchiveSummary, restore};
 use crate::recorder::Recorder;
 use crate::remote::Transport;
 use crate::runtime::Core;
@@ -167,6 +171,30 @@ impl RuntimeBuilder {
     /// seed gives the same order.
     pub fn shuffled(self, seed: u64) -> Runtime {
         self.build(Flavor::Shuffled(seed))
+    }
+
+    /// Fills the store, or the cluster's, from a [backup](crate::ops::Operations::backup) of any store, and closes it.
+    /// Then build a runtime on it as usual. Reminders keep their due times, and effects their keys.
+    ///
+    /// Nothing is written unless the archive is whole, the store is empty and no runtime is using it. If this
+    /// fails later or is dropped, no runtime opens the store any more.
+    ///
+    /// ```
+    /// # use agentbus::{MemoryStore, prelude::*};
+    /// # async fn move_to(runtime: Runtime, store: MemoryStore) -> Result<()> {
+    /// let mut archive = Vec::new();
+    /// runtime.operations().backup(&mut archive).await?;
+    /// Runtime::builder().store(store).restore(std::io::Cursor::new(archive)).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn restore(
+        self,
+        archive: impl AsyncRead + AsyncSeek + Unpin,
+    ) -> Result<ArchiveSummary> {
+        let runtime = self.single_threaded();
+        let (restored, closed) =
+            (restore::restore(&runtime.core, archive).await, runtime.close().await);
+        restored.and_then(|summary| closed.map(|()| summary))
     }
 
     fn build(self, flavor: Flavor) -> Runtime {

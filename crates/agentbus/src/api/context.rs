@@ -24,6 +24,7 @@ use crate::retry::RetryPolicy;
 use crate::runtime::Core;
 use crate::scope::events;
 use crate::send_fn::SendFn;
+use crate::wait_reasons::{WaitReason, excerpt};
 use crate::wire::Coder;
 
 impl Context {
@@ -186,6 +187,13 @@ impl Context {
         F: Future<Output = Result<T>>,
     {
         durable::effect(self, name, policy, act).await
+    }
+
+    /// Awaits `work`. Meanwhile [operators](crate::ops) are shown that the agent waits for `name`, such as
+    /// `"the warehouse"`. Dropping the future drops `work`.
+    pub async fn waiting_for<F: IntoFuture>(&self, name: &str, work: F) -> F::Output {
+        let _reason = self.explain_wait(WaitReason::Named { name: excerpt(name) });
+        work.await
     }
 
     /// Puts off the reply to the request. Return the [`Deferred`], keep the

@@ -15,13 +15,19 @@ use crate::wire::EncodedMessage;
 const PAGE: usize = 1000;
 
 /// All that a stopped runtime holds: state, queued messages, subscriptions, timers, and its store's
-/// journal and dead letters.
+/// journal and dead letters. To copy the store of a runtime that is running, take a
+/// [backup](crate::ops::Operations::backup).
 ///
 /// ```
 /// # use agentbus::{Snapshot, prelude::*};
 /// # async fn fork(runtime: Runtime, elsewhere: Runtime) -> Result<()> {
-/// runtime.stop().await?;
-/// let json = runtime.snapshot().await?.to_json();
+/// // It stops in any case, and reports the messages that have failed since it was last asked.
+/// if let Err(failure) = runtime.stop().await {
+///     eprintln!("{failure}");
+/// }
+/// let snapshot = runtime.snapshot().await;
+/// runtime.start().await?;
+/// let json = snapshot?.to_json();
 ///
 /// // With the same types registered:
 /// elsewhere.restore(&Snapshot::from_json(&json)?).await?;
@@ -146,7 +152,7 @@ impl Runtime {
         self.core.open().await?;
         let page =
             dead_mail::list(self.core.durability()?, after, PAGE).await?.into_iter().map(|dead| {
-                let message = dead_mail::decode(&dead);
+                let message = dead_mail::decode(&dead).map(|(message, _)| message);
                 StoredDeadLetter { number: dead.number, id: dead.id, reason: dead.reason, message }
             });
         Ok(page.collect())

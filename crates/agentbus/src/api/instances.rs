@@ -119,7 +119,8 @@ impl Runtime {
 
     /// As [`release`](Self::release), for any agent, but its saved state is removed. Its next
     /// message finds it new or, if it was ready-made, gone. Subscriptions stay, also the one to a
-    /// ready-made agent's key, and so do stored mail and reminders.
+    /// ready-made agent's key, and so do stored mail, its journal and reminders.
+    /// [`erase`](crate::ops::Operations::erase) removes those too.
     pub async fn forget(&self, id: impl IntoAgentId) -> Result<bool> {
         self.command(&self.cell(id)?, Command::Forget).await
     }

@@ -8,8 +8,9 @@ use super::listener::Listen;
 use super::sending::{sending, try_sending};
 use crate::context::Origin;
 use crate::error::Result;
-use crate::id::{IntoAgentId, IntoTopic};
+use crate::id::{AgentId, IntoAgentId, IntoTopic};
 use crate::message::Message;
+use crate::ops::Operations;
 use crate::runtime::{Core, Status, control, subscriptions};
 use crate::subscription::Subscription;
 
@@ -176,7 +177,26 @@ impl Runtime {
     /// Lists each busy agent, what it waits for and its queue depth, with the runtime's counts.
     /// It waits for no handler, and takes time in proportion to the number of live agents.
     pub fn inspect(&self) -> Status {
-        Status::of(&self.core.router)
+        let connected = self.core.connection.as_ref().is_none_or(|it| it.transport.check().is_ok());
+        Status { connected, ..Status::of(&self.core.router) }
+    }
+
+    /// The handle with which to see, back up, repair and erase, here or in the whole cluster.
+    pub fn operations(&self) -> Operations {
+        Operations(self.core.clone())
+    }
+}
+
+impl Operations {
+    /// Has `hook` called whenever this runtime [erases](Self::erase) an agent, before its mail goes. It is for an agent
+    /// or a table of yours that holds something of other agents. Its error fails the erasure. It must not wait for
+    /// the agent.
+    pub fn on_erase<F>(&self, hook: impl Fn(Runtime, AgentId) -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = Result<()>> + Send + 'static,
+    {
+        let (runtime, hooks) = (Runtime::borrowing(self.0.clone()), &self.0.router.erase_hooks);
+        hooks.lock().push(Arc::new(move |agent| Box::pin(hook(runtime.clone(), agent))));
     }
 }
 

@@ -8,7 +8,7 @@
 //!
 //! Locks nest only in these orders: the directory, a type's residents or the backlog, then a cell,
 //! then a reply slot; and a store's writer before all. No user code runs under any of them, except
-//! that a snapshot encodes messages where they lie.
+//! that snapshots and operators encode messages and state where they lie.
 
 mod batch;
 mod directory;
@@ -18,6 +18,7 @@ mod turn;
 
 use std::any::Any;
 use std::collections::VecDeque;
+use std::num::NonZero;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
@@ -106,6 +107,11 @@ pub(crate) trait Inbox: Send + Sync {
         Ok(Load::Normal)
     }
 
+    /// How much of the agent's mail waits in the store, and is not in its mailbox.
+    fn backlog(&self, _agent: &AgentId) -> usize {
+        0
+    }
+
     /// Fails if the agent may have no instance in this runtime.
     fn check_local(&self, _agent: &AgentId) -> Result<()> {
         Ok(())
@@ -164,6 +170,8 @@ pub(crate) struct Cells {
 pub(crate) struct Cell {
     /// Clear only if the cell is listed, has no inbox, and had room when it last got mail.
     may_be_full: AtomicBool,
+    /// An operator wants the turn to end. It is written under the lock, and only while the turn has `began`.
+    is_cancelled: std::sync::atomic::AtomicBool,
     state: Mutex<CellState>,
     pub(crate) id: AgentId,
     pub(crate) kind: Arc<Kind>,
@@ -185,7 +193,8 @@ pub(crate) enum Called {
 impl Cell {
     /// It stays unlisted, and so costs nothing, until it gets mail.
     pub(crate) fn new(id: AgentId, kind: Arc<Kind>) -> Arc<Self> {
-        Arc::new(Self { may_be_full: AtomicBool::new(true), state: Mutex::default(), id, kind })
+        let (may_be_full, is_cancelled) = (AtomicBool::new(true), false.into());
+        Arc::new(Self { may_be_full, is_cancelled, state: Mutex::default(), id, kind })
     }
 
     #[inline(always)]
@@ -238,12 +247,26 @@ impl Cell {
     /// Moves a message into the mailbox, or leaves it and fails if that is at `limit`.
     #[inline(always)]
     pub(crate) fn post(self: &Arc<Self>, envelope: &mut Envelope, limit: Limit) -> Result<()> {
+        self.time_if_wanted(envelope);
         let state = self.lock();
         if state.phase == Phase::Unlisted {
             drop(state);
             return envelope.spill(|it| self.post_unlisted(it, limit));
         }
         self.post_locked(state, envelope, limit)
+    }
+
+    #[inline(always)]
+    fn time_if_wanted(&self, envelope: &mut Envelope) {
+        #[cold]
+        fn time(cell: &Cell, envelope: &mut Envelope) {
+            if !envelope.is_command() {
+                envelope.header.own_mut().sample = Some(cell.kind.counters.measures.sample());
+            }
+        }
+        if self.kind.counters.measures.wants(envelope.header.serial) {
+            envelope.spill(|it| time(self, it));
+        }
     }
 
     #[inline(never)]
@@ -306,6 +329,7 @@ impl Cell {
         let Some(_nesting) = Nesting::enter().filter(|_| may_poll) else { return Called::Declined };
         let Some(instance) = self.claim(envelope.payload.info()) else { return Called::Declined };
 
+        self.time_if_wanted(envelope);
         let polled = actor.dispatch_inline(self, instance, envelope, &waker_ref(self));
         let (instance, called) = match polled {
             Polled::Replied(instance) => (instance, Called::Replied),
@@ -613,6 +637,10 @@ impl Cell {
             // No other can have been installed meanwhile, as the cell has been resident.
             std::mem::forget(state.instance.replace(instance));
         }
+        if state.began.is_some() {
+            state.began = None;
+            self.is_cancelled.store(false, Relaxed);
+        }
         state
     }
 
@@ -649,6 +677,7 @@ impl Cell {
             drop(state);
             return self.abort(turn, reply);
         }
+        state.began.get_or_insert_with(|| self.now());
         std::mem::forget((state.turn.replace(turn), std::mem::replace(&mut state.reply, reply)));
         state.phase = if state.woken { Phase::Scheduled } else { Phase::Parked };
         if state.woken { Ran::Yielded } else { Ran::Done }
@@ -719,6 +748,80 @@ impl Cell {
         let requests: Vec<_> = outside.map(|reply| reply.slot().clone()).collect();
         drop(state);
         requests.iter().for_each(|request| request.hold());
+    }
+}
+
+/// The operator's side.
+impl Cell {
+    pub(crate) fn now(&self) -> NonZero<u64> {
+        NonZero::<u64>::MIN.saturating_add(self.kind.shared.uptime.elapsed().as_micros() as u64)
+    }
+
+    /// For how long the turn has gone on. One that has never waited counts from the first time that this is asked.
+    pub(crate) fn busy_for(&self, state: &mut CellState) -> Option<Duration> {
+        let now = state.is_in_turn().then(|| self.now())?;
+        Some(Duration::from_micros(now.get().saturating_sub(state.began.get_or_insert(now).get())))
+    }
+
+    /// For a turn that overlaps messages, when another has become the oldest.
+    pub(crate) fn note_oldest(&self, message: Option<&'static TypeInfo>, began: NonZero<u64>) {
+        let mut state = self.lock();
+        (state.handling, state.began) = (message, Some(began));
+    }
+
+    /// Has the handlers under way fail at the `await` that they are at, if `is_meant` holds for the time that they
+    /// have had. Returns whether it has.
+    pub(crate) fn cancel(self: &Arc<Self>, is_meant: impl FnOnce(Duration) -> bool) -> bool {
+        let mut state = self.lock();
+        let is_meant = self.busy_for(&mut state).is_some_and(is_meant);
+        if is_meant {
+            self.is_cancelled.store(true, Relaxed);
+            self.wake_locked(state);
+        }
+        is_meant
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.is_cancelled.load(Relaxed)
+    }
+
+    /// For a turn that goes on with other messages after a cancel.
+    pub(crate) fn take_cancel(&self) -> bool {
+        self.is_cancelled() && self.is_cancelled.swap(false, Relaxed)
+    }
+
+    /// Queues a command ahead of all else.
+    pub(crate) fn post_first(self: &Arc<Self>, command: Envelope) {
+        self.with_listed(|cell, mut state| {
+            state.mailbox.push_front(command);
+            if state.phase == Phase::Idle {
+                cell.activate(state)
+            } else if state.phase == Phase::Held || state.listening {
+                cell.notice_mail(state, true)
+            }
+        });
+    }
+
+    /// Takes all but the commands out of the mailbox.
+    pub(crate) fn take_messages(&self) -> Vec<Envelope> {
+        let mut state = self.lock();
+        let all = std::iter::from_fn(|| state.mailbox.pop());
+        let (commands, messages): (Vec<_>, _) = all.partition(Envelope::is_command);
+        commands.into_iter().for_each(|mut command| state.mailbox.push(&mut command));
+        self.unlock_and_make_room(state);
+        messages
+    }
+
+    /// Returns some that were [taken](Self::take_messages), ahead of any that have come since.
+    pub(crate) fn return_messages(&self, messages: Vec<Envelope>) {
+        let mut state = self.lock();
+        messages.into_iter().rev().for_each(|it| state.mailbox.push_front(it));
+        self.may_be_full.store(true, Relaxed);
+    }
+
+    pub(crate) fn backlog(&self) -> usize {
+        self.kind.inbox.as_ref().map_or(0, |inbox| inbox.backlog(&self.id))
     }
 }
 

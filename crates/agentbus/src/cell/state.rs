@@ -1,8 +1,10 @@
 //! What a cell's lock guards.
 
+use std::num::NonZero;
 use std::sync::Arc;
 
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::mailbox::Mailbox;
 use super::turn::{AnyInstance, Turn};
@@ -55,6 +57,8 @@ pub(crate) struct CellState {
     /// The type of the message that it last began.
     pub(crate) handling: Option<&'static TypeInfo>,
     pub(crate) rare: Option<Box<Rare>>,
+    /// The runtime's uptime in microseconds when the turn first waited, or was first seen.
+    pub(super) began: Option<NonZero<u64>>,
 }
 
 /// What few cells need. It goes when the cell is unlisted.
@@ -64,6 +68,8 @@ pub(crate) struct Rare {
     pub(crate) crashes: Option<CrashRecord>,
     /// Spawned work and deferred replies under way.
     pub(crate) spawned: usize,
+    /// Ends that work, if the agent is erased.
+    pub(crate) erased: Option<CancellationToken>,
     /// Its key among its type's releasable residents.
     pub(crate) residence: Option<u64>,
     /// Its state as the store has it, for a type that has a store.
@@ -127,8 +133,12 @@ impl CellState {
         !self.resident && self.is_idle() && self.crashes().is_none() && self.postponed().is_none()
     }
 
+    pub(super) fn is_in_turn(&self) -> bool {
+        self.phase == Phase::Running || self.turn.is_some()
+    }
+
     pub(crate) fn status(&self) -> Option<CellStatus> {
-        let in_turn = self.phase == Phase::Running || self.turn.is_some();
+        let in_turn = self.is_in_turn();
         let (queued, spawned) =
             (self.mailbox.load() + self.postponed().unwrap_or(0), self.spawned());
         let handling = self.handling.filter(|_| in_turn);

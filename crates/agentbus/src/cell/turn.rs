@@ -6,7 +6,7 @@ use std::task::{self, Poll, Waker};
 use futures_util::future::BoxFuture;
 
 use crate::erased::{pin_pooled, recycle};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::payload::Payload;
 use crate::unwind::catch_panic;
 
@@ -43,6 +43,19 @@ pub enum Outcome {
     Failed(Error),
     /// It panicked or timed out, so the instance cannot be trusted.
     Crashed(Error),
+}
+
+impl Outcome {
+    /// For a handler that its guard has ended. One that is cancelled stops at an `await`, as it would at a `?`, and
+    /// so keeps its instance.
+    #[cold]
+    pub(crate) fn cut_short(cause: Error) -> Self {
+        if cause.kind() == ErrorKind::Cancelled {
+            Self::Failed(cause)
+        } else {
+            Self::Crashed(cause)
+        }
+    }
 }
 
 /// What came of polling a turn. It fits two registers, as moving a [`Finished`] about costs more than

@@ -264,7 +264,11 @@ impl<'a> Caller<'a> {
         let own = self.handler.filter(|_| self.via == Via::Context).map(|ctx| &ctx.cell.id);
         let inherited = self.handler.and_then(|ctx| ctx.header.extras.as_deref());
         let inherits = inherited.is_some_and(|it| {
-            it.ticket.is_some() || it.token.is_some() || it.values.is_some() || it.cause.is_some()
+            it.ticket.is_some()
+                || it.token.is_some()
+                || it.values.is_some()
+                || it.cause.is_some()
+                || it.log.is_some()
         });
         if let Some(options) = options {
             return self.copied().header_with(options, own, to, is_request);
@@ -350,8 +354,12 @@ impl<'a> Caller<'a> {
             }
             if scope.is_none()
                 && values.is_none()
-                && inherited
-                    .is_none_or(|it| it.token.is_none() && it.trace.is_none() && it.cause.is_none())
+                && inherited.is_none_or(|it| {
+                    it.token.is_none()
+                        && it.trace.is_none()
+                        && it.cause.is_none()
+                        && it.log.is_none()
+                })
             {
                 return to.extras().cloned();
             }
@@ -373,6 +381,7 @@ impl<'a> Caller<'a> {
                 }
                 _ => inherited.and_then(|it| it.cause.clone()),
             },
+            log: inherited.and_then(|it| it.log.clone()),
             own: has_own
                 .then(|| Box::new(Own { id, outlasts_scope, outlasts_token, ..Own::default() })),
         }))

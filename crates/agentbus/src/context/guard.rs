@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
-use std::task::{self, Poll};
+use std::task::{self, Poll, ready};
 use std::time::Duration;
 
 use super::{CURRENT, Context};
@@ -26,7 +26,7 @@ pub(crate) fn guard<'a, F: Future + ?Sized>(
 }
 
 impl Guard {
-    /// An error means that the code panicked or timed out.
+    /// An error means that the code panicked, timed out or was cancelled by an operator.
     #[inline(always)]
     pub(crate) fn poll<T>(
         &mut self,
@@ -37,14 +37,21 @@ impl Guard {
         let entered = ctx.header.span().map(tracing::Span::enter);
         let polled = CURRENT.set(ctx, || catch_panic(|| code(cx)));
         drop(entered);
-        match (polled, ctx.cell.kind.handler_timeout) {
-            (Ok(Poll::Ready(output)), _) => Poll::Ready(Ok(output)),
-            (Ok(Poll::Pending), Some(limit)) if ctx.role.is_handler() || ctx.outbox().is_some() => {
-                self.poll_timeout(ctx, limit, cx).map(Err)
+        let ended = match (polled, ctx.cell.kind.handler_timeout) {
+            (Ok(Poll::Ready(output)), _) => Ok(output),
+            (Ok(Poll::Pending), _) if ctx.cell.is_cancelled() && ctx.role.is_handler() => {
+                Err(Error::by_operator())
             }
-            (Ok(Poll::Pending), _) => Poll::Pending,
-            (Err(panic), _) => Poll::Ready(Err(panic.into())),
+            (Ok(Poll::Pending), Some(limit)) if ctx.handles_message() => {
+                Err(ready!(self.poll_timeout(ctx, limit, cx)))
+            }
+            (Ok(Poll::Pending), _) => return Poll::Pending,
+            (Err(panic), _) => Err(panic.into()),
+        };
+        if let Some(sample) = ctx.header.sample().filter(|_| ctx.handles_message()) {
+            ctx.cell.kind.counters.measures.end(sample);
         }
+        Poll::Ready(ended)
     }
 
     /// The clock starts at the handler's first wait, so one that never waits never reads it.

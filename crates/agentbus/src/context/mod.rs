@@ -29,6 +29,7 @@ use crate::router::{Outgoing, Role, Router, Timing, Waiter};
 use crate::scheduler::{Permit, TaskKind};
 use crate::scope::ScopeState;
 use crate::sync::scoped_thread_local;
+use crate::wait_reasons::{ReasonGuard, WaitReason};
 
 /// A handler's view of its agent and its message, and its way to send more.
 ///
@@ -155,6 +156,17 @@ impl Context {
     #[inline]
     pub(crate) fn outbox(&self) -> Option<&Arc<dyn Outbox>> {
         self.outbox.as_deref()
+    }
+
+    /// Whether it is that of a handler or a query, and not of work that goes on after one.
+    #[inline]
+    fn handles_message(&self) -> bool {
+        self.role.is_handler() || self.outbox.is_some()
+    }
+
+    /// Shows operators why its agent waits, until the guard is dropped.
+    pub(crate) fn explain_wait(&self, reason: WaitReason) -> ReasonGuard {
+        self.router.shared.wait_reasons.add(&self.cell.id, reason)
     }
 
     pub(crate) fn set_role(&mut self, role: Role) {

@@ -20,6 +20,7 @@ use crate::scheduler::Permit;
 use crate::scope::Ticket;
 use crate::sync::Ordering::Relaxed;
 use crate::unwind::discard;
+use crate::wait_reasons::WaitReason;
 
 /// Stands for the message type in reports about spawned work.
 struct SpawnedWork;
@@ -128,10 +129,16 @@ impl Handled<'_> {
     /// Runs `work` as the rest of the handling of the message. It is dropped if its scope ends.
     fn go_on(self, work: Work, permit: Permit, role: Role) -> Result<()> {
         let Self { cell, router, mut header, message, reply } = self;
-        let work_guard = (!work.only_listens).then(|| {
-            cell.lock().rare().spawned += 1;
-            WorkGuard(cell.clone())
-        });
+        let (work_guard, erased) = (!work.only_listens)
+            .then(|| {
+                let mut state = cell.lock();
+                state.rare().spawned += 1;
+                (WorkGuard(cell.clone()), state.rare().erased.get_or_insert_default().clone())
+            })
+            .unzip();
+        let asker = header.sender.as_ref().filter(|_| reply.is_some());
+        let deferred = || WaitReason::DeferredReply { agent: cell.id.clone() };
+        let reason = asker.map(|asker| router.shared.wait_reasons.add(asker, deferred()));
         let (mut watch, mut ctx) = (Watch::of_scope(&header), Context::new(cell, router, role));
         ctx.open(&mut header, message, reply.is_some());
         router.scheduler.spawn(work.kind, async move {
@@ -140,11 +147,14 @@ impl Handled<'_> {
             let caller = reply.as_ref().filter(|_| work.only_listens);
             let outcome = tokio::select! {
                 biased;
+                Some(()) = OptionFuture::from(erased.as_ref().map(|it| it.cancelled())) => {
+                    Outcome::Failed(Error::erased(&ctx.cell.id))
+                }
                 result = working => result.map_or_else(Outcome::Failed, Outcome::Replied),
                 Some(()) = OptionFuture::from(caller.map(Responder::abandoned)) => Outcome::Done,
             };
             discard(body);
-            drop((work_guard, watch));
+            drop((work_guard, watch, reason));
             conclude(&mut ctx, outcome, reply);
             drop(permit);
         })

@@ -19,14 +19,13 @@ use crate::cell::{Actor, Batch, Cell, Finished, Polled};
 use crate::envelope::Envelope;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
-use crate::id::AgentId;
 use crate::lifecycle::Mode;
 use crate::payload::Payload;
 use crate::reply::Responder;
 use crate::report;
 use crate::scheduler::TaskKind;
-use crate::sync::DashMap;
 use crate::unwind::discard;
+use crate::wait_reasons::WaitReason;
 
 /// A page that cannot be read is tried again after as long as this many failures would give.
 const FAILURES_AFTER_A_READ: u32 = 4;
@@ -38,8 +37,6 @@ struct Inner {
     /// Commands go to this, as they do for a plain type.
     plain: Dispatcher,
     durability: Arc<Durability>,
-    /// An agent has an entry for exactly as long as a retry is due.
-    postponed: DashMap<AgentId, VecDeque<Unfinished>>,
 }
 
 /// The command to try the postponed mail, with how often that has failed.
@@ -81,7 +78,7 @@ impl Actor for DurableActor {
 
 impl DurableActor {
     pub(crate) fn new(plain: Dispatcher, durability: Arc<Durability>) -> Self {
-        Self(Arc::new(Inner { plain, durability, postponed: DashMap::default() }))
+        Self(Arc::new(Inner { plain, durability }))
     }
 
     async fn turn(
@@ -133,12 +130,15 @@ impl DurableActor {
 
     async fn retry(&self, agent: &mut Handling<'_>, failures: u32) {
         let cell = agent.cell;
-        if cell.kind.shared.lifecycle.delivers()
-            && let Err(fault) = self.catch_up(agent).await
-        {
+        let fault = if cell.kind.shared.lifecycle.delivers() {
+            self.catch_up(agent).await.err()
+        } else {
+            None
+        };
+        if let Some(fault) = &fault {
             tracing::warn!(target: "agentbus", agent = cell.id.as_str(), %fault, "mail is still postponed");
         }
-        if self.0.postponed.remove_if(&cell.id, |_, mail| mail.is_empty()).is_some() {
+        if self.0.durability.postponed.remove_if(&cell.id, |_, mail| mail.is_empty()).is_some() {
             cell.lock().rare().postponed = None;
             self.0
                 .durability
@@ -147,7 +147,7 @@ impl DurableActor {
                 .entry(cell.id.clone())
                 .and_modify(|it| it.resume(cell));
         } else {
-            self.retry_after(cell, failures.saturating_add(1));
+            self.retry_after(cell, failures.saturating_add(1), fault.as_ref());
         }
     }
 
@@ -161,14 +161,14 @@ impl DurableActor {
         }
         if postponed.is_none() {
             self.edit(cell, |_| ());
-            self.retry_after(cell, FAILURES_AFTER_A_READ);
+            self.retry_after(cell, FAILURES_AFTER_A_READ, None);
         }
         durability.overflows.lock().entry(cell.id.clone()).and_modify(|it| it.is_stalled = true);
     }
 
     /// Changes an agent's postponed mail, and tells its cell how much there is.
     fn edit<T>(&self, cell: &Cell, edit: impl FnOnce(&mut VecDeque<Unfinished>) -> T) -> T {
-        let mut postponed = self.0.postponed.entry(cell.id.clone()).or_default();
+        let mut postponed = self.0.durability.postponed.entry(cell.id.clone()).or_default();
         let (result, len) = (edit(&mut postponed), postponed.len());
         drop(postponed);
         cell.lock().rare().postponed = Some(len);
@@ -206,7 +206,7 @@ impl DurableActor {
         let is_told = mail.reply.take().is_some_and(|it| it.answer(Err(failure.clone())).is_ok());
         if !is_told && !matches!(failure.kind(), ErrorKind::Closed | ErrorKind::NotStarted) {
             tracing::warn!(target: "agentbus", %failure);
-            report::collect(shared, mail.header.scope(), mail.header.serial, failure);
+            report::collect(shared, mail.header.scope(), mail.header.serial, failure.clone());
         }
         // Its values are in its body too.
         let extras = mail.header.extras_mut();
@@ -214,16 +214,19 @@ impl DurableActor {
         let is_first = cell.lock().postponed().is_none();
         self.edit(cell, |postponed| postponed.push_back(mail));
         if is_first {
-            self.retry_after(cell, 1);
+            self.retry_after(cell, 1, Some(&failure));
         }
     }
 
-    fn retry_after(&self, cell: &Arc<Cell>, failures: u32) {
+    fn retry_after(&self, cell: &Arc<Cell>, failures: u32, fault: Option<&Error>) {
+        let reasons = &cell.kind.shared.wait_reasons;
+        let reason = fault.map(|fault| reasons.add(&cell.id, WaitReason::retry(failures, fault)));
         let cell = cell.clone();
         // If the runtime has closed, the next one finds the mail.
         let _ = self.0.durability.router.scheduler.spawn(TaskKind::Housekeeping, async move {
             host::sleep(Durability::wait_after(failures)).await;
             cell.kind.shared.lifecycle.reaches(Mode::delivers).await;
+            drop(reason);
             let _ = cell.post(&mut Command::envelope(Retry(failures)).0, Limit::None);
         });
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::format;
+use super::format::{self, Death};
 use crate::agent::AgentType;
 use crate::backpressure::Limit;
 use crate::cell::{Cell, Route};
@@ -95,8 +95,17 @@ impl Batch {
         self
     }
 
-    pub(super) fn dead_letter(&mut self, message: &EncodedMessage, reason: &Error) -> Result<()> {
-        self.dead_letter_body(message.id.clone(), format::encode(message)?, shorten(reason));
+    pub(super) fn dead_letter(
+        &mut self,
+        message: &EncodedMessage,
+        death: Death,
+        reason: &Error,
+    ) -> Result<()> {
+        self.dead_letter_body(
+            message.id.clone(),
+            format::encode(&(message, death))?,
+            shorten(reason),
+        );
         Ok(())
     }
 

@@ -1,22 +1,29 @@
 //! Lists, requeues and discards the dead letters in the store.
 
 use super::durability::Durability;
-use super::format;
+use super::format::{self, Death};
 use super::writer::call_store;
+use crate::commit::CommitFuture;
 use crate::error::{Error, ErrorKind, Result};
-use crate::store::{Change, DeadMail};
+use crate::id::AgentId;
+use crate::store::{Change, Commit, DeadMail, Mail};
+use crate::sync::Ordering::SeqCst;
 use crate::wire::{self, EncodedMessage, Id};
 
 /// What becomes of a dead letter that is removed.
-#[derive(PartialEq)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Removal {
     /// It is sent again, in the same commit.
     Requeue,
     Discard,
 }
 
-pub(crate) fn decode(dead: &DeadMail) -> Result<EncodedMessage> {
-    format::decode(&dead.body, format_args!("dead letter {}", dead.number))
+pub(crate) fn decode(dead: &DeadMail) -> Result<(EncodedMessage, Option<Death>)> {
+    let what = format_args!("dead letter {}", dead.number);
+    match format::decode(&dead.body, what) {
+        Ok((message, death)) => Ok((message, Some(death))),
+        Err(_) => Ok((format::decode(&dead.body, what)?, None)),
+    }
 }
 
 pub(crate) async fn list(
@@ -38,8 +45,12 @@ pub(crate) async fn remove(durability: &Durability, number: u64, removal: Remova
     })?;
     let mut batch = durability.batch(None).with(Change::RemoveDeadMail(number));
     if removal == Removal::Requeue {
-        let message = decode(dead)?;
-        if message.examined {
+        let (message, death) = decode(dead)?;
+        if death.is_some_and(|it| it.was_mail)
+            && let Some(written) = for_a_later_runtime(durability, number, &message)?
+        {
+            return written.wait().await;
+        } else if message.examined {
             batch.add_again(&message, wire::decode(&durability.router, &message, Id::Same)?)?;
         } else {
             let message = wire::decode(&durability.router, &message, Id::Same)?;
@@ -47,4 +58,34 @@ pub(crate) async fn remove(durability: &Durability, number: u64, removal: Remova
         }
     }
     durability.commit(batch).await
+}
+
+/// Requeues it as it is, if its recipient's type is not registered. Whoever next has that finds it in the store.
+fn for_a_later_runtime(
+    durability: &Durability,
+    dead: u64,
+    message: &EncodedMessage,
+) -> Result<Option<CommitFuture>> {
+    let (mut queue, body) = (durability.writer.lock(), format::encode(message)?);
+    let is_unknown = |it: &AgentId| {
+        !durability.is_shared() && !durability.router.kinds.contains_key(it.agent_type())
+    };
+    let Some(recipient) = message.recipient.clone().filter(is_unknown) else { return Ok(None) };
+    let mail =
+        Mail { number: queue.next_number(), recipient, id: message.id.clone(), tries: 0, body };
+    let (changes, written) = (
+        vec![Change::RemoveDeadMail(dead), Change::AddMail(mail.clone())],
+        CommitFuture::default(),
+    );
+    durability.writer.push(&mut queue, Commit::new(None, changes), written.sender());
+    // So that its journal is read.
+    durability.last_recovered.fetch_max(mail.number, SeqCst);
+    durability
+        .unclaimed
+        .lock()
+        .entry(mail.recipient.agent_type().to_owned())
+        .or_default()
+        .mail
+        .push(mail);
+    Ok(Some(written))
 }

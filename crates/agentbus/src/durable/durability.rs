@@ -1,16 +1,17 @@
 //! What a runtime with a store has beyond one without, and how it commits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use ahash::HashMap;
+use futures_util::future::BoxFuture;
 use uuid::Uuid;
 
 use super::batch::{AfterCommit, Batch, Outbound};
 use super::overflow::{Awaited, Overflows};
 use super::replies::Replies;
-use super::stored::StoredMessage;
+use super::stored::{StoredMessage, Unfinished};
 use super::unwritten::Unwritten;
 use super::writer::Writer;
 use crate::backpressure::Limit;
@@ -24,8 +25,8 @@ use crate::payload::Payload;
 use crate::reply::Responder;
 use crate::retry::backoff;
 use crate::router::{Outgoing, Router};
-use crate::store::{Change, Commit, DeadMail, Mail, Store};
-use crate::sync::{AtomicU64, Mutex};
+use crate::store::{Change, Commit, DeadMail, Mail, Maintenance, Store};
+use crate::sync::{AtomicU64, DashMap, Mutex};
 
 /// Carries mail through a store that runtimes share. Without one, mail is numbered in this process
 /// and posted to its mailbox.
@@ -33,6 +34,9 @@ pub(crate) trait MailLog: Send + Sync {
     /// The change that sends the mail to whichever runtime has its recipient. `is_watched` says
     /// whether its sender hears if `write` fails.
     fn append(&self, mail: Outbound, write: CommitFuture, is_watched: bool) -> Change;
+
+    /// Returns once a running runtime that has the agent has been given the mail that is stored for it now.
+    fn catch_up(&self, agent: &AgentId) -> BoxFuture<'static, Result<()>>;
 }
 
 /// The recovered mail of one agent type, and how much more some of its agents have in the store.
@@ -59,6 +63,8 @@ pub(crate) struct Durability {
     /// The highest number of the mail that an earlier process has left.
     pub(super) last_recovered: AtomicU64,
     pub(super) overflows: Overflows,
+    /// The mail that a fault holds up. An agent has an entry for exactly as long as a retry is due.
+    pub(super) postponed: DashMap<AgentId, VecDeque<Unfinished>>,
     pub(super) unwritten: Unwritten,
     pub(super) replies: Arc<Replies>,
     pub(super) recovered: tokio::sync::OnceCell<()>,
@@ -81,12 +87,13 @@ impl Durability {
         config: &Config,
     ) -> Arc<Self> {
         let (mail_log, recovered, unclaimed, last_try, ticks, editing) = Default::default();
-        let (last_recovered, overflows, unwritten, replies) = Default::default();
+        let (last_recovered, overflows, postponed, unwritten, replies) = Default::default();
         let named = |name: &String| derive(&Uuid::max(), &[name.as_bytes()]);
         Arc::new(Self {
             identity: Mutex::new(config.store_identity.as_ref().map_or_else(Uuid::new_v4, named)),
             last_recovered,
             overflows,
+            postponed,
             unwritten,
             replies,
             router: router.clone(),
@@ -105,6 +112,16 @@ impl Durability {
     /// Whether the store is the transport's, and so carries the mail of durable agents.
     pub(crate) fn is_shared(&self) -> bool {
         self.mail_log.get().is_some()
+    }
+
+    pub(crate) fn maintenance(&self) -> Result<&dyn Maintenance> {
+        let text = "the store does not implement `Maintenance`, which this needs";
+        self.writer.store.maintenance().ok_or_else(|| Error::new(ErrorKind::InvalidOption, text))
+    }
+
+    /// How much mail waits for each type that is not registered.
+    pub(crate) fn unclaimed_mail(&self) -> Vec<(String, usize)> {
+        self.unclaimed.lock().iter().map(|(name, mail)| (name.clone(), mail.len())).collect()
     }
 
     pub(crate) fn is_recovered(&self) -> bool {

@@ -15,8 +15,10 @@ use crate::codec::Codec;
 use crate::context::Context;
 use crate::error::Result;
 use crate::id::derive;
+use crate::request_log::StepKind;
 use crate::retry::RetryPolicy;
 use crate::scheduler::next_serial;
+use crate::wait_reasons::{WaitReason, excerpt};
 
 pub(crate) async fn effect<T, F>(
     ctx: &Context,
@@ -31,7 +33,7 @@ where
     let Some(transaction) = Transaction::of(ctx) else {
         ctx.outbox().map_or(Ok(()), |_| query::refusal())?;
         let key = new_key();
-        return retry(ctx, policy, move || act(key.clone())).await;
+        return retry(ctx, name, policy, move || act(key.clone())).await;
     };
     // Boxed, or a plain handler would move all of this about too.
     Box::pin(journalled(ctx, transaction, name, policy, act)).await
@@ -56,7 +58,7 @@ where
 {
     let (journal, id) = (&transaction.journal, transaction.next_effect(name));
     let json = match journal.get(&id.to_string()) {
-        Some(JournalEntry::Effect(json)) => json,
+        Some(JournalEntry::Effect(json) | JournalEntry::NamedEffect(_, json)) => json,
         Some(JournalEntry::Asked(_, Some(failure))) => return Err(failure.into()),
         _ => {
             let key = journal.durability.effect_key(id).to_string();
@@ -68,14 +70,19 @@ where
                     poll_fn(|cx| EFFECT.set(&effect, || acting.as_mut().poll(cx))).await
                 }
             };
-            let json = match retry(ctx, policy, attempt).await {
+            let json = match retry(ctx, name, policy, attempt).await {
                 Ok(json) => String::from_utf8(json).unwrap_or_default(),
                 Err(error) => {
                     let entry = move |failure| JournalEntry::Asked(id, Some(failure));
                     return Err(transaction.on_failure(id.to_string(), entry)(error).await);
                 }
             };
-            journal.write_result(id.to_string(), json.clone()).await?;
+            journal
+                .write_result(
+                    id.to_string(),
+                    JournalEntry::NamedEffect(excerpt(name), json.clone()),
+                )
+                .await?;
             json
         }
     };
@@ -85,12 +92,18 @@ where
 
 async fn retry<T, F>(
     ctx: &Context,
+    name: &str,
     policy: RetryPolicy,
     mut attempt: impl FnMut() -> F,
 ) -> Result<T>
 where
     F: Future<Output = Result<T>>,
 {
+    let _reason = ctx.explain_wait(WaitReason::Effect { name: excerpt(name) });
+    if let Some(log) = ctx.header.log() {
+        let delivery = ctx.header.delivery(&ctx.router.shared, Some(&ctx.cell.id), ctx.is_request);
+        log.add(StepKind::Effect, name, &delivery, None);
+    }
     let mut attempts = 0;
     loop {
         attempts += 1;
@@ -98,7 +111,8 @@ where
             Ok(result) => return Ok(result),
             Err(error) => error,
         };
-        let wait = policy.wait_after(attempts, &error).ok_or(error)?;
+        let Some(wait) = policy.wait_after(attempts, &error) else { return Err(error) };
+        let _reason = ctx.explain_wait(WaitReason::retry(attempts, &error));
         ctx.router.shared.lifecycle.sleep(wait).await?;
     }
 }

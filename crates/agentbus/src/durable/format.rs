@@ -1,4 +1,4 @@
-//! The bodies of a store's records. That of mail and of a dead letter is an [`EncodedMessage`].
+//! The bodies of a store's records. That of mail is an [`EncodedMessage`], and a dead letter adds a [`Death`].
 //!
 //! Each is a version byte and then bincode. Format 2 is format 1 with more variants at the ends of its
 //! enums, so one decoder reads both. Fields may never be added, removed or reordered. The fixtures in
@@ -77,7 +77,7 @@ pub(crate) enum JournalEntry {
     Handled(Option<Content>),
     /// An effect with this key may have failed. In format 1, so may a request with this fingerprint.
     Asked(Uuid, Option<Failure>),
-    /// An effect has finished, and gave this JSON.
+    /// An effect has finished, and gave this JSON. Format 2 writes `NamedEffect`.
     Effect(String),
     /// The handler made this request, which may have failed.
     Requested(AgentId, EncodedPayload, Option<Failure>),
@@ -87,6 +87,19 @@ pub(crate) enum JournalEntry {
     Refused(Failure),
     /// Every entry of format 2 is stored inside this.
     About(Box<Subject>),
+    /// The effect of this name has finished, and gave this JSON.
+    NamedEffect(String, String),
+}
+
+/// Follows the message in the body of a dead letter, unless that is of format 1 or was never readable.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Death {
+    /// In microseconds since 1970.
+    pub(crate) time: u64,
+    /// How often its handler has run, as far as its last process knew.
+    pub(crate) tries: u32,
+    /// It has been the mail of a durable agent, and not a reminder.
+    pub(crate) was_mail: bool,
 }
 
 /// An entry, with what tells its message from another of the same id.
@@ -96,6 +109,8 @@ pub(crate) struct Subject {
     pub(crate) identity: Option<EncodedValue>,
     /// Only the first and the last entry about a message have it.
     pub(crate) message: Option<EncodedPayload>,
+    /// The entry goes when that agent is erased.
+    pub(crate) sender: Option<AgentId>,
 }
 
 /// The body of a stored subscription.

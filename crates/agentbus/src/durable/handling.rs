@@ -1,7 +1,8 @@
 //! Takes one stored message through its tries, and commits what comes of it.
 
-use std::future::pending;
+use std::future::{pending, poll_fn};
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -10,7 +11,7 @@ use super::batch::{Batch, coder_for};
 use super::counted_try::CountedTry;
 use super::deferred;
 use super::durability::Durability;
-use super::format::JournalEntry;
+use super::format::{Death, JournalEntry};
 use super::journal::{HANDLED, Journal};
 use super::outputs::Outputs;
 use super::stored::{StoredMessage, Unfinished};
@@ -24,10 +25,13 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::host;
 use crate::payload::{Payload, TypeInfo};
 use crate::report::{self, Failed};
+use crate::request_log::StepKind;
+use crate::shared::Shared;
 use crate::store::Change;
 use crate::sync::Ordering::Relaxed;
 use crate::unwind::discard;
 use crate::values::Received;
+use crate::wait_reasons::WaitReason;
 use crate::wire::{Coder, unknown_wire_name};
 
 /// For how long a handler that passes on another's failure of a store or a transport is run again.
@@ -201,15 +205,29 @@ impl Handling<'_> {
             supervisor.states.roll_back(cell, &mut self.slot);
             counted.into_iter().for_each(CountedTry::take_back);
             let CommitError::Failed(Outcome::Failed(failure)) = &error else { return Err(error) };
+            if cell.take_cancel() {
+                return Err(CommitError::Poison(Error::by_operator()));
+            }
             // It may have passed on the end of its scope in any words, so it runs again without.
             if !mail.outlast_scope() {
                 attempts += 1;
                 let Some(wait) = agent_type.retry.wait_after(attempts, failure) else {
                     return Err(error);
                 };
-                self.prepare_retry(mail, journal, failure, wait)
+                self.prepare_retry(mail, journal, (attempts, failure), wait)
                     .await
                     .map_err(CommitError::Fault)?;
+                if cell.take_cancel() {
+                    let context = format!(
+                        "an operator has cancelled it after {attempts} attempt{}",
+                        if attempts == 1 { "" } else { "s" }
+                    );
+                    return Err(CommitError::Poison(Error::caused(
+                        ErrorKind::Cancelled,
+                        context,
+                        failure.clone(),
+                    )));
+                }
             }
         }
         let context = format!("it was given up after {} tries", mail.stored.tries.whole());
@@ -251,19 +269,28 @@ impl Handling<'_> {
         &mut self,
         mail: &mut Unfinished,
         journal: &Journal,
-        failure: &Error,
+        (attempts, failure): (u32, &Error),
         wait: Duration,
     ) -> Result<()> {
         let agent = self.cell.id.as_str();
         tracing::warn!(target: "agentbus", agent, %failure, ?wait, "a handler will be tried again");
+        let (cell, shared @ Shared { lifecycle, wait_reasons, .. }) =
+            (self.cell, &*self.cell.kind.shared);
+        let _reason = wait_reasons.add(&cell.id, WaitReason::retry(attempts, failure));
+        if let Some(log) = mail.header.log() {
+            let delivery =
+                mail.header.delivery(shared, Some(&cell.id), mail.stored.message.is_request);
+            log.add(StepKind::Failure, &self.type_of(mail).to_string(), &delivery, Some(failure));
+        }
         let mut batch = self.batch();
         journal.forget_failures(&mut batch)?;
         self.durability.commit(batch).await?;
-        let lifecycle = &self.cell.kind.shared.lifecycle;
         let is_awaited = mail.reply.as_ref().is_some_and(|it| it.is_urgent());
         tokio::select! {
             biased;
             slept = lifecycle.sleep(wait) => slept,
+            // A cancel wakes the cell.
+            () = poll_fn(|_| if cell.is_cancelled() { Poll::Ready(()) } else { Poll::Pending }) => Ok(()),
             () = lifecycle.reaches(|mode| !mode.delivers()), if !is_awaited => {
                 Err(Error::new(ErrorKind::NotStarted, "the runtime has stopped before its retry"))
             }
@@ -279,7 +306,9 @@ impl Handling<'_> {
         counted: Option<&CountedTry<'_>>,
     ) -> (Arc<Transaction>, Outcome) {
         mail.stored.has_begun = true;
+        mail.runs = mail.runs.saturating_add(1);
         mail.outlast_scope();
+        mail.header.prepare_log(&self.cell.kind.shared);
         let (message, header) = (&mail.stored.message, &mut mail.header);
         if header.scope().is_none() && !message.body.inherited.values.is_empty() {
             header.extras_mut().values = Received::new(&message.body.inherited.values);
@@ -385,7 +414,9 @@ impl Handling<'_> {
                     (true, Some(mail.stored.message.id.clone()));
             }
         }
+        let timed = cell.kind.counters.measures.totals().map(|totals| (totals, Instant::now()));
         durability.commit(batch).await?;
+        timed.inspect(|(totals, began)| totals.commit_time.record(began.elapsed(), 1));
         states.note_saved(cell, json);
         outputs.release(durability, cell, &mail.header);
         Ok(())
@@ -421,7 +452,9 @@ impl Handling<'_> {
         let is_cut_off = mail.reply.is_none() || mail.stored.is_recovered;
         let will_ask_again = message.is_request && message.holder.is_some() && is_cut_off;
         if is_poison || !(mail.has_caller() || will_ask_again) {
-            batch.dead_letter(message, reason)?;
+            let (time, tries) =
+                (self.durability.writer.clock.now(), mail.runs.max(mail.stored.tries.whole()));
+            batch.dead_letter(message, Death { time, tries, was_mail: true }, reason)?;
         }
         self.durability.commit(batch).await
     }

@@ -22,7 +22,7 @@ use crate::wire::{EncodedMessage, EncodedPayload};
 /// The name of the entry which says that a message has been handled.
 pub(super) const HANDLED: &str = "";
 /// The name of the entry that holds a [`LARGE`] message, which would leave a reply less room in a note.
-const MESSAGE: &str = "message";
+pub(crate) const MESSAGE: &str = "message";
 const LARGE: usize = 16 << 10;
 
 pub(super) struct Journal {
@@ -136,9 +136,9 @@ impl Journal {
             JournalEntry::Deferred => Note::NEVER,
             _ => self.durability.expiry(),
         };
-        let identity = self.message.identity().cloned();
-        let subject =
-            Subject { entry, identity, message: has_message.then(|| self.message.payload()) };
+        let (identity, sender) = (self.message.identity().cloned(), self.message.sender.clone());
+        let message = has_message.then(|| self.message.payload());
+        let subject = Subject { entry, identity, message, sender };
         let body = NoteBody { input: self.digest(), fact: JournalEntry::About(Box::new(subject)) };
         Ok(Change::SetNote(Note {
             agent: self.agent.clone(),
@@ -158,9 +158,9 @@ impl Journal {
 
     /// Writes the result of an effect. If that fails, it is kept and written later, so that the effect
     /// does not run again in this process.
-    pub(super) async fn write_result(&self, name: String, json: String) -> Result<()> {
+    pub(super) async fn write_result(&self, name: String, result: JournalEntry) -> Result<()> {
         let (durability, agent) = (&self.durability, &self.agent);
-        let change = self.replace(name, JournalEntry::Effect(json))?;
+        let change = self.replace(name, result)?;
         let written = durability.commit(durability.batch(Some(agent)).with(change.clone())).await;
         written.inspect_err(|_| self.keep_writing(change))
     }

@@ -35,6 +35,10 @@ impl Inbox for StoreInbox {
         Route::Store
     }
 
+    fn backlog(&self, agent: &AgentId) -> usize {
+        self.0.overflows.backlog(agent)
+    }
+
     fn put(
         &self,
         cell: &Arc<Cell>,

@@ -29,6 +29,8 @@ pub(super) struct Overflow {
     pub(super) read: u64,
     /// No later number has been left out.
     pub(super) last: u64,
+    /// How many have been left out, and not read yet.
+    pub(super) len: usize,
     /// Those whose senders have yet to hear of them, by number.
     pub(super) awaited: VecDeque<Awaited>,
     /// The scope and token of the mail from each number on.
@@ -67,6 +69,11 @@ impl Overflows {
         self.0.lock()
     }
 
+    /// How much mail the agent has beyond its mailbox, in which a [`Refill`] stands for one.
+    pub(super) fn backlog(&self, agent: &AgentId) -> usize {
+        self.lock().get(agent).map_or(0, |it| it.len.saturating_sub(usize::from(!it.is_stalled)))
+    }
+
     /// Calls `note` with the agent's overflow if the mail with this number belongs there, and returns
     /// whether it does.
     pub(super) fn take(
@@ -83,7 +90,7 @@ impl Overflows {
             all.insert(cell.id.clone(), Overflow::begin(cell, number - 1));
         }
         if let Some(overflow) = all.get_mut(&cell.id) {
-            overflow.last = number;
+            (overflow.last, overflow.len) = (number, overflow.len + 1);
             note(overflow);
         }
         true
@@ -95,7 +102,15 @@ impl Overflow {
     pub(super) fn begin(cell: &Arc<Cell>, read: u64) -> Self {
         post_refill(cell);
         let (awaited, inherited) = Default::default();
-        Self { read, last: read, awaited, inherited, is_stalled: false, before_commands: None }
+        Self {
+            read,
+            last: read,
+            len: 0,
+            awaited,
+            inherited,
+            is_stalled: false,
+            before_commands: None,
+        }
     }
 
     pub(super) fn add(&mut self, cell: &Arc<Cell>, awaited: Awaited) {

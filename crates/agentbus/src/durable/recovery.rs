@@ -18,6 +18,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::store::StoredSubscription;
 use crate::sync::Ordering::SeqCst;
 
+/// The identity of a store while an archive is being restored into it.
+pub(crate) const RESTORING: u128 = u128::MAX;
+
 /// Opens the store, unless that has been done.
 pub(crate) async fn recover(durability: &Arc<Durability>) -> Result<()> {
     let router = &durability.router;
@@ -32,6 +35,10 @@ pub(crate) async fn recover(durability: &Arc<Durability>) -> Result<()> {
         let stored = recovered.subscriptions.iter().map(decode).collect::<Result<Vec<_>>>()?;
         let if_new = durability.identity.lock().as_u128();
         let identity = call_store("open", durability.writer.store.identity(if_new)).await?;
+        if identity == RESTORING {
+            let text = "a restore into this store has not finished; if it was cut off, remove the store and restore again";
+            return Err(Error::new(ErrorKind::Store, text));
+        }
         router
             .edit_subscriptions(|table| stored.into_iter().try_for_each(|it| table.restore(it)))?;
         *durability.identity.lock() = Uuid::from_u128(identity);
@@ -70,10 +77,10 @@ pub(crate) fn register_and_claim(
     }
     register()?;
     let Unclaimed { mail, more } = unclaimed.remove(name).unwrap_or_default();
-    let mut read = HashMap::from_iter(more.into_iter().map(|(agent, _)| (agent, 0)));
+    let mut read = HashMap::from_iter(more.into_iter().map(|(agent, len)| (agent, (0, len))));
     let mut damaged = Vec::new();
     for mail in mail {
-        read.entry(mail.recipient.clone()).and_modify(|read| *read = mail.number);
+        read.entry(mail.recipient.clone()).and_modify(|(read, _)| *read = mail.number);
         match refill::envelope_of(durability, &mail) {
             Ok(mut envelope) => {
                 drop(Cell::new(mail.recipient, kind.clone()).post(&mut envelope, Limit::None))
@@ -81,9 +88,9 @@ pub(crate) fn register_and_claim(
             Err(reason) => damaged.push((mail, reason)),
         }
     }
-    for (agent, read) in read {
+    for (agent, (read, len)) in read {
         let mut overflow = Overflow::begin(&Cell::new(agent.clone(), kind.clone()), read);
-        overflow.last = durability.last_recovered.load(SeqCst);
+        (overflow.last, overflow.len) = (durability.last_recovered.load(SeqCst), len);
         durability.overflows.lock().insert(agent, overflow);
     }
     drop((unclaimed, queue));

@@ -40,6 +40,7 @@ pub(super) async fn refill(durability: &Durability, cell: &Arc<Cell>) -> Result<
         let awaited = Vec::from_iter(overflow.awaited.drain(..count));
         cell.expect_urgent(awaited.iter().map(|it| -i32::from(it.is_urgent())).sum());
         let mut awaited = awaited.into_iter().peekable();
+        overflow.len = overflow.len.saturating_sub(page.len());
         for mail in page {
             unwritten.extend(std::iter::from_fn(|| awaited.next_if(|it| it.number < mail.number)));
             let own = awaited.next_if(|it| it.number == mail.number);

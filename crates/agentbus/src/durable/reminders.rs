@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::batch::{Batch, check_takes};
 use super::clock::micros;
 use super::durability::Durability;
-use super::format::{self, ReminderBody, Schedule};
+use super::format::{self, Death, ReminderBody, Schedule};
 use super::writer::call_store;
 use crate::cause::Repeat;
 use crate::cell::Route;
@@ -185,9 +185,18 @@ async fn stage(
         let reason = Error::caused(cause.kind(), format_args!("reminder {id}"), cause);
         fail(wire::header(&message, Id::Same), message.recipient.as_ref(), &reason);
         // A periodic one is still in the store.
-        if period.is_none() && batch.dead_letter(&message, &reason).is_err() {
+        if period.is_none()
+            && batch
+                .dead_letter(&message, Death { time: now, tries: 0, was_mail: false }, &reason)
+                .is_err()
+        {
             batch.dead_letter_body(message.id, body, shorten(&reason));
         }
     }
     batch
+}
+
+/// Returns once the reminders that are being sent now have become mail.
+pub(crate) async fn finish_sending(durability: &Durability) {
+    drop(durability.ticks.lock().await);
 }

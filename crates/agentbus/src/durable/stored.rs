@@ -33,6 +33,8 @@ pub(super) struct Unfinished {
     pub(super) header: Header,
     pub(super) reply: Option<Responder>,
     pub(super) has_outlasted_scope: bool,
+    /// How often this process has run its handler.
+    pub(super) runs: u32,
     /// When its handler first passed on the fault of some other store or transport, and how often it has.
     pub(super) relayed_faults: Option<(Instant, u32)>,
 }
@@ -68,7 +70,7 @@ impl StoredMessage {
 
 impl Unfinished {
     pub(super) fn new(stored: StoredMessage, header: Header, reply: Option<Responder>) -> Self {
-        Self { stored, header, reply, has_outlasted_scope: false, relayed_faults: None }
+        Self { stored, header, reply, has_outlasted_scope: false, runs: 0, relayed_faults: None }
     }
 
     /// Whether a caller is sure to hear what comes of it.

@@ -3,14 +3,14 @@
 /// How often a handler has crashed, or may have. The store has the whole ones in the low 28 bits, and
 /// tenths in the high four.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(super) struct Tries {
+pub(crate) struct Tries {
     tenths: u64,
 }
 
 const WHOLE: u32 = (1 << 28) - 1;
 
 impl Tries {
-    pub(super) fn from_stored(stored: u32) -> Self {
+    pub(crate) fn from_stored(stored: u32) -> Self {
         Self { tenths: u64::from(stored & WHOLE) * 10 + u64::from(stored >> 28) }
     }
 
@@ -18,7 +18,7 @@ impl Tries {
         self.whole() | ((self.tenths % 10) as u32) << 28
     }
 
-    pub(super) fn whole(self) -> u32 {
+    pub(crate) fn whole(self) -> u32 {
         (self.tenths / 10).min(WHOLE.into()) as u32
     }
 

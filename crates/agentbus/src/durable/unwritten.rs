@@ -21,6 +21,10 @@ impl Unwritten {
         self.0.lock().get(key).cloned()
     }
 
+    pub(super) fn forget(&self, agent: &AgentId) {
+        self.0.lock().retain(|(own, _), _| own != agent);
+    }
+
     pub(super) fn remove(&self, key: &Key, changes: &[Change]) {
         let mut all = self.0.lock();
         let Some(kept) = all.get_mut(key) else { return };

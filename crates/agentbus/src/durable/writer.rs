@@ -35,6 +35,8 @@ pub(crate) struct Queue {
     pub(crate) last_number: u64,
     is_open: bool,
     is_writing: bool,
+    /// Whether the last write has failed.
+    pub(crate) is_failing: bool,
     has_ended: bool,
 }
 
@@ -153,7 +155,12 @@ impl Writer {
                 _ => {}
             }
         }
+        let last = commits.iter().rposition(|commit| !commit.changes.is_empty());
         let written = call_store("write to", async { Ok(self.store.commit(commits).await) }).await;
+        if let Some(last) = last {
+            self.lock().is_failing =
+                !written.as_ref().is_ok_and(|it| it.get(last).is_some_and(Result::is_ok));
+        }
         self.clock.wake_by(earliest);
         let mut results = written.map(Vec::into_iter);
         for sender in senders {

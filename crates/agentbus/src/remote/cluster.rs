@@ -1,10 +1,11 @@
 //! What a runtime asks of the cluster that it is a worker of.
 
 use async_trait::async_trait;
+use serde::Serialize;
 
 use crate::error::Result;
 use crate::id::AgentId;
-use crate::question::{Answer, Question};
+use crate::question::{Answers, Question};
 use crate::store::Store;
 
 /// Where an agent lives, for now.
@@ -23,6 +24,17 @@ pub enum Placement {
     Unknown,
 }
 
+/// The partitions of one agent type.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Partitions {
+    /// The type's name.
+    pub agent_type: String,
+    /// Whether its mail is stored.
+    pub is_durable: bool,
+    /// The id of the worker that owns each, in 16 hexadecimal digits, unless none does.
+    pub owners: Vec<Option<String>>,
+}
+
 /// The agentbus runtimes that a [`Transport`](super::Transport) joins, on the same terms as that.
 #[async_trait]
 pub trait Cluster: Send + Sync + 'static {
@@ -39,8 +51,14 @@ pub trait Cluster: Send + Sync + 'static {
     /// stored for it before the call, unless the runtime is not running.
     async fn catch_up(&self, agent: &AgentId) -> Result<bool>;
 
-    /// Has each runtime of the question's audience [answer](super::Node::answer) it, and fails if one does not.
-    async fn ask(&self, question: Question) -> Result<Vec<Answer>>;
+    /// Has each runtime of the question's audience [answer](super::Node::answer) it. One that has left is left out.
+    async fn ask(&self, question: Question) -> Result<Answers>;
+
+    /// If a durable agent lives here: how much of its stored mail this runtime has yet to be given.
+    fn backlog(&self, agent: &AgentId) -> Option<usize>;
+
+    /// Who owns the partitions of each type, in the order of their names.
+    fn partitions(&self) -> Vec<Partitions>;
 
     /// Returns once all of the runtimes, this one too, have been idle at one instant.
     async fn idle(&self) -> Result<()>;

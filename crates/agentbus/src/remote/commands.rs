@@ -15,6 +15,7 @@ use crate::cell::Cell;
 use crate::context::Origin;
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::AgentId;
+use crate::ops::erase::{self, Erased};
 use crate::payload::Payload;
 use crate::{host, json};
 
@@ -29,6 +30,7 @@ pub(super) enum RemoteCommand {
     Load(Arc<str>),
     Release,
     Forget,
+    Erase,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,6 +38,7 @@ pub(super) enum Reply {
     Description(String),
     State(Option<String>),
     HadInstance(bool),
+    Erased(Erased),
     Done,
     /// Nothing has been done, as the agent is not there.
     Moved,
@@ -58,16 +61,6 @@ impl RemoteCommand {
         })
     }
 
-    fn command(&self) -> Command {
-        match *self {
-            Self::Activate => Command::Activate,
-            Self::Save { build } => Command::Save { build },
-            Self::Load(ref json) => Command::Load(json.clone()),
-            Self::Release => Command::Release,
-            Self::Forget => Command::Forget,
-        }
-    }
-
     /// Gives nothing if the agent is not here, or has left before its turn.
     async fn try_here(
         &self,
@@ -75,10 +68,19 @@ impl RemoteCommand {
         origin: Origin<'_>,
         cell: &Arc<Cell>,
     ) -> Result<Option<Payload>> {
-        if !is_here(exchanges, cell).await? {
+        if !is_here(exchanges, cell, !matches!(self, Self::Erase)).await? {
             return Ok(None);
         }
-        match self.command().send(origin, cell).await {
+        let send = |command: Command| command.send(origin, cell);
+        let reply = match *self {
+            Self::Activate => send(Command::Activate).await,
+            Self::Save { build } => send(Command::Save { build }).await,
+            Self::Load(ref json) => send(Command::Load(json.clone())).await,
+            Self::Release => send(Command::Release).await,
+            Self::Forget => send(Command::Forget).await,
+            Self::Erase => erase::here(&exchanges.local(), cell).await.map(Payload::new),
+        };
+        match reply {
             Err(error) if error.kind() == ErrorKind::WorkerLost && !error.may_have_run() => {
                 Ok(None)
             }
@@ -98,17 +100,19 @@ impl RemoteCommand {
                 Reply::State(reply.take::<Option<Value>>()?.as_ref().map(json::from_value))
             }
             Self::Load(_) => Reply::Done,
+            Self::Erase => Reply::Erased(reply.take()?),
             Self::Release | Self::Forget => Reply::HadInstance(reply.take()?),
         })
     }
 }
 
-/// If so, its mailbox has what this runtime has sent it.
-async fn is_here(exchanges: &Exchanges, cell: &Cell) -> Result<bool> {
+/// If so, and this `waits`, its mailbox has what this runtime has sent it.
+async fn is_here(exchanges: &Exchanges, cell: &Cell, waits: bool) -> Result<bool> {
     let Some(cluster) = &exchanges.cluster else { return Ok(true) };
     Ok(match cluster.place(&cell.id) {
         _ if AgentType::of(cell).is_none() => false,
-        Placement::Stored => cluster.catch_up(&cell.id).await?,
+        Placement::Stored if waits => cluster.catch_up(&cell.id).await?,
+        Placement::Stored => cluster.backlog(&cell.id).is_some(),
         Placement::Here | Placement::Moving => true,
         Placement::Away | Placement::Unknown => false,
     })
@@ -120,7 +124,7 @@ pub(super) async fn send(
     cell: &Arc<Cell>,
     command: Command,
 ) -> Result<Payload> {
-    let (agent, deadline) = (&cell.id, host::after(exchanges.timeout));
+    let agent = &cell.id;
     exchanges.router.shared.lifecycle.check_open()?;
     let elsewhere = || {
         Error::new(ErrorKind::UnknownInstance, format!("agent `{agent}` lives on another worker"))
@@ -128,12 +132,26 @@ pub(super) async fn send(
     };
     let Some(remote) = RemoteCommand::of_command(&command).filter(|_| exchanges.cluster.is_some())
     else {
-        return if is_here(exchanges, cell).await? {
+        return if is_here(exchanges, cell, true).await? {
             command.send(origin, cell).await
         } else {
             Err(elsewhere())
         };
     };
+    follow(exchanges, origin, cell, remote).await
+}
+
+pub(super) async fn erase(exchanges: &Exchanges, cell: &Arc<Cell>) -> Result<Erased> {
+    follow(exchanges, Origin::Runtime(&exchanges.router), cell, RemoteCommand::Erase).await?.take()
+}
+
+async fn follow(
+    exchanges: &Exchanges,
+    origin: Origin<'_>,
+    cell: &Arc<Cell>,
+    remote: RemoteCommand,
+) -> Result<Payload> {
+    let (agent, deadline) = (&cell.id, host::after(exchanges.timeout));
     loop {
         exchanges.check_hosted(agent)?;
         if let Some(reply) = remote.try_here(exchanges, origin, cell).await? {
@@ -149,6 +167,7 @@ pub(super) async fn send(
                 Payload::new(state.map(|it| json::to_value(&it)).transpose().map_err(unreadable)?)
             }
             Reply::HadInstance(had_instance) => Payload::new(had_instance),
+            Reply::Erased(erased) => Payload::new(erased),
             Reply::Done => Payload::new(()),
             Reply::Moved => {
                 host::sleep(RETRY).await;

@@ -15,8 +15,9 @@ use crate::context::Origin;
 use crate::durable::Durability;
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::AgentId;
+use crate::ops::Erased;
 use crate::payload::Payload;
-use crate::question::{Answer, Answered, Asked, Question};
+use crate::question::{Answer, Answered, Asked, Question, all_of};
 use crate::router::Router;
 use crate::scheduler::TaskKind;
 use crate::subscription::Subscription;
@@ -70,13 +71,21 @@ impl Connection {
         commands::send(&self.remote.exchanges, origin, cell, command).await
     }
 
+    /// Erases an agent wherever it lives.
+    pub(crate) async fn erase(&self, cell: &Arc<Cell>) -> Result<Erased> {
+        commands::erase(&self.remote.exchanges, cell).await
+    }
+
     /// The live instances of all workers, as far as others can reach them.
     pub(crate) async fn residents(&self) -> Result<Vec<AgentId>> {
         let Some(cluster) = self.cluster() else { return Ok(Vec::new()) };
         self.connect().await?;
         let residents =
             |Answer(answer)| if let Answered::Residents(all) = answer { all } else { Vec::new() };
-        Ok(cluster.ask(Question(Asked::Residents)).await?.into_iter().flat_map(residents).collect())
+        Ok(all_of(cluster.ask(Question(Asked::Residents)).await)?
+            .into_iter()
+            .flat_map(residents)
+            .collect())
     }
 
     /// Reports a running worker whose rules are not this one's, as messages would pass by some of them.
@@ -86,7 +95,7 @@ impl Connection {
             return Ok(());
         };
         self.router().scheduler.spawn(TaskKind::Housekeeping, async move {
-            let (answers, own) = (cluster.ask(Question(Asked::LocalRules)).await, remote.local_rules());
+            let (answers, own) = (all_of(cluster.ask(Question(Asked::LocalRules)).await), remote.local_rules());
             let other = answers.into_iter().flatten().find_map(|Answer(answer)| match answer {
                 Answered::LocalRules(theirs) => theirs.filter(|&it| it != own),
                 _ => None,

@@ -20,9 +20,11 @@ use crate::envelope::{Header, Token};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
 use crate::id::{AgentId, MessageId};
+use crate::ops::local::Local;
 use crate::packet::{CANCELLED, Ending, News, Packet, Signal, TICK};
 use crate::reply::{ReplySlot, Responder};
 use crate::report;
+use crate::request_log::StepKind;
 use crate::router::Router;
 use crate::scheduler::{TaskKind, next_serial};
 use crate::scope::{ScopeState, Ticket, events};
@@ -111,6 +113,10 @@ impl Exchanges {
         write: Option<(CommitFuture, bool)>,
     ) -> Packet {
         let Outbound { cell, message, message_type, header, reply } = mail;
+        if let Some(log) = header.log() {
+            let delivery = header.delivery(&self.router.shared, Some(&cell.id), reply.is_some());
+            log.add(StepKind::Left, &message_type.to_string(), &delivery, None);
+        }
         let (exchange, is_request, provenance) =
             (next_serial(), reply.is_some(), Provenance::of(&header));
         let scope = header.scope().map(|scope| (Ticket::new(scope), self.proxies.list(scope)));
@@ -209,6 +215,10 @@ impl Exchanges {
     }
 
     /// Fails if no runtime has the agent's type.
+    pub(super) fn local(&self) -> Local {
+        Local { router: self.router.clone(), durability: self.durability.clone() }
+    }
+
     pub(super) fn check_hosted(&self, agent: &AgentId) -> Result<()> {
         let agent_type = agent.agent_type();
         if self.router.kinds.contains_key(agent_type)

@@ -31,7 +31,7 @@ mod transport;
 mod unanswered;
 
 pub use arrival::Arrival;
-pub use cluster::{Cluster, Placement};
+pub use cluster::{Cluster, Partitions, Placement};
 pub(crate) use connection::Connection;
 pub use link::Link;
 pub use node::Node;

@@ -68,22 +68,25 @@ impl Node {
     }
 
     /// Answers what a runtime has [asked](super::Cluster::ask).
-    pub fn answer(&self, Question(asked): Question) -> Result<Answer> {
-        self.with(|router, remote| {
-            Ok(Answer(match asked {
-                Asked::LocalRules => {
-                    Answered::LocalRules(self.is_running().then(|| remote.local_rules()))
-                }
-                Asked::Add { process, meter, amounts } => {
-                    Answered::Totals(add_to_original(process, meter, &amounts))
-                }
-                Asked::Residents => {
-                    let cells = router.cells.directory.all().into_iter();
-                    let shared = cells.filter(|cell| cell.kind.is_reachable && cell.is_resident());
-                    Answered::Residents(shared.map(|cell| cell.id.clone()).collect())
-                }
-            }))
-        })
+    pub async fn answer(&self, Question(asked): Question) -> Result<Answer> {
+        let remote = self.with(|_, remote| Ok(remote.clone()))?;
+        let router = &remote.exchanges.router;
+        Ok(Answer(match asked {
+            Asked::Operator { json, .. } => {
+                Answered::Operator(remote.exchanges.local().answer(&json).await?)
+            }
+            Asked::LocalRules => {
+                Answered::LocalRules(self.is_running().then(|| remote.local_rules()))
+            }
+            Asked::Add { process, meter, amounts } => {
+                Answered::Totals(add_to_original(process, meter, &amounts))
+            }
+            Asked::Residents => {
+                let cells = router.cells.directory.all().into_iter();
+                let shared = cells.filter(|cell| cell.kind.is_reachable && cell.is_resident());
+                Answered::Residents(shared.map(|cell| cell.id.clone()).collect())
+            }
+        }))
     }
 
     /// Adds a subscription that another runtime has, unless its rule is here already.

@@ -21,7 +21,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::host;
 use crate::id::{AgentId, TopicId};
 use crate::packet::Packet;
-use crate::question::{Answer, LocalRules, Question, new_runtime_id};
+use crate::question::{
+    Answer, Answered, Answers, Asked, LocalRules, Question, all_of, new_runtime_id,
+};
 use crate::reply::Responder;
 use crate::report::undeliverable;
 use crate::router::{Peers, Role, Router};
@@ -139,7 +141,31 @@ impl Peers for Remote {
 
     fn ask(&self, question: Question) -> Option<BoxFuture<'static, Result<Vec<Answer>>>> {
         let cluster = self.exchanges.cluster.clone()?;
-        Some(Box::pin(async move { cluster.ask(question).await }))
+        Some(Box::pin(async move { all_of(cluster.ask(question).await) }))
+    }
+
+    fn id(&self) -> u64 {
+        self.id
+    }
+
+    fn ask_others(
+        &self,
+        json: String,
+        timeout: Duration,
+    ) -> Option<BoxFuture<'static, Result<Answers<String>>>> {
+        let (cluster, asked) =
+            (self.exchanges.cluster.clone()?, Asked::Operator { from: self.id, json, timeout });
+        let json = |Answer(answer)| {
+            if let Answered::Operator(json) = answer { json } else { String::new() }
+        };
+        Some(Box::pin(async move {
+            Ok(cluster
+                .ask(Question(asked))
+                .await?
+                .into_iter()
+                .map(|(id, it)| (id, it.map(json)))
+                .collect())
+        }))
     }
 
     /// Gives a request its deadline, and the agents that wait for it.
@@ -179,6 +205,14 @@ impl Peers for Remote {
 impl MailLog for Remote {
     fn append(&self, mail: Outbound, write: CommitFuture, is_watched: bool) -> Change {
         Change::Relay(Box::new(self.exchanges.open(mail, Some((write, is_watched)))))
+    }
+
+    fn catch_up(&self, agent: &AgentId) -> BoxFuture<'static, Result<()>> {
+        let (cluster, agent) = (self.exchanges.cluster.clone(), agent.clone());
+        let moved = || Error::new(ErrorKind::WorkerLost, "the agent has moved to another worker");
+        Box::pin(async move {
+            cluster.ok_or_else(moved)?.catch_up(&agent).await?.then_some(()).ok_or_else(moved)
+        })
     }
 }
 
@@ -247,6 +281,13 @@ impl Inbox for RemoteInbox {
 
     fn check_room(&self, cell: &Cell, when_full: WhenFull) -> Result<Load, Full> {
         self.exchanges.in_flight.check_room(cell, when_full)
+    }
+
+    fn backlog(&self, agent: &AgentId) -> usize {
+        match &self.exchanges.cluster {
+            Some(cluster) => cluster.backlog(agent).unwrap_or(0),
+            None => self.store.as_ref().map_or(0, |store| store.backlog(agent)),
+        }
     }
 
     fn check_local(&self, agent: &AgentId) -> Result<()> {

@@ -59,6 +59,11 @@ pub trait Transport: Send + Sync + 'static {
     /// unless `connect` succeeded, nor if the runtime is dropped.
     async fn close(&self) -> Result<()>;
 
+    /// Fails if the others are known to be out of reach.
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// This is asked once. Without a cluster, the others are taken for another kind of runtime, which knows
     /// nothing of scopes and tokens and has the types that this one lacks. A request that is late or
     /// cancelled then ends here, and is [forgotten](crate::transport::Signal::Forget).

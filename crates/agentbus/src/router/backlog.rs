@@ -6,6 +6,7 @@ use std::collections::VecDeque;
 use super::outgoing::{Outgoing, RejectReason, Rejected};
 use crate::backpressure::{Bounds, Full, Room, Senders, WhenFull};
 use crate::error::Result;
+use crate::id::AgentId;
 use crate::lifecycle::{Lifecycle, Mode};
 use crate::reply::Responder;
 use crate::sync::Mutex;
@@ -75,6 +76,14 @@ impl Backlog {
 
     pub(crate) fn len(&self) -> usize {
         self.queue.lock().messages.len()
+    }
+
+    pub(crate) fn take_for(&self, agent: &AgentId) -> Vec<Outgoing> {
+        let mut queue = self.queue.lock();
+        let all = std::mem::take(&mut queue.messages).into_iter();
+        let taken: VecDeque<_>;
+        (taken, queue.messages) = all.partition(|it| it.to.agent() == Some(agent));
+        taken.into()
     }
 
     pub(crate) fn each(&self, visit: impl FnMut(&Outgoing) -> Result<()>) -> Result<()> {

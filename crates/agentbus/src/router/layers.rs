@@ -15,7 +15,7 @@ use crate::envelope::{Envelope, Header};
 use crate::error::Result;
 use crate::id::{AgentId, TimerId, TopicId};
 use crate::payload::{Payload, TypeInfo};
-use crate::question::{Answer, Question};
+use crate::question::{Answer, Answers, Question};
 
 /// Sees each message and reply once, and may edit it, drop it or make it wait.
 pub(crate) trait Filter: Send + Sync {
@@ -98,6 +98,16 @@ pub(crate) trait Peers: Send + Sync {
 
     /// Asks the runtimes of the cluster, if this is part of one.
     fn ask(&self, question: Question) -> Option<BoxFuture<'static, Result<Vec<Answer>>>>;
+
+    /// This runtime's name among the others.
+    fn id(&self) -> u64;
+
+    /// Asks the other runtimes of the cluster what an operator wants to know, and gives each one's id and answer.
+    fn ask_others(
+        &self,
+        json: String,
+        timeout: Duration,
+    ) -> Option<BoxFuture<'static, Result<Answers<String>>>>;
 
     /// Adds to a request what other runtimes need to know of it, or refuses it.
     fn prepare_request(

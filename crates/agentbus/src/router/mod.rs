@@ -24,6 +24,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use arcstr::ArcStr;
 use backlog::Backlog;
 pub(crate) use chains::Chain;
+use futures_util::future::BoxFuture;
 pub(crate) use layers::{Check, Filter, Filtered, MailStore, Peers, Timing};
 use listeners::Listeners;
 pub(crate) use listeners::Sink;
@@ -77,8 +78,11 @@ pub(crate) struct Router {
     pub(crate) runtime: OnceLock<Weak<dyn Any + Send + Sync>>,
     /// Each scope holds one of these.
     pub(crate) for_scopes: Sharded<LocalArc<Shared>>,
+    pub(crate) erase_hooks: Mutex<Vec<EraseHook>>,
     unrouted: Unrouted,
 }
+
+type EraseHook = Arc<dyn Fn(AgentId) -> BoxFuture<'static, Result<()>> + Send + Sync>;
 
 /// Why a message may not be delivered now.
 pub(crate) enum Held {
@@ -113,6 +117,7 @@ impl Router {
             peers: OnceLock::new(),
             runtime: OnceLock::new(),
             for_scopes: Sharded::arcs(&shared),
+            erase_hooks: Mutex::default(),
             unrouted: Unrouted::new(),
             shared,
             scheduler,

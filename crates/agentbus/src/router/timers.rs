@@ -43,7 +43,7 @@ pub(crate) fn set(
         // It holds no span, so that the request which set it can end.
         let extras = envelope.header.extras_mut();
         let scope = extras.ticket.take().map(|ticket| ticket.scope().clone());
-        extras.trace = None;
+        (extras.trace, extras.log) = (None, None);
         // Each tick is a message of its own, and no repeat of one from before a restart.
         extras.cause = None;
         extras.own.iter_mut().for_each(|own| own.id = None);
@@ -79,6 +79,17 @@ pub(crate) fn cancel(router: &Router, id: TimerId) {
     if let Some(timer) = router.timers.number_of(id).and_then(|it| router.timers.remove(it)) {
         end(router, timer);
     }
+}
+
+/// Cancels those that were set by or for the agent.
+pub(crate) async fn cancel_those_of(router: &Router, agent: &AgentId) {
+    let _no_timer_fires = router.timers.firing.lock().await;
+    let numbers =
+        router.timers.select(|it| it.agent() == Some(agent) || it.envelope.header.is_from(agent));
+    numbers
+        .into_iter()
+        .filter_map(|number| router.timers.remove(number))
+        .for_each(|timer| end(router, timer));
 }
 
 /// Ends the timers that an ending runtime will not wait for.

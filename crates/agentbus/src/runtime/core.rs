@@ -19,6 +19,7 @@ use crate::id::AgentId;
 use crate::intercept::Interventions;
 use crate::lifecycle::{Lifecycle, Mode};
 use crate::remote::{Connection, Transport};
+use crate::request_log::RequestLogs;
 use crate::router::{Router, no_store, timers};
 use crate::scheduler::{Flavor, Job, Scheduler};
 use crate::sharded::{LocalArc, Sharded};
@@ -29,7 +30,7 @@ pub(crate) struct Core {
     pub(crate) router: Arc<Router>,
     /// Each scope's handle holds one of these.
     pub(crate) for_scopes: Sharded<LocalArc<Router>>,
-    pub(super) durability: Option<Arc<Durability>>,
+    pub(crate) durability: Option<Arc<Durability>>,
     pub(crate) connection: Option<Connection>,
     pub(super) grace_period: Duration,
     /// Present once somebody has begun to close the runtime. Those who come later wait for its report.
@@ -48,6 +49,10 @@ impl Core {
             failures: FailureLog::new(config.on_failure, config.dead_letter_capacity),
             recorder: config.recorder.take(),
             nonce: host::random(),
+            uptime: host::Stopwatch::start(),
+            has_metrics: false.into(),
+            requests: RequestLogs::default(),
+            wait_reasons: Arc::default(),
         });
         let hooks = std::mem::take(&mut config.interventions);
         let interventions =
@@ -117,7 +122,7 @@ impl Core {
     }
 
     /// Whether the store is the transport's, and so has only a part of each thing here.
-    pub(super) fn shares_store(&self) -> bool {
+    pub(crate) fn shares_store(&self) -> bool {
         self.durability.as_ref().is_some_and(|it| it.is_shared())
     }
 
@@ -169,7 +174,7 @@ impl Core {
     pub(super) async fn agents_with_state(&self) -> Result<Vec<AgentId>> {
         let mut agents = Vec::new();
         for (_, agent_type) in self.agent_types() {
-            agents.extend(agent_type.states().in_memory.iter().map(|entry| entry.key().clone()));
+            agents.extend(agent_type.states().in_memory.all().iter().map(|it| it.0.clone()));
         }
         if let Some(durability) = self.durability.as_ref().filter(|it| it.is_recovered()) {
             agents.extend(call_store("read", durability.writer.store.agents()).await?);
@@ -210,6 +215,7 @@ impl Core {
         types.iter().flat_map(|(_, it)| &it.supervisor.residents).for_each(|it| it.clear());
         router.listeners.close();
         self.failures().dead_letters.close();
-        discard((cells, kinds, types, subscriptions));
+        let hooks = std::mem::take(&mut *router.erase_hooks.lock());
+        discard((cells, kinds, types, subscriptions, hooks));
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::cause::SavedCause;
-use crate::durable::format::{NoteBody, SubscriptionBody};
+use crate::durable::format::{Death, NoteBody, SubscriptionBody};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::{AgentId, MessageId, TimerId};
 use crate::store::State;
@@ -32,6 +32,9 @@ pub(crate) struct Image {
     pub(super) causes: Vec<(SavedCause, Vec<Addressed>)>,
     /// With their reasons.
     pub(super) dead_letters: Vec<(EncodedMessage, String)>,
+    /// One for each dead letter.
+    #[serde(default)]
+    pub(super) deaths: Vec<Option<Death>>,
 }
 
 /// A message's id and its recipient.
@@ -61,7 +64,7 @@ pub(super) struct SavedNote {
 
 impl Image {
     pub(super) fn new() -> Self {
-        let (states, mail, backlog, subscriptions, timers, notes, causes, dead_letters) =
+        let (states, mail, backlog, subscriptions, timers, notes, causes, dead_letters, deaths) =
             Default::default();
         let (format, identity) = (FORMAT, Uuid::nil());
         Self {
@@ -75,6 +78,7 @@ impl Image {
             notes,
             causes,
             dead_letters,
+            deaths,
         }
     }
 

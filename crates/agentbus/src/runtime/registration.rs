@@ -183,6 +183,9 @@ impl<'a> NewType<'a> {
             add_coders();
             if known.is_none() {
                 router.shared.failures.counters.insert(name.into(), self.kind.counters.clone());
+                if router.shared.has_metrics.load(std::sync::atomic::Ordering::SeqCst) {
+                    self.kind.counters.measures.enable();
+                }
                 router.kinds.insert(ArcStr::from(name), self.kind.clone());
             }
             Ok(())

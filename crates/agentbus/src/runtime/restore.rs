@@ -82,7 +82,7 @@ pub(crate) async fn restore(core: &Core, image: &Image, identity: Identity) -> R
         if let Some(states) =
             AgentType::of(cell).map(AgentType::states).filter(|it| !it.is_persistent())
         {
-            states.in_memory.insert(cell.id.clone(), json.clone());
+            states.keep_in_memory(&cell.id, json.clone());
         }
     }
     router.backlog.extend(backlog);
@@ -176,8 +176,12 @@ fn stage(core: &Core, image: &Image, batch: &mut Batch, in_memory: &mut InMemory
         let body = format::encode(&memo)?;
         batch.change(Change::SetNote(Note { agent, message, name, holder, expires, body }));
     }
-    for (message, reason) in &image.dead_letters {
-        batch.dead_letter_body(message.id.clone(), format::encode(message)?, reason.clone());
+    for (place, (message, reason)) in image.dead_letters.iter().enumerate() {
+        let body = match image.deaths.get(place) {
+            Some(Some(death)) => format::encode(&(message, death)),
+            _ => format::encode(message),
+        };
+        batch.dead_letter_body(message.id.clone(), body?, reason.clone());
     }
     Ok(())
 }

@@ -22,7 +22,7 @@ use crate::store::{Contents, Note, State};
 use crate::wire::{self, EncodedMessage};
 
 pub(super) fn check_is_whole(core: &Core) -> Result<()> {
-    let text = "a worker of a cluster has no snapshots, as it holds only a part of each thing";
+    let text = "a worker of a cluster has no snapshots, as it holds only a part of each thing; take a backup";
     if core.shares_store() { Err(Error::new(ErrorKind::InvalidOption, text)) } else { Ok(()) }
 }
 
@@ -56,10 +56,8 @@ fn of_memory(core: &Core) -> Result<(Image, u64)> {
     let (router, mut image) = (&*core.router, Image::new());
     for (_, agent_type) in core.agent_types() {
         let (states, version) = (agent_type.states(), agent_type.states().version);
-        let saved = states.in_memory.iter();
-        image.states.extend(
-            saved.map(|it| (it.key().clone(), State { version, json: it.value().clone() })),
-        );
+        let saved = states.in_memory.all().into_iter();
+        image.states.extend(saved.map(|it| (it.0.clone(), State { version, json: it.1.clone() })));
     }
     let mut causes = HashMap::new();
     let mut encode = |envelope: &Envelope, to: Option<&AgentId>, examined| -> Result<_> {
@@ -115,7 +113,9 @@ fn add_stored(image: &mut Image, contents: Contents, last_number: u64, now: u64)
         image.mail.push(format::decode(&mail.body, format_args!("message {}", mail.id))?);
     }
     for dead in contents.dead_mail {
-        image.dead_letters.push((dead_mail::decode(&dead)?, dead.reason));
+        let (message, death) = dead_mail::decode(&dead)?;
+        image.dead_letters.push((message, dead.reason));
+        image.deaths.push(death);
     }
     for note in contents.notes {
         image.notes.push(SavedNote {

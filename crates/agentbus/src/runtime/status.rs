@@ -1,11 +1,18 @@
 //! A view inside a runtime.
 
-use serde::Serialize;
+use std::time::Duration;
 
-use crate::cell::Housekeeping;
+use serde::{Deserialize, Serialize};
+
+use crate::cell::{Cell, Housekeeping};
 use crate::id::AgentId;
+use crate::payload::TypeInfo;
 use crate::router::Router;
 use crate::sync::Ordering::Relaxed;
+use crate::wait_reasons::WaitReason;
+
+/// What an agent is said to handle while the runtime has a turn of its own in it.
+const HOUSEKEEPING: &str = "(runtime)";
 
 /// What a runtime holds and is doing. Agents are read one after another, not at one instant.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -13,6 +20,8 @@ use crate::sync::Ordering::Relaxed;
 pub struct Status {
     /// Whether queued messages are being handled.
     pub running: bool,
+    /// It is false while the runtime has a transport that cannot reach the others.
+    pub connected: bool,
     /// Live instances.
     pub agents: usize,
     /// Agents that the runtime keeps anything in memory for: an instance, mail or a recent crash.
@@ -39,47 +48,78 @@ pub struct Status {
 }
 
 /// An agent that has work.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct BusyAgent {
     /// Its id.
     pub id: AgentId,
     /// The type of the message that it is handling, or `(runtime)` for state, release or closing.
-    /// For overlapping handlers, it is that of the first.
+    /// For overlapping handlers, it is that of the oldest.
     pub handling: Option<String>,
-    /// The agents whose replies or mailboxes its handlers wait for. If it is handling a message and this is
-    /// empty, the handler is computing, or waits for something outside the runtime.
+    /// For how long it has been handling that, with any retries. A handler that has never waited counts from when it
+    /// was first seen here.
+    #[serde(with = "crate::seconds")]
+    pub busy_for: Option<Duration>,
+    /// The agents whose replies or mailboxes its handlers wait for.
     pub waiting_for: Vec<AgentId>,
-    /// The messages in its mailbox.
+    /// What else is known of its waits. If it is handling a message and both are empty, the handler is computing, or
+    /// waits for something outside the runtime.
+    pub reasons: Vec<WaitReason>,
+    /// The messages that wait for it, in its mailbox or in the store.
     pub queued: usize,
     /// Its spawned tasks and deferred replies.
     pub spawned: usize,
 }
 
+impl BusyAgent {
+    /// Whether it has any work but the runtime's own.
+    pub(crate) fn has_messages(&self) -> bool {
+        self.queued > 0 || self.handling.as_deref().is_some_and(|it| it != HOUSEKEEPING)
+    }
+
+    /// Whether the agent has an instance, and its work if it has any.
+    pub(crate) fn look(router: &Router, cell: &Cell) -> (bool, Option<Self>) {
+        let mut state = cell.lock();
+        let (is_resident, Some(status)) = (state.resident, state.status()) else {
+            return (state.resident, None);
+        };
+        let busy_for = cell.busy_for(&mut state);
+        drop(state);
+        let name = |it: &TypeInfo| {
+            if it.is::<Housekeeping>() { HOUSEKEEPING.to_owned() } else { it.to_string() }
+        };
+        let mut agent = Self {
+            id: cell.id.clone(),
+            handling: status.handling.map(name),
+            busy_for,
+            waiting_for: router.waits.awaited_by(&cell.id),
+            reasons: Vec::new(),
+            queued: status.queued + cell.backlog(),
+            spawned: status.spawned,
+        };
+        agent.explain(router.shared.wait_reasons.of(&cell.id));
+        (is_resident, Some(agent))
+    }
+
+    /// Adds the reasons that it does not have yet.
+    pub(crate) fn explain(&mut self, reasons: Vec<WaitReason>) {
+        for reason in reasons {
+            if !self.reasons.contains(&reason) {
+                self.reasons.push(reason);
+            }
+        }
+    }
+}
+
 impl Status {
     pub(crate) fn of(router: &Router) -> Self {
         let (cells, failures) = (router.cells.directory.all(), &router.shared.failures);
-        let mut busy = Vec::from_iter(cells.iter().filter_map(|cell| {
-            let status = cell.lock().status()?;
-            let handling = status.handling.map(|message| {
-                if message.is::<Housekeeping>() {
-                    "(runtime)".to_owned()
-                } else {
-                    message.to_string()
-                }
-            });
-            let (id, waiting_for) = (cell.id.clone(), router.waits.awaited_by(&cell.id));
-            Some(BusyAgent {
-                id,
-                handling,
-                waiting_for,
-                queued: status.queued,
-                spawned: status.spawned,
-            })
-        }));
+        let mut busy =
+            Vec::from_iter(cells.iter().filter_map(|cell| BusyAgent::look(router, cell).1));
         busy.sort_unstable_by(|a, b| a.id.cmp(&b.id));
         Self {
             running: router.shared.lifecycle.settled_mode().delivers(),
+            connected: true,
             agents: cells.iter().filter(|cell| cell.is_resident()).count(),
             mailboxes: cells.len(),
             subscriptions: router.topics.subscriptions.read().len(),

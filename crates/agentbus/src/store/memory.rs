@@ -1,18 +1,18 @@
 //! A store that lasts as long as the process.
 
+use std::collections::HashSet;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ahash::HashSet;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 
 use super::{
-    Change, Commit, Contents, DeadMail, Mail, Note, Pruned, Recovered, Reminder, State, Store,
-    StoredSubscription,
+    Change, Commit, Contents, Cursor, DeadMail, Erasure, Listed, Mail, Maintenance, Note, Pruned,
+    Record, RecordSink, Recovered, Reminder, State, Store, StoredSubscription,
 };
 use crate::error::BoxError;
 use crate::id::{AgentId, MessageId};
@@ -40,7 +40,8 @@ type NoteKey = (AgentId, MessageId, String);
 
 #[derive(Default)]
 struct Tables {
-    states: BTreeMap<AgentId, State>,
+    /// By the text of their ids.
+    states: BTreeMap<String, (AgentId, State)>,
     mail: BTreeMap<u64, Mail>,
     dead_mail: BTreeMap<u64, DeadMail>,
     last_dead: u64,
@@ -78,8 +79,10 @@ impl Tables {
 
     fn apply(&mut self, change: Change) {
         match change {
-            Change::SetState(agent, state) => drop(self.states.insert(agent, state)),
-            Change::RemoveState(agent) => drop(self.states.remove(&agent)),
+            Change::SetState(agent, state) => {
+                drop(self.states.insert(agent.to_string(), (agent, state)))
+            }
+            Change::RemoveState(agent) => drop(self.states.remove(agent.as_str())),
             Change::AddMail(mail) => drop(self.mail.insert(mail.number, mail)),
             Change::SetTries(number, tries) => {
                 self.mail.entry(number).and_modify(|mail| mail.tries = tries);
@@ -112,6 +115,17 @@ impl Tables {
             Change::SetIdentity(identity) => self.identity = Some(identity),
             Change::Relay(_) => {}
         }
+    }
+
+    fn records(&self) -> Vec<Record> {
+        let rules: BTreeMap<_, _> = self.rules.values().cloned().collect();
+        (rules.into_values().map(Record::Subscription))
+            .chain(self.states.values().cloned().map(|(agent, state)| Record::State(agent, state)))
+            .chain(self.notes.values().cloned().map(Record::Note))
+            .chain(self.mail.values().cloned().map(Record::Mail))
+            .chain(self.reminders.values().cloned().map(Record::Reminder))
+            .chain(self.dead_mail.values().cloned().map(Record::DeadMail))
+            .collect()
     }
 
     fn add_reminder(&mut self, reminder: Reminder) {
@@ -166,11 +180,11 @@ impl Store for MemoryStore {
     }
 
     async fn state(&self, agent: &AgentId) -> Result<Option<State>, BoxError> {
-        Ok(self.tables.lock().states.get(agent).cloned())
+        Ok(self.tables.lock().states.get(agent.as_str()).map(|(_, state)| state.clone()))
     }
 
     async fn agents(&self) -> Result<Vec<AgentId>, BoxError> {
-        Ok(self.tables.lock().states.keys().cloned().collect())
+        Ok(self.tables.lock().states.values().map(|(agent, _)| agent.clone()).collect())
     }
 
     async fn notes(&self, agent: &AgentId, message: &MessageId) -> Result<Vec<Note>, BoxError> {
@@ -211,7 +225,7 @@ impl Store for MemoryStore {
     async fn contents(&self) -> Result<Contents, BoxError> {
         let tables = self.tables.lock();
         Ok(Contents {
-            states: tables.states.clone().into_iter().collect(),
+            states: tables.states.values().cloned().collect(),
             mail: tables.mail.values().cloned().collect(),
             dead_mail: tables.dead_mail.values().cloned().collect(),
             notes: tables.notes.values().cloned().collect(),
@@ -219,8 +233,81 @@ impl Store for MemoryStore {
         })
     }
 
+    fn maintenance(&self) -> Option<&dyn Maintenance> {
+        Some(self)
+    }
+
     async fn close(&self) -> Result<(), BoxError> {
         *self.claim.lock() = None;
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Maintenance for MemoryStore {
+    async fn list_agents(&self, prefix: &str, after: &Cursor, limit: usize) -> Listed<AgentId> {
+        let (after, tables) = (after.key::<String>()?, self.tables.lock());
+        let later = tables.states.range(after.as_str().max(prefix).to_owned()..);
+        let page =
+            later.take_while(|(id, _)| id.starts_with(prefix)).filter(|(id, _)| **id != after);
+        Ok(page.take(limit).map(|(id, (agent, _))| (agent.clone(), Cursor::new(id))).collect())
+    }
+
+    async fn list_notes(&self, agent: &AgentId, after: &Cursor, limit: usize) -> Listed<Note> {
+        let (after, tables) = (after.key::<Option<(MessageId, String)>>()?, self.tables.lock());
+        let key = |it: &Note| Some((it.message.clone(), it.name.clone()));
+        let page = tables.notes.values().filter(|it| it.agent == *agent && key(it) > after);
+        Ok(page.take(limit).map(|it| (it.clone(), Cursor::new(&key(it)))).collect())
+    }
+
+    async fn list_reminders(
+        &self,
+        agent: Option<&AgentId>,
+        after: &Cursor,
+        limit: usize,
+    ) -> Listed<Reminder> {
+        let (after, tables) = (after.key::<(u64, String)>()?, self.tables.lock());
+        let later = tables.reminders_by_due.range((Excluded(after), Unbounded));
+        let later = later.filter_map(|key| Some((tables.reminders.get(&key.1)?, key)));
+        let page = later.filter(|(it, _)| agent.is_none() || it.agents().contains(&agent.cloned()));
+        Ok(page.take(limit).map(|(it, key)| (it.clone(), Cursor::new(key))).collect())
+    }
+
+    async fn export(&self, sink: &mut dyn RecordSink) -> Result<(), BoxError> {
+        let records = self.tables.lock().records();
+        for record in records {
+            sink.put(record).await?;
+        }
+        Ok(())
+    }
+
+    async fn is_empty(&self) -> Result<bool, BoxError> {
+        Ok(self.tables.lock().records().iter().all(|it| matches!(it, Record::Subscription(_))))
+    }
+
+    async fn import(&self, records: Vec<Record>) -> Result<(), BoxError> {
+        let commit = Commit::new(None, records.into_iter().map(Change::from).collect());
+        self.commit(vec![commit]).await.into_iter().collect()
+    }
+
+    async fn erase(&self, agent: &AgentId, erasure: Erasure) -> Result<(), BoxError> {
+        let Tables { states, mail, notes, .. } = &mut *self.tables.lock();
+        notes.retain(|_, note| note.agent != *agent);
+        if erasure == Erasure::All {
+            states.remove(agent.as_str());
+            mail.retain(|_, mail| mail.recipient != *agent);
+        }
+        Ok(())
+    }
+
+    async fn erase_notes_from(&self, senders: &HashSet<AgentId>) -> Result<(), BoxError> {
+        let Tables { mail, notes, .. } = &mut *self.tables.lock();
+        let unfinished: HashSet<_> = mail.values().map(|it| (&it.recipient, &it.id)).collect();
+        notes.retain(|_, note| {
+            note.expires == Note::NEVER
+                || unfinished.contains(&(&note.agent, &note.message))
+                || note.sender().is_none_or(|it| !senders.contains(&it))
+        });
         Ok(())
     }
 }

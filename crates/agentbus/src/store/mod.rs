@@ -11,12 +11,15 @@
 //! - A new method of [`Store`] has a default, as has a new field of what a store gives back. So begin
 //!   with `Recovered::default()`, and likewise for [`Pruned`] and [`Contents`].
 
+mod bodies;
+mod maintenance;
 pub(crate) mod memory;
 mod records;
 
 use async_trait::async_trait;
+pub use maintenance::{Cursor, Erasure, Listed, Maintenance, RecordSink};
 pub use records::{
-    Change, Commit, Contents, DeadMail, Mail, Note, Pruned, Recovered, Reminder, State,
+    Change, Commit, Contents, DeadMail, Mail, Note, Pruned, Record, Recovered, Reminder, State,
     StoredSubscription,
 };
 
@@ -54,7 +57,7 @@ pub trait Store: Send + Sync + 'static {
     }
 
     /// Up to `limit` of the agent's mail whose numbers are above `after`, the lowest first. It is
-    /// called only for an agent that has more mail than is kept in memory.
+    /// called only for operators, and for an agent that has more mail than is kept in memory.
     async fn mail(&self, agent: &AgentId, after: u64, limit: usize) -> Result<Vec<Mail>, BoxError> {
         let all = self.contents().await?.mail.into_iter();
         Ok(all.filter(|it| it.recipient == *agent && it.number > after).take(limit).collect())
@@ -88,6 +91,11 @@ pub trait Store: Send + Sync + 'static {
 
     /// All records but the subscriptions, as of one instant.
     async fn contents(&self) -> Result<Contents, BoxError>;
+
+    /// Without this, [operators](crate::ops) cannot list, back up or erase what the store has.
+    fn maintenance(&self) -> Option<&dyn Maintenance> {
+        None
+    }
 
     /// Gives the store up, so that another runtime can claim it.
     async fn close(&self) -> Result<(), BoxError>;

@@ -17,7 +17,7 @@ pub struct State {
 }
 
 /// A message that a durable agent has accepted and not yet finished.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mail {
     /// Its key. Numbers rise in the order of acceptance.
     pub number: u64,
@@ -32,7 +32,7 @@ pub struct Mail {
 }
 
 /// A message that was given up on.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeadMail {
     /// Its key, from the same series as the numbers of mail.
     pub number: u64,
@@ -45,7 +45,7 @@ pub struct DeadMail {
 }
 
 /// Something that an agent has done about a message, and must not do again.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Note {
     /// The first part of its key.
     pub agent: AgentId,
@@ -67,7 +67,7 @@ impl Note {
 }
 
 /// A message that is to be sent later.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reminder {
     /// Its key.
     pub id: String,
@@ -78,12 +78,47 @@ pub struct Reminder {
 }
 
 /// A subscription that was added at run time.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct StoredSubscription {
     /// Its key.
     pub id: String,
     /// The rest.
     pub body: Vec<u8>,
+}
+
+/// Any one record. Archives hold these as bincode, so a new variant goes last.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Record {
+    /// The store's [identity](super::Store::identity).
+    Identity(u128),
+    /// A subscription.
+    Subscription(StoredSubscription),
+    /// An agent's state.
+    State(AgentId, State),
+    /// A note.
+    Note(Note),
+    /// Unfinished mail.
+    Mail(Mail),
+    /// A reminder.
+    Reminder(Reminder),
+    /// A dead letter.
+    DeadMail(DeadMail),
+}
+
+/// The change that adds it.
+impl From<Record> for Change {
+    fn from(record: Record) -> Self {
+        match record {
+            Record::Identity(identity) => Self::SetIdentity(identity),
+            Record::Subscription(it) => Self::AddSubscription(it),
+            Record::State(agent, state) => Self::SetState(agent, state),
+            Record::Note(note) => Self::SetNote(note),
+            Record::Mail(mail) => Self::AddMail(mail),
+            Record::Reminder(reminder) => Self::AddReminder(reminder),
+            Record::DeadMail(letter) => Self::AddDeadMail(letter),
+        }
+    }
 }
 
 /// One change to a store. It is no error to remove or edit a record that is not there.

@@ -1,6 +1,8 @@
 //! Runs the real bank on free loopback ports.
 
 #[cfg(unix)]
+mod backup;
+#[cfg(unix)]
 mod cluster;
 #[path = "../../../../tests/cluster/nats_server.rs"]
 mod nats_server;

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::process::Stdio;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use agentbus::CancellationToken;
 use reqwest::{Client, Response, StatusCode};
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::{Child, Command};
+use tokio::io::{AsyncBufReadExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdout, Command};
 use tokio::sync::Notify;
 
 pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_bank");
@@ -20,6 +19,7 @@ const CLIENTS: u64 = 16;
 
 pub(crate) struct Bank {
     pub(crate) process: Child,
+    output: Lines<BufReader<ChildStdout>>,
     pub(crate) url: String,
     client: Client,
 }
@@ -39,7 +39,17 @@ impl Bank {
         let mut output = BufReader::new(process.stdout.take().unwrap()).lines();
         let announcement = output.next_line().await.unwrap().expect("the bank did not start");
         let url = announcement.strip_prefix("listening on ").unwrap().to_owned();
-        Self { process, url, client: client(PATIENCE) }
+        Self { process, output, url, client: client(PATIENCE) }
+    }
+
+    /// Takes the one backup of a bank that has `--admin`, and has made its own token.
+    pub(crate) async fn backup(&mut self) -> Vec<u8> {
+        let announcement = self.output.next_line().await.unwrap().unwrap();
+        let (url, token) =
+            announcement.strip_prefix("console on ").unwrap().split_once("?token=").unwrap();
+        let response =
+            self.client.get(format!("{url}api/backup")).bearer_auth(token).send().await.unwrap();
+        response.error_for_status().unwrap().bytes().await.unwrap().into()
     }
 
     #[cfg(unix)]
@@ -69,7 +79,7 @@ pub(crate) fn order(id: &str, from: &str, to: &str, amount: i64) -> Value {
 pub(crate) struct Load {
     urls: Mutex<Vec<String>>,
     books: Mutex<BTreeMap<String, i64>>,
-    settled: AtomicUsize,
+    settled: Mutex<Vec<Value>>,
     progress: Notify,
     enough: CancellationToken,
 }
@@ -88,7 +98,7 @@ impl Load {
         };
         let stalled = async {
             let mut before = usize::MAX;
-            while std::mem::replace(&mut before, self.settled.load(Ordering::SeqCst)) != before {
+            while std::mem::replace(&mut before, self.count()) != before {
                 tokio::time::sleep(PATIENCE).await;
             }
         };
@@ -98,10 +108,19 @@ impl Load {
         }
     }
 
+    /// The transfers that have succeeded so far.
+    pub(crate) fn settled(&self) -> Vec<Value> {
+        self.settled.lock().unwrap().clone()
+    }
+
+    fn count(&self) -> usize {
+        self.settled.lock().unwrap().len()
+    }
+
     /// Waits until this many more transfers have succeeded.
     pub(crate) async fn settles(&self, transfers: usize) {
-        let goal = self.settled.load(Ordering::SeqCst) + transfers;
-        while self.settled.load(Ordering::SeqCst) < goal {
+        let goal = self.count() + transfers;
+        while self.count() < goal {
             self.progress.notified().await;
         }
     }
@@ -120,7 +139,7 @@ impl Load {
             let mut books = self.books.lock().unwrap();
             *books.entry(from).or_default() -= amount;
             *books.entry(to).or_default() += amount;
-            self.settled.fetch_add(1, Ordering::SeqCst);
+            self.settled.lock().unwrap().push(order);
             self.progress.notify_one();
         }
     }

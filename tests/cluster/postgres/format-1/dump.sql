@@ -97,6 +97,49 @@ CREATE FUNCTION agentbus.as_int(id xid8) RETURNS bigint
 
 
 --
+-- Name: erase(text, text, integer, text, boolean); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.erase(own text, own_type text, part integer, own_key text, is_all boolean) RETURNS void
+    LANGUAGE sql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET lock_timeout TO '10000'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+    SELECT sync_commit();
+    DELETE FROM notes WHERE agent_id = own::uuid;
+    DELETE FROM agents WHERE is_all AND id = own::uuid;
+    DELETE FROM mail WHERE is_all AND type = own_type AND partition = part AND key = own_key;
+$$;
+
+
+--
+-- Name: erase_notes_from(text[], bigint); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.erase_notes_from(senders text[], never bigint) RETURNS void
+    LANGUAGE sql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET lock_timeout TO '10000'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+    SELECT sync_commit();
+    DELETE FROM notes n WHERE sender_id IN (SELECT unnest(senders::uuid[])) AND expires < never
+        AND NOT EXISTS (SELECT FROM mail m WHERE (m.message, m.type || '/' || m.key) = (n.message, n.agent));
+$$;
+
+
+--
 -- Name: find_due(integer[]); Type: FUNCTION; Schema: agentbus; Owner: -
 --
 
@@ -142,10 +185,10 @@ END $$;
 
 
 --
--- Name: find_notes(text[]); Type: FUNCTION; Schema: agentbus; Owner: -
+-- Name: find_notes(text[], text[]); Type: FUNCTION; Schema: agentbus; Owner: -
 --
 
-CREATE FUNCTION agentbus.find_notes(abouts text[]) RETURNS TABLE(names text[], holders text[], times bigint[], bodies bytea[])
+CREATE FUNCTION agentbus.find_notes(agent_ids text[], abouts text[]) RETURNS TABLE(names text[], holders text[], times bigint[], bodies bytea[])
     LANGUAGE plpgsql
     SET search_path TO 'agentbus', 'pg_temp'
     SET plan_cache_mode TO 'force_generic_plan'
@@ -157,8 +200,9 @@ CREATE FUNCTION agentbus.find_notes(abouts text[]) RETURNS TABLE(names text[], h
     SET enable_mergejoin TO 'off'
     AS $$
 BEGIN
-    RETURN QUERY SELECT found.* FROM unnest(abouts::uuid[]) wanted, LATERAL (
-        SELECT array_agg(name), array_agg(holder), array_agg(expires), array_agg(body) FROM notes WHERE about = wanted
+    RETURN QUERY SELECT found.* FROM unnest(agent_ids::uuid[], abouts::uuid[]) AS w (agent_id, about), LATERAL (
+        SELECT array_agg(name), array_agg(holder), array_agg(expires), array_agg(body) FROM notes n
+        WHERE (n.agent_id, n.about) = (w.agent_id, w.about)
     ) found;
 END $$;
 
@@ -182,6 +226,28 @@ BEGIN
     RETURN QUERY SELECT a.version, a.state::text FROM unnest(ids::uuid[]) wanted
     LEFT JOIN LATERAL (SELECT * FROM agents WHERE id = wanted OFFSET 0) a ON true;
 END $$;
+
+
+--
+-- Name: is_empty(); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.is_empty() RETURNS boolean
+    LANGUAGE sql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET lock_timeout TO '10000'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+    SELECT NOT EXISTS (
+        SELECT FROM agents UNION ALL SELECT FROM mail UNION ALL SELECT FROM notes
+        UNION ALL SELECT FROM reminders UNION ALL SELECT FROM dead_letters
+    )
+$$;
 
 
 --
@@ -224,6 +290,111 @@ CREATE FUNCTION agentbus.last_commit(writer bigint) RETURNS bigint
 BEGIN
     RETURN coalesce((SELECT serial FROM commits WHERE worker = writer ORDER BY serial DESC LIMIT 1), 0);
 END $$;
+
+
+--
+-- Name: list_agents(text, text, bigint); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.list_agents(first_type text, first_key text, most bigint) RETURNS TABLE(type text, key text)
+    LANGUAGE sql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET lock_timeout TO '10000'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+    SELECT type, key FROM agents
+    WHERE (type, left(key, 256)) >= (first_type, left(first_key, 256)) AND (type, key) >= (first_type, first_key)
+    ORDER BY type, left(key, 256), key LIMIT most
+$$;
+
+
+--
+-- Name: list_mail(text, integer, text, bigint, bigint); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.list_mail(own_type text, part integer, own_key text, after bigint, most bigint) RETURNS TABLE(number bigint, tries bigint, body bytea)
+    LANGUAGE sql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET lock_timeout TO '10000'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+    SELECT number, tries, body FROM mail
+    WHERE type = own_type AND partition = part AND number > after AND key = own_key ORDER BY number LIMIT most
+$$;
+
+
+--
+-- Name: list_notes(text, text, text, bigint); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.list_notes(own text, after_about text, after_id text, most bigint) RETURNS TABLE(agent text, message text, name text, holder text, expires bigint, body bytea, about text, id text)
+    LANGUAGE sql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET lock_timeout TO '10000'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+    SELECT agent, message, name, holder, expires, body, about::text, id::text FROM notes n
+    WHERE agent_id = own::uuid AND (n.about, n.id) > (after_about::uuid, after_id::uuid) ORDER BY n.about, n.id LIMIT most
+$$;
+
+
+--
+-- Name: list_reminders(bigint, text, bigint); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.list_reminders(after_due bigint, after_id text, most bigint) RETURNS TABLE(id text, due bigint, body bytea)
+    LANGUAGE sql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET lock_timeout TO '10000'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+    SELECT r.id, r.due, r.body FROM reminders r WHERE r.id IN (
+        SELECT first.id FROM meta, generate_series(0, partitions - 1) part, LATERAL (
+            SELECT id, due FROM reminders WHERE partition = part AND (due, id) > (after_due, after_id) ORDER BY due, id LIMIT most
+        ) first ORDER BY first.due, first.id LIMIT most
+    ) ORDER BY r.due, r.id
+$$;
+
+
+--
+-- Name: list_reminders_of(text, bigint, text, bigint); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.list_reminders_of(own text, after_due bigint, after_id text, most bigint) RETURNS TABLE(id text, due bigint, body bytea)
+    LANGUAGE sql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET lock_timeout TO '10000'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$
+    SELECT id, due, body FROM (
+        SELECT * FROM reminders WHERE recipient_id = own::uuid UNION ALL SELECT * FROM reminders WHERE sender_id = own::uuid
+    ) r WHERE (due, id) > (after_due, after_id) ORDER BY due, id LIMIT most
+$$;
 
 
 --
@@ -469,6 +640,23 @@ END $$;
 
 
 --
+-- Name: set_identity(text); Type: FUNCTION; Schema: agentbus; Owner: -
+--
+
+CREATE FUNCTION agentbus.set_identity(new text) RETURNS void
+    LANGUAGE sql
+    SET search_path TO 'agentbus', 'pg_temp'
+    SET plan_cache_mode TO 'force_generic_plan'
+    SET jit TO 'off'
+    SET lock_timeout TO '10000'
+    SET enable_seqscan TO 'off'
+    SET enable_bitmapscan TO 'off'
+    SET enable_hashjoin TO 'off'
+    SET enable_mergejoin TO 'off'
+    AS $$SELECT sync_commit(); UPDATE meta SET identity = new$$;
+
+
+--
 -- Name: sync_commit(); Type: FUNCTION; Schema: agentbus; Owner: -
 --
 
@@ -546,10 +734,10 @@ END $$;
 
 
 --
--- Name: write_group(bigint, bigint, text[], bytea[], boolean[], bigint[], text[], text[], text[], bigint[], text[], text[], integer[], bigint[], bigint[], text[], integer[], text[], text[], bytea[], text[], text[], bigint[], text[], text[], text[], text[], bytea[], text[], integer[], bigint[], bigint[], bytea[], text[], text[], bytea[], bigint[]); Type: FUNCTION; Schema: agentbus; Owner: -
+-- Name: write_group(bigint, bigint, text[], bytea[], boolean[], bigint[], text[], text[], text[], bigint[], text[], text[], integer[], bigint[], bigint[], text[], integer[], text[], text[], bytea[], text[], text[], text[], bigint[], text[], text[], text[], text[], bytea[], text[], text[], integer[], bigint[], bigint[], bytea[], text[], text[], text[], text[], bytea[], bigint[]); Type: FUNCTION; Schema: agentbus; Owner: -
 --
 
-CREATE FUNCTION agentbus.write_group(writer bigint, turn bigint, proof_keys text[], proof_values bytea[], proof_equals boolean[], proof_servers bigint[], state_ids text[], state_types text[], state_keys text[], state_versions bigint[], states text[], old_types text[], old_parts integer[], old_numbers bigint[], old_tries bigint[], new_types text[], new_parts integer[], new_keys text[], new_messages text[], new_bodies bytea[], note_abouts text[], note_ids text[], note_times bigint[], note_agents text[], note_messages text[], note_names text[], note_holders text[], note_bodies bytea[], timer_ids text[], timer_parts integer[], timer_were_due bigint[], timer_dues bigint[], timer_bodies bytea[], dead_messages text[], dead_reasons text[], dead_bodies bytea[], revived bigint[], OUT first bigint, OUT failed bigint[], OUT previous bigint, OUT gone bigint[]) RETURNS record
+CREATE FUNCTION agentbus.write_group(writer bigint, turn bigint, proof_keys text[], proof_values bytea[], proof_equals boolean[], proof_servers bigint[], state_ids text[], state_types text[], state_keys text[], state_versions bigint[], states text[], old_types text[], old_parts integer[], old_numbers bigint[], old_tries bigint[], new_types text[], new_parts integer[], new_keys text[], new_messages text[], new_bodies bytea[], note_agent_ids text[], note_abouts text[], note_ids text[], note_times bigint[], note_agents text[], note_messages text[], note_names text[], note_holders text[], note_bodies bytea[], note_senders text[], timer_ids text[], timer_parts integer[], timer_were_due bigint[], timer_dues bigint[], timer_bodies bytea[], timer_recipients text[], timer_senders text[], dead_messages text[], dead_reasons text[], dead_bodies bytea[], revived bigint[], OUT first bigint, OUT failed bigint[], OUT previous bigint, OUT gone bigint[]) RETURNS record
     LANGUAGE plpgsql
     SET search_path TO 'agentbus', 'pg_temp'
     SET plan_cache_mode TO 'force_generic_plan'
@@ -628,18 +816,22 @@ BEGIN
     END IF;
     IF note_ids <> '{}' THEN
         INSERT INTO notes SELECT * FROM unnest(
-            note_abouts::uuid[], note_ids::uuid[], note_times, note_agents, note_messages, note_names, note_holders, note_bodies
-        ) ON CONFLICT (about, id) DO UPDATE SET expires = excluded.expires, holder = excluded.holder, body = excluded.body;
+            note_agent_ids::uuid[], note_abouts::uuid[], note_ids::uuid[],
+            note_times, note_agents, note_messages, note_names, note_holders, note_bodies, note_senders::uuid[]
+        ) ON CONFLICT (agent_id, about, id) DO UPDATE
+        SET expires = excluded.expires, holder = excluded.holder, body = excluded.body, sender_id = excluded.sender_id;
     END IF;
     IF timer_ids <> '{}' THEN
         -- By their ids, so that two groups lock them in the same order.
         FOR timer IN
-            SELECT * FROM unnest(timer_ids, timer_parts, timer_were_due, timer_dues, timer_bodies)
-                WITH ORDINALITY AS t (id, partition, was_due, due, body, n)
+            SELECT * FROM unnest(timer_ids, timer_parts, timer_were_due, timer_dues, timer_bodies, timer_recipients, timer_senders)
+                WITH ORDINALITY AS t (id, partition, was_due, due, body, recipient, sender, n)
             ORDER BY id COLLATE "C", n
         LOOP
             IF timer.body IS NOT NULL THEN
-                INSERT INTO reminders VALUES (timer.id, timer.partition, timer.due, timer.body) ON CONFLICT DO NOTHING;
+                INSERT INTO reminders
+                VALUES (timer.id, timer.partition, timer.due, timer.body, timer.recipient::uuid, timer.sender::uuid)
+                ON CONFLICT DO NOTHING;
             ELSIF timer.due IS NOT NULL THEN
                 UPDATE reminders SET due = timer.due WHERE id = timer.id AND due IS NOT DISTINCT FROM timer.was_due;
             ELSE
@@ -764,6 +956,7 @@ ALTER TABLE ONLY agentbus.meta REPLICA IDENTITY FULL;
 --
 
 CREATE TABLE agentbus.notes (
+    agent_id uuid NOT NULL,
     about uuid NOT NULL,
     id uuid NOT NULL,
     expires bigint NOT NULL,
@@ -771,7 +964,8 @@ CREATE TABLE agentbus.notes (
     message text NOT NULL COLLATE pg_catalog."C",
     name text NOT NULL,
     holder text COLLATE pg_catalog."C",
-    body bytea NOT NULL
+    body bytea NOT NULL,
+    sender_id uuid
 );
 
 
@@ -794,7 +988,9 @@ CREATE TABLE agentbus.reminders (
     id text NOT NULL COLLATE pg_catalog."C",
     partition integer NOT NULL,
     due bigint NOT NULL,
-    body bytea NOT NULL
+    body bytea NOT NULL,
+    recipient_id uuid,
+    sender_id uuid
 );
 
 
@@ -815,8 +1011,8 @@ ALTER TABLE ONLY agentbus.revision REPLICA IDENTITY FULL;
 
 INSERT INTO agentbus.agents VALUES ('6c070d54-53c0-f388-ddae-e08db7b4b583', 'plain', 'a', 1, '[1]');
 INSERT INTO agentbus.agents VALUES ('9ce1892b-b150-6d9f-d312-ff7141414b66', 'durable', 'repo/42 ✓', 1, '[2]');
-INSERT INTO agentbus.agents VALUES ('a95580c3-53df-e59f-0e6a-b29e26314e78', 'durable', 'reminded', 1, '[4]');
 INSERT INTO agentbus.agents VALUES ('eab4d3c5-e055-e686-69f8-746fff98a5b0', 'durable', 'told', 1, '[3]');
+INSERT INTO agentbus.agents VALUES ('a95580c3-53df-e59f-0e6a-b29e26314e78', 'durable', 'reminded', 1, '[4]');
 INSERT INTO agentbus.agents VALUES ('f68f8e87-3b1e-7218-d4ea-6ce14ec478cf', 'durable', 'spared', 1, '[6]');
 
 
@@ -824,92 +1020,95 @@ INSERT INTO agentbus.agents VALUES ('f68f8e87-3b1e-7218-d4ea-6ce14ec478cf', 'dur
 -- Data for Name: commits; Type: TABLE DATA; Schema: agentbus; Owner: -
 --
 
-INSERT INTO agentbus.commits VALUES (-8505374098291949567, 15, 851443712, '2026-12-31 19:25:39.44718+00');
+INSERT INTO agentbus.commits VALUES (4642742997935456257, 15, 855638016, '2026-12-31 22:07:49.476916+00');
 
 
 --
 -- Data for Name: dead_letters; Type: TABLE DATA; Schema: agentbus; Owner: -
 --
 
-INSERT INTO agentbus.dead_letters OVERRIDING SYSTEM VALUE VALUES (1, '2026-12-31 19:25:39.427948+00', 'doomed', 'agent `durable/doomed` failed in handling `Act`: refused', '\x0206646f6f6d6564010000010e64757261626c652f646f6f6d656400000103416374002e5b7b22456666656374223a22656666656374227d2c7b224e6f7465223a22646f6f6d6564227d2c224661696c225d');
+INSERT INTO agentbus.dead_letters OVERRIDING SYSTEM VALUE VALUES (1, '2026-12-31 22:07:49.444025+00', 'doomed', 'agent `durable/doomed` failed in handling `Act`: refused', '\x0206646f6f6d6564010000010e64757261626c652f646f6f6d656400000103416374002e5b7b22456666656374223a22656666656374227d2c7b224e6f7465223a22646f6f6d6564227d2c224661696c225dfd54fc0741f56306000101');
 
 
 --
 -- Data for Name: mail; Type: TABLE DATA; Schema: agentbus; Owner: -
 --
 
-INSERT INTO agentbus.mail VALUES ('durable', 3, 848297984, 'busy', '847c2c94-a080-8689-8b89-3e717c575c20', 0, '\x01fd0100802d52d7f6892438343763326339342d613038302d383638392d386238392d336537313763353735633230000000010c64757261626c652f6275737900000103416374002b5b7b224e6f7465223a22626567756e227d2c7b224177616974223a22676f227d2c7b22536565223a377d5d0000000000');
-INSERT INTO agentbus.mail VALUES ('durable', 3, 850395136, 'busy', '847c2c94-a080-8689-8b89-3e717c575c23', 0, '\x01fd0100802d52d7f6892438343763326339342d613038302d383638392d386238392d336537313763353735633233000000010c64757261626c652f6275737901096e6577732f62757379000103416374000b5b7b22536565223a387d5d0000000000');
-INSERT INTO agentbus.mail VALUES ('durable', 3, 851443712, 'busy', 'waiting', 0, '\x01fd0100802d52d7f6890777616974696e67010000010c64757261626c652f6275737900010103416374000b5b7b22536565223a397d5d01fd285c80a0942c7c8401fd577c713e890b8926fd265c80a0942c7c84630001fd577c713e890b8926fd285c80a0942c7c840000');
+INSERT INTO agentbus.mail VALUES ('durable', 3, 852492288, 'busy', '95241806-1931-86d0-8b68-d7a378136874', 0, '\x01fd0100608728566e402439353234313830362d313933312d383664302d386236382d643761333738313336383734000000010c64757261626c652f6275737900000103416374002b5b7b224e6f7465223a22626567756e227d2c7b224177616974223a22676f227d2c7b22536565223a377d5d0000000000');
+INSERT INTO agentbus.mail VALUES ('durable', 3, 854589440, 'busy', '95241806-1931-86d0-8b68-d7a378136877', 0, '\x01fd0100608728566e402439353234313830362d313933312d383664302d386236382d643761333738313336383737000000010c64757261626c652f6275737901096e6577732f62757379000103416374000b5b7b22536565223a387d5d0000000000');
+INSERT INTO agentbus.mail VALUES ('durable', 3, 855638016, 'busy', 'waiting', 0, '\x01fd0100608728566e400777616974696e67010000010c64757261626c652f6275737900010103416374000b5b7b22536565223a397d5d01fd7c6831190618249501fd1378a3d7680bd066fd7a68311906182495630001fd1378a3d7680bd066fd7c683119061824950000');
 
 
 --
 -- Data for Name: messages; Type: TABLE DATA; Schema: agentbus; Owner: -
 --
 
-INSERT INTO agentbus.messages VALUES ('worker.89f6d7522d800000', 771751937, -8505374098291949568, 1, '2026-12-31 19:25:39.318318+00', '\x0000001101fd0000802d52d7f68901050108000201');
-INSERT INTO agentbus.messages VALUES ('worker.89f6d7522d800000', 772800513, -8505374098291949568, 2, '2026-12-31 19:25:39.32028+00', '\x0000001301fd0000802d52d7f689010701090001010100');
-INSERT INTO agentbus.messages VALUES ('worker.89f6d7522d800001', 814743553, -8505374098291949567, 1, '2026-12-31 19:25:39.38449+00', '\x0000001101fd0100802d52d7f68901050108000201');
-INSERT INTO agentbus.messages VALUES ('worker.89f6d7522d800001', 823132161, -8505374098291949567, 2, '2026-12-31 19:25:39.386396+00', '\x0000001501fd0100802d52d7f6890109010900010101010000');
-INSERT INTO agentbus.messages VALUES ('worker.89f6d7522d800001', 844103681, -8505374098291949567, 3, '2026-12-31 19:25:39.436669+00', '\x0000001001fd0100802d52d7f689010401080101');
-INSERT INTO agentbus.messages VALUES ('worker.89f6d7522d800001', 845152257, -8505374098291949567, 4, '2026-12-31 19:25:39.438579+00', '\x0000001201fd0100802d52d7f6890106010901010005');
-INSERT INTO agentbus.messages VALUES ('worker.89f6d7522d800001', 846200833, -8505374098291949567, 5, '2026-12-31 19:25:39.439489+00', '\x0000001001fd0100802d52d7f689010401080201');
-INSERT INTO agentbus.messages VALUES ('worker.89f6d7522d800001', 847249409, -8505374098291949567, 6, '2026-12-31 19:25:39.440843+00', '\x0000001201fd0100802d52d7f6890106010902010005');
-INSERT INTO agentbus.messages VALUES ('topic.b8c0404262a617a57790d4d3203ad51f', 849346561, -8505374098291949567, 7, '2026-12-31 19:25:39.445069+00', '\x0000006301fd0100802d52d7f68901570104fd0100802d52d7f6892438343763326339342d613038302d383638392d386238392d3365373137633537356332330000000001096e6577732f62757379000103416374000b5b7b22536565223a387d5d0000000000');
+INSERT INTO agentbus.messages VALUES ('worker.406e562887600000', 769654785, 4642742997935456256, 1, '2026-12-31 22:07:49.108387+00', '\x0000001101fd0000608728566e4001050108000201');
+INSERT INTO agentbus.messages VALUES ('worker.406e562887600000', 771751937, 4642742997935456256, 2, '2026-12-31 22:07:49.111477+00', '\x0000001301fd0000608728566e40010701090001010100');
+INSERT INTO agentbus.messages VALUES ('worker.406e562887600001', 814743553, 4642742997935456257, 1, '2026-12-31 22:07:49.235613+00', '\x0000001101fd0100608728566e4001050108000201');
+INSERT INTO agentbus.messages VALUES ('worker.406e562887600001', 817889281, 4642742997935456257, 2, '2026-12-31 22:07:49.24081+00', '\x0000001501fd0100608728566e400109010900010101010000');
+INSERT INTO agentbus.messages VALUES ('worker.406e562887600001', 844103681, 4642742997935456257, 3, '2026-12-31 22:07:49.435857+00', '\x0000001001fd0100608728566e40010401080101');
+INSERT INTO agentbus.messages VALUES ('worker.406e562887600001', 845152257, 4642742997935456257, 4, '2026-12-31 22:07:49.44012+00', '\x0000001001fd0100608728566e40010401090100');
+INSERT INTO agentbus.messages VALUES ('worker.406e562887600001', 848297985, 4642742997935456257, 5, '2026-12-31 22:07:49.45105+00', '\x0000001001fd0100608728566e40010401080201');
+INSERT INTO agentbus.messages VALUES ('worker.406e562887600001', 849346561, 4642742997935456257, 6, '2026-12-31 22:07:49.454758+00', '\x0000001201fd0100608728566e400106010902010005');
+INSERT INTO agentbus.messages VALUES ('worker.406e562887600001', 850395137, 4642742997935456257, 7, '2026-12-31 22:07:49.455893+00', '\x0000001001fd0100608728566e40010401080301');
+INSERT INTO agentbus.messages VALUES ('worker.406e562887600001', 851443713, 4642742997935456257, 8, '2026-12-31 22:07:49.4591+00', '\x0000001201fd0100608728566e400106010903010005');
+INSERT INTO agentbus.messages VALUES ('topic.b8c0404262a617a57790d4d3203ad51f', 853540865, 4642742997935456257, 9, '2026-12-31 22:07:49.470412+00', '\x0000006301fd0100608728566e4001570104fd0100608728566e402439353234313830362d313933312d383664302d386236382d6437613337383133363837370000000001096e6577732f62757379000103416374000b5b7b22536565223a387d5d0000000000');
+INSERT INTO agentbus.messages VALUES ('worker.406e562887600001', 858783745, 4642742997935456257, 10, '2026-12-31 22:07:49.813742+00', '\x0000001801fd0100608728566e40010c010701fd7c68311906182495');
 
 
 --
 -- Data for Name: meta; Type: TABLE DATA; Schema: agentbus; Owner: -
 --
 
-INSERT INTO agentbus.meta VALUES (4, 'e1b788a0d7a04abb826ed31f76b4fae1', 1798745139240882, 0, 0);
+INSERT INTO agentbus.meta VALUES (4, 'ad6bbb16d34e48cfb14a4abb2d8b1aac', 1798754868913641, 0, 0);
 
 
 --
 -- Data for Name: notes; Type: TABLE DATA; Schema: agentbus; Owner: -
 --
 
-INSERT INTO agentbus.notes VALUES ('5bf29067-eacb-09c4-df30-1acba8df98b6', 'af5570f5-a181-0b7a-f78c-af4bc70a660f', 4952345139412531, 'durable/repo/42 ✓', 'first', '', NULL, '\x0210ae40b09d8f8f5c0a9e517fcfc77773cd060001002f7b22776f726b6572223a226f6c64222c226b6579223a227265706f2f343220e29c93222c227365656e223a5b325d7d00010341637400315b7b22536565223a327d2c7b2254656c6c223a5b5b7b22536565223a337d5d2c2264757261626c652f746f6c64225d7d5d');
-INSERT INTO agentbus.notes VALUES ('c87df3d3-6b1d-021b-ad90-330bd1a76244', 'af5570f5-a181-0b7a-f78c-af4bc70a660f', 4952345139417931, 'durable/told', 'dfa955c2-9de0-5c39-8b22-2fb1e2d6b4e4', '', 'first', '\x021021d08f1ae92455ce9e49413650b129d2060000000103416374000b5b7b22536565223a337d5d');
-INSERT INTO agentbus.notes VALUES ('745e81a9-f5f3-2f6b-a7f5-486273103d4a', 'e6d1e44d-4c4f-8f8e-95ed-05f85bc89711', 4952345139426731, 'durable/doomed', 'doomed', '1fbe434b-b0ae-5ce6-86e6-d75d43ab3802', NULL, '\x0210c531bfb79b2451a0870e9321e610d0f406020e2265666665637465666665637422000103416374002e5b7b22456666656374223a22656666656374227d2c7b224e6f7465223a22646f6f6d6564227d2c224661696c225d');
+INSERT INTO agentbus.notes VALUES ('9ce1892b-b150-6d9f-d312-ff7141414b66', '5bf29067-eacb-09c4-df30-1acba8df98b6', 'af5570f5-a181-0b7a-f78c-af4bc70a660f', 4952354869356726, 'durable/repo/42 ✓', 'first', '', NULL, '\x0210ae40b09d8f8f5c0a9e517fcfc77773cd060001002f7b22776f726b6572223a226f6c64222c226b6579223a227265706f2f343220e29c93222c227365656e223a5b325d7d00010341637400315b7b22536565223a327d2c7b2254656c6c223a5b5b7b22536565223a337d5d2c2264757261626c652f746f6c64225d7d5d00', NULL);
+INSERT INTO agentbus.notes VALUES ('eab4d3c5-e055-e686-69f8-746fff98a5b0', 'c87df3d3-6b1d-021b-ad90-330bd1a76244', 'af5570f5-a181-0b7a-f78c-af4bc70a660f', 4952354869375694, 'durable/told', 'dfa955c2-9de0-5c39-8b22-2fb1e2d6b4e4', '', 'first', '\x021021d08f1ae92455ce9e49413650b129d2060000000103416374000b5b7b22536565223a337d5d011364757261626c652f7265706f2f343220e29c93', '9ce1892b-b150-6d9f-d312-ff7141414b66');
+INSERT INTO agentbus.notes VALUES ('b3085ce3-1596-4862-be85-64563a14cfbe', '745e81a9-f5f3-2f6b-a7f5-486273103d4a', 'e6d1e44d-4c4f-8f8e-95ed-05f85bc89711', 4952354869441349, 'durable/doomed', 'doomed', '1fbe434b-b0ae-5ce6-86e6-d75d43ab3802', NULL, '\x0210c531bfb79b2451a0870e9321e610d0f40607046e6f74650e2265666665637465666665637422000103416374002e5b7b22456666656374223a22656666656374227d2c7b224e6f7465223a22646f6f6d6564227d2c224661696c225d00', NULL);
 
 
 --
 -- Data for Name: registry; Type: TABLE DATA; Schema: agentbus; Owner: -
 --
 
-INSERT INTO agentbus.registry VALUES ('lease.89f6d7522d800000', 6, '\x0100fd0000802d52d7f68900');
-INSERT INTO agentbus.registry VALUES ('deed.2f56187ca553f4e77cfe397733442c48.3', 9, '\x01010764757261626c650301fd0100802d52d7f6890101');
-INSERT INTO agentbus.registry VALUES ('deed.2f56187ca553f4e77cfe397733442c48.0', 10, '\x01010764757261626c650001fd0100802d52d7f6890101');
-INSERT INTO agentbus.registry VALUES ('deed.2f56187ca553f4e77cfe397733442c48.1', 11, '\x01010764757261626c650101fd0100802d52d7f6890101');
-INSERT INTO agentbus.registry VALUES ('deed.2f56187ca553f4e77cfe397733442c48.2', 12, '\x01010764757261626c650201fd0100802d52d7f6890101');
-INSERT INTO agentbus.registry VALUES ('rule.9c680b29311adc450f02218996c0ad91', 13, '\x0102010864757261626c653a0764757261626c65012464383733366566352d323763362d346236392d623765352d663934643663333062393337');
-INSERT INTO agentbus.registry VALUES ('deed.8a9c0cbae4866fd69ae4e58a2bd66c13.0', 15, '\x010105706c61696e0001fd0100802d52d7f6890100');
-INSERT INTO agentbus.registry VALUES ('deed.8a9c0cbae4866fd69ae4e58a2bd66c13.3', 16, '\x010105706c61696e0301fd0100802d52d7f6890100');
-INSERT INTO agentbus.registry VALUES ('deed.8a9c0cbae4866fd69ae4e58a2bd66c13.1', 17, '\x010105706c61696e0101fd0100802d52d7f6890100');
-INSERT INTO agentbus.registry VALUES ('deed.8a9c0cbae4866fd69ae4e58a2bd66c13.2', 18, '\x010105706c61696e0201fd0100802d52d7f6890100');
-INSERT INTO agentbus.registry VALUES ('rule.aa531b0b373796313fc156618efa2709', 19, '\x01020106706c61696e3a05706c61696e012439383638333766642d643637362d346534362d623631382d343761663639393061616238');
-INSERT INTO agentbus.registry VALUES ('rule.bc1fc2b3f39646a8f9248b6c0e367298', 21, '\x010200046e6577730764757261626c65012435353536626538352d313465632d343061342d626637382d663537303832323633396264');
-INSERT INTO agentbus.registry VALUES ('deed.a3e39860ec9f22dd15c57711a3fd7d01.3', 23, '\x01010a2372656d696e646572730301fd0100802d52d7f6890100');
-INSERT INTO agentbus.registry VALUES ('deed.a3e39860ec9f22dd15c57711a3fd7d01.0', 24, '\x01010a2372656d696e646572730001fd0100802d52d7f6890100');
-INSERT INTO agentbus.registry VALUES ('deed.a3e39860ec9f22dd15c57711a3fd7d01.1', 25, '\x01010a2372656d696e646572730101fd0100802d52d7f6890100');
-INSERT INTO agentbus.registry VALUES ('deed.a3e39860ec9f22dd15c57711a3fd7d01.2', 26, '\x01010a2372656d696e646572730201fd0100802d52d7f6890100');
+INSERT INTO agentbus.registry VALUES ('lease.406e562887600000', 6, '\x0100fd0000608728566e4000');
+INSERT INTO agentbus.registry VALUES ('deed.2f56187ca553f4e77cfe397733442c48.3', 9, '\x01010764757261626c650301fd0100608728566e400101');
+INSERT INTO agentbus.registry VALUES ('deed.2f56187ca553f4e77cfe397733442c48.0', 10, '\x01010764757261626c650001fd0100608728566e400101');
+INSERT INTO agentbus.registry VALUES ('deed.2f56187ca553f4e77cfe397733442c48.1', 11, '\x01010764757261626c650101fd0100608728566e400101');
+INSERT INTO agentbus.registry VALUES ('deed.2f56187ca553f4e77cfe397733442c48.2', 12, '\x01010764757261626c650201fd0100608728566e400101');
+INSERT INTO agentbus.registry VALUES ('rule.9c680b29311adc450f02218996c0ad91', 13, '\x0102010864757261626c653a0764757261626c65012462656639303537642d353038662d343336622d383161652d616230326166343434366462');
+INSERT INTO agentbus.registry VALUES ('deed.8a9c0cbae4866fd69ae4e58a2bd66c13.3', 15, '\x010105706c61696e0301fd0100608728566e400100');
+INSERT INTO agentbus.registry VALUES ('deed.8a9c0cbae4866fd69ae4e58a2bd66c13.0', 16, '\x010105706c61696e0001fd0100608728566e400100');
+INSERT INTO agentbus.registry VALUES ('deed.8a9c0cbae4866fd69ae4e58a2bd66c13.1', 17, '\x010105706c61696e0101fd0100608728566e400100');
+INSERT INTO agentbus.registry VALUES ('deed.8a9c0cbae4866fd69ae4e58a2bd66c13.2', 18, '\x010105706c61696e0201fd0100608728566e400100');
+INSERT INTO agentbus.registry VALUES ('rule.aa531b0b373796313fc156618efa2709', 19, '\x01020106706c61696e3a05706c61696e012432326266393230612d636564652d343632342d613439392d346236303961613134356266');
+INSERT INTO agentbus.registry VALUES ('rule.bc1fc2b3f39646a8f9248b6c0e367298', 21, '\x010200046e6577730764757261626c65012433376332613863312d336664632d343332632d386130322d656135333830383234373632');
+INSERT INTO agentbus.registry VALUES ('deed.a3e39860ec9f22dd15c57711a3fd7d01.3', 23, '\x01010a2372656d696e646572730301fd0100608728566e400100');
+INSERT INTO agentbus.registry VALUES ('deed.a3e39860ec9f22dd15c57711a3fd7d01.0', 24, '\x01010a2372656d696e646572730001fd0100608728566e400100');
+INSERT INTO agentbus.registry VALUES ('deed.a3e39860ec9f22dd15c57711a3fd7d01.1', 25, '\x01010a2372656d696e646572730101fd0100608728566e400100');
+INSERT INTO agentbus.registry VALUES ('deed.a3e39860ec9f22dd15c57711a3fd7d01.2', 26, '\x01010a2372656d696e646572730201fd0100608728566e400100');
 INSERT INTO agentbus.registry VALUES ('rule.4083aaee7f34f97b451b828b2f666bfd', 27, '\x01020006676f737369700764757261626c6500');
-INSERT INTO agentbus.registry VALUES ('lease.89f6d7522d800001', 28, '\x0100fd0100802d52d7f68901030a2372656d696e64657273000764757261626c650105706c61696e0000010001');
+INSERT INTO agentbus.registry VALUES ('lease.406e562887600001', 30, '\x0100fd0100608728566e4001030a2372656d696e64657273000764757261626c650105706c61696e0000010003');
 
 
 --
 -- Data for Name: reminders; Type: TABLE DATA; Schema: agentbus; Owner: -
 --
 
-INSERT INTO agentbus.reminders VALUES ('0770de1d-0caf-5fd6-819c-32bc79c12c70', 1, 4294967296, '\x022434353262386237302d636538342d383638392d386238392d3365373137633537643334370000011064757261626c652f72656d696e646564011064757261626c652f72656d696e64656400000003416374000b5b7b22536565223a357d5d00');
+INSERT INTO agentbus.reminders VALUES ('d076ec3f-3333-52c2-93e9-f609b17d8ba5', 2, 4294967296, '\x022438373232336464322d383764332d383664302d386236382d6437613337383133643236320000011064757261626c652f72656d696e646564011064757261626c652f72656d696e64656400000003416374000b5b7b22536565223a357d5d00', 'a95580c3-53df-e59f-0e6a-b29e26314e78', NULL);
 
 
 --
 -- Data for Name: revision; Type: TABLE DATA; Schema: agentbus; Owner: -
 --
 
-INSERT INTO agentbus.revision VALUES (28);
+INSERT INTO agentbus.revision VALUES (30);
 
 
 --
@@ -956,7 +1155,7 @@ ALTER TABLE ONLY agentbus.mail
 --
 
 ALTER TABLE ONLY agentbus.notes
-    ADD CONSTRAINT notes_pkey PRIMARY KEY (about, id);
+    ADD CONSTRAINT notes_pkey PRIMARY KEY (agent_id, about, id);
 
 
 --
@@ -1005,10 +1204,24 @@ CREATE INDEX notes_expires_idx ON agentbus.notes USING btree (expires);
 
 
 --
--- Name: reminders_partition_due_idx; Type: INDEX; Schema: agentbus; Owner: -
+-- Name: reminders_partition_due_id_idx; Type: INDEX; Schema: agentbus; Owner: -
 --
 
-CREATE INDEX reminders_partition_due_idx ON agentbus.reminders USING btree (partition, due);
+CREATE INDEX reminders_partition_due_id_idx ON agentbus.reminders USING btree (partition, due, id);
+
+
+--
+-- Name: reminders_recipient_id_idx; Type: INDEX; Schema: agentbus; Owner: -
+--
+
+CREATE INDEX reminders_recipient_id_idx ON agentbus.reminders USING btree (recipient_id) WHERE (recipient_id IS NOT NULL);
+
+
+--
+-- Name: reminders_sender_id_idx; Type: INDEX; Schema: agentbus; Owner: -
+--
+
+CREATE INDEX reminders_sender_id_idx ON agentbus.reminders USING btree (sender_id) WHERE (sender_id IS NOT NULL);
 
 
 --

@@ -26,6 +26,8 @@ pub(crate) enum Form {
     NoScope,
     /// Inside an INFO span, with a subscriber
     Traced,
+    /// With metrics on, and a console that asks for them
+    Console,
     /// Behind an intervention that passes everything
     Intervention,
     /// The runtime has a store, which these agents do not use

@@ -2,6 +2,7 @@
 //! JSON line. `as_used.py` runs each form beside its baseline.
 
 mod ask;
+mod console;
 mod form;
 mod hops;
 #[path = "../../../../../tests/contract/harness/lone_transport.rs"]
@@ -76,6 +77,7 @@ impl Workload {
                 Scoped,
                 NoScope,
                 Traced,
+                Console,
                 Intervention,
                 Store,
                 Transport,

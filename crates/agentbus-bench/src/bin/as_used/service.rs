@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use crate::form::Form;
-use crate::{MINUTE, Outcome};
+use crate::{MINUTE, Outcome, console};
 
 const CLIENTS: u64 = 64;
 const SESSIONS: u64 = 10_000;
@@ -75,7 +75,7 @@ pub(crate) async fn run(runtime: Runtime, form: Form, n: u64) -> Result<Outcome,
     runtime.start().await?;
 
     let shared = runtime.clone();
-    let mut outcome = clients(n, move |key| {
+    let load = clients(n, move |key| {
         let runtime = shared.clone();
         async move {
             if form == Form::NoScope {
@@ -86,8 +86,11 @@ pub(crate) async fn run(runtime: Runtime, form: Form, n: u64) -> Result<Outcome,
             scope.idle().await.unwrap();
             found
         }
-    })
-    .await;
+    });
+    let mut outcome = match form {
+        Form::Console => console::open_during(&runtime, load).await?,
+        _ => load.await,
+    };
 
     runtime.idle().await?;
     let turns = 0..outcome.ops / CLIENTS;

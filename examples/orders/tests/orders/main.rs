@@ -1,0 +1,13 @@
+//! Runs the real service on free loopback ports.
+
+#![cfg(unix)]
+
+mod browser;
+mod console;
+mod http;
+mod manual;
+#[path = "../../../../tests/cluster/nats_server.rs"]
+mod nats_server;
+#[path = "../../../../tests/cluster/postgres_server.rs"]
+mod postgres_server;
+mod support;

@@ -87,8 +87,8 @@ fn a_request_is_followed_across_workers() {
                     .map(|it| it.kind),
             )
         };
-        assert_eq!(of("plain/first"), [StepKind::Send, StepKind::Reply]);
-        assert_eq!(of("durable/x"), [StepKind::Send, StepKind::Effect, StepKind::Reply]);
+        assert_eq!(of("plain/first"), [StepKind::Request, StepKind::Reply]);
+        assert_eq!(of("durable/x"), [StepKind::Request, StepKind::Effect, StepKind::Reply]);
         assert_eq!(of("plain/last"), [StepKind::Tell]);
         assert_eq!(front.operations().requests(None, false, 10).await?.len(), 1);
         Ok(())

@@ -31,7 +31,7 @@ fn each_busy_agent_is_listed_with_what_it_waits_for_and_its_queue() {
             settle().await;
             let agent = |id, handling: Option<&str>, waits: &[&str], queued, spawned| {
                 json!({ "id": id, "handling": handling, "waiting_for": waits,
-                        "queued": queued, "spawned": spawned })
+                        "queued": queued, "unread": 0, "spawned": spawned })
             };
             let expected = json!([
                 agent("a/spawner", None, &[], 0, 1),

@@ -227,7 +227,7 @@ fn a_requests_steps_are_kept_with_all_that_it_has_caused() {
                     steps.iter().filter(|it| it.recipient == Some(id(agent))).map(|it| it.kind),
                 )
             };
-            assert_eq!([of("a/x"), of("b/x")], [[StepKind::Send, StepKind::Reply]; 2]);
+            assert_eq!([of("a/x"), of("b/x")], [[StepKind::Request, StepKind::Reply]; 2]);
             assert_eq!((of("c/x"), steps.len()), (vec![StepKind::Tell, StepKind::Failure], 6));
             assert_eq!(operations.requests(None, false, 10).await?.len(), 2);
             let [failed] = &operations.requests(None, true, 10).await?[..] else {

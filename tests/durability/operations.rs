@@ -225,8 +225,12 @@ fn a_handler_that_is_retried_for_ever_says_why_and_can_be_cancelled() {
             .retry(RetryPolicy::new(u32::MAX).backoff(DAY, DAY))
             .await?;
         runtime.start().await?;
+        runtime.operations().enable_metrics();
         runtime.tell(ops([Op::Fail]), "durable/x").await?;
         let busy = until_busy(&runtime, "durable/x", |it| !it.reasons.is_empty()).await?;
+        let counted =
+            runtime.operations().metrics().await.into_iter().find(|it| it.agent_type == "durable");
+        assert_eq!(counted.map(|it| (it.delivered, it.failed)), Some((1, 1)));
         assert!(
             matches!(&busy.reasons[..], [WaitReason::Retry { attempts: 1, error }] if error.contains("refused"))
         );

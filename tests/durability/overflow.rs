@@ -70,7 +70,8 @@ async fn flood(
         drop(runtime);
         runtime = pipeline(world, builder(), batch, &gate).await?;
     }
-    let in_memory: usize = runtime.inspect().busy.iter().map(|agent| agent.queued).sum();
+    let in_memory: usize =
+        runtime.inspect().busy.iter().map(|agent| agent.queued - agent.unread).sum();
     // A store in memory gives all that it has at the start.
     let is_paged = !crashes || matches!(world.disk, Disk::Sqlite(_));
     assert!(!is_paged || in_memory < (batches * batch / 2) as usize, "{in_memory} are in memory");

@@ -4,7 +4,7 @@ import { get, href } from "./api.js";
 import { h, update } from "./dom.js";
 import { whole } from "./format.js";
 import { record } from "./history.js";
-import { SLOW, badge } from "./parts.js";
+import { SLOW, badge, ofBusy } from "./parts.js";
 import { agent } from "./screens/agent.js";
 import { agents } from "./screens/agents.js";
 import { approvals } from "./screens/approvals.js";
@@ -57,7 +57,7 @@ function route() {
 function count(path) {
   const slow = overview?.busy.filter((it) => (it.busy_for ?? 0) >= SLOW).length;
   const silent = overview?.workers.filter((it) => it.error).length;
-  if (path === "waits" && slow) return badge(whole(slow), "warn");
+  if (path === "waits" && slow) return badge(ofBusy(slow), "warn");
   if (path === "workers" && silent) return badge(whole(silent), "bad");
   return path === "dead-letters" && !!letters?.items.length && badge(`${letters.items.length}${letters.next ? "+" : ""}`, "bad");
 }

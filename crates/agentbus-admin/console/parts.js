@@ -6,6 +6,8 @@ import { absolute, counted, cut, duration, relative, whole } from "./format.js";
 
 /** For how many seconds a handler may go on before it is pointed out. */
 export const SLOW = 5;
+/** How many busy agents an overview has. */
+export const MOST_BUSY = 200;
 /** How many characters of one value are shown. */
 const LONGEST = 200_000;
 
@@ -21,12 +23,23 @@ export function destination(message) {
 }
 
 /**
+ * @param {number} time
+ * @param {number} now
+ */
+export const when = (time, now) => h("time", { datetime: absolute(time), title: absolute(time) }, relative(time, now));
+
+/**
+ * What has happened may be later than the overview.
  * @param {number | null} time
  * @param {Overview} overview
  */
-export function when(time, { now }) {
-  return time === null ? "–" : h("time", { datetime: absolute(time), title: absolute(time) }, relative(time, now));
-}
+export const ago = (time, { now }) => (time === null ? "–" : when(time, Math.max(now, time)));
+
+/**
+ * A number of the busy agents. An overview has only the busiest, so there may be more.
+ * @param {number} count
+ */
+export const ofBusy = (count) => `${whole(count)}${count >= MOST_BUSY ? "+" : ""}`;
 
 /**
  * @param {string} text

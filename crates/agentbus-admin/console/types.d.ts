@@ -108,7 +108,7 @@ interface JournalEntry {
 }
 
 interface RequestStep extends Omit<Message, "json"> {
-  kind: "send" | "tell" | "left" | "effect" | "reply" | "failure";
+  kind: "request" | "tell" | "left" | "effect" | "reply" | "failure";
   time: number;
   error: string | null;
 }

@@ -142,7 +142,7 @@ pub(crate) fn record(
 ) {
     if let Some(log) = header.log() {
         let kind = match step {
-            Step::Send => StepKind::Send,
+            Step::Send => StepKind::Request,
             Step::Tell | Step::Publish => StepKind::Tell,
             Step::Reply => StepKind::Reply,
             Step::Failure => StepKind::Failure,

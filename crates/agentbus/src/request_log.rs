@@ -51,7 +51,7 @@ pub struct RequestStep {
 #[non_exhaustive]
 pub enum StepKind {
     /// A request has reached its handler.
-    Send,
+    Request,
     /// A told or published message has.
     Tell,
     /// A message has left for a worker or the shared store, and no worker has a record of its handler.

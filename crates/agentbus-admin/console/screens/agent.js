@@ -96,7 +96,7 @@ export async function agent({ params, overview }) {
     list("journal", { agent: id, after: params.journal }, (/** @type {Page<JournalEntry>} */ page) => [
       table(page.items, (it) => it.message, [
         ["Message", (it) => trace(it.message), "tight"],
-        ["Entry", (it) => [`${it.kind} `, h("b", {}, it.name), it.recipient && [" to ", agentLink(it.recipient)]]],
+        ["Entry", (it) => [`${it.kind} `, it.name ? h("b", {}, it.name) : it.kind === "effect" && it.json === null && h("span.quiet", {}, "that has failed"), it.recipient && [" to ", agentLink(it.recipient)]]],
         ["Value", (it) => (it.error ? h("span.error", {}, longText(it.error)) : json(it.json))],
       ], "Its journal is empty."),
       pager("agent", params, page, "journal"),

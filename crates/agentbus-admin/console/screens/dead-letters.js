@@ -3,7 +3,7 @@
 import { get, href } from "../api.js";
 import { h } from "../dom.js";
 import { counted } from "../format.js";
-import { action, card, content, destination, heading, longText, pager, search, table, when } from "../parts.js";
+import { action, ago, card, content, destination, heading, longText, pager, search, table } from "../parts.js";
 
 /**
  * @param {Overview} overview
@@ -26,6 +26,15 @@ function repair(overview, verb, filter, which) {
 }
 
 /**
+ * The reason, without what the row says anyway.
+ * @param {DeadLetter} letter
+ */
+function cause({ reason, message }) {
+  const known = `agent \`${message?.recipient}\` failed in handling \`${message?.name}\`: `;
+  return reason.startsWith(known) ? reason.slice(known.length) : reason;
+}
+
+/**
  * @param {DeadLetter[]} items
  * @param {Overview} overview
  * @param {string} empty
@@ -38,10 +47,9 @@ export function letterTable(items, overview, empty) {
   return table(items, (it) => it.number, [
     ["To", (it) => destination(it.message)],
     ["Number", number, "number"],
-    ["When", (it) => when(it.time, overview), "tight"],
+    ["When", (it) => ago(it.time, overview), "tight"],
     ["Tries", (it) => it.tries ?? "–", "number"],
-    ["Message", (it) => content(it.message)],
-    ["Reason", (it) => h("span.error", {}, longText(it.reason))],
+    ["Message and reason", (it) => [h("div", {}, content(it.message)), h("div.error", {}, longText(cause(it)))]],
     ["", buttons, "actions"],
   ], empty);
 }

@@ -5,7 +5,7 @@ import { chart } from "../chart.js";
 import { h } from "../dom.js";
 import { counted, duration, short, typeOf, whole } from "../format.js";
 import { lately, percentile, rate, series } from "../history.js";
-import { SLOW, badge, busyTable, card, heading, table } from "../parts.js";
+import { SLOW, badge, busyTable, card, heading, ofBusy, table } from "../parts.js";
 
 const SHOWN = 6;
 
@@ -71,7 +71,7 @@ export function overviewScreen(view) {
     ),
     charts(view),
     card(
-      ["Busiest agents", slow > 0 && badge(`${whole(slow)} for over ${SLOW} s`, "warn")],
+      ["Busiest agents", slow > 0 && badge(`${ofBusy(slow)} for over ${SLOW} s`, "warn")],
       busyTable(busy.slice(0, SHOWN), "No agent is busy."),
       more > 0 && h("p.more", {}, h("a", { href: href("waits") }, `${counted(more, "more agent")} with work`)),
     ),

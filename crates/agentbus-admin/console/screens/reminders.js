@@ -18,7 +18,7 @@ export function reminderTable(items, overview) {
     });
   return table(items, (it) => it.id, [
     ["To", (it) => destination(it.message)],
-    ["Due", (it) => when(it.due, overview), "tight"],
+    ["Due", (it) => when(it.due, overview.now), "tight"],
     ["Every", (it) => duration(it.every), "number"],
     ["Message", (it) => content(it.message)],
     ["", cancel, "actions"],

@@ -3,7 +3,7 @@
 import { get, href } from "../api.js";
 import { h } from "../dom.js";
 import { cut, duration } from "../format.js";
-import { agentLink, card, heading, longText, table, when } from "../parts.js";
+import { agentLink, ago, card, heading, longText, table } from "../parts.js";
 
 const [LEFT, LANE, HEAD, ROW] = [80, 230, 34, 34];
 
@@ -16,7 +16,7 @@ function arrow({ kind, name, sender, recipient, topic, error }, x, y) {
   const isBack = kind === "reply" || kind === "failure";
   const [from, to] = (isBack ? [recipient, sender] : [kind === "effect" ? recipient : sender, recipient]).map(x);
   const label = {
-    send: name,
+    request: name,
     tell: topic ? `${name} on ${topic}` : name,
     left: `${name}, not seen to begin`,
     effect: `effect ${name}`,
@@ -31,7 +31,7 @@ function arrow({ kind, name, sender, recipient, topic, error }, x, y) {
     {},
     h("title", {}, error ?? label),
     h("path.arrow", { d: line }),
-    h("path.arrow.head", { d: `M${to - 7 * way} ${y - 4}L${to} ${y}L${to - 7 * way} ${y + 4}${kind === "send" ? "z" : ""}` }),
+    h("path.arrow.head", { d: `M${to - 7 * way} ${y - 4}L${to} ${y}L${to - 7 * way} ${y + 4}${kind === "request" ? "z" : ""}` }),
     h("text", place, cut(label, Math.max(LANE, Math.abs(to - from)) / 7.5)),
   );
 }
@@ -66,11 +66,11 @@ export async function request({ params: { agent, id }, overview }) {
   const title = [steps[0]?.name ?? "Request", h("small", {}, "to ", agentLink(agent ?? ""), ` with the id ${cut(id ?? "", 60)}`)];
   const missing = "This message has no record. It may not have begun, or was not among the 100 a second that are kept for a time.";
   return [
-    heading(title, steps[0] && h("span.quiet", {}, "began ", when(steps[0].time, overview))),
+    heading(title, steps[0] && h("span.quiet", {}, "began ", ago(steps[0].time, overview))),
     card(null, steps.length ? diagram(steps) : h("p.empty", {}, missing)),
     failures.length > 0 &&
       card("Failures", table(failures, (it) => it.time, [
-        ["When", (it) => when(it.time, overview), "tight"],
+        ["When", (it) => ago(it.time, overview), "tight"],
         ["Agent", (it) => agentLink(it.recipient)],
         ["Error", (it) => h("span.error", {}, longText(it.error ?? ""))],
       ], "")),

@@ -3,7 +3,7 @@
 import { get, href } from "../api.js";
 import { h } from "../dom.js";
 import { duration } from "../format.js";
-import { agentLink, badge, card, heading, longText, table, when } from "../parts.js";
+import { agentLink, ago, badge, card, heading, longText, table } from "../parts.js";
 
 /** @param {RequestSummary} request */
 function outcome({ error, is_under_way }) {
@@ -19,7 +19,7 @@ export function requestTable(items, overview) {
   return table(items, ({ first }) => `${first.time} ${first.id}`, [
     ["Message", ({ first }) => h("a", { href: href("request", { agent: first.recipient, id: first.id }) }, first.name)],
     ["To", (it) => agentLink(it.first.recipient)],
-    ["Began", (it) => when(it.first.time, overview), "tight"],
+    ["Began", (it) => ago(it.first.time, overview), "tight"],
     ["Took", (it) => duration(it.duration), "number"],
     ["Steps", (it) => it.steps, "number"],
     ["Outcome", outcome],

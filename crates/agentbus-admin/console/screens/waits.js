@@ -3,7 +3,7 @@
 import { href } from "../api.js";
 import { h } from "../dom.js";
 import { cut, duration, typeOf, whole } from "../format.js";
-import { SLOW, busyTable, card, describe, heading } from "../parts.js";
+import { MOST_BUSY, SLOW, busyTable, card, describe, heading, ofBusy } from "../parts.js";
 
 const [WIDTH, HEIGHT, ACROSS, DOWN] = [250, 46, 310, 58];
 /** From this many on, agents of one type that wait for the same are drawn as one. */
@@ -45,7 +45,7 @@ function boxesOf(busy) {
       const tone = (agent.busy_for ?? 0) >= SLOW ? "warn" : "";
       const doing = agent.handling ? `${agent.handling} for ${duration(agent.busy_for)}` : "not in a handler";
       const note = agent.queued ? `${doing}, ${whole(agent.queued)} queued` : doing;
-      const crowd = { title: `${whole(group.length)} of ${typeOf(agent.id)}`, note: `up to ${duration(agent.busy_for)}`, tone, targets };
+      const crowd = { title: `${ofBusy(group.length)} of ${typeOf(agent.id)}`, note: `up to ${duration(agent.busy_for)}`, tone, targets };
       if (group.length < CROWD) boxes.set(agent.id, { title: agent.id, note, tone, link: agent.id, targets });
       else boxes.set(key, crowd);
     }
@@ -101,19 +101,21 @@ function graph(boxes) {
       return h("path.arrow", { d: `M${x1} ${y1}C${x1 + 35} ${y1} ${x2 - 35} ${y2} ${x2} ${y2}m-7 -4l7 4l-7 4` });
     }),
   );
+  // The last column has the causes, and room to tell them.
+  const last = Math.max(...[...boxes.keys()].map((key) => at(key).x));
   const drawn = [...boxes].map(([key, { title, note, tone, link }]) => {
     const { x, y } = at(key);
+    const stretch = x === last ? 2 : 1;
     return h(
       `${link ? "svg:a" : "g"}.box.${tone}`,
       { href: link && href("agent", { id: link }), "data-key": key },
       h("title", {}, `${title}\n${note}`),
-      h("rect", { x, y, width: WIDTH, height: HEIGHT, rx: 7 }),
-      h("text.name", { x: x + 10, y: y + (note ? 19 : 28) }, cut(title, 29)),
-      h("text", { x: x + 10, y: y + 36 }, cut(note, 38)),
+      h("rect", { x, y, width: WIDTH * stretch, height: HEIGHT, rx: 7 }),
+      h("text.name", { x: x + 10, y: y + (note ? 19 : 28) }, cut(title, 29 * stretch)),
+      h("text", { x: x + 10, y: y + 36 }, cut(note, 38 * stretch)),
     );
   });
-  const corners = [...boxes.keys()].map(at);
-  const [width, height] = [Math.max(...corners.map((it) => it.x)) + WIDTH + 4, Math.max(...corners.map((it) => it.y)) + HEIGHT + 4];
+  const [width, height] = [last + 2 * WIDTH + 4, Math.max(...[...boxes.keys()].map((key) => at(key).y)) + HEIGHT + 4];
   return h("div.scroll.drawing", {}, h("svg", { width, height, "aria-label": "Who waits for whom" }, arrows, drawn));
 }
 
@@ -123,6 +125,6 @@ export function waitGraph({ overview: { busy } }) {
   return [
     heading("Waits"),
     card(["Who waits for whom", h("small", {}, "the cause is at the right")], boxes.size ? graph(boxes) : h("p.empty", {}, "No agent is waiting.")),
-    card(["Busy agents", busy.length >= 200 && h("small", {}, "the 200 busiest")], busyTable(busy, "No agent is busy.")),
+    card(["Busy agents", busy.length >= MOST_BUSY && h("small", {}, `the ${MOST_BUSY} busiest`)], busyTable(busy, "No agent is busy.")),
   ];
 }

@@ -20,6 +20,7 @@ use super::tries::Tries;
 use crate::agent::{AgentType, Slot, run_with_outbox};
 use crate::cell::{Cell, Finished, Outcome};
 use crate::context::outcome::{Handled, failure};
+use crate::counters::Count;
 use crate::envelope::Envelope;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host;
@@ -276,6 +277,7 @@ impl Handling<'_> {
         tracing::warn!(target: "agentbus", agent, %failure, ?wait, "a handler will be tried again");
         let (cell, shared @ Shared { lifecycle, wait_reasons, .. }) =
             (self.cell, &*self.cell.kind.shared);
+        cell.kind.counters.add(Count::Failed);
         let _reason = wait_reasons.add(&cell.id, WaitReason::retry(attempts, failure));
         if let Some(log) = mail.header.log() {
             let delivery =

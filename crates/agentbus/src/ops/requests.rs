@@ -71,15 +71,22 @@ pub(super) async fn steps(
             break;
         }
     }
-    let is_begun = |step: &&RequestStep| matches!(step.kind, StepKind::Send | StepKind::Tell);
+    let is_begun = |step: &&RequestStep| matches!(step.kind, StepKind::Request | StepKind::Tell);
     let begun = BTreeSet::from_iter(steps.iter().filter(is_begun).filter_map(message));
     steps.retain(|it| {
         it.kind != StepKind::Left || message(it).is_none_or(|it| !begun.contains(&it))
     });
     steps.sort_by_key(|it| it.time);
     // Both ends of a message between workers have seen how it ended.
-    let is_end = |it: &RequestStep| matches!(it.kind, StepKind::Reply | StepKind::Failure);
-    steps.dedup_by(|a, b| is_end(a) && a.kind == b.kind && message(a) == message(b));
+    let mut ended = BTreeSet::new();
+    steps.retain(|it| match it.kind {
+        StepKind::Reply | StepKind::Failure => ended.insert((message(it), it.error.is_some())),
+        StepKind::Request | StepKind::Tell => {
+            ended.retain(|(own, _)| *own != message(it));
+            true
+        }
+        _ => true,
+    });
     steps.truncate(MAX_STEPS);
     Ok(steps)
 }

@@ -67,6 +67,8 @@ pub struct BusyAgent {
     pub reasons: Vec<WaitReason>,
     /// The messages that wait for it, in its mailbox or in the store.
     pub queued: usize,
+    /// How many of those are not in memory.
+    pub unread: usize,
     /// Its spawned tasks and deferred replies.
     pub spawned: usize,
 }
@@ -88,13 +90,15 @@ impl BusyAgent {
         let name = |it: &TypeInfo| {
             if it.is::<Housekeeping>() { HOUSEKEEPING.to_owned() } else { it.to_string() }
         };
+        let unread = cell.backlog();
         let mut agent = Self {
             id: cell.id.clone(),
             handling: status.handling.map(name),
             busy_for,
             waiting_for: router.waits.awaited_by(&cell.id),
             reasons: Vec::new(),
-            queued: status.queued + cell.backlog(),
+            queued: status.queued + unread,
+            unread,
             spawned: status.spawned,
         };
         agent.explain(router.shared.wait_reasons.of(&cell.id));

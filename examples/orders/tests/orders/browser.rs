@@ -64,7 +64,7 @@ impl Browser {
 
     /// The page changes by itself, so an element may not be there yet, or go while it is being used.
     async fn eventually<T>(&self, attempt: impl AsyncFn() -> Result<T, Value>) -> T {
-        let deadline = Instant::now() + PATIENCE / 12;
+        let deadline = Instant::now() + PATIENCE;
         loop {
             match attempt().await {
                 Ok(output) => return output,

@@ -142,6 +142,8 @@ fn a_worker_is_not_ready_while_its_server_is_away() {
         eventually(async || !runtime.inspect().connected).await;
         let workers = runtime.operations().overview().await?.workers;
         assert_eq!(Vec::from_iter(workers.iter().map(|it| it.error.is_some())), [false, true]);
+        let listed = runtime.operations().agents("", &Cursor::default(), 1).await;
+        assert_fails(listed, ErrorKind::Transport, &["the cluster's server"]);
         cluster.server.revive();
         eventually(async || runtime.operations().health().await.ready).await;
         Ok(())
@@ -202,5 +204,44 @@ fn a_backup_has_all_that_several_workers_have_acknowledged_and_none_of_it_twice(
         }
         assert!(acknowledged.iter().all(|it| all.contains(it)));
         Ok(())
+    });
+}
+
+#[test]
+fn what_workers_that_have_all_died_have_left_is_seen_and_erased() {
+    in_a_cluster(async |mut cluster| {
+        cluster.lease = 3 * SECOND;
+        let worker = cluster.worker("one", &["durable"]).await?;
+        worker.send(see(1), "durable/x").await?;
+        drop(worker);
+        let onlooker = cluster.bare(Runtime::builder());
+        let (operations, start) = (onlooker.operations(), Cursor::default());
+        assert_eq!(operations.agents("", &start, 5).await?.items.len(), 1);
+        assert_eq!(operations.erase(["durable/x"]).await?.agents, 1);
+        assert!(operations.agent("durable/x").await?.is_none());
+        Ok(())
+    });
+}
+
+#[test]
+fn a_store_that_must_exist_is_not_made() {
+    in_a_cluster(async |cluster| {
+        let open = async |namespace| {
+            let (options, url) = (Options { namespace, ..cluster.options() }, cluster.server.url());
+            let builder = match cluster.server {
+                Server::Nats(_) => {
+                    Runtime::builder().transport(options.nats(url).create_if_missing(false))
+                }
+                Server::Postgres(_) => {
+                    Runtime::builder().transport(options.postgres(url).create_if_missing(false))
+                }
+            };
+            builder.multi_threaded().operations().backup(Vec::new()).await
+        };
+        cluster.worker("one", &[]).await?.close().await?;
+        for _ in 0..2 {
+            assert_fails(open("typo").await, ErrorKind::Transport, &["`typo` has no"]);
+        }
+        open(cluster.options().namespace).await.map(drop)
     });
 }

@@ -97,6 +97,22 @@ fn an_archive_of_any_store_restores_whole_into_any_store() {
 }
 
 #[test]
+fn a_store_that_has_only_been_started_on_is_still_empty() {
+    SETUP.run(async |setup| {
+        for [source, target] in disks().into_iter().zip(disks()).map(<[_; 2]>::from) {
+            let (world, copy) = (World::new(setup, source), World::new(setup, target));
+            let (runtime, idle) = (world.running().await?, copy.running().await?);
+            fill(&world, &runtime).await?;
+            idle.add_subscription(Subscription::topic("late", "durable")?).await?;
+            idle.close().await?;
+            restore(&copy, &backup(&runtime).await?).await?;
+            assert_filled(&copy).await?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn archive_of_format_1_restores_whole() {
     SETUP.run(async |setup| {
         let world = World::new(setup, Disk::sqlite());

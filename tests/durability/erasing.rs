@@ -72,7 +72,8 @@ fn all_that_an_agent_has_goes_while_it_is_stuck_and_its_text_leaves_the_file() {
         let waiting = begin(runtime.send(add(1), ANN)).await;
         until_busy(&runtime, ANN, |it| it.queued == 2).await?;
 
-        let erased = runtime.operations().erase([ANN]).await?;
+        let erased = runtime.operations().erase([ANN, "durable/an"]).await?;
+        assert_eq!((erased.agents, erased.not_found), (1, vec![id("durable/an")]));
         assert_eq!((erased.mail, erased.reminders, erased.dead_letters), (2, 2, 2));
         assert_fails(waiting.await, ErrorKind::Dropped, &["erased"]);
         assert_only_ann_is_gone(&world, &runtime).await?;
@@ -92,6 +93,13 @@ fn a_runtime_without_the_type_erases_as_much() {
         let _failures = runtime.close().await;
 
         let bare = world.bare(Runtime::builder());
+        if !matches!(world.disk, Disk::Cluster(..)) {
+            let busy = bare.operations().overview().await?.busy;
+            assert_eq!(
+                Vec::from_iter(busy.iter().map(|it| (it.id.as_str(), it.queued))),
+                [(ANN, 2)]
+            );
+        }
         let erased = bare.operations().erase([ANN]).await?;
         assert_eq!((erased.mail, erased.reminders, erased.dead_letters), (2, 2, 1));
         assert_only_ann_is_gone(&world, &bare).await?;

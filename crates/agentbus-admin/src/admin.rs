@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use agentbus::{Error, ErrorKind, Result, Runtime};
 use axum::Router;
+use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::middleware::from_fn_with_state;
 use axum::routing::get;
 use tokio::net::TcpListener;
 
 use crate::auth::{self, Access, Authority, Gate};
+use crate::failure::Failure;
 use crate::state::Shared;
 use crate::{api, console, prometheus};
 
@@ -90,6 +92,11 @@ impl Admin {
         let api = api::routes();
         #[cfg(feature = "approvals")]
         let api = api.merge(crate::approvals::routes());
+        let api = api
+            .fallback(async || Failure(StatusCode::NOT_FOUND, "the API has no such route".into()))
+            .method_not_allowed_fallback(async || {
+                Failure(StatusCode::METHOD_NOT_ALLOWED, "this route has another method".into())
+            });
         Router::new()
             .merge(console::routes())
             .nest("/api", api)

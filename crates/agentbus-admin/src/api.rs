@@ -21,7 +21,7 @@ use serde_json::{Map, Value, json};
 use crate::auth::Access;
 use crate::backup;
 use crate::failure::{Answer, Failure};
-use crate::state::Shared;
+use crate::state::{APPROVALS, Shared};
 
 pub(crate) fn routes() -> Router<Shared> {
     Router::new()
@@ -286,5 +286,27 @@ async fn erase(
     State(shared): State<Shared>,
     Body(Erase { agents }): Body<Erase>,
 ) -> Answer<Erased> {
+    check_no_approval_is_left(&shared, &agents).await?;
     Ok(Json(shared.change(async move |it| it.operations().erase(agents).await).await?))
+}
+
+/// Only a runtime that has `Approvals` takes an agent's calls out of its trays.
+async fn check_no_approval_is_left(shared: &Shared, agents: &[AgentId]) -> Result<(), Failure> {
+    let (operations, start) = (shared.operations(), Cursor::default());
+    let trays = operations.agents(&format!("{APPROVALS}/"), &start, 1000).await?.items;
+    if trays.is_empty() || shared.has_approvals().await? {
+        return Ok(());
+    }
+    for tray in trays {
+        let Some(state) = operations.agent(tray.id).await?.and_then(|it| it.state) else {
+            continue;
+        };
+        if let Some(agent) = agents.iter().find(|it| state.get().contains(&json!(it).to_string())) {
+            let text = format!(
+                "`{agent}` has a call that waits for approval; erase it through its running service"
+            );
+            return Err(Failure(StatusCode::CONFLICT, text));
+        }
+    }
+    Ok(())
 }

@@ -25,12 +25,9 @@ struct Paging {
 
 /// A request for a type that no worker has would wait for one.
 async fn check_is_registered(shared: &Shared) -> Result<(), Failure> {
-    let taken = shared.overview().await?;
-    let mut types = taken.overview.workers.iter().flat_map(|it| &it.types);
-    let is_registered = types.any(|it| it.is_registered && it.agent_type == "agentbus.approvals");
-    is_registered
-        .then_some(())
-        .ok_or_else(|| Failure(StatusCode::NOT_FOUND, "`Approvals` is not registered".into()))
+    let missing =
+        || Failure(StatusCode::NOT_FOUND, "no running worker has registered `Approvals`".into());
+    shared.has_approvals().await?.then_some(()).ok_or_else(missing)
 }
 
 async fn list(

@@ -11,8 +11,10 @@ use crate::state::Shared;
 
 /// Its name after `agentbus_`, what it is, and where its value is.
 type Metric<F> = (&'static str, &'static str, F);
+type Number = fn(&TypeMetrics) -> u64;
+type Times = fn(&TypeMetrics) -> &Histogram;
 
-const NUMBERS: [Metric<fn(&TypeMetrics) -> u64>; 7] = [
+const NUMBERS: [Metric<Number>; 7] = [
     ("residents", "Live instances.", |it| it.residents as u64),
     ("busy_agents", "Agents that have work.", |it| it.busy as u64),
     ("queued_messages", "Messages that wait, in memory or in the store.", |it| it.queued as u64),
@@ -22,7 +24,7 @@ const NUMBERS: [Metric<fn(&TypeMetrics) -> u64>; 7] = [
     ("agents_crashed_total", "Instances lost to a panic or a timeout.", |it| it.crashed),
 ];
 
-const HISTOGRAMS: [Metric<fn(&TypeMetrics) -> &Histogram>; 3] = [
+const HISTOGRAMS: [Metric<Times>; 3] = [
     ("queue_seconds", "From entering a mailbox to the start of the handler.", |it| &it.queue_time),
     ("handler_seconds", "From the start of a handler to its end.", |it| &it.handler_time),
     ("commit_seconds", "A durable handler's commit.", |it| &it.commit_time),

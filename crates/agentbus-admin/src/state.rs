@@ -12,6 +12,9 @@ use tokio::time::Instant;
 const OVERVIEW_SHARE: u32 = 50;
 const LONGEST_KEPT: Duration = Duration::from_secs(5);
 
+/// The type of the agents that hold the tool calls which wait for a person.
+pub(crate) const APPROVALS: &str = "agentbus.approvals";
+
 #[derive(Clone)]
 pub(crate) struct Shared {
     pub(crate) runtime: Runtime,
@@ -42,6 +45,13 @@ impl Shared {
         let (time, overview) = (SystemTime::now(), self.operations().overview().await?);
         let expires = began + (began.elapsed() * OVERVIEW_SHARE).min(LONGEST_KEPT);
         Ok(last.insert(Arc::new(Taken { overview, time, expires })).clone())
+    }
+
+    /// Whether any worker has registered them.
+    pub(crate) async fn has_approvals(&self) -> Result<bool> {
+        let taken = self.overview().await?;
+        let mut types = taken.overview.workers.iter().flat_map(|it| &it.types);
+        Ok(types.any(|it| it.is_registered && it.agent_type == APPROVALS))
     }
 
     /// Makes a change on a task of its own, so that a client who hangs up does not leave it half done.

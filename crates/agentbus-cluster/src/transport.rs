@@ -132,23 +132,24 @@ impl Cluster for Workers {
     }
 
     async fn ask(&self, question: Question) -> Result<Answers> {
-        let site = &self.0.get()?.site;
+        let own @ Worker { site, .. } = &**self.0.get()?;
+        let is_operators = question.timeout().is_some();
         let timeout = question.timeout().unwrap_or(site.settings.lease);
         let all = site.members.read().all().into_iter().map(|worker| worker.0).collect();
         let audience = Vec::from_iter(question.audience(all).into_iter().map(WorkerId));
-        let replies =
-            site.questions.ask(&audience, post::Question::Runtime(question), timeout).await;
+        let replies = tokio::select! {
+            biased;
+            replies = site.questions.ask(&audience, post::Question::Runtime(question), timeout) => replies,
+            () = own.until_cut_off(), if is_operators => audience.iter().map(|_| None).collect(),
+        };
+        let silent = |worker| {
+            let lost =
+                || in_doubt(ErrorKind::WorkerLost, format!("the worker {worker} does not answer"));
+            own.check().err().filter(|_| is_operators).unwrap_or_else(lost)
+        };
         let answer = |(worker, reply): (WorkerId, _)| match reply {
             Some(Reply::Runtime(answer)) => Some((worker.0, Ok(answer))),
-            _ => site.is_live(worker).then(|| {
-                (
-                    worker.0,
-                    Err(in_doubt(
-                        ErrorKind::WorkerLost,
-                        format!("the worker {worker} does not answer"),
-                    )),
-                )
-            }),
+            _ => site.is_live(worker).then(|| (worker.0, Err(silent(worker)))),
         };
         Ok(audience.into_iter().zip(replies).filter_map(answer).collect())
     }

@@ -168,6 +168,13 @@ impl Worker {
         Err(refused(ErrorKind::Transport, text))
     }
 
+    /// Returns once [`check`](Self::check) fails.
+    pub(crate) async fn until_cut_off(&self) {
+        while self.check().is_ok() {
+            sleep(self.site.settings.beat()).await;
+        }
+    }
+
     /// Fails if any other worker is there, unless its lease runs out meanwhile.
     pub(crate) async fn check_is_alone(&self) -> Result<()> {
         let (site, control) = (&self.site, &self.control);

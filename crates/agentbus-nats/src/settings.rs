@@ -9,6 +9,7 @@ use agentbus_cluster::error::refused;
 pub(crate) struct Settings {
     pub(crate) servers: String,
     pub(crate) namespace: String,
+    pub(crate) create_if_missing: bool,
     pub(crate) domain: Option<String>,
     pub(crate) replicas: Option<usize>,
     pub(crate) max_stream_bytes: Option<u64>,
@@ -30,6 +31,7 @@ impl Settings {
         Self {
             servers,
             namespace: "agentbus".to_owned(),
+            create_if_missing: true,
             domain: None,
             replicas: None,
             max_stream_bytes: None,

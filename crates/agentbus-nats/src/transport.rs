@@ -55,6 +55,12 @@ impl Nats {
         self
     }
 
+    /// Whether to make the streams if there are none, as it does by default. Otherwise that is an error.
+    pub fn create_if_missing(mut self, create: bool) -> Self {
+        self.settings.create_if_missing = create;
+        self
+    }
+
     /// Uses the JetStream of this domain, as behind a leaf node.
     pub fn domain(mut self, domain: impl Into<String>) -> Self {
         self.settings.domain = Some(domain.into());

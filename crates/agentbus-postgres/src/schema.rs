@@ -47,6 +47,16 @@ async fn migrate(connection: &Connection, script: &str) -> Result<(), String> {
     timeout(PATIENCE, session.run(&script)).await.map_err(|_| "it timed out".to_owned())?
 }
 
+/// Its error names the schemas that do have the tables.
+pub(crate) async fn check_exists(connection: &Connection) -> Result<()> {
+    let query = "SELECT nspname::text FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace WHERE proname = $1 ORDER BY 1";
+    let rows = connection.query(query, &[&"agentbus_format"]).await?;
+    let all = rows.iter().map(|row| column(row, 0)).collect::<Result<Vec<String>>>()?;
+    let schema = &connection.server.schema;
+    let text = format!("the schema `{schema}` has no agents' tables; those that do are {all:?}");
+    all.contains(schema).then_some(()).ok_or_else(|| Error::new(ErrorKind::Transport, text))
+}
+
 /// Fails if this worker cannot use the schema.
 pub(crate) async fn prepare(connection: &Connection, partitions: u16) -> Result<()> {
     let schema = &connection.server.schema;

@@ -39,6 +39,7 @@ pub struct Postgres {
     url: String,
     listen_url: Option<String>,
     schema: String,
+    create_if_missing: bool,
     settings: Settings,
     worker: ClusterTransport,
 }
@@ -48,13 +49,26 @@ impl Postgres {
     /// `host=localhost user=shop`.
     pub fn new(url: impl Into<String>) -> Self {
         let (listen_url, settings, worker) = Default::default();
-        Self { url: url.into(), listen_url, schema: "agentbus".to_owned(), settings, worker }
+        Self {
+            url: url.into(),
+            listen_url,
+            schema: "agentbus".to_owned(),
+            create_if_missing: true,
+            settings,
+            worker,
+        }
     }
 
     /// Sets the schema of the tables, which is `agentbus` by default. It has 1 to 63 ASCII letters, digits, `-`
     /// or `_`. Workers in different schemas do not see each other.
     pub fn schema(mut self, schema: impl Into<String>) -> Self {
         self.schema = schema.into();
+        self
+    }
+
+    /// Whether to make the tables if there are none, as it does by default. Otherwise that is an error.
+    pub fn create_if_missing(mut self, create: bool) -> Self {
+        self.create_if_missing = create;
         self
     }
 
@@ -89,6 +103,9 @@ impl Postgres {
     async fn engine(&self, server: &Arc<Server>, listen_at: Target, link: &Link) -> Result<Engine> {
         let unless_made = server.stop.clone().drop_guard();
         let (control, reads) = (Connection::open(server).await?, Connection::open(server).await?);
+        if !self.create_if_missing {
+            schema::check_exists(&control).await?;
+        }
         schema::prepare(&control, self.settings.partitions).await?;
         let wakeups =
             Wakeups::listen(listen_at, &control, &self.settings, link.node().id()?).await?;

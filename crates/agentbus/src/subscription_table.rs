@@ -65,6 +65,10 @@ impl SubscriptionTable {
         self.fixed.get(fixed).filter(|id| subscription.id.as_ref().is_none_or(|own| own == *id))
     }
 
+    pub(crate) fn has_rule(&self, subscription: &Subscription) -> bool {
+        matches!(&subscription.rule, Rule::Fixed(fixed) if self.fixed.contains_key(fixed))
+    }
+
     pub(crate) fn check_is_new(&self, subscription: &Subscription) -> Result<()> {
         if self.twin_of(subscription).is_some_and(|id| self.restored.contains(id)) {
             return Ok(());

@@ -30,10 +30,10 @@ struct Arguments {
     /// The SQLite file, which is made if it does not exist
     #[arg(long, value_name = "FILE", default_value = "desk.db")]
     db: PathBuf,
-    /// Join the cluster in this PostgreSQL database, in place of a file
+    /// Join the cluster in the schema `desk` of this PostgreSQL database, in place of a file
     #[arg(long, value_name = "URL", conflicts_with_all = ["db", "nats"])]
     postgres: Option<String>,
-    /// Join the cluster on this NATS server, in place of a file
+    /// Join the cluster in the namespace `desk` on this NATS server, in place of a file
     #[arg(long, value_name = "URL", conflicts_with = "db")]
     nats: Option<String>,
     /// An OpenAI-compatible server, such as http://localhost:11434/v1

@@ -8,6 +8,9 @@ mod postgres_server;
 use std::process::Stdio;
 use std::time::Duration;
 
+use agentbus::Runtime;
+use agentbus_admin::Admin;
+use agentbus_sqlite::SqliteStore;
 use reqwest::{Client, Response, StatusCode};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
@@ -158,4 +161,21 @@ async fn operator_sees_a_waiting_call_and_approves_it() {
     assert_eq!(desk.admin("approvals/decide", Some(decision)).await, json!({ "decided": true }));
     assert_eq!(read(answer).await.1, r#"The result is {"refunded_in_all":500}"#);
     assert_eq!(desk.admin("approvals", None).await["items"], json!([]));
+}
+
+#[tokio::test]
+async fn stopped_file_is_not_erased_from_so_that_a_call_would_be_left() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("desk.db");
+    let mut desk = Desk::start(["--db", file.to_str().unwrap()]).await;
+    let _answer = desk.say("1", "a", "refund 500").await;
+    tokio::time::timeout(PATIENCE, desk.waiting_call("1")).await.unwrap();
+    desk.process.kill().await.unwrap();
+
+    let runtime = Runtime::builder().store(SqliteStore::new(file)).single_threaded();
+    let admin = Admin::with_token(&runtime, TOKEN).unwrap().allow_changes();
+    desk.console = admin.spawn(([127, 0, 0, 1], 0).into()).await.unwrap();
+    let erase = async |agent| desk.admin("erase", Some(json!({ "agents": [agent] }))).await;
+    assert!(erase("clerk/1").await["error"].to_string().contains("waits for approval"));
+    assert_eq!(erase("clerk/2").await["not_found"], json!(["clerk/2"]));
 }

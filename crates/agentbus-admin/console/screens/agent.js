@@ -107,7 +107,7 @@ export async function agent({ params, overview }) {
     path: "erase",
     body: { agents: [id] },
     ask: `Erase ${cut(id, 80)}, with its state, mail, journal, reminders and dead letters? That cannot be undone.`,
-    done: (it) => `Erased, with ${counted(it.mail, "message")}, ${counted(it.reminders, "reminder")} and ${counted(it.dead_letters, "dead letter")}.`,
+    done: (it) => !it.agents ? "It had nothing to erase." : `Erased, with ${counted(it.mail, "message")}, ${counted(it.reminders, "reminder")} and ${counted(it.dead_letters, "dead letter")}.`,
   });
   const worker = overview.workers.length > 1 && found?.worker && h("small", {}, `on worker ${found.worker}`);
   return [

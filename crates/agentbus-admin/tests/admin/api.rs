@@ -18,6 +18,8 @@ async fn a_faulty_request_is_answered_with_its_cause_and_changes_nothing() {
         (service.get("/api/agent?agent=no-slash").await, 400, "no-slash"),
         (service.get("/api/agent?agent=diary/y").await, 404, "diary/y"),
         (service.get("/api/agents?after=nonsense").await, 400, "cursor"),
+        (service.get("/api/agnets").await, 404, "route"),
+        (service.get("/api/erase").await, 405, "method"),
         (service.get("/api/agents?limit=-1").await, 400, "limit"),
         (
             service.post("/api/dead-letters/discard", json!({ "prefx": "other/" })).await,

@@ -80,6 +80,7 @@ async fn it_repairs_a_running_service() {
     service.settle("diary/x").await;
 
     assert_fails(&service, &["discard"], "--all").await;
+    assert_fails(&service, &["discard", "--prefix", ""], "--prefix").await;
     assert_fails(&service, &["requeue", "99"], "99").await;
     assert_eq!(run(&service, &["discard", "--reason", "operator"]).await.unwrap(), "discarded 1\n");
     let reminder: Value = run(&service, &["reminders", "--json"]).await.unwrap().parse().unwrap();
@@ -95,6 +96,10 @@ async fn it_works_on_a_stopped_file_and_on_no_other() {
     assert_fails(&service, &["--store", "agents.db", "agents"], "is using it").await;
     service.runtime.close().await.unwrap();
     assert_fails(&service, &["health"], "not ready: the runtime is closing").await;
+    assert_eq!(
+        run(&service, &["--store", "agents.db", "status"]).await.unwrap(),
+        "no agent is busy\n"
+    );
 
     assert!(
         run(&service, &["--store", "agents.db", "backup", "a.agentbus"])
@@ -112,6 +117,7 @@ async fn it_works_on_a_stopped_file_and_on_no_other() {
         run(&service, &["--store", "new.db", "show", "diary/x"]).await.unwrap().contains("hello")
     );
     run(&service, &["--store", "new.db", "erase", "diary/x"]).await.unwrap();
+    assert_fails(&service, &["--store", "new.db", "erase", "diary/x"], "nothing of diary/x").await;
     assert_fails(&service, &["--store", "new.db", "show", "diary/x"], "no instance, state or mail")
         .await;
 }

@@ -43,6 +43,14 @@ pub(super) async fn prepare(jet: &Jet, settings: &Settings) -> Result<usize, Box
             if !answer.is_any(&[ErrorCode::STREAM_NOT_FOUND]) {
                 break answer.parse::<Info>()?.config;
             }
+            if !settings.create_if_missing {
+                return Err(format!(
+                    "the namespace `{}` has no stream `{}`",
+                    settings.namespace,
+                    jet.name(stream)
+                )
+                .into());
+            }
             let created = create(jet, settings, stream, replicas).await;
             replicas = created.map_err(|cause| {
                 format!("cannot create the stream `{}`: {cause}", jet.name(stream))

@@ -120,8 +120,16 @@ impl Durability {
     }
 
     /// How much mail waits for each type that is not registered.
-    pub(crate) fn unclaimed_mail(&self) -> Vec<(String, usize)> {
-        self.unclaimed.lock().iter().map(|(name, mail)| (name.clone(), mail.len())).collect()
+    pub(crate) fn unclaimed_mail(&self) -> HashMap<AgentId, usize> {
+        let mut counts = HashMap::default();
+        for Unclaimed { mail, more } in self.unclaimed.lock().values() {
+            for (agent, count) in
+                mail.iter().map(|it| (it.recipient.clone(), 1)).chain(more.iter().cloned())
+            {
+                *counts.entry(agent).or_default() += count;
+            }
+        }
+        counts
     }
 
     pub(crate) fn is_recovered(&self) -> bool {

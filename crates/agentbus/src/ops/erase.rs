@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
+use super::agents;
 use super::dead_letters::{self, DeadLetterFilter};
 use super::local::{Ask, Local};
 use crate::agent::{AgentType, Command};
@@ -29,16 +30,31 @@ use crate::store::{Change, Cursor, Erasure};
 const CANCEL_EVERY: Duration = Duration::from_millis(20);
 const PAGE: usize = 256;
 
-/// What has been erased, beside state and journals.
+/// What has been erased.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Erased {
+    /// How many of the agents had anything.
+    pub agents: usize,
+    /// Those that had nothing, as after an earlier erasure or a slip in an id.
+    pub not_found: Vec<AgentId>,
     /// Messages that were queued.
     pub mail: usize,
     /// Reminders.
     pub reminders: usize,
-    /// Stored dead letters.
+    /// Stored dead letters, with that of a handler which had to be cancelled.
     pub dead_letters: usize,
+}
+
+/// Whether the agent exists or has a journal. It waits out any worker that has died, and might be taken for its host.
+pub(super) async fn has_anything(local: &Local, agent: &AgentId) -> Result<bool> {
+    Ok(match (agents::details(local, agent.clone()).await?, &local.durability) {
+        (None, Some(durability)) => {
+            let (store, start) = (durability.maintenance()?, Cursor::default());
+            !call_store("read", store.list_notes(agent, &start, 1)).await?.is_empty()
+        }
+        (details, _) => details.is_some(),
+    })
 }
 
 /// For an agent that lives in this runtime.

@@ -242,18 +242,23 @@ impl Operations {
             agents.into_iter().map(IntoAgentId::into_agent_id).collect::<Result<Vec<_>>>()?;
         let (local, mut all) = (self.open().await?, Erased::default());
         for agent in &agents {
+            let had_anything = erase::has_anything(&local, agent).await?;
             let cell = self
                 .0
                 .has_type(agent.agent_type())
                 .then(|| local.router.cell(agent.clone()))
                 .transpose()?;
-            let Erased { mail, reminders, dead_letters } = match (cell, &self.0.connection) {
+            let Erased { mail, reminders, dead_letters, .. } = match (cell, &self.0.connection) {
                 (Some(cell), Some(connection)) if cell.kind.inbox.is_some() => {
                     connection.erase(&cell).await?
                 }
                 (Some(cell), _) => erase::here(&local, &cell).await?,
                 (None, _) => erase::erase(&local, agent, None).await?,
             };
+            match had_anything || mail + reminders + dead_letters > 0 {
+                true => all.agents += 1,
+                false => all.not_found.push(agent.clone()),
+            }
             all.mail += mail;
             all.reminders += reminders;
             all.dead_letters += dead_letters;

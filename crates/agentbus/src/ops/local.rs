@@ -26,9 +26,9 @@ use crate::router::{Router, no_store, timers};
 use crate::runtime::BusyAgent;
 use crate::wait_reasons::WaitReason;
 
-/// How long a look waits for another worker.
+/// How long an overview waits for another worker, before it shows that one as silent.
 const QUICK: Duration = Duration::from_secs(2);
-/// How long a change does.
+/// How long all else does, unless that one loses its lease meanwhile.
 const PATIENT: Duration = Duration::from_secs(30);
 /// How long a backup waits for the next agent to save its state.
 const SAVE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -114,7 +114,7 @@ impl Local {
         &self,
         ask: Ask,
     ) -> Result<Vec<(u64, Result<T>)>> {
-        let timeout = if matches!(ask, Ask::Forget(_) | Ask::Save) { PATIENT } else { QUICK };
+        let timeout = if matches!(ask, Ask::Load | Ask::Reasons(_)) { QUICK } else { PATIENT };
         let (ask, peers) = (json(ask)?, self.router.peers());
         let others = async { Some(peers?.ask_others(ask.clone(), timeout)?.await) };
         let (own, others) = tokio::join!(self.answer(&ask), others);
@@ -171,7 +171,10 @@ impl Local {
                         .get(&agent)
                         .is_some_and(|cell| cell.cancel(|time| time >= at_least)),
                 ),
-                Ask::Forget(agent) => json(self.forget(&agent).await),
+                Ask::Forget(agent) => {
+                    self.forget(&agent).await;
+                    json(())
+                }
                 Ask::Save => json(self.save().await),
             }
         })

@@ -109,15 +109,15 @@ pub(super) async fn collect(
             host::yield_now().await;
         }
     }
+    let mut by_name =
+        BTreeMap::from_iter(types.into_values().map(|it| (it.agent_type.clone(), it)));
+    for (agent, queued) in durability.into_iter().flat_map(Durability::unclaimed_mail) {
+        let unregistered =
+            |name: &String| TypeMetrics { agent_type: name.clone(), ..TypeMetrics::default() };
+        let metrics = by_name.entry(agent.agent_type().to_owned()).or_insert_with_key(unregistered);
+        (metrics.busy, metrics.queued) = (metrics.busy + 1, metrics.queued + queued);
+        busy.push(BusyAgent::unregistered(agent, queued));
+    }
     keep_busiest(&mut busy);
-    let unclaimed = durability.into_iter().flat_map(Durability::unclaimed_mail);
-    let unclaimed = unclaimed.map(|(agent_type, queued)| TypeMetrics {
-        agent_type,
-        queued,
-        ..TypeMetrics::default()
-    });
-    let by_name = BTreeMap::from_iter(
-        unclaimed.chain(types.into_values()).map(|it| (it.agent_type.clone(), it)),
-    );
     (by_name.into_values().collect(), busy)
 }

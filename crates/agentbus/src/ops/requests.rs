@@ -26,10 +26,18 @@ pub struct RequestSummary {
     pub duration: Duration,
     /// How many steps it has had.
     pub steps: usize,
-    /// The text of its last failure.
+    /// The text of its last failure, unless that message has been begun again since.
     pub error: Option<String>,
     /// Whether any message, timer or work of it is left.
     pub is_under_way: bool,
+}
+
+fn message(step: &RequestStep) -> Option<(AgentId, MessageId)> {
+    Some((step.recipient.clone()?, step.id.clone()))
+}
+
+fn is_begun(step: &&RequestStep) -> bool {
+    matches!(step.kind, StepKind::Request | StepKind::Tell)
 }
 
 pub(super) async fn latest(
@@ -43,7 +51,11 @@ pub(super) async fn latest(
         .await?;
     let summary = |(steps, is_under_way): (Vec<RequestStep>, bool)| {
         let (first, last) = (steps.first()?.clone(), steps.last()?);
-        let error = steps.iter().rev().find_map(|it| it.error.clone());
+        let mut again = BTreeSet::new();
+        let error = steps.iter().rev().find_map(|step| {
+            again.extend(is_begun(&step).then(|| message(step)));
+            step.error.clone().filter(|_| !again.contains(&message(step)))
+        });
         let duration = last.time.duration_since(first.time).unwrap_or_default();
         Some(RequestSummary { first, duration, steps: steps.len(), error, is_under_way })
     };
@@ -58,7 +70,6 @@ pub(super) async fn steps(
     agent: AgentId,
     id: MessageId,
 ) -> Result<Vec<RequestStep>> {
-    let message = |step: &RequestStep| Some((step.recipient.clone()?, step.id.clone()));
     let (mut asked, mut steps) = (BTreeSet::from([(agent, id)]), Vec::new());
     let mut wanted = Vec::from_iter(asked.clone());
     for _ in 0..MAX_ROUNDS {
@@ -71,7 +82,6 @@ pub(super) async fn steps(
             break;
         }
     }
-    let is_begun = |step: &&RequestStep| matches!(step.kind, StepKind::Request | StepKind::Tell);
     let begun = BTreeSet::from_iter(steps.iter().filter(is_begun).filter_map(message));
     steps.retain(|it| {
         it.kind != StepKind::Left || message(it).is_none_or(|it| !begun.contains(&it))

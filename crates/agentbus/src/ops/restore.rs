@@ -45,8 +45,13 @@ pub(crate) async fn restore(
     let durability = core.durability()?;
     let start = input.stream_position().await.map_err(unreadable)?;
     let (mut archive, mut longest) = (Reader::begin(&mut input).await?, 0);
+    let mut rules = Vec::new();
     while let Some(record) = archive.next().await? {
         longest = longest.max(body_len(&record));
+        if let Record::Subscription(StoredSubscription { id, body }) = record {
+            let body: SubscriptionBody = format::decode(&body, format_args!("subscription {id}"))?;
+            rules.push(body.subscription(&id)?);
+        }
     }
     let checksum = archive.checksum();
     input.seek(SeekFrom::Start(start)).await.map_err(unreadable)?;
@@ -61,6 +66,10 @@ pub(crate) async fn restore(
         return Err(Error::new(ErrorKind::Codec, text));
     }
     check_is_empty(store).await?;
+    // A runtime that has opened the empty store may have left the same rules, under other ids.
+    let table = &core.router.topics.subscriptions;
+    rules.retain(|it| !table.read().has_rule(it));
+    rules.iter().try_for_each(|it| table.read().check_is_new(it))?;
     import(store, vec![Record::Identity(RESTORING)]).await?;
     // A runtime that opens the store from now on is refused, and one that has just done so is seen here.
     if let Err(refusal) = check_is_empty(store).await {
@@ -68,17 +77,16 @@ pub(crate) async fn restore(
         return import(store, vec![Record::Identity(own)]).await.and(Err(refusal));
     }
 
+    for rule in rules {
+        subscriptions::add(core, rule, false).await?;
+    }
     let mut archive = Reader::begin(input).await?;
     let mut number = durability.writer.lock().last_number;
     let (mut batch, mut bytes) = (Vec::new(), 0);
     while let Some(record) = archive.next().await? {
         (number, bytes) = (number + 1, bytes + body_len(&record));
         match record {
-            Record::Subscription(StoredSubscription { id, body }) if durability.is_shared() => {
-                let body: SubscriptionBody =
-                    format::decode(&body, format_args!("subscription {id}"))?;
-                subscriptions::add(core, body.subscription(&id)?, true).await?;
-            }
+            Record::Subscription(_) => {}
             Record::Mail(mail) => batch.push(match mail.to_packet() {
                 Ok(_) => Record::Mail(Mail { number, ..mail }),
                 Err(reason) => Record::DeadMail(DeadMail {

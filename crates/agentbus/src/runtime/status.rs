@@ -74,6 +74,13 @@ pub struct BusyAgent {
 }
 
 impl BusyAgent {
+    /// For stored mail whose type this runtime does not have.
+    pub(crate) fn unregistered(id: AgentId, queued: usize) -> Self {
+        let (handling, busy_for, waiting_for, spawned) = Default::default();
+        let reasons = vec![WaitReason::Named { name: "a runtime that has its type".into() }];
+        Self { id, handling, busy_for, waiting_for, reasons, queued, unread: queued, spawned }
+    }
+
     /// Whether it has any work but the runtime's own.
     pub(crate) fn has_messages(&self) -> bool {
         self.queued > 0 || self.handling.as_deref().is_some_and(|it| it != HOUSEKEEPING)
@@ -108,7 +115,8 @@ impl BusyAgent {
     /// Adds the reasons that it does not have yet.
     pub(crate) fn explain(&mut self, reasons: Vec<WaitReason>) {
         for reason in reasons {
-            if !self.reasons.contains(&reason) {
+            let is_retry = |it: &WaitReason| matches!(it, WaitReason::Retry { .. });
+            if !self.reasons.iter().any(|it| *it == reason || (is_retry(it) && is_retry(&reason))) {
                 self.reasons.push(reason);
             }
         }

@@ -51,7 +51,7 @@ async fn commands_do_what_the_page_says() {
         "3 states",
         "order/2  stored",
         "bo@example.com",
-        "erased",
+        "erased 1 agents",
         "ann is gone",
     ];
     expected.iter().fold(said.as_str(), |rest, text| {

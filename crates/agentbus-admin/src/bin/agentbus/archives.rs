@@ -25,7 +25,8 @@ pub(crate) async fn backup(client: &Client, path: &Path) -> Result<ArchiveSummar
     if path.exists() {
         return Err(failed(&"it exists").into());
     }
-    let partial = NamedTempFile::new_in(folder_of(path)).map_err(|it| failed(&it))?;
+    let partial = NamedTempFile::with_prefix_in("unfinished-backup-", folder_of(path))
+        .map_err(|it| failed(&it))?;
     let (mut file, bar) =
         (File::from_std(partial.reopen()?), progress("{spinner} downloading {bytes}"));
     let mut chunks = client.fetch("backup", None).await?.into_data_stream();

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use clap::{Args, Parser, Subcommand};
 use serde::Serialize;
 
@@ -58,7 +59,7 @@ pub(crate) struct Cluster {
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
-    /// Show the workers, each type's figures, and the agents that are busy, with what they wait for
+    /// Show the workers, each type's figures, and the agents that are busy, with what they wait for. Then as `health`
     Status,
     /// Say whether the service is ready. If it is not, exit with 1
     Health,
@@ -120,9 +121,9 @@ pub(crate) enum Command {
         #[arg(long)]
         reason: Option<String>,
     },
-    /// Send dead letters again
+    /// Send dead letters again: one by its number, those that a filter picks, or all
     Requeue(Chosen),
-    /// Remove dead letters
+    /// Remove dead letters: one by its number, those that a filter picks, or all
     Discard(Chosen),
     /// Cancel the handler that an agent is in
     Cancel {
@@ -133,7 +134,7 @@ pub(crate) enum Command {
     },
     /// Remove a reminder
     CancelReminder { id: String },
-    /// Remove all that these agents have. That cannot be undone
+    /// Remove all that these agents have. That cannot be undone. If any had nothing, exit with 1
     Erase {
         #[arg(required = true)]
         agents: Vec<String>,
@@ -164,16 +165,16 @@ pub(crate) struct Filter {
     /// The one with this number
     number: Option<u64>,
     /// Those for or from this agent
-    #[arg(long)]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     agent: Option<String>,
     /// Those whose recipient's id begins so
-    #[arg(long)]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     prefix: Option<String>,
     /// Those with this wire name
-    #[arg(long)]
+    #[arg(long, value_parser = NonEmptyStringValueParser::new())]
     name: Option<String>,
     /// Those whose reason has this text in it
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "TEXT", value_parser = NonEmptyStringValueParser::new())]
     reason: Option<String>,
 }
 

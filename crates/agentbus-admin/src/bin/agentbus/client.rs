@@ -36,11 +36,7 @@ fn describe(error: reqwest::Error) -> String {
 impl Client {
     pub(crate) fn new(Arguments { url, token, store, cluster, .. }: &Arguments) -> Result<Self> {
         if let Some(name) = store {
-            let store = Store::named(name, cluster)?;
-            if matches!(store, Store::File(path) if !path.exists()) {
-                return Err(format!("there is no file {name}").into());
-            }
-            let runtime = store.builder().single_threaded();
+            let runtime = Store::named(name, cluster, false)?.builder().single_threaded();
             let router =
                 Admin::with_check(&runtime, async |_| Access::Change).allow_changes().into_router();
             return Ok(Self::Store(runtime, router));
@@ -112,6 +108,10 @@ impl Client {
                 .into(),
             },
         })
+    }
+
+    pub(crate) fn is_direct(&self) -> bool {
+        matches!(self, Self::Store(..))
     }
 
     pub(crate) async fn close(self) -> Result<()> {

@@ -9,6 +9,7 @@ mod text;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use agentbus::ops::ArchiveSummary;
 use axum::http::StatusCode;
@@ -43,8 +44,9 @@ async fn run(arguments: &Arguments) -> Result<()> {
     let output = Output { is_json: arguments.json };
     match &arguments.command {
         Command::Verify { archive } => output.archive(&archives::verify(archive).await?),
-        Command::Restore { archive, to } => output
-            .archive(&archives::restore(archive, Store::named(to, &arguments.cluster)?).await?),
+        Command::Restore { archive, to } => output.archive(
+            &archives::restore(archive, Store::named(to, &arguments.cluster, true)?).await?,
+        ),
         command => {
             let session = Session { client: Client::new(arguments)?, output };
             session.run(command).await.and(session.client.close().await)
@@ -109,36 +111,69 @@ impl Session {
     async fn run(&self, command: &Command) -> Result<()> {
         let (output, all) = (&self.output, &Limit { limit: 0 });
         match command {
-            Command::Status => output.show(&self.get("overview", json!({})).await?, tables::overview),
+            Command::Status => self.status().await,
             Command::Health => self.health().await,
-            Command::Show { agent } => output.show(&self.get("agent", json!({ "agent": agent })).await?, tables::agent),
-            Command::Agents { prefix, limit } => self.list("agents", json!({ "prefix": prefix }), limit, tables::AGENTS).await,
-            Command::Mail { agent, limit } => self.list("mail", json!({ "agent": agent }), limit, tables::MAIL).await,
-            Command::Journal { agent, limit } => self.list("journal", json!({ "agent": agent }), limit, tables::JOURNAL).await,
-            Command::Reminders { agent, limit } => self.list("reminders", json!({ "agent": agent }), limit, tables::REMINDERS).await,
-            Command::DeadLetters { filter, limit } => self.list("dead-letters", json!(filter), limit, tables::DEAD_LETTERS).await,
+            Command::Show { agent } => {
+                output.show(&self.get("agent", json!({ "agent": agent })).await?, tables::agent)
+            }
+            Command::Agents { prefix, limit } => {
+                self.list("agents", json!({ "prefix": prefix }), limit, tables::AGENTS).await
+            }
+            Command::Mail { agent, limit } => {
+                self.list("mail", json!({ "agent": agent }), limit, tables::MAIL).await
+            }
+            Command::Journal { agent, limit } => {
+                self.list("journal", json!({ "agent": agent }), limit, tables::JOURNAL).await
+            }
+            Command::Reminders { agent, limit } => {
+                self.list("reminders", json!({ "agent": agent }), limit, tables::REMINDERS).await
+            }
+            Command::DeadLetters { filter, limit } => {
+                self.list("dead-letters", json!(filter), limit, tables::DEAD_LETTERS).await
+            }
             Command::Requests { agent, failed } => {
-                self.list("requests", json!({ "agent": agent, "failed": failed }), &Limit { limit: 100 }, tables::REQUESTS).await
+                self.list(
+                    "requests",
+                    json!({ "agent": agent, "failed": failed }),
+                    &Limit { limit: 100 },
+                    tables::REQUESTS,
+                )
+                .await
             }
-            Command::Request { agent, message_id } => self.list("request", json!({ "agent": agent, "id": message_id }), all, tables::STEPS).await,
-            Command::Approvals { limit } => self.list("approvals", json!({}), limit, tables::APPROVALS).await,
-            Command::Approve { agent, id } => self.decide(json!({ "agent": agent, "id": id, "approve": true })).await,
-            Command::Refuse { agent, id, reason } => self.decide(json!({ "agent": agent, "id": id, "approve": false, "reason": reason })).await,
-            Command::Requeue(chosen) => self.repair("requeue", "requeued", json!(chosen.filter)).await,
-            Command::Discard(chosen) => self.repair("discard", "discarded", json!(chosen.filter)).await,
-            Command::Cancel { agent, at_least } => {
-                let answer = self.post("cancel", json!({ "agent": agent, "at_least": at_least.as_secs_f64() })).await?;
-                if !Json(&answer).get("cancelled").is_true() {
-                    return Err(format!("`{agent}` is in no handler that has had {at_least:?} or more").into());
-                }
-                output.say(&answer, |_| "cancelled".into())
+            Command::Request { agent, message_id } => {
+                self.list(
+                    "request",
+                    json!({ "agent": agent, "id": message_id }),
+                    all,
+                    tables::STEPS,
+                )
+                .await
             }
-            Command::CancelReminder { id } => output.say(&self.post("reminders/cancel", json!({ "id": id })).await?, |_| "it is gone".into()),
-            Command::Erase { agents } => output.say(&self.post("erase", json!({ "agents": agents })).await?, |it| {
-                let [mail, reminders, letters] = ["mail", "reminders", "dead_letters"].map(|name| it.get(name).whole());
-                format!("erased, with {mail} messages, {reminders} reminders and {letters} dead letters")
-            }),
-            Command::Backup { archive } => output.archive(&archives::backup(&self.client, archive).await?),
+            Command::Approvals { limit } => {
+                self.list("approvals", json!({}), limit, tables::APPROVALS).await
+            }
+            Command::Approve { agent, id } => {
+                self.decide(json!({ "agent": agent, "id": id, "approve": true })).await
+            }
+            Command::Refuse { agent, id, reason } => {
+                self.decide(json!({ "agent": agent, "id": id, "approve": false, "reason": reason }))
+                    .await
+            }
+            Command::Requeue(chosen) => {
+                self.repair("requeue", "requeued", json!(chosen.filter)).await
+            }
+            Command::Discard(chosen) => {
+                self.repair("discard", "discarded", json!(chosen.filter)).await
+            }
+            Command::Cancel { agent, at_least } => self.cancel(agent, *at_least).await,
+            Command::CancelReminder { id } => output
+                .say(&self.post("reminders/cancel", json!({ "id": id })).await?, |_| {
+                    "it is gone".into()
+                }),
+            Command::Erase { agents } => self.erase(agents).await,
+            Command::Backup { archive } => {
+                output.archive(&archives::backup(&self.client, archive).await?)
+            }
             Command::Verify { .. } | Command::Restore { .. } => Ok(()),
         }
     }
@@ -189,15 +224,57 @@ impl Session {
         }
     }
 
+    async fn status(&self) -> Result<()> {
+        let (overview, is_direct) =
+            (self.get("overview", json!({})).await?, self.client.is_direct());
+        self.output.show(&overview, |out, it| tables::overview(out, it, is_direct))?;
+        if is_direct { Ok(()) } else { self.check_is_ready().await }
+    }
+
     async fn health(&self) -> Result<()> {
+        if self.client.is_direct() {
+            return Err("only a service can be ready; give `--url` in place of `--store`".into());
+        }
+        self.check_is_ready().await?;
+        self.output.say(&self.get("health", json!({})).await?, |_| "ready".into())
+    }
+
+    async fn check_is_ready(&self) -> Result<()> {
         let response = self.client.call("health", None).await?;
         if response.status() != StatusCode::SERVICE_UNAVAILABLE {
-            return self.output.say(&self.get("health", json!({})).await?, |_| "ready".into());
+            return Ok(());
         }
         let answer =
             RawValue::from_string(text_of(response.into_body()).await?).unwrap_or_default();
         let faults = Vec::from_iter(Json(&answer).get("faults").items().map(Json::whole));
         Err(format!("not ready: {}", faults.join("; ")).into())
+    }
+
+    async fn cancel(&self, agent: &str, at_least: Duration) -> Result<()> {
+        let answer = self
+            .post("cancel", json!({ "agent": agent, "at_least": at_least.as_secs_f64() }))
+            .await?;
+        match (Json(&answer).get("cancelled").is_true(), at_least.is_zero()) {
+            (true, _) => self.output.say(&answer, |_| "cancelled".into()),
+            (false, true) => Err(format!("`{agent}` is in no handler").into()),
+            (false, false) => {
+                Err(format!("`{agent}` is in no handler that has had {at_least:?} or more").into())
+            }
+        }
+    }
+
+    async fn erase(&self, agents: &[String]) -> Result<()> {
+        let answer = self.post("erase", json!({ "agents": agents })).await?;
+        self.output.say(&answer, |it| {
+            let [agents, mail, reminders, letters] = ["agents", "mail", "reminders", "dead_letters"].map(|name| it.get(name).whole());
+            format!("erased {agents} agents, with {mail} messages, {reminders} reminders and {letters} dead letters")
+        })?;
+        let missing = Vec::from_iter(Json(&answer).get("not_found").items().map(Json::whole));
+        if missing.is_empty() {
+            Ok(())
+        } else {
+            Err(format!("there was nothing of {}", missing.join(", ")).into())
+        }
     }
 
     async fn decide(&self, decision: Value) -> Result<()> {

@@ -25,7 +25,7 @@ pub(crate) const MAIL: Columns = &[
     ("ID", |it| it.get("message").get("id").whole()),
     ("MESSAGE", |it| it.get("message").get("name").short()),
     ("FROM", |it| it.get("message").get("sender").short()),
-    ("TRIES", |it| it.get("tries").short()),
+    ("CRASHES", |it| it.get("tries").short()),
     ("JSON", |it| it.get("message").get("json").short()),
 ];
 pub(crate) const JOURNAL: Columns = &[
@@ -57,7 +57,13 @@ pub(crate) const REQUESTS: Columns = &[
     ("AGENT", |it| it.get("first").get("recipient").whole()),
     ("MESSAGE ID", |it| it.get("first").get("id").whole()),
     ("MESSAGE", |it| it.get("first").get("name").short()),
-    ("TOOK", |it| it.get("duration").duration()),
+    ("TOOK", |it| {
+        if it.get("is_under_way").is_true() {
+            "under way".into()
+        } else {
+            it.get("duration").duration()
+        }
+    }),
     ("ERROR", |it| it.get("error").short()),
 ];
 pub(crate) const STEPS: Columns = &[
@@ -149,8 +155,9 @@ pub(crate) fn table<'a>(
     Ok(table.flush()?)
 }
 
-pub(crate) fn overview(out: &mut impl Write, overview: Json) -> Result<()> {
-    for worker in overview.get("workers").items() {
+pub(crate) fn overview(out: &mut impl Write, overview: Json, is_direct: bool) -> Result<()> {
+    // The first is then the command's own runtime.
+    for worker in overview.get("workers").items().skip(usize::from(is_direct)) {
         let status = match worker.get("error").value().is_null() {
             true => format!(
                 "{}, {}",

@@ -8,7 +8,7 @@ use axum::Router;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::middleware::from_fn_with_state;
-use axum::routing::get;
+use axum::routing::{any, get};
 use tokio::net::TcpListener;
 
 use crate::auth::{self, Access, Authority, Gate};
@@ -93,7 +93,10 @@ impl Admin {
         #[cfg(feature = "approvals")]
         let api = api.merge(crate::approvals::routes());
         let api = api
-            .fallback(async || Failure(StatusCode::NOT_FOUND, "the API has no such route".into()))
+            .route(
+                "/{*unknown}",
+                any(async || Failure(StatusCode::NOT_FOUND, "the API has no such route".into())),
+            )
             .method_not_allowed_fallback(async || {
                 Failure(StatusCode::METHOD_NOT_ALLOWED, "this route has another method".into())
             });

@@ -9,7 +9,7 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::Instant;
 
 /// An overview looks at each live agent. However many ask, that gets about this share of the time.
-const OVERVIEW_SHARE: u32 = 50;
+const OVERVIEW_SHARE: u32 = 100;
 const LONGEST_KEPT: Duration = Duration::from_secs(5);
 
 /// The type of the agents that hold the tool calls which wait for a person.

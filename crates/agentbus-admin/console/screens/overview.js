@@ -21,7 +21,7 @@ function charts({ params: { type }, overview: { bounds } }) {
     "div.charts",
     {},
     chart("Messages a second", times, [
-      line("handled", "blue", (it) => rate(it.delivered, it.seconds)),
+      line("succeeded", "blue", (it) => rate(Math.max(0, it.delivered - it.failed), it.seconds)),
       line("failed", "red", (it) => rate(it.failed, it.seconds)),
     ], short, 2),
     chart("Latency, 99th percentile", times, [

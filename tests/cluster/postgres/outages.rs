@@ -110,6 +110,8 @@ fn plain_agents_keep_their_state_through_a_crash_of_the_server() {
         }
         cluster.server.kill();
         cluster.server.revive();
+        // A request may still take a connection that has broken.
+        eventually(async || seen(&client, "plain/x").await.is_ok()).await;
         assert_eq!(seen(&client, "plain/x").await?, Vec::from_iter(0..100));
         Ok(())
     });

@@ -67,7 +67,7 @@ fn cancel_turns_queued_messages_into_dead_letters_and_spares_the_rest() {
 
 #[test]
 fn cancelled_scope_refuses_new_work_from_outside_and_from_handlers() {
-    everywhere(async |setup| {
+    matrix().remote_if_paused().everywhere(async |setup| {
         let (runtime, log) = setup.running().await?;
         let (scope, gate) = (runtime.scope().open(), Gate::default());
         enter(&scope, "a/x", |it| {
@@ -92,6 +92,7 @@ fn cancelled_scope_refuses_new_work_from_outside_and_from_handlers() {
         scope.cancel();
         let refused = assert_fails(scope.send(Add(1), "b/x").await, ErrorKind::Cancelled, &[]);
         assert!(!refused.may_have_run());
+        runtime.spread().await;
         gate.open();
         runtime.stop_when_idle().await?;
         assert_eq!(log.take(), ["Err(Cancelled)"; 6]);

@@ -3,6 +3,7 @@
 //! A search holds one lock at a time, and may see waits that never existed together. As the stage
 //! of a wait only moves forward, a cycle whose stages are all unchanged afterwards is real.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -89,11 +90,13 @@ impl AgentWaits {
 }
 
 impl Waits {
+    /// The latest come first, so that a search from each in turn fails the wait that has closed a cycle.
     pub(super) fn all(&self) -> Vec<Arc<Wait>> {
         let mut all = Vec::new();
         for agent in self.by_agent.iter() {
             all.extend(agent.value().waits.values().cloned());
         }
+        all.sort_unstable_by_key(|wait| Reverse(wait.id));
         all
     }
 }

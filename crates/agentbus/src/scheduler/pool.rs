@@ -188,7 +188,7 @@ impl<J: Job> Pool<J> {
             state.is_shut = true;
             let State { ready, busy, housekeeping, .. } = &mut *state;
             let entries = [ready, busy, housekeeping].map(std::mem::take);
-            let sleeper = state.sleeper.take();
+            let (sleeper, _task) = (state.sleeper.take(), state.task.take());
             drop(state);
             sleeper.into_iter().for_each(Waker::wake);
             queue.steal_next().inspect(|job| job.abandon());

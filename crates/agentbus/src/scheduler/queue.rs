@@ -39,6 +39,8 @@ pub(super) struct Queue<J> {
     progress: AtomicU64,
     /// The length of the ready queue, for reading without the lock.
     ready_len: AtomicUsize,
+    /// The thread on which the worker has yielded and has yet to go on, or zero.
+    pub(super) yielded_on: AtomicU64,
     pub(super) state: Mutex<State<J>>,
 }
 
@@ -48,6 +50,8 @@ pub(super) struct State<J> {
     pub(super) housekeeping: VecDeque<Entry<J>>,
     pub(super) seat: Seat,
     pub(super) sleeper: Option<Waker>,
+    /// That of the worker's task, once that runs.
+    pub(super) task: Option<Waker>,
     pub(super) is_shut: bool,
 }
 
@@ -59,12 +63,14 @@ impl<J> Queue<J> {
             has_next: AtomicBool::new(false),
             progress: AtomicU64::new(0),
             ready_len: AtomicUsize::new(0),
+            yielded_on: AtomicU64::new(0),
             state: Mutex::new(State {
                 ready,
                 busy,
                 housekeeping,
                 seat: Seat::Awake,
                 sleeper: None,
+                task: None,
                 is_shut: false,
             }),
         }

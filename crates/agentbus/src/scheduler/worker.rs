@@ -5,11 +5,12 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::job::{Job, Runnable};
+use super::local;
 use super::pool::Pool;
 use super::queue::{Entry, Queue, Seat};
 use super::slice::{QUANTUM, Ran, Slice};
-use crate::host;
-use crate::sync::Ordering::SeqCst;
+use crate::host::{self, Host};
+use crate::sync::Ordering::{Relaxed, SeqCst};
 
 /// What a trip through the ready queue is charged, so that an endless cascade soon counts as busy.
 const REQUEUE_TURNS: u32 = 8;
@@ -59,10 +60,15 @@ impl<'a, J: Job> Worker<'a, J> {
 
     /// Runs until the pool is shut.
     pub(super) async fn run(mut self) {
+        let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+        self.queue.state.lock().task = Some(task);
         while let Some(housekeeping) = self.take_housekeeping() {
+            self.share_yielded_workers();
             let ran_dry = self.run_slice(housekeeping);
             if !ran_dry {
+                self.queue.yielded_on.store(local::thread(), Relaxed);
                 host::yield_now().await;
+                self.queue.yielded_on.store(0, Relaxed);
                 self.relieve_blocked_workers();
             } else if !self.sleep().await {
                 // No yield: tokio hides a task that yields from other threads, so this worker would
@@ -73,6 +79,21 @@ impl<'a, J: Job> Worker<'a, J> {
         }
         let next = self.queue.steal_next().map(Runnable::Job);
         self.in_hand.take().into_iter().chain(next).for_each(Runnable::abandon);
+    }
+
+    /// Tokio hides a task that has yielded until its thread has nothing else to do. A worker that has done so on this
+    /// thread would be stuck if a handler of this one blocks, so it is offered to the others.
+    fn share_yielded_workers(&self) {
+        for other in self.others().filter(|it| it.yielded_on.load(Relaxed) == local::thread()) {
+            // With fewer threads, workers would take turns on one, and never let it poll for I/O.
+            if let Some(host) =
+                self.pool.host.get().filter(|_| Host::threads() >= self.pool.workers())
+            {
+                let task = other.state.lock().task.clone();
+                task.into_iter().for_each(Waker::wake);
+                host.share_woken_task();
+            }
+        }
     }
 
     /// It is `None` once the pool is shut.

@@ -1,6 +1,7 @@
 //! What durable agents promise, on every store.
 
 mod backups;
+mod blobs;
 mod commits;
 mod contract;
 mod cut_off;

@@ -55,6 +55,7 @@ pub mod __private;
 mod agent;
 mod api;
 mod backpressure;
+mod blob;
 mod cause;
 mod cell;
 mod codec;
@@ -128,6 +129,7 @@ pub use api::{
     Replier, Request, RouteOptions, Runtime, RuntimeBuilder, RuntimeState, Scope, ScopeBuilder,
     Snapshot, StoredDeadLetter, StoredReplier, Tell,
 };
+pub use blob::Blob;
 pub use codec::Codec;
 pub use config::RestartPolicy;
 pub use context::Context;

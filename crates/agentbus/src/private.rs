@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 pub use inventory;
 
-use crate::context::{CURRENT, Context};
+use crate::api::work_of;
+use crate::context::{CURRENT, Context, Work, outcome};
 use crate::error::Result;
 pub use crate::json::{check_finite, encode as to_json};
 use crate::message::Message;
@@ -16,6 +17,7 @@ use crate::meter::add_to_original;
 use crate::question::{Answer, Answered, Asked, Question};
 use crate::router::{Awaited, BreakableWait, Holder};
 use crate::scheduler::TaskKind;
+use crate::send_fn::SendFn;
 pub use crate::values::{Submitted, ValueCoder};
 
 /// Finds out whether `T` has a trait, by the rule that an inherent method comes before a trait's.
@@ -108,4 +110,14 @@ pub fn synchronize(ctx: &Context, meter: &Meter) -> impl Future<Output = ()> + u
         }
     }
     async { drop(finished.await) }
+}
+
+/// As [`Context::spawn`], for the work that a reply which the handler has deferred depends on. Deadlock detection then
+/// knows that the caller waits for it.
+pub fn spawn_for_reply<F>(ctx: &Context, work: F) -> Result<()>
+where
+    F: AsyncFnOnce(&Context) -> Result<()> + Send + 'static,
+    F: for<'a> SendFn<(&'a Context,), Result<()>>,
+{
+    outcome::spawn(ctx, Work { is_for_reply: true, ..work_of(work) })
 }

@@ -70,17 +70,19 @@ impl<R: Send + 'static> Deferred<R> {
             body: Box::new(|_| Box::pin(reply)),
             kind: TaskKind::Daemon,
             only_listens: false,
+            is_for_reply: false,
         };
         (Replier(sender), Self::of(work))
     }
 }
 
-pub(super) fn work_of<R: Send + 'static, F>(work: F) -> Work
+pub(crate) fn work_of<R: Send + 'static, F>(work: F) -> Work
 where
     F: for<'a> SendFn<(&'a Context,), Result<R>> + Send + 'static,
 {
     Work {
         only_listens: false,
+        is_for_reply: false,
         body: Box::new(|ctx| Box::pin(async { work.invoke((ctx,)).await.map(Payload::new) })),
         kind: TaskKind::Work,
     }

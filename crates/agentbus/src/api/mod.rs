@@ -28,6 +28,7 @@ pub use behavior::{Agent, Behavior, Handles, RouteOptions};
 pub use builder::RuntimeBuilder;
 pub use continuation::Continuation;
 pub use dead_letters::DeadLetters;
+pub(crate) use deferred::work_of;
 pub use deferred::{Deferred, Replier};
 pub use durability::{Snapshot, StoredDeadLetter};
 pub use handler::HandlerOutput;

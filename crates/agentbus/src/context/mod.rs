@@ -98,6 +98,8 @@ pub(crate) struct Work {
     /// It only waits for a reply that the store will have, so it ends when its caller leaves, and does not
     /// keep its agent from being released.
     pub(crate) only_listens: bool,
+    /// It is spawned, and a reply that its handler has deferred depends on it.
+    pub(crate) is_for_reply: bool,
 }
 
 type Body = Box<dyn for<'a> FnOnce(&'a Context) -> BoxFuture<'a, Result<Payload>> + Send>;

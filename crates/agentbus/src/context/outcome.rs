@@ -88,7 +88,8 @@ pub(crate) fn spawn_for(
         header.own_mut().tick = None;
     }
     let message = TypeInfo::of::<SpawnedWork>();
-    Handled { cell, router, header, message, reply: None }.go_on(work, permit, Role::Spawned)
+    let role = if work.is_for_reply { Role::Deferred } else { Role::Spawned };
+    Handled { cell, router, header, message, reply: None }.go_on(work, permit, role)
 }
 
 impl Handled<'_> {
@@ -150,7 +151,11 @@ impl Handled<'_> {
                 Some(()) = OptionFuture::from(erased.as_ref().map(|it| it.cancelled())) => {
                     Outcome::Failed(Error::erased(&ctx.cell.id))
                 }
-                result = working => result.map_or_else(Outcome::Failed, Outcome::Replied),
+                result = working => match result {
+                    // The caller is the one to hear of its scope's end.
+                    Err(_) if work.is_for_reply && ctx.header.is_cancelled() => Outcome::Done,
+                    result => result.map_or_else(Outcome::Failed, Outcome::Replied),
+                },
                 Some(()) = OptionFuture::from(caller.map(Responder::abandoned)) => Outcome::Done,
             };
             discard(body);

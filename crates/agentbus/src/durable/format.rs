@@ -85,10 +85,12 @@ pub(crate) enum JournalEntry {
     Deferred,
     /// A later handler has failed the request.
     Refused(Failure),
-    /// Every entry of format 2 is stored inside this.
+    /// Every entry of a journal of format 2 is stored inside this.
     About(Box<Subject>),
     /// The effect of this name has finished, and gave this JSON.
     NamedEffect(String, String),
+    /// A chunk of a [blob](super::blobs) in the agent's state. It is about no message, and stands by itself.
+    Blob(String),
 }
 
 /// Follows the message in the body of a dead letter, unless that is of format 1 or was never readable.

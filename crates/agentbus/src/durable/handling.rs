@@ -8,6 +8,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::batch::{Batch, coder_for};
+use super::blobs::{self, Reader};
 use super::counted_try::CountedTry;
 use super::deferred;
 use super::durability::Durability;
@@ -394,7 +395,13 @@ impl Handling<'_> {
         let before = states.last_saved(cell).filter(|it| Some(it) != json.as_ref());
         let [before, after] = [&before, &json].map(|it| it.as_deref().unwrap_or(""));
         let dropped = deferred::dropped(before, after, deferred);
-        record.into_iter().for_each(|state| batch.change(Change::SetState(cell.id.clone(), state)));
+        if let Some(state) = record {
+            let mut stored = None;
+            if blobs::may_have_blobs(before) {
+                stored = Box::pin(blobs::read_stored(durability, &cell.id, Reader::Owner)).await?;
+            }
+            blobs::stage(&mut batch, &cell.id, stored.as_ref(), Some(state))?;
+        }
 
         let mut outputs = Outputs::default();
         let staged = async {

@@ -6,9 +6,9 @@ use async_trait::async_trait;
 use uuid::Uuid;
 
 use super::batch::Batch;
+use super::blobs::{self, Reader};
 use super::durability::Durability;
 use super::overflow::has_room;
-use super::writer::call_store;
 use super::{deferred, query, reminders};
 use crate::agent::StateStore;
 use crate::backpressure::{Limit, mailbox_overloaded};
@@ -91,7 +91,7 @@ impl MailStore for Durability {
 #[async_trait]
 impl StateStore for Durability {
     async fn get(&self, agent: &AgentId) -> Result<Option<State>> {
-        call_store("read", self.writer.store.state(agent)).await.map_err(|error| error.at(agent))
+        blobs::read_whole(self, agent, Reader::Owner).await
     }
 
     fn is_shared(&self) -> bool {
@@ -99,30 +99,28 @@ impl StateStore for Durability {
     }
 
     async fn peek(&self, agent: &AgentId) -> Result<Option<State>> {
-        call_store("read", self.writer.store.peek_state(agent))
-            .await
-            .map_err(|error| error.at(agent))
+        blobs::read_whole(self, agent, Reader::Anyone).await
     }
 
     async fn set(&self, agent: &AgentId, state: Option<State>) -> Result<()> {
         let mut batch = self.batch(Some(agent));
-        let mut dropped = Vec::new();
-        let cell = self.router.cell(agent.clone())?;
-        // State that cannot be read may still be replaced.
-        if cell.route() == Route::Store
-            && let Ok(Some(before)) = self.get(agent).await
-        {
-            let after = state.as_ref().map_or("", |it| &it.json);
-            dropped.extend(deferred::dropped(&before.json, after, None));
+        if self.router.cell(agent.clone())?.route() != Route::Store {
+            let agent = agent.clone();
+            batch.change(match state {
+                Some(state) => Change::SetState(agent, state),
+                None => Change::RemoveState(agent),
+            });
+            return self.commit(batch).await;
         }
+        // State that cannot be read may still be replaced.
+        let before = blobs::read_stored(self, agent, Reader::Owner).await.ok().flatten();
+        let [was, is] = [&before, &state].map(|it| it.as_ref().map_or("", |it| &it.json));
+        let dropped = deferred::dropped(was, is, None);
         for request in &dropped {
             deferred::stage(self, &mut batch, agent, request, &Err(deferred::was_dropped(agent)))
                 .await?;
         }
-        batch.change(match state {
-            Some(state) => Change::SetState(agent.clone(), state),
-            None => Change::RemoveState(agent.clone()),
-        });
+        blobs::stage(&mut batch, agent, before.as_ref(), state)?;
         self.commit(batch).await?;
         for request in dropped {
             self.replies.give(agent, request, Err(deferred::was_dropped(agent)));

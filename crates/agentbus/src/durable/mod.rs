@@ -10,6 +10,7 @@
 
 mod actor;
 mod batch;
+pub(crate) mod blobs;
 mod clock;
 mod counted_try;
 pub(crate) mod dead_mail;

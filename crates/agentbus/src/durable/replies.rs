@@ -51,7 +51,12 @@ impl Replies {
                 }
             }
         };
-        Work { body: Box::new(|_| Box::pin(reply)), kind: TaskKind::Daemon, only_listens: true }
+        Work {
+            body: Box::new(|_| Box::pin(reply)),
+            kind: TaskKind::Daemon,
+            only_listens: true,
+            is_for_reply: false,
+        }
     }
 
     /// Gives out a reply that has been committed.

@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 
 use super::local::{Ask, InMemory, Local, Presence};
 use super::views::{MailView, Page, raw};
-use crate::durable::{Durability, call_store};
+use crate::durable::{Durability, blobs, call_store};
 use crate::error::Result;
 use crate::id::AgentId;
 use crate::runtime::BusyAgent;
@@ -134,7 +134,8 @@ pub(super) async fn details(local: &Local, id: AgentId) -> Result<Option<AgentDe
         || it.busy.as_ref().is_some_and(BusyAgent::has_messages);
     if let Some(durability) = local.durability.as_ref().filter(|_| it.state.is_none()) {
         if let Some(state) = call_store("read", durability.writer.store.peek_state(&id)).await? {
-            (it.state, it.state_version, exists) = (raw(&state.json), Some(state.version), true);
+            let json = raw(blobs::without_blobs(&state.json));
+            (it.state, it.state_version, exists) = (json, Some(state.version), true);
         }
         exists = exists || !stored_mail(local, durability, &id, 0, 1).await?.is_empty();
     }

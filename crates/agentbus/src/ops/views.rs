@@ -226,6 +226,7 @@ impl JournalView {
                 let json = content(router, &request.wire_name, &request.content);
                 ("request", Some(request.wire_name), json, failure)
             }
+            Some(JournalEntry::Blob(_)) => return None,
             Some(JournalEntry::About(_)) | None => ("damaged", None, None, None),
         };
         let error = failure.map(|it| Error::from(it).to_string());

@@ -11,10 +11,10 @@ use super::image::{Image, SavedNote, SavedTimer};
 use super::snapshot::check_is_whole;
 use crate::agent::{AgentType, Command, Json};
 use crate::cause::Cause;
-use crate::cell::Cell;
+use crate::cell::{Cell, Route};
 use crate::context::Origin;
 use crate::durable::format::{self, ReminderBody, Schedule};
-use crate::durable::{Batch, call_store};
+use crate::durable::{Batch, blobs, call_store};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::TimerId;
 use crate::payload::Copier;
@@ -118,7 +118,9 @@ fn stage(core: &Core, image: &Image, batch: &mut Batch, in_memory: &mut InMemory
         let states = AgentType::of(&cell).ok_or_else(|| router.unknown_type(id))?.states();
         let json = states.migrate(id, state.clone())?;
         states.check(id, "load", &json)?;
-        if states.is_persistent() {
+        if cell.route() == Route::Store {
+            blobs::stage(batch, id, None, Some(states.record(id, json.clone())?))?;
+        } else if states.is_persistent() {
             batch.change(Change::SetState(id.clone(), states.record(id, json.clone())?));
         }
         in_memory.states.push((cell, json));

@@ -14,7 +14,7 @@ use crate::agent::{AgentType, Command};
 use crate::config::Persistence;
 use crate::context::Origin;
 use crate::durable::format::{self, ReminderBody, SubscriptionBody};
-use crate::durable::{call_store, dead_mail, micros};
+use crate::durable::{blobs, call_store, dead_mail, micros};
 use crate::envelope::Envelope;
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::{AgentId, TimerId};
@@ -107,7 +107,21 @@ fn of_memory(core: &Core) -> Result<(Image, u64)> {
 }
 
 fn add_stored(image: &mut Image, contents: Contents, last_number: u64, now: u64) -> Result<()> {
-    image.states.extend(contents.states);
+    let (mut chunks, mut notes) = (HashMap::new(), Vec::new());
+    for note in contents.notes {
+        let body = format::decode(&note.body, format_args!("note about message {}", note.message))?;
+        if blobs::is_chunk(&note.name) {
+            chunks.insert((note.agent, note.message, note.name), body);
+        } else {
+            notes.push((note, body));
+        }
+    }
+    for (agent, State { version, json }) in contents.states {
+        let whole =
+            blobs::join(&json, |id, name| chunks.get(&(agent.clone(), id.clone(), name.into())));
+        let json = whole?.into();
+        image.states.push((agent, State { version, json }));
+    }
     // Later mail may have been in the backlog, and so be in the image already.
     for mail in contents.mail.iter().filter(|mail| mail.number <= last_number) {
         image.mail.push(format::decode(&mail.body, format_args!("message {}", mail.id))?);
@@ -117,9 +131,9 @@ fn add_stored(image: &mut Image, contents: Contents, last_number: u64, now: u64)
         image.dead_letters.push((message, dead.reason));
         image.deaths.push(death);
     }
-    for note in contents.notes {
+    for (note, memo) in notes {
         image.notes.push(SavedNote {
-            memo: format::decode(&note.body, format_args!("note about message {}", note.message))?,
+            memo,
             expires: if note.expires == Note::NEVER {
                 Note::NEVER
             } else {

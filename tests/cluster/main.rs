@@ -12,6 +12,7 @@ mod fixtures;
 mod formats;
 mod handover;
 mod messaging;
+mod model_agents;
 mod moving;
 mod nats_server;
 mod operations;

@@ -35,13 +35,14 @@ pub struct TokenBudget(
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Account {
     limit: u64,
-    /// The input and output tokens that were reported, the estimated ones, and the calls that those are for.
+    /// The input and output tokens that were reported, the estimated ones, and the calls that those are for. The
+    /// other parts of a [`Usage`] follow.
     used: Meter,
 }
 
 impl Account {
     fn new(limit: u64) -> Self {
-        Self { limit, used: Meter::new(4) }
+        Self { limit, used: Meter::new(7) }
     }
 
     fn spent(&self) -> u64 {
@@ -72,8 +73,14 @@ impl TokenBudget {
 
     /// The tokens used, or `None` if that of any call is unknown.
     pub fn usage(&self) -> Option<Usage> {
-        let [input, output, _, unknown] = self.0.first()?.used.read();
-        (unknown == 0).then(|| Usage::new(input, output))
+        let [input, output, _, unknown, cache_read_tokens, cache_write_tokens, reasoning_tokens] =
+            self.0.first()?.used.read();
+        (unknown == 0).then(|| Usage {
+            cache_read_tokens,
+            cache_write_tokens,
+            reasoning_tokens,
+            ..Usage::new(input, output)
+        })
     }
 
     /// The tokens that count against the limit: those reported, and estimates for the rest.
@@ -135,8 +142,8 @@ impl TokenBudget {
 }
 
 pub(crate) fn never_ran(error: &Error) -> bool {
-    use ErrorKind::{BudgetExceeded, Config, Connection, InvalidOutput, Unexpected};
-    matches!(error.kind(), BudgetExceeded | Config | Connection | Unexpected)
+    use ErrorKind::{Attachment, BudgetExceeded, Config, Connection, InvalidOutput, Unexpected};
+    matches!(error.kind(), Attachment | BudgetExceeded | Config | Connection | Unexpected)
         || error.status().is_some() && error.kind() != InvalidOutput && error.usage().is_none()
 }
 
@@ -151,8 +158,16 @@ impl Drop for Bill<'_> {
     fn drop(&mut self) {
         let input = || self.request.messages.iter().map(ChatMessage::estimated_tokens).sum::<u64>();
         let amounts = match self.usage {
-            Some(usage) => [usage.input_tokens, usage.output_tokens, 0, 0],
-            None => [0, 0, input() + self.estimated_output, 1],
+            Some(it) => [
+                it.input_tokens,
+                it.output_tokens,
+                0,
+                0,
+                it.cache_read_tokens,
+                it.cache_write_tokens,
+                it.reasoning_tokens,
+            ],
+            None => [0, 0, input() + self.estimated_output, 1, 0, 0, 0],
         };
         self.budget.0.iter().for_each(|account| account.used.add(&amounts));
     }

@@ -63,6 +63,7 @@ pub struct Call<'a> {
     pub(crate) label: Option<&'a str>,
     pub(crate) deltas: Option<&'a Deltas>,
     pub(crate) budget: Option<&'a TokenBudget>,
+    pub(crate) span: Option<&'a tracing::Span>,
 }
 
 /// Carries a call's deltas to their reader.
@@ -117,6 +118,12 @@ impl<'a> Call<'a> {
             // A reader that has gone is about to drop this call.
             let _ = deltas.sender.send(delta).await;
         }
+    }
+
+    /// Says in the call's span who answers it, by the names of OpenTelemetry's conventions.
+    pub(crate) fn record_provider(&self, provider: &str, host: &str) {
+        self.span
+            .map(|it| it.record("gen_ai.provider.name", provider).record("server.address", host));
     }
 
     /// For a call that has waited, as others may have used the tokens up meanwhile.

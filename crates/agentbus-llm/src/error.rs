@@ -38,6 +38,8 @@ pub enum ErrorKind {
     BudgetExceeded,
     /// A tool failed with a fatal error.
     Tool,
+    /// An image or a file is not valid or too large, or the model's server has refused it.
+    Attachment,
     /// A memory or an agent has reached its bound.
     Full,
     /// A script or a recording has no reply for this request.

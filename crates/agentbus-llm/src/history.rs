@@ -2,16 +2,24 @@
 
 use std::ops::Range;
 
+use agentbus::Context;
 use serde::{Deserialize, Serialize};
 
 use crate::chat::{ChatMessage, Role, ToolCall};
+use crate::error::Result;
+use crate::model::Model;
+use crate::summary::summarize;
 use crate::version::Version;
 use crate::window::{Window, cut_result, is_boundary, longest_result};
+
+/// The newest images and files stay, up to this size. Providers take requests of 20 to 50 MB.
+pub(crate) const MAX_MEDIA_BYTES: usize = 20 << 20;
 
 /// The messages of one conversation, of which those outside the [`Window`] are forgotten.
 ///
 /// A call and its results are kept or dropped together. A call that gets no result before the next
-/// message is given one that says so, and a result with no call is left out.
+/// message is given one that says so, and a result with no call is left out. Of images and files, the
+/// newest 20 MiB are kept.
 ///
 /// ```
 /// # use agentbus_llm::{ChatHistory, ChatMessage, Window};
@@ -21,19 +29,22 @@ use crate::window::{Window, cut_result, is_boundary, longest_result};
 /// ```
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ChatHistory {
-    version: Version<1>,
+    version: Version<2>,
     window: Window,
     messages: Vec<ChatMessage>,
     /// Where messages were last dropped. A head that ended early, before a call, must not grow past
     /// that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     gap: Option<usize>,
+    /// The first message after the system's is a summary.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_summary: bool,
 }
 
 impl ChatHistory {
     /// An empty history.
     pub fn new(window: Window) -> Self {
-        Self { version: Version, window, messages: Vec::new(), gap: None }
+        Self { version: Version, window, messages: Vec::new(), gap: None, has_summary: false }
     }
 
     /// Changes how much is kept, and gives what leaves the window.
@@ -90,7 +101,7 @@ impl ChatHistory {
 
     /// Cuts the results that one question has led to, of which this message is part.
     fn cut_results(&mut self, n: usize) {
-        let Window::Tokens(tokens) = self.window else { return };
+        let (Window::Tokens(tokens) | Window::Summary(tokens)) = self.window else { return };
         let is_question = |it: &ChatMessage| it.role() == Role::User;
         let start = self.messages[..n].iter().rposition(is_question).unwrap_or(0);
         let length = self.messages[n..].iter().position(is_question);
@@ -98,6 +109,60 @@ impl ChatHistory {
         if let Some(bytes) = longest_result(&self.messages[start..end], tokens / 2) {
             self.messages[start..end].iter_mut().for_each(|it| cut_result(it, bytes));
         }
+    }
+
+    /// If the history has outgrown its [`Window::Summary`], this has the model sum up the oldest messages, and gives
+    /// those. If it fails or the future is dropped, nothing changes.
+    pub async fn summarize(
+        &mut self,
+        model: &Model,
+        ctx: impl Into<Option<&Context>>,
+    ) -> Result<Vec<ChatMessage>> {
+        let Window::Summary(tokens) = self.window else { return Ok(Vec::new()) };
+        let Some(oldest) = self.to_summarize(tokens) else { return Ok(Vec::new()) };
+        let summary = summarize(&self.messages[oldest.clone()], tokens, model, ctx.into()).await?;
+        let earlier_summary = usize::from(std::mem::replace(&mut self.has_summary, true));
+        self.gap = None;
+        Ok(self.messages.splice(oldest, [summary]).skip(earlier_summary).collect())
+    }
+
+    /// Whole questions with their answers, until half of `tokens` remain or they have that many themselves.
+    fn to_summarize(&self, tokens: u64) -> Option<Range<usize>> {
+        let (messages, start) = (&self.messages, self.pinned());
+        let total: u64 = messages[start..].iter().map(ChatMessage::estimated_tokens).sum();
+        let (enough, mut taken) = (total.saturating_sub(tokens / 2).min(tokens), 0);
+        let is_question = |n: usize| messages.get(n).is_none_or(|it| it.role() == Role::User);
+        let end = (start + 1..=messages.len()).find(|&n| {
+            taken += messages[n - 1].estimated_tokens();
+            taken >= enough && is_question(n) && n > start + usize::from(self.has_summary)
+        })?;
+        (total > tokens && self.unanswered().is_empty()).then_some(start..end)
+    }
+
+    /// How many system messages it begins with.
+    fn pinned(&self) -> usize {
+        self.messages.iter().take_while(|it| it.role() == Role::System).count()
+    }
+
+    /// How many messages at its start a request must have, if any is a summary.
+    pub(crate) fn summary_end(&self) -> usize {
+        if self.has_summary { self.pinned() + 1 } else { 0 }
+    }
+
+    /// Keeps the newest images and files that have `room`, and takes that from it. Gives the messages that lose
+    /// theirs, as they were.
+    pub(crate) fn limit_media(&mut self, room: &mut usize) -> Vec<ChatMessage> {
+        let mut before = Vec::new();
+        for message in self.messages.iter_mut().rev().filter(|it| it.has_media()) {
+            match room.checked_sub(message.media_bytes()) {
+                Some(left) => *room = left,
+                None => {
+                    before.insert(0, message.clone());
+                    message.remove_media(", which is no longer kept");
+                }
+            }
+        }
+        before
     }
 
     /// What is kept, oldest first.
@@ -131,17 +196,24 @@ impl ChatHistory {
             Window::Last(tail) => self.excess(0, tail as u64, |_| 1),
             Window::HeadAndTail { head, tail } => self.excess(head, tail as u64, |_| 1),
             Window::Tokens(tokens) => self.excess(0, tokens, ChatMessage::estimated_tokens),
+            Window::Summary(tokens) => self.excess(
+                self.has_summary.into(),
+                tokens.saturating_mul(4),
+                ChatMessage::estimated_tokens,
+            ),
         };
         if !dropped.is_empty() {
             self.gap = Some(dropped.start);
+            self.has_summary &= dropped.start > self.pinned();
         }
-        self.messages.drain(dropped).collect()
+        let mut forgotten = Vec::from_iter(self.messages.drain(dropped));
+        forgotten.extend(self.limit_media(&mut { MAX_MEDIA_BYTES }));
+        forgotten
     }
 
     /// What lies between the first `head` messages and the last that cost `room` in all.
     fn excess(&self, head: usize, mut room: u64, cost: fn(&ChatMessage) -> u64) -> Range<usize> {
-        let messages = &self.messages;
-        let pinned = messages.iter().take_while(|it| it.role() == Role::System).count();
+        let (messages, pinned) = (&self.messages, self.pinned());
         let is_boundary = |n: &usize| is_boundary(messages, *n);
         let newest = (0..messages.len()).rfind(is_boundary).unwrap_or(0).max(pinned);
         let head_end = pinned.saturating_add(head).min(newest).min(self.gap.unwrap_or(usize::MAX));

@@ -30,6 +30,15 @@ impl Secrets {
         }
     }
 
+    /// Those in a URL.
+    pub(crate) fn of(url: &Url) -> Self {
+        let mut secrets = Self::default();
+        secrets.add(url.password().unwrap_or_default());
+        let keys = url.query_pairs().filter(|(name, _)| name != "api-version");
+        keys.for_each(|(_, key)| secrets.add(&key));
+        secrets
+    }
+
     /// Hides the keys, which servers quote in their errors.
     pub(crate) fn hide(&self, text: String) -> String {
         self.0.iter().fold(text, |text, secret| text.replace(secret, "[key]"))
@@ -58,7 +67,7 @@ pub(crate) fn parse_url(url: &str) -> Result<Url> {
         Ok(_) => "it must start with http:// or https://".to_owned(),
         Err(error) => format!("{error}; it should look like http://localhost:8080/v1"),
     };
-    Err(Error::config(format!("the base URL is not valid: {cause}")))
+    Err(Error::config(format!("the URL is not valid: {cause}")))
 }
 
 /// A client that follows no redirect, as that could take a key elsewhere. For plain HTTP it does

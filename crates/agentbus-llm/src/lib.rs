@@ -10,9 +10,9 @@
 //! | Give a model tools | [`Tool`], [`ToolLoop`] |
 //! | Have a person approve them | [`Approvals`], or your own [`Approver`] |
 //! | Make an agent | [`Conversational`], or your own [`Logic`] with a [`Persona`] |
-//! | Talk to it | [`AgentMessage`], [`Human`], [`ChatEvent`] |
+//! | Talk to it | [`AgentMessage`], [`Attachment`], [`Human`], [`ChatEvent`] |
 //! | Make it remember | [`ChatHistory`], [`Recall`], [`Embedder`] |
-//! | Make agents work together | [`Team`], [`GroupChat`], [`Tool::agent`] |
+//! | Make agents work together | [`Team`], [`GroupChat`], [`Graph`], [`Tool::agent`] |
 //! | Put them in a game | [`GameBridge`], [`GameSink`], [`Vigor`] |
 //!
 //! | Feature | Adds |
@@ -49,10 +49,13 @@ mod native;
 mod openai;
 mod origin;
 mod provider;
+mod refused_attachments;
 mod schema;
 mod scripted;
 mod structured;
+mod summary;
 mod team;
+mod telemetry;
 mod tool;
 mod usage;
 mod version;
@@ -65,8 +68,8 @@ pub use agent::{
 };
 pub use budget::TokenBudget;
 pub use chat::{
-    ChatMessage, ChatRequest, ChatResponse, FinishReason, OutputFormat, Part, Role, ToolCall,
-    ToolChoice, ToolSpec,
+    Attachment, ChatMessage, ChatRequest, ChatResponse, FinishReason, OutputFormat, Part, Role,
+    ToolCall, ToolChoice, ToolSpec,
 };
 pub use client::{Call, Delta, ModelClient};
 pub use embed::{Embedder, cosine_similarity};
@@ -85,7 +88,9 @@ pub use models::{ModelConfig, Models};
 pub use native::GenAi;
 pub use openai::{OpenAi, OpenAiEmbedder};
 pub use scripted::Scripted;
-pub use team::{GroupChat, GroupChatActor, Team, TeamActor, Utterance};
+pub use team::{
+    Condition, Graph, GraphBuilder, GroupChat, GroupChatActor, Team, TeamActor, Utterance,
+};
 pub use tool::{
     Approval, ApprovalPage, Approvals, Approver, ChatEvent, Decision, Ending, LoopOutcome,
     Observation, Tool, ToolContext, ToolError, ToolLoop, Toolset,
@@ -109,6 +114,8 @@ mod manual {
 
     #[doc = include_str!("../../../docs/model-agents.md")]
     struct ModelAgents;
+    #[doc = include_str!("../../../docs/teams.md")]
+    struct Teams;
 
     #[doc = include_str!("../../../docs/games.md")]
     struct Games;

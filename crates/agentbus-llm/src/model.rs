@@ -14,9 +14,10 @@ use crate::budget::TokenBudget;
 use crate::chat::{ChatMessage, ChatRequest, ChatResponse};
 use crate::client::{Call, Delta, Deltas, ModelClient};
 use crate::context_limit::ContextLimit;
-use crate::effect;
 use crate::error::{Error, ErrorKind, Result};
+use crate::telemetry::ChatSpan;
 use crate::window::Layout;
+use crate::{effect, refused_attachments};
 
 /// A client with its layers. This is a cheap handle: clone it into your agents.
 ///
@@ -109,8 +110,14 @@ impl Model {
         let call = async move {
             let result = self.call(asking, Some(&deltas)).await;
             // A durable handler that runs again gets the stored answer, which was not streamed.
-            let call =
-                Call { request, caller: None, label: None, deltas: Some(&deltas), budget: None };
+            let call = Call {
+                request,
+                caller: None,
+                label: None,
+                deltas: Some(&deltas),
+                budget: None,
+                span: None,
+            };
             Ok::<_, Error>(match result {
                 Ok(response) if !call.has_sent() => call.answer(response).await,
                 result => result,
@@ -133,35 +140,39 @@ impl Model {
         deltas: Option<&Deltas>,
     ) -> Result<ChatResponse> {
         let Asking { request, ctx, effect, layout } = asking;
-        let budget = ctx.and_then(Context::value::<TokenBudget>);
-        let call = Call { request, caller: ctx.map(Context::id), label: None, deltas, budget };
+        let (budget, caller) = (ctx.and_then(Context::value::<TokenBudget>), ctx.map(Context::id));
+        // Within the effect, so that a stored answer is not counted again.
         let attempts = move || async move {
-            let Some(layout) = layout else {
-                return self.until_valid(call, Cow::Borrowed(request)).await;
-            };
-            let (request, layout) = layout.within_window(request);
-            let ask = |request| self.until_valid(call, request);
-            self.context.ask(&request, layout, ask, || !call.has_sent()).await
+            let mut chat = ChatSpan::new(self.name(), request, deltas.is_some());
+            let call =
+                Call { request, caller, label: None, deltas, budget, span: Some(&chat.span) };
+            let result = self.fitted(call, layout).instrument(chat.span.clone()).await;
+            chat.finish(&result, caller);
+            result
         };
         let work = |_| match budget.zip(ctx) {
             Some((budget, ctx)) => Either::Left(Box::pin(budget.shared(ctx, attempts()))),
             None => Either::Right(attempts()),
         };
-        let span = tracing::debug_span!(
-            "llm.completion",
-            model = self.name(),
-            error = tracing::field::Empty
-        );
-        let asked = effect::once(ctx, effect, work).instrument(span.clone());
-        let result = match ctx {
+        let asked = effect::once(ctx, effect, work);
+        match ctx {
             Some(ctx) => {
                 ctx.waiting_for(&format!("the model {}", self.name()), Box::pin(asked)).await
             }
             None => asked.await,
+        }
+    }
+
+    /// With a layout, it sends as much of the request as the window and the server take.
+    async fn fitted(&self, call: Call<'_>, layout: Option<Layout>) -> Result<ChatResponse> {
+        let Some(layout) = layout else {
+            return self.until_valid(call, Cow::Borrowed(call.request)).await;
         };
-        result.inspect_err(|error| {
-            span.record("error", tracing::field::display(error));
-        })
+        let (request, layout) = layout.within_window(call.request);
+        let (question, can_repeat) = (request.messages.get(layout.question), || !call.has_sent());
+        let send = |request| Box::pin(self.until_valid(call, request));
+        let ask = |request| refused_attachments::ask(request, question, send, can_repeat);
+        self.context.ask(&request, layout, ask, can_repeat).await
     }
 
     /// Some servers check the model's calls themselves, and refuse its answer. It then gets another try.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde::{Deserialize, Serialize};
 
-use crate::chat::{ChatMessage, ChatRequest, Role};
+use crate::chat::{ChatMessage, ChatRequest, Part, Role};
 use crate::error::excerpt;
 
 /// However little room there is, this many bytes of each result stay.
@@ -36,6 +36,10 @@ pub enum Window {
     /// The newest messages, up to this many [estimated tokens](ChatMessage::estimated_tokens). The
     /// results of the tools that one question leads to are cut to half of that.
     Tokens(u64),
+    /// As `Tokens`, but a model's summary takes the place of the oldest messages, so that about half as many tokens
+    /// remain. An agent has that made before it answers, and otherwise [`summarize`](crate::ChatHistory::summarize)
+    /// does. For as long as that fails, up to four times as many tokens are kept.
+    Summary(u64),
 }
 
 /// Which of a request's messages may be left out.
@@ -68,6 +72,7 @@ impl Layout {
                 self.leave_out(&mut request, from.unwrap_or(self.fixed), tail as u64, |_| 1);
             }
             Window::Tokens(tokens) => self.keep_within(&mut request, tokens),
+            Window::Summary(tokens) => self.cut_results(&mut request, tokens),
         }
         (request, self)
     }
@@ -88,6 +93,11 @@ impl Layout {
     }
 
     fn keep_within(&mut self, request: &mut Cow<'_, ChatRequest>, tokens: u64) {
+        self.cut_results(request, tokens);
+        self.leave_out(request, self.fixed, tokens, ChatMessage::estimated_tokens);
+    }
+
+    fn cut_results(&self, request: &mut Cow<'_, ChatRequest>, tokens: u64) {
         let turn = request.messages.get(self.question..).unwrap_or_default();
         let said =
             turn.iter().filter(|it| it.role() != Role::Tool).map(ChatMessage::estimated_tokens);
@@ -97,7 +107,6 @@ impl Layout {
                 .iter_mut()
                 .for_each(|it| cut_result(it, bytes));
         }
-        self.leave_out(request, self.fixed, tokens, ChatMessage::estimated_tokens);
     }
 
     /// Leaves out the earlier questions from `from` on, with their answers, until the rest cost no more
@@ -153,14 +162,13 @@ pub(crate) fn longest_result(messages: &[ChatMessage], tokens: u64) -> Option<us
 
 /// Cuts a tool's result that is longer than this, with a note that says so.
 pub(crate) fn cut_result(message: &mut ChatMessage, bytes: usize) {
-    let (Some(id), text) = (message.tool_call_id(), message.text()) else { return };
+    let (Role::Tool, text) = (message.role(), message.text()) else { return };
     let noted = text.strip_suffix(" bytes]").and_then(|it| it.rsplit_once("... [cut from "));
     let noted = noted.and_then(|(kept, whole)| Some((kept, whole.parse().ok()?)));
     let (kept, whole): (&str, usize) = noted.unwrap_or((&text, text.len()));
     if kept.len() > bytes {
-        *message = ChatMessage::tool_result(
-            id,
-            format!("{} [cut from {whole} bytes]", excerpt(kept, bytes)),
-        );
+        let cut = format!("{} [cut from {whole} bytes]", excerpt(kept, bytes));
+        message.parts.retain(|part| part.as_text().is_none());
+        message.parts.insert(0, Part::Text(cut));
     }
 }

@@ -9,8 +9,8 @@ use agentbus::{
     Runtime, TimerId,
 };
 use parking_lot::Mutex;
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tracing::Instrument;
 
@@ -19,7 +19,8 @@ use super::context::AgentContext;
 use super::later::Reply;
 use super::message::{AgentMessage, EventType};
 use super::persona::Persona;
-use crate::{commit, origin};
+use crate::chat::Attachment;
+use crate::{commit, origin, telemetry};
 
 /// What agents of one type do. It is shared by all of them, and holds their services, such as
 /// models. Each has a state of its own. One agent's calls never overlap, and each runs in a
@@ -110,28 +111,33 @@ pub trait Logic: Send + Sync + 'static {
     }
 }
 
-/// Makes an active agent iterate, until [`Stop`] or until the runtime closes. Sending it again
-/// changes nothing. The iterations belong to no scope.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Message)]
+/// Makes an active agent iterate, until [`Stop`]. One that is not durable also stops when the runtime closes.
+/// Sending it again changes nothing. The iterations belong to no scope.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Message, Serialize, Deserialize)]
+#[message(wire = "agentbus.llm.Start")]
 pub struct Start;
 
 /// Ends an active agent's iterations.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Message)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Message, Serialize, Deserialize)]
+#[message(wire = "agentbus.llm.Stop")]
 pub struct Stop;
 
-#[derive(Clone, Message)]
+#[derive(Clone, Message, Serialize, Deserialize)]
+#[message(wire = "agentbus.llm.Tick")]
 struct Tick;
 
 /// The runtime's agent for a [`Logic`]. Name it to use `Runtime::with_agent`.
 pub struct Actor<L: Logic> {
     shared: Arc<Shared<L>>,
     state: L::State,
+    /// A tick may still be in its mailbox.
+    has_stopped: bool,
 }
 
 struct Shared<L> {
     persona: Persona,
     logic: L,
-    /// These outlive instances, as timers do.
+    /// Those of agents that are not durable. They outlive instances, as timers do.
     timers: Mutex<HashMap<AgentId, TimerId>>,
 }
 
@@ -146,7 +152,11 @@ impl Persona {
         let shared = Arc::new(Shared { persona: self, logic, timers: Mutex::default() });
         let build = move |id: &AgentId| match is_human(id) {
             true => Err("the name `human` is reserved for the host program"),
-            false => Ok(Actor { state: shared.logic.init_state(id), shared: shared.clone() }),
+            false => Ok(Actor {
+                state: shared.logic.init_state(id),
+                shared: shared.clone(),
+                has_stopped: false,
+            }),
         };
         runtime.register_fallible(name, build).behavior(|behavior| {
             behavior.description(description);
@@ -157,7 +167,7 @@ impl Persona {
     }
 
     /// Registers agents that also [iterate](Logic::iterate), each from when it is sent [`Start`].
-    /// They cannot be durable.
+    /// A durable one commits each iteration, and goes on after a restart.
     pub fn active<L: Logic>(self, runtime: &Runtime, logic: L) -> Registration<'_, Actor<L>> {
         self.passive(runtime, logic).behavior(|behavior| {
             behavior.handle(Actor::start);
@@ -197,8 +207,11 @@ impl<L: Logic> Actor<L> {
             return Ok(Deferred::ready(None));
         }
         let (cx, before) = (host.context(ctx), host.look(state));
-        let response =
-            host.run(ctx, message.conversation(), host.logic().respond(state, &message, cx)).await;
+        let responding = async {
+            Attachment::check_all(&message.attachments)?;
+            host.logic().respond(state, &message, cx).await
+        };
+        let response = host.run(ctx, message.conversation(), responding).await;
         host.report(ctx, before, state);
         let answer = match response {
             Ok(Some(answer)) => {
@@ -218,34 +231,47 @@ impl<L: Logic> Actor<L> {
         Ok(host.reply.lock().take().unwrap_or_else(|| Deferred::ready(answer)))
     }
 
-    async fn start(&mut self, _: Start, ctx: &Context) -> Result<()> {
-        if !self.shared.timers.lock().contains_key(ctx.id()) {
-            let tick = ctx.tell(Tick, ctx.id()).unscoped().cancellation_token(Default::default());
-            let timer = tick.every(self.shared.logic.period()).await?;
-            self.shared.timers.lock().insert(ctx.id().clone(), timer);
+    /// The agent's timer, which is set unless it has one. A reminder is known by its id, on any worker.
+    async fn timer(&mut self, ctx: &Context) -> Result<TimerId> {
+        let tick = || ctx.tell(Tick, ctx.id()).unscoped().cancellation_token(Default::default());
+        let (period, known) =
+            (self.shared.logic.period(), self.shared.timers.lock().get(ctx.id()).copied());
+        match known {
+            Some(timer) => Ok(timer),
+            None if ctx.is_durable() => tick().message_id("agentbus.llm.Tick").every(period).await,
+            None => {
+                let timer = tick().every(period).await?;
+                self.shared.timers.lock().insert(ctx.id().clone(), timer);
+                Ok(timer)
+            }
         }
-        Ok(())
+    }
+
+    async fn start(&mut self, _: Start, ctx: &Context) -> Result<()> {
+        self.has_stopped = false;
+        self.timer(ctx).await.map(drop)
     }
 
     async fn stop(&mut self, _: Stop, ctx: &Context) -> Result<()> {
-        let timer = self.shared.timers.lock().remove(ctx.id());
-        match timer {
-            Some(timer) => ctx.cancel_timer(timer).await,
-            None => Ok(()),
-        }
+        ctx.cancel_timer(self.timer(ctx).await?).await?;
+        self.shared.timers.lock().remove(ctx.id());
+        self.has_stopped = true;
+        Ok(())
     }
 
-    async fn tick(&mut self, _: Tick, ctx: &Context) {
-        let (host, state) = self.parts();
-        if !host.shared.timers.lock().contains_key(ctx.id()) {
-            return;
+    async fn tick(&mut self, _: Tick, ctx: &Context) -> Result<()> {
+        if self.has_stopped {
+            return Ok(());
         }
+        let (host, state) = self.parts();
         let (before, span) = (host.look(state), host.shared.span(ctx));
-        let iterating = host.logic().iterate(state, host.context(ctx)).instrument(span.clone());
-        if let Err(error) = iterating.await {
-            tracing::error!(parent: &span, %error, "an iteration failed");
+        match host.logic().iterate(state, host.context(ctx)).instrument(span.clone()).await {
+            Err(error) if ctx.is_durable() && commit::is_fault(&error) => return Err(error),
+            Err(error) => tracing::error!(parent: &span, %error, "an iteration failed"),
+            Ok(()) => {}
         }
         host.report(ctx, before, state);
+        Ok(())
     }
 
     async fn close(&mut self, ctx: &Context) -> Result<(), Error> {
@@ -270,14 +296,16 @@ impl<L: Logic> Host<'_, L> {
     }
 
     /// Runs the agent's work for a conversation. It is busy meanwhile.
-    pub(super) async fn run<F: Future>(
+    pub(super) async fn run<T>(
         &self,
         ctx: &Context,
         conversation: &str,
-        work: F,
-    ) -> F::Output {
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let _busy = self.shared.persona.occupy(ctx.id());
-        origin::within(ctx, conversation, work).instrument(self.shared.span(ctx)).await
+        // Each future around it would have a copy.
+        let work = std::pin::pin!(work);
+        origin::within(ctx, conversation, telemetry::invoke_agent(ctx, conversation, work)).await
     }
 
     pub(super) fn look(&self, state: &L::State) -> Option<Value> {

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::later::LateAnswers;
 use super::message::AgentMessage;
 use super::suspended::{Gathered, Suspended};
-use crate::history::ChatHistory;
+use crate::chat::ChatMessage;
+use crate::history::{ChatHistory, MAX_MEDIA_BYTES};
 use crate::version::Version;
 
 /// The state of one [`Conversational`](crate::Conversational) agent.
@@ -71,6 +72,18 @@ impl<S> Conversation<S> {
         }
         self.histories.retain(|(_, history)| !history.messages().is_empty());
         self.histories.len() < most
+    }
+
+    /// Keeps as many images and files as one history may have, first those of the last requester. Gives the messages
+    /// that lose theirs.
+    pub(super) fn limit_media(&mut self) -> Vec<(AgentId, Vec<ChatMessage>)> {
+        let mut room = MAX_MEDIA_BYTES;
+        let lost = self
+            .histories
+            .iter_mut()
+            .rev()
+            .map(|(id, history)| (&*id, history.limit_media(&mut room)));
+        lost.filter(|(_, messages)| !messages.is_empty()).map(|(id, it)| (id.clone(), it)).collect()
     }
 
     pub(super) fn remove_oldest(&mut self) -> Option<(AgentId, ChatHistory)> {

@@ -21,6 +21,7 @@ use super::turn::Turns;
 use crate::chat::{ChatRequest, OutputFormat};
 use crate::error::Error;
 use crate::memory::Recall;
+use crate::model::Model;
 use crate::models::Models;
 use crate::schema;
 use crate::tool::{Decided, IsAwaited, Tool, ToolLoop, Toolset};
@@ -87,7 +88,7 @@ impl<S> Clone for LiveTools<S> {
 }
 
 impl Conversational {
-    /// An agent with this name or [`Persona`], and one [`Model`](crate::Model) or several.
+    /// An agent with this name or [`Persona`], and one [`Model`] or several.
     pub fn new(
         persona: impl Into<Persona>,
         instruction: impl Into<String>,
@@ -109,9 +110,12 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
             instruction: instruction.into(),
             models: models.into(),
             tools: Arc::default(),
+            #[cfg(feature = "mcp")]
+            servers: Vec::new(),
             tool_loop: ToolLoop::new(),
             request: ChatRequest::new(),
             window: Window::Tokens(64_000),
+            summarizer: None,
             max_requesters: 10_000,
             archive: None,
             memory: None,
@@ -129,6 +133,14 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
     /// Adds several tools, such as a [`Toolset`]. One whose name is taken gets a number, as in `search_2`.
     pub fn tools(self, tools: impl IntoIterator<Item = Tool<S>>) -> Self {
         self.replies.turns.tools.write().extend(tools);
+        self
+    }
+
+    /// Adds the tools that an MCP server has when each message comes. If the server does not list them within ten
+    /// seconds, the model is offered those that it had last, and the scope gets a warning.
+    #[cfg(feature = "mcp")]
+    pub fn mcp(mut self, server: crate::McpServer) -> Self {
+        self.replies.turns.servers.push(server);
         self
     }
 
@@ -164,7 +176,7 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
     }
 
     /// Makes each answer a `T`, which [`AgentMessage::parse`] gives. The model's output is checked and
-    /// asked for again as by [`Model::structured`](crate::Model::structured).
+    /// asked for again as by [`Model::structured`].
     pub fn output<T: JsonSchema>(mut self) -> Self {
         self.replies.turns.request.format = OutputFormat::JsonSchema(schema::derive::<T>());
         self
@@ -188,6 +200,12 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
     /// in a [`ChatEvent::Forgotten`](crate::ChatEvent::Forgotten).
     pub fn window(mut self, window: Window) -> Self {
         self.replies.turns.window = window;
+        self
+    }
+
+    /// Sets the model that writes the summaries of a [`Window::Summary`]. By default it is the one that answers.
+    pub fn summarizer(mut self, model: Model) -> Self {
+        self.replies.turns.summarizer = Some(model);
         self
     }
 

@@ -14,7 +14,7 @@ pub(crate) type Reply = Deferred<Option<AgentMessage>>;
 /// The way back to whoever has sent a question. This is part of agents' states, which can be cloned.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Later {
-    /// Without its text and data.
+    /// Without its text, data and attachments.
     pub(crate) question: AgentMessage,
     replier: Arc<Mutex<Option<StoredReplier<Option<AgentMessage>>>>>,
 }
@@ -62,7 +62,12 @@ impl Later {
     /// Also gives what the question's handler must return.
     pub(crate) fn new(ctx: &Context, question: &AgentMessage) -> Result<(Self, Reply)> {
         let (replier, reply) = ctx.is_request().then(|| ctx.defer()).transpose()?.unzip();
-        let question = AgentMessage { content: None, structured_content: None, ..question.clone() };
+        let question = AgentMessage {
+            content: None,
+            structured_content: None,
+            attachments: Vec::new(),
+            ..question.clone()
+        };
         let later = Self { question, replier: Arc::new(Mutex::new(replier)) };
         Ok((later, reply.unwrap_or_else(|| Deferred::ready(None))))
     }

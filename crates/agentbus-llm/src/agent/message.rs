@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use uuid::Uuid;
 
-use crate::chat::ChatMessage;
+use crate::chat::{Attachment, ChatMessage};
 use crate::error::{Error, ErrorKind};
 
 /// The fields of a message's data that only carry its text.
@@ -95,6 +95,9 @@ pub struct AgentMessage {
     pub content: Option<String>,
     /// Its data.
     pub structured_content: Option<Value>,
+    /// Its images and files, of up to 10 MiB in all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
     /// Anything else. We use `in_reply_to`, `message_type`, `error`, `cause`, `truncated`,
     /// `refused`, `votes`, `answer_schema`, `conversation`, `caller`, `pending`, `was_pending` and `follow_up`.
     #[serde(default)]
@@ -113,6 +116,7 @@ impl AgentMessage {
             channel: None,
             content: Some(content.into()),
             structured_content: None,
+            attachments: Vec::new(),
             meta: Map::new(),
         }
     }
@@ -146,6 +150,13 @@ impl AgentMessage {
     #[must_use]
     pub fn with_structured_content(self, data: Value) -> Self {
         Self { structured_content: Some(data), ..self }
+    }
+
+    /// Adds an image or a file.
+    #[must_use]
+    pub fn with_attachment(mut self, attachment: Attachment) -> Self {
+        self.attachments.push(attachment);
+        self
     }
 
     /// Sets a field of [`meta`](Self::meta).
@@ -202,8 +213,11 @@ impl AgentMessage {
 
     /// Whether a failure must be its answer, as the kind of an error may get lost on the way to its caller.
     pub(crate) fn must_answer_with(&self, error: &agentbus::Error) -> bool {
-        let is_fatal = Error::find(error).is_some_and(|it| it.kind() == ErrorKind::Tool);
-        is_fatal && self.caller().is_some_and(|it| it.is_tool)
+        match (Error::find(error).map(Error::kind), self.caller()) {
+            (Some(ErrorKind::Tool), Some(caller)) => caller.is_tool,
+            (Some(ErrorKind::Attachment), Some(caller)) => caller.is_chat,
+            _ => false,
+        }
     }
 
     pub(crate) fn is_pending(&self) -> bool {
@@ -268,7 +282,10 @@ impl AgentMessage {
     }
 
     pub(super) fn to_chat(&self) -> ChatMessage {
-        ChatMessage::user(self.for_model())
+        self.attachments
+            .iter()
+            .cloned()
+            .fold(ChatMessage::user(self.for_model()), ChatMessage::with_attachment)
     }
 
     /// Its text, and its data if that says more.

@@ -63,8 +63,7 @@ impl<S: Send> Replies<S> {
             Early::Model(requester) => {
                 let history =
                     turns.asking(state.history(&requester).cloned().unwrap_or_default(), question);
-                let (turn, tools) =
-                    (turns.turn(state, question, history), turns.tools.read().clone());
+                let (turn, tools) = (turns.turn(state, question, history), turns.tools(ctx).await);
                 let ended = turns.run(turn, &tools, Some(&mut state.own), ctx).await;
                 turns.record(state, question, true, ended, ctx).await?
             }
@@ -113,7 +112,7 @@ impl<S: Send> Replies<S> {
         let Some(call) = requested_call(question) else { return Ok(None) };
         let is_allowed =
             |tool: &Tool<S>| self.direct_calls.iter().any(|it| it == tool.spec().name());
-        let mut tools = self.turns.tools.read().clone();
+        let mut tools = self.turns.tools(ctx).await;
         if tools.get(call.name()).is_some_and(|tool| !is_allowed(tool)) {
             return Ok(None);
         }
@@ -198,7 +197,7 @@ impl<S: Send> Replies<S> {
             };
             conclude(state, later, next, cx).await?;
         }
-        let (tools, mut prepared) = (turns.tools.read().clone(), Vec::new());
+        let (tools, mut prepared) = (turns.tools(ctx).await, Vec::new());
         for (n, (question, _)) in for_model.iter().enumerate() {
             let turn = turns.turn(state, question, turns.asking(ChatHistory::default(), question));
             prepared.push_mut(turn).prefix = format!("question {n}:");

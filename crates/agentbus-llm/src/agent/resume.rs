@@ -82,7 +82,7 @@ pub(super) async fn resume<S: Send>(
     else {
         return Ok(());
     };
-    let (tools, progress) = (turns.tools.read().clone(), Progress::default());
+    let (tools, progress) = (turns.tools(ctx).await, Progress::default());
     let calls = turns.tool_loop.calls(&tools, &progress, Some(ctx));
     let made = match &settlement {
         Settlement::Decision(decision) => {
@@ -197,14 +197,14 @@ fn observe(
     answer: &AgentMessage,
 ) -> Result<Observation, Error> {
     let result = match result_of(answer) {
-        Ok(text) => Ok(text.into()),
+        Ok(value) => Ok(value),
         Err(error) => Err(error.recover(call.name())?),
     };
-    Ok(Observation { turn: *turn, call: call.clone(), result })
+    Ok(Observation::new(*turn, call.clone(), result))
 }
 
 fn failed(Pending { turn, call, .. }: &Pending, why: String) -> Observation {
-    Observation { turn: *turn, call: call.clone(), result: Err(why) }
+    Observation::new(*turn, call.clone(), Err(why))
 }
 
 /// Returns whether the history now ends with the results of the call's turn.

@@ -7,7 +7,7 @@ use agentbus::Context;
 use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::address::{ask, resolve, withdraw};
 use super::message::{AgentMessage, Caller};
@@ -46,11 +46,12 @@ impl Callee for Address {
 }
 
 /// What a tool makes of another agent's answer.
-pub(super) fn result_of(answer: &AgentMessage) -> Result<String, ToolError> {
+pub(super) fn result_of(answer: &AgentMessage) -> Result<Value, ToolError> {
     match answer.cause().filter(is_fatal) {
         Some(cause) => Err(ToolError::fatal(cause)),
         None if answer.is_error() => Err(unfinished(answer.text())),
-        None => Ok(answer.text().to_owned()),
+        None if answer.attachments.is_empty() => Ok(answer.text().into()),
+        None => Ok(json!({ "text": answer.text(), "attachments": answer.attachments })),
     }
 }
 

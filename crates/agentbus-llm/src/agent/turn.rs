@@ -16,8 +16,10 @@ use crate::history::ChatHistory;
 use crate::memory::Recall;
 use crate::model::Model;
 use crate::models::Models;
+use crate::refused_attachments::REFUSED;
 use crate::tool::{
     ChatEvent, Ending, Hosting, LoopOutcome, Observation, Pending, Progress, ToolLoop, Toolset,
+    warn,
 };
 use crate::window::{Window, cut_result};
 use crate::{commit, effect};
@@ -30,9 +32,12 @@ pub(super) struct Turns<S> {
     pub(super) instruction: String,
     pub(super) models: Models,
     pub(super) tools: Arc<RwLock<Toolset<S>>>,
+    #[cfg(feature = "mcp")]
+    pub(super) servers: Vec<crate::mcp::McpServer>,
     pub(super) tool_loop: ToolLoop,
     pub(super) request: ChatRequest,
     pub(super) window: Window,
+    pub(super) summarizer: Option<Model>,
     pub(super) max_requesters: usize,
     pub(super) archive: Option<String>,
     pub(super) memory: Option<Arc<dyn Recall>>,
@@ -78,7 +83,16 @@ impl Next {
 }
 
 impl<S: Send> Turns<S> {
-    /// Makes sure that the requester can have a history.
+    /// The agent's tools as they are now.
+    pub(super) async fn tools(&self, ctx: &Context) -> Toolset<S> {
+        #[allow(unused_mut, reason = "it depends on a feature")]
+        let (mut tools, _) = (self.tools.read().clone(), ctx);
+        #[cfg(feature = "mcp")]
+        tools.extend(crate::mcp::tools_for_turn(&self.servers, ctx).await);
+        tools
+    }
+
+    /// Makes sure that the requester can have a history, and that this has room.
     pub(super) async fn admit(
         &self,
         state: &mut Conversation<S>,
@@ -86,7 +100,7 @@ impl<S: Send> Turns<S> {
         ctx: &Context,
     ) -> Result<()> {
         if state.has_room_for(requester, self.max_requesters) {
-            return Ok(());
+            return self.summarize(state, requester, ctx).await;
         }
         let Some((oldest, history)) = self.archive.as_ref().and_then(|_| state.remove_oldest())
         else {
@@ -102,6 +116,32 @@ impl<S: Send> Turns<S> {
         Ok(())
     }
 
+    /// After a cancel or with the budget spent, the turn's own call fails too, and ends it in the usual way.
+    async fn summarize(
+        &self,
+        state: &mut Conversation<S>,
+        requester: &AgentId,
+        ctx: &Context,
+    ) -> Result<()> {
+        if !matches!(self.window, Window::Summary(_)) || state.history(requester).is_none() {
+            return Ok(());
+        }
+        self.remember(state, requester, Vec::new(), ctx).await;
+        let model =
+            self.summarizer.as_ref().unwrap_or(self.models.select(state.default_client.as_deref()));
+        match Box::pin(state.history_mut(requester).summarize(model, ctx))
+            .await
+            .map_err(agentbus::Error::from)
+        {
+            Ok(messages) => self.announce(requester, messages, ctx).await,
+            Err(error) if commit::is_fault(&error) => return Err(error),
+            Err(error) => {
+                warn(format!("the conversation could not be summed up: {error}"), ctx).await
+            }
+        }
+        Ok(())
+    }
+
     /// Adds to a requester's history.
     pub(super) async fn remember(
         &self,
@@ -110,15 +150,23 @@ impl<S: Send> Turns<S> {
         messages: Vec<ChatMessage>,
         ctx: &Context,
     ) {
-        let history = state.history_mut(requester);
+        let (history, has_media) =
+            (state.history_mut(requester), messages.iter().any(ChatMessage::has_media));
         let forgotten = [history.set_window(self.window), history.push_all(messages)].concat();
         self.announce(requester, forgotten, ctx).await;
+        for (requester, forgotten) in if has_media { state.limit_media() } else { Vec::new() } {
+            self.announce(&requester, forgotten, ctx).await;
+        }
     }
 
+    /// Each message with attachments ends an event, which so stays within the size of a message.
     async fn announce(&self, requester: &AgentId, messages: Vec<ChatMessage>, ctx: &Context) {
-        if messages.is_empty() {
-            return;
+        for messages in messages.split_inclusive(ChatMessage::has_media) {
+            self.announce_some(requester, messages.to_vec(), ctx).await;
         }
+    }
+
+    async fn announce_some(&self, requester: &AgentId, messages: Vec<ChatMessage>, ctx: &Context) {
         let (agent, requester) = (ctx.id().clone(), requester.clone());
         tracing::info!(%agent, %requester, count = messages.len(), "messages have left a history");
         let event = ChatEvent::Forgotten { agent, requester, messages };
@@ -190,7 +238,7 @@ impl<S: Send> Turns<S> {
             prefix: &turn.prefix,
             waiting: Some(&turn.waiting),
             turns_used: turn.turns_used,
-            fixed: request.messages.len(),
+            fixed: request.messages.len() + turn.history.summary_end(),
             window: self.window,
             is_lenient: turn.answer_schema.is_some(),
         };
@@ -210,7 +258,10 @@ impl<S: Send> Turns<S> {
         let mut new = request.messages.split_off(known);
         // Kept whole, a result that the server refuses in words of its own would fail every later question too.
         if outcome.as_ref().is_err_and(|it| matches!(it.status(), Some(400 | 413))) {
-            new.iter_mut().for_each(|it| cut_result(it, KEPT_OF_REFUSED));
+            for message in &mut new {
+                message.remove_media(REFUSED);
+                cut_result(message, KEPT_OF_REFUSED);
+            }
         }
         Ended { outcome, new, progress }
     }
@@ -316,10 +367,11 @@ fn answer(
 
 /// What a final tool has given. A handoff comes after whatever the model has `said` beside it.
 pub(super) fn final_answer(
-    Observation { call, result, .. }: Observation,
+    Observation { call, result, attachments, .. }: Observation,
     said: &[ChatMessage],
 ) -> AgentMessage {
     let mut answer = result.map_or_else(AgentMessage::error, AgentMessage::structured);
+    answer.attachments = attachments;
     let beside = said.iter().rfind(|it| it.tool_calls().iter().any(|it| it.id() == call.id()));
     let beside = beside.map(ChatMessage::text).unwrap_or_default();
     if answer.field("handoff").is_some() && beside.trim() != answer.text().trim() {

@@ -3,14 +3,17 @@
 use std::borrow::Cow;
 
 use base64::Engine;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+
+use super::Attachment;
 
 /// Fields that only the provider understands.
 pub(crate) type Opaque = Map<String, Value>;
 
-/// The opaque field that holds what came through genai. It means nothing to other servers.
-pub(crate) const GENAI_FIELD: &str = "agentbus.genai";
+/// An opaque field whose name begins so is for one of our clients, and means nothing to a server.
+pub(crate) const OWN_FIELD_PREFIX: &str = "agentbus.";
 
 /// Who a [`ChatMessage`] is from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -36,13 +39,15 @@ pub enum Part {
     Text(String),
     /// The URL of an image, which may be a `data:` URL.
     Image(String),
+    /// An image or a file.
+    Attachment(Attachment),
 }
 
 impl Part {
     pub(crate) fn as_text(&self) -> Option<&str> {
         match self {
             Self::Text(text) => Some(text),
-            Self::Image(_) => None,
+            Self::Image(_) | Self::Attachment(_) => None,
         }
     }
 }
@@ -107,6 +112,13 @@ impl ChatMessage {
         self.with_image_url(format!("data:{media_type};base64,{data}"))
     }
 
+    /// Adds an image or a file to a user's message or a tool's result.
+    #[must_use]
+    pub fn with_attachment(mut self, attachment: Attachment) -> Self {
+        self.parts.push(Part::Attachment(attachment));
+        self
+    }
+
     /// Adds a call to an assistant's message.
     #[must_use]
     pub fn with_tool_call(mut self, call: ToolCall) -> Self {
@@ -125,7 +137,7 @@ impl ChatMessage {
         self.role
     }
 
-    /// Its text and images, in order.
+    /// Its text, images and files, in order.
     pub fn parts(&self) -> &[Part] {
         &self.parts
     }
@@ -156,9 +168,53 @@ impl ChatMessage {
         let parts = self.parts.iter().map(|part| match part {
             Part::Text(text) => text.len(),
             Part::Image(_) => 4_000,
+            Part::Attachment(it) => 4 * it.estimated_tokens(),
         });
         let calls = self.tool_calls.iter().map(|call| call.name.len() + call.arguments.len());
         4 + parts.chain(calls).sum::<usize>().div_ceil(4) as u64
+    }
+
+    pub(crate) fn has_media(&self) -> bool {
+        self.parts.iter().any(|part| part.as_text().is_none())
+    }
+
+    /// The size of its images and files.
+    pub(crate) fn media_bytes(&self) -> usize {
+        let size = |part: &Part| match part {
+            Part::Text(_) => 0,
+            Part::Image(url) => url.len() * 3 / 4,
+            Part::Attachment(it) => it.size(),
+        };
+        self.parts.iter().map(size).sum()
+    }
+
+    /// Replaces each image and file with a mention that has this remark.
+    pub(crate) fn remove_media(&mut self, remark: &str) {
+        self.replace_with_text(|part| match part {
+            Part::Text(_) => None,
+            Part::Image(_) => Some(format!("\n[an image{remark}]")),
+            Part::Attachment(it) => Some(format!("\n{}", it.mention(remark))),
+        });
+    }
+
+    pub(crate) fn inline_text_attachments(&mut self) {
+        self.replace_with_text(
+            |part| if let Part::Attachment(it) = part { it.as_text() } else { None },
+        );
+    }
+
+    /// Joins the new text to any before it, as some servers take only a string.
+    fn replace_with_text(&mut self, text_for: impl Fn(&Part) -> Option<String>) {
+        if !self.has_media() {
+            return;
+        }
+        for part in std::mem::take(&mut self.parts) {
+            match (text_for(&part), self.parts.last_mut()) {
+                (Some(text), Some(Part::Text(before))) => *before += &text,
+                (Some(text), _) => self.parts.push(Part::Text(text.trim_start().to_owned())),
+                (None, _) => self.parts.push(part),
+            }
+        }
     }
 }
 
@@ -218,6 +274,14 @@ impl ToolCall {
     pub(crate) fn arguments_object(&self) -> Value {
         let object = self.parse_arguments().ok().filter(Value::is_object);
         object.unwrap_or_else(|| serde_json::json!({ "invalid_arguments": self.arguments }))
+    }
+
+    /// That object as text, which is the model's own if that will do.
+    pub(crate) fn arguments_text(&self) -> Cow<'_, str> {
+        let text = self.arguments();
+        let is_object =
+            text.trim_start().starts_with('{') && serde_json::from_str::<IgnoredAny>(text).is_ok();
+        if is_object { text.into() } else { self.arguments_object().to_string().into() }
     }
 
     /// The provider's own fields.

@@ -29,9 +29,11 @@ impl FinishReason {
     /// Reads any provider's word for it. Some say `stop` after tool calls.
     pub(crate) fn read(word: Option<&str>, has_calls: bool) -> Self {
         match word.unwrap_or("stop").to_ascii_lowercase().as_str() {
-            "length" | "max_tokens" | "model_length" | "model_context_window_exceeded" => {
-                Self::Length
-            }
+            "length"
+            | "max_tokens"
+            | "max_output_tokens"
+            | "model_length"
+            | "model_context_window_exceeded" => Self::Length,
             "content_filter"
             | "content_filtered"
             | "guardrail_intervened"
@@ -63,13 +65,23 @@ pub struct ChatResponse {
     /// The server has read only a part of the request, as its count of tokens shows.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) prompt_was_cut: bool,
+    /// The server has refused the attachments of the last calls' results, and answered without them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) results_were_refused: bool,
 }
 
 impl ChatResponse {
     /// A finished answer whose usage is unknown.
     pub fn new(message: ChatMessage) -> Self {
         let finish = FinishReason::read(None, !message.tool_calls().is_empty());
-        Self { message, finish, usage: None, warnings: Vec::new(), prompt_was_cut: false }
+        Self {
+            message,
+            finish,
+            usage: None,
+            warnings: Vec::new(),
+            prompt_was_cut: false,
+            results_were_refused: false,
+        }
     }
 
     /// An answer that calls these tools, for a [`Scripted`](crate::Scripted) model. Their ids are

@@ -6,6 +6,7 @@ mod record;
 mod replay;
 mod retry;
 mod timeout;
+mod trace_content;
 
 pub use limit::Limiter;
 pub use retry::RetryPolicy;

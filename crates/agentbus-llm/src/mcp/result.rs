@@ -3,12 +3,25 @@
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::{Value, json};
 
+use crate::chat::Attachment;
 use crate::tool::ToolError;
 
 pub(super) fn value(result: CallToolResult) -> Result<Value, ToolError> {
-    let (texts, blobs): (Vec<_>, Vec<_>) = result.content.iter().map(describe).unzip();
+    let (mut texts, mut blobs, mut attachments) = (Vec::new(), Vec::new(), Vec::new());
+    for block in &result.content {
+        match read(block) {
+            Block::Text(text) => texts.push(text),
+            Block::Bytes { name, media_type, base64 } => {
+                blobs.push(base64);
+                match Attachment::from_base64(media_type, base64) {
+                    Ok(it) => attachments.push(name.into_iter().fold(it, Attachment::with_name)),
+                    Err(error) => texts.push(format!("[not shown, as {error}]")),
+                }
+            }
+        }
+    }
     let data = result.structured_content.map(|mut data| {
-        hide(&mut data, &Vec::from_iter(blobs.into_iter().flatten()));
+        hide(&mut data, &blobs);
         data
     });
     let text = texts.join("\n");
@@ -20,37 +33,46 @@ pub(super) fn value(result: CallToolResult) -> Result<Value, ToolError> {
     match (result.is_error, value) {
         (Some(true), Value::String(text)) => Err(text.into()),
         (Some(true), value) => Err(value.to_string().into()),
-        (_, value) => Ok(value),
+        (_, value) if attachments.is_empty() => Ok(value),
+        (_, value) if value == "" => Ok(json!(attachments)),
+        (_, value) => Ok(json!({ "result": value, "attachments": attachments })),
     }
 }
 
-/// A model reads only text from a tool, so it is told of other content in its place. This also gives the
-/// base64 that it leaves out.
-fn describe(block: &ContentBlock) -> (String, Option<&str>) {
-    let unshown =
-        |what: &str, media_type: &str| format!("[{what} of the type {media_type}, not shown]");
+enum Block<'a> {
+    Text(String),
+    Bytes { name: Option<&'a str>, media_type: &'a str, base64: &'a str },
+}
+
+fn read(block: &ContentBlock) -> Block<'_> {
     match block {
-        ContentBlock::Text(text) => (text.text.clone(), None),
-        ContentBlock::Image(image) => (unshown("an image", &image.mime_type), Some(&image.data)),
-        ContentBlock::Audio(sound) => (unshown("a sound", &sound.mime_type), Some(&sound.data)),
+        ContentBlock::Text(it) => Block::Text(it.text.clone()),
+        ContentBlock::Image(it) => {
+            Block::Bytes { name: None, media_type: &it.mime_type, base64: &it.data }
+        }
+        ContentBlock::Audio(it) => {
+            Block::Bytes { name: None, media_type: &it.mime_type, base64: &it.data }
+        }
         ContentBlock::Resource(embedded) => match &embedded.resource {
             ResourceContents::TextResourceContents { uri, text, .. } => {
-                (format!("[{uri}]\n{text}"), None)
+                Block::Text(format!("[{uri}]\n{text}"))
             }
-            ResourceContents::BlobResourceContents { uri, mime_type, blob, .. } => {
-                let media_type = mime_type.as_deref().unwrap_or("application/octet-stream");
-                (unshown(&format!("the file {uri}"), media_type), Some(blob))
-            }
-            _ => ("[a resource, not shown]".to_owned(), None),
+            ResourceContents::BlobResourceContents { uri, mime_type, blob, .. } => Block::Bytes {
+                name: uri.rsplit('/').next(),
+                media_type: mime_type.as_deref().unwrap_or("application/octet-stream"),
+                base64: blob,
+            },
+            _ => Block::Text("[a resource, not shown]".to_owned()),
         },
-        other => (json!(other).to_string(), None),
+        other => Block::Text(json!(other).to_string()),
     }
 }
 
+/// Data may repeat the base64 of an attachment, which a model would read as text.
 fn hide(data: &mut Value, blobs: &[&str]) {
     match data {
         Value::String(text) if !text.is_empty() && blobs.contains(&text.as_str()) => {
-            *text = "[not shown]".into()
+            *text = "[attached]".into()
         }
         Value::Array(items) => items.iter_mut().for_each(|it| hide(it, blobs)),
         Value::Object(fields) => fields.values_mut().for_each(|it| hide(it, blobs)),

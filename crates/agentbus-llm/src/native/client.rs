@@ -1,5 +1,6 @@
 //! The client, with guards for where genai is silent or says too much.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -8,9 +9,10 @@ use genai::adapter::AdapterKind;
 use genai::chat::{self as theirs, ChatStreamEvent, ContentPart};
 use genai::resolver::{AuthData, Endpoint};
 use genai::{Client, ModelIden, ServiceTarget, webc};
+use serde_json::json;
 
 use super::convert;
-use crate::chat::ChatResponse;
+use crate::chat::{ChatRequest, ChatResponse, Role};
 use crate::client::{Call, Delta, ModelClient};
 use crate::error::{Error, ErrorKind, Result};
 use crate::http::{self, LARGEST_REPLY, Secrets};
@@ -34,6 +36,8 @@ pub struct GenAi {
     kind: AdapterKind,
     model: String,
     base_url: String,
+    host: String,
+    caches_prompts: bool,
     key: String,
     secrets: Secrets,
     dialect: Dialect,
@@ -66,7 +70,25 @@ impl GenAi {
 
     /// Sends requests to another server with the same protocol.
     pub fn base_url(self, base_url: &str) -> Result<Self> {
-        Self::new(self.kind, base_url, &self.model, &self.key)
+        let moved = Self::new(self.kind, base_url, &self.model, &self.key)?;
+        Ok(Self { caches_prompts: self.caches_prompts, ..moved })
+    }
+
+    /// Whether Anthropic is asked to cache prompts. By default it is, for a request that has tools or an earlier answer,
+    /// as the next one is then likely to begin with it. Writing to the cache costs more than plain input.
+    #[must_use]
+    pub fn prompt_caching(self, caches_prompts: bool) -> Self {
+        Self { caches_prompts, ..self }
+    }
+
+    fn with_caching<'a>(&self, request: &'a ChatRequest) -> Cow<'a, ChatRequest> {
+        let goes_on = !request.tools.is_empty()
+            || request.messages.iter().any(|it| it.role() == Role::Assistant);
+        let mut request = Cow::Borrowed(request);
+        if self.kind == AdapterKind::Anthropic && self.caches_prompts && goes_on {
+            request.to_mut().extra.entry("cache_control").or_insert(json!({ "type": "ephemeral" }));
+        }
+        request
     }
 
     fn new(kind: AdapterKind, base_url: &str, model: &str, key: &str) -> Result<Self> {
@@ -82,7 +104,19 @@ impl GenAi {
             _ => "bedrock",
         };
         let dialect = Dialect::of(PROVIDERS.iter().find(|provider| provider.name == name));
-        Ok(Self { client, kind, model: model.into(), base_url, key: key.into(), secrets, dialect })
+        let (model, key, host) =
+            (model.into(), key.into(), url.host_str().unwrap_or_default().into());
+        Ok(Self {
+            client,
+            kind,
+            model,
+            base_url,
+            host,
+            caches_prompts: true,
+            key,
+            secrets,
+            dialect,
+        })
     }
 
     async fn ask(&self, call: Call<'_>) -> Result<ChatResponse> {
@@ -189,7 +223,8 @@ impl ModelClient for GenAi {
         let send = |request: Arc<_>, _| async move {
             self.ask(call.with_request(&request)).await.map_err(|error| self.secrets.clean(error))
         };
-        self.dialect.ask(call, send).await
+        call.record_provider(self.dialect.provider.unwrap_or_default(), &self.host);
+        self.dialect.ask(call.with_request(&self.with_caching(call.request())), send).await
     }
 }
 

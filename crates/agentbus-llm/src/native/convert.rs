@@ -6,11 +6,18 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::chat::{
-    ChatMessage, ChatRequest, ChatResponse, FinishReason, GENAI_FIELD, Opaque, OutputFormat, Part,
+    Attachment, ChatMessage, ChatRequest, ChatResponse, FinishReason, Opaque, OutputFormat, Part,
     Role, ToolCall, ToolChoice,
 };
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::usage::Usage;
+
+/// The opaque field that holds what came through genai.
+const GENAI_FIELD: &str = "agentbus.genai";
+/// genai leaves other files out of a request to Bedrock.
+const FOR_BEDROCK: &str = "image/png image/jpeg image/gif image/webp application/pdf application/msword \
+                           application/vnd.openxmlformats-officedocument.wordprocessingml.document \
+                           application/vnd.ms-excel application/vnd.openxmlformats-officedocument.spreadsheetml.sheet";
 
 fn unsupported(kind: AdapterKind, what: &str) -> Error {
     Error::config(format!("the client for {kind} cannot send {what}"))
@@ -34,6 +41,12 @@ pub(super) fn request(
     let mut options = ChatOptions {
         temperature: ours.temperature,
         max_tokens: ours.max_tokens,
+        // The field moves with the conversation. This marks the tools and the system message, for other conversations.
+        cache_control: ours
+            .extra
+            .get("cache_control")
+            .filter(|it| it.get("ttl").is_none())
+            .map(|_| theirs::CacheControl::Ephemeral),
         capture_usage: Some(true),
         capture_content: Some(true),
         capture_reasoning_content: Some(true),
@@ -108,6 +121,7 @@ fn content(kind: AdapterKind, message: &ChatMessage) -> Result<MessageContent> {
         parts.push(match part {
             Part::Text(text) => ContentPart::from_text(text),
             Part::Image(url) => image(kind, url)?,
+            Part::Attachment(it) => attachment(kind, it)?,
         });
     }
     parts.extend(message.tool_calls().iter().map(|call| {
@@ -119,6 +133,16 @@ fn content(kind: AdapterKind, message: &ChatMessage) -> Result<MessageContent> {
         })
     }));
     Ok(MessageContent::from_parts(parts))
+}
+
+fn attachment(kind: AdapterKind, it: &Attachment) -> Result<ContentPart> {
+    if kind == AdapterKind::BedrockApi
+        && !FOR_BEDROCK.split(' ').any(|known| known == it.media_type())
+    {
+        let what = format!("a file of the type {}", it.media_type());
+        return Err(unsupported(kind, &what).with_kind(ErrorKind::Attachment));
+    }
+    Ok(ContentPart::from_binary_base64(it.media_type(), it.base64(), it.name().map(str::to_owned)))
 }
 
 fn image(kind: AdapterKind, url: &str) -> Result<ContentPart> {
@@ -172,8 +196,17 @@ pub(super) fn response(
     };
     // genai reads a count of zero as none.
     let count = |tokens: Option<i32>| u64::try_from(tokens?).ok();
-    let usage = count(usage.prompt_tokens)
-        .map(|input| Usage::new(input, count(usage.completion_tokens).unwrap_or(0)))
-        .filter(|usage| usage.total() > 0);
-    Ok(ChatResponse { message, finish, usage, warnings: Vec::new(), prompt_was_cut: false })
+    let (of_input, of_output) =
+        (usage.prompt_tokens_details.as_ref(), usage.completion_tokens_details.as_ref());
+    let usage = count(usage.prompt_tokens).map(|input| Usage {
+        cache_read_tokens: of_input.and_then(|it| count(it.cached_tokens)).unwrap_or(0),
+        cache_write_tokens: of_input.and_then(|it| count(it.cache_creation_tokens)).unwrap_or(0),
+        reasoning_tokens: of_output.and_then(|it| count(it.reasoning_tokens)).unwrap_or(0),
+        ..Usage::new(input, count(usage.completion_tokens).unwrap_or(0))
+    });
+    Ok(ChatResponse {
+        finish,
+        usage: usage.filter(|usage| usage.total() > 0),
+        ..ChatResponse::new(message)
+    })
 }

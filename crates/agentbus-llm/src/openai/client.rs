@@ -4,18 +4,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use reqwest::Response;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::decode::Reply;
+use super::decoder::Decoder;
 use super::embeddings::OpenAiEmbedder;
 use super::encode::Body;
 use super::endpoint::Endpoint;
 use super::sse::Splitter;
+use super::{decode, responses};
 use crate::chat::{ChatRequest, ChatResponse};
 use crate::client::{Call, ModelClient};
 use crate::error::{Error, Result};
 use crate::http::{self, LARGEST_REPLY, variable};
-use crate::provider::{Dialect, PROVIDERS, Provider, Rules};
+use crate::provider::{Dialect, PROVIDERS, Provider, Rule, Rules};
 
 /// How long usage may take to follow the finish reason.
 const USAGE_PATIENCE: Duration = Duration::from_secs(3);
@@ -98,6 +100,13 @@ impl OpenAi {
         self.endpoint.set_header(name, value.trim()).map(|()| self)
     }
 
+    /// Uses the Responses API, and asks the server to store nothing. Without this, the client changes to that API
+    /// once the server says that its model needs it.
+    #[must_use]
+    pub fn responses(self) -> Self {
+        Self { dialect: self.dialect.with(Rule::OnlyResponses), ..self }
+    }
+
     /// An embedding model of the same server.
     pub fn embedder(&self, model: impl Into<String>) -> OpenAiEmbedder {
         OpenAiEmbedder::new(self.endpoint.clone(), model.into())
@@ -109,10 +118,28 @@ impl OpenAi {
         request: &ChatRequest,
         rules: &Rules,
     ) -> Result<ChatResponse> {
-        let (mut reply, secrets) = (Reply::default(), &self.endpoint.secrets);
-        let received = self.receive(call.with_request(request), rules, &mut reply).await;
+        let (model, stream) = (&self.model, call.is_streaming());
+        if rules.uses_responses() {
+            let body = responses::body(model, request, stream);
+            let sent = self.endpoint.post("responses", &body, stream).await;
+            return self.read::<responses::Reply>(call.with_request(request), sent).await;
+        }
+        let sent = self
+            .endpoint
+            .post("chat/completions", &Body { model, request, stream, rules }, stream)
+            .await;
+        self.read::<decode::Reply>(call.with_request(request), sent).await
+    }
+
+    async fn read<D: Decoder>(
+        &self,
+        call: Call<'_>,
+        sent: Result<Response>,
+    ) -> Result<ChatResponse> {
+        let (mut reply, secrets) = (D::default(), &self.endpoint.secrets);
+        let received = async { Self::receive(call, sent?, &mut reply).await }.await;
         let usage = reply.usage();
-        let response = received.and_then(|failure| reply.finish(request, failure));
+        let response = received.and_then(|failure| reply.finish(call.request(), failure));
         let mut response = response.map_err(|error| secrets.clean(error).with_usage(usage))?;
         response.warnings.iter_mut().for_each(|it| *it = secrets.hide(std::mem::take(it)));
         Ok(response)
@@ -121,19 +148,10 @@ impl OpenAi {
     /// Reads a stream or a whole reply, whichever comes, as servers ignore `stream` both ways. It gives
     /// why the body has ended early, if it has.
     async fn receive(
-        &self,
         call: Call<'_>,
-        rules: &Rules,
-        reply: &mut Reply,
+        mut response: Response,
+        reply: &mut impl Decoder,
     ) -> Result<Option<Error>> {
-        let body = Body {
-            model: &self.model,
-            request: call.request(),
-            stream: call.is_streaming(),
-            rules,
-        };
-        let mut response =
-            self.endpoint.post("chat/completions", &body, call.is_streaming()).await?;
         let (mut splitter, mut size) = (Splitter::default(), 0);
         let (mut failure, mut last_chance) = (None, None);
         while !reply.is_done() {
@@ -186,6 +204,7 @@ impl ModelClient for OpenAi {
     }
 
     async fn complete(&self, call: Call<'_>) -> Result<ChatResponse> {
+        call.record_provider(self.dialect.provider.unwrap_or("openai"), self.endpoint.host());
         let send =
             |request: Arc<_>, rules| async move { self.attempt(call, &request, &rules).await };
         let response = self.dialect.ask(call, send).await?;

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::calls::Calls;
+use super::decoder::{Decoder, Warnings, usage_in};
 use super::merge::{join_reasoning, merge, take_text};
 use super::sse::Item;
 use crate::chat::{ChatMessage, ChatRequest, ChatResponse, FinishReason, Opaque, Part};
@@ -12,7 +13,6 @@ use crate::http::cut_short;
 use crate::provider::error_in;
 use crate::usage::Usage;
 
-const MOST_WARNINGS: usize = 16;
 /// Some servers give a small count that means nothing.
 const LEAST_REAL_COUNT: u64 = 256;
 /// No server's context is too small for so many words.
@@ -29,7 +29,7 @@ pub(super) struct Reply {
     opaque: Opaque,
     finish: Option<String>,
     usage: Option<Usage>,
-    warnings: Vec<String>,
+    warnings: Warnings,
     error: Option<Error>,
     has_events: bool,
     has_choice: bool,
@@ -40,27 +40,25 @@ pub(super) struct Reply {
     is_ollama: bool,
 }
 
-impl Reply {
-    pub(super) fn has_finished(&self) -> bool {
+impl Decoder for Reply {
+    fn has_finished(&self) -> bool {
         self.has_finished
     }
 
-    /// Whether nothing more can follow.
-    pub(super) fn is_done(&self) -> bool {
+    fn is_done(&self) -> bool {
         self.is_done
     }
 
-    /// Adds an item of the body, and gives what is new for the caller to see.
-    pub(super) fn take(&mut self, item: Item) -> Result<Vec<Delta>> {
+    fn take(&mut self, item: Item) -> Result<Vec<Delta>> {
         let mut deltas = Vec::new();
         match item {
             _ if self.is_done => {}
             Item::Done => (self.has_events, self.has_finished, self.is_done) = (true, true, true),
-            Item::Unreadable(text) => self.warn(format!("not JSON: {text}")),
+            Item::Unreadable(text) => self.warnings.add(format!("not JSON: {text}")),
             Item::Event(chunk) => {
                 self.has_events = true;
                 match error_in(&chunk) {
-                    Some(error) if self.has_finished => self.warn(error.to_string()),
+                    Some(error) if self.has_finished => self.warnings.add(error.to_string()),
                     Some(error) => {
                         self.usage = usage_in(&chunk["usage"]).or(self.usage);
                         return Err(error);
@@ -86,20 +84,65 @@ impl Reply {
         Ok(deltas)
     }
 
-    pub(super) fn usage(&self) -> Option<Usage> {
+    fn usage(&self) -> Option<Usage> {
         self.usage
     }
 
-    pub(super) fn has_warnings(&self) -> bool {
-        !self.warnings.is_empty()
+    fn has_warnings(&self) -> bool {
+        !self.warnings.0.is_empty()
     }
 
-    fn warn(&mut self, warning: String) {
-        if self.warnings.len() < MOST_WARNINGS {
-            self.warnings.push(warning);
+    fn finish(mut self, request: &ChatRequest, failure: Option<Error>) -> Result<ChatResponse> {
+        if !self.has_finished {
+            return Err(failure.unwrap_or_else(|| match self.warnings.0.first() {
+                _ if self.has_events => cut_short("the server never said that it had finished"),
+                Some(text) => Error::malformed(format!("the model server's reply is {text}")),
+                None => cut_short("its body is empty"),
+            }));
         }
+        if self.has_pieces
+            && let Some(Value::Array(details)) = self.opaque.get_mut("reasoning_details")
+        {
+            join_reasoning(details);
+        }
+        if !self.other_parts.is_empty() {
+            self.opaque.insert("content".into(), self.parts());
+        }
+        let calls = self.calls.finish(request);
+        if self.text.is_empty() && calls.is_empty() {
+            if let Some(error) = self.error {
+                return Err(error);
+            }
+            if !self.has_choice || !self.warnings.0.is_empty() {
+                let why = self.warnings.0.first().map_or("it has no choices", String::as_str);
+                return Err(Error::malformed(format!("the reply holds no answer: {why}")));
+            }
+        }
+        self.warnings.0.extend(self.error.map(|error| error.to_string()));
+        let finish = match self.is_refusal {
+            true => FinishReason::Refused,
+            false => FinishReason::read(self.finish.as_deref(), !calls.is_empty()),
+        };
+        let message = ChatMessage::assistant(self.text).with_opaque(self.opaque);
+        let message = calls.into_iter().fold(message, ChatMessage::with_tool_call);
+        let read = self.usage.map(|usage| usage.input_tokens);
+        let read = read.filter(|&tokens| self.is_ollama || tokens >= LEAST_REAL_COUNT);
+        let cut_to = read.filter(|&tokens| has_more_than(tokens, request));
+        self.warnings.0.extend(cut_to.map(|tokens| {
+            format!("the server has read only {tokens} tokens of the request, as its context is too small")
+        }));
+        let Self { usage, warnings: Warnings(warnings), .. } = self;
+        Ok(ChatResponse {
+            finish,
+            usage,
+            warnings,
+            prompt_was_cut: cut_to.is_some(),
+            ..ChatResponse::new(message)
+        })
     }
+}
 
+impl Reply {
     fn add(&mut self, mut chunk: Value, deltas: &mut Vec<Delta>) -> Result<()> {
         let usage = usage_in(&chunk["usage"]).or_else(|| usage_in(&chunk["choices"][0]["usage"]));
         self.usage = usage.or(self.usage);
@@ -111,7 +154,7 @@ impl Reply {
             _ if chunk["message"].is_object() => vec![chunk],
             _ if self.has_events && (usage.is_some() || is_bookkeeping(&chunk)) => Vec::new(),
             _ => {
-                self.warn(format!("no choices in {chunk}"));
+                self.warnings.add(format!("no choices in {chunk}"));
                 Vec::new()
             }
         };
@@ -119,7 +162,7 @@ impl Reply {
         self.has_finished |= choices.is_empty() && usage.is_some() && self.has_choice;
         for choice in choices {
             let Value::Object(mut choice) = choice else {
-                self.warn(format!("not a choice: {choice}"));
+                self.warnings.add(format!("not a choice: {choice}"));
                 continue;
             };
             let mut object = |name| match choice.remove(name) {
@@ -147,7 +190,7 @@ impl Reply {
                     if self.has_events {
                         return Err(cut_short("the provider ended it with an error"));
                     }
-                    self.warn(format!("the provider gave the finish reason {reason:?}"));
+                    self.warnings.add(format!("the provider gave the finish reason {reason:?}"));
                 }
                 (self.has_choice, self.has_finished, self.finish) = (true, true, Some(reason));
             }
@@ -193,7 +236,7 @@ impl Reply {
             match call {
                 Value::Object(call) => self.calls.add(call, is_piece)?,
                 Value::Null => {}
-                other => self.warn(format!("not a tool call: {other}")),
+                other => self.warnings.add(format!("not a tool call: {other}")),
             }
         }
         fields.remove("role");
@@ -231,54 +274,6 @@ impl Reply {
         }
         parts.into_iter().chain(text(&self.text[from..])).collect()
     }
-
-    /// `failure` is why the body ended early, if it did.
-    pub(super) fn finish(
-        mut self,
-        request: &ChatRequest,
-        failure: Option<Error>,
-    ) -> Result<ChatResponse> {
-        if !self.has_finished {
-            return Err(failure.unwrap_or_else(|| match self.warnings.first() {
-                _ if self.has_events => cut_short("the server never said that it had finished"),
-                Some(text) => Error::malformed(format!("the model server's reply is {text}")),
-                None => cut_short("its body is empty"),
-            }));
-        }
-        if self.has_pieces
-            && let Some(Value::Array(details)) = self.opaque.get_mut("reasoning_details")
-        {
-            join_reasoning(details);
-        }
-        if !self.other_parts.is_empty() {
-            self.opaque.insert("content".into(), self.parts());
-        }
-        let calls = self.calls.finish(request);
-        if self.text.is_empty() && calls.is_empty() {
-            if let Some(error) = self.error {
-                return Err(error);
-            }
-            if !self.has_choice || !self.warnings.is_empty() {
-                let why = self.warnings.first().map_or("it has no choices", String::as_str);
-                return Err(Error::malformed(format!("the reply holds no answer: {why}")));
-            }
-        }
-        self.warnings.extend(self.error.map(|error| error.to_string()));
-        let finish = match self.is_refusal {
-            true => FinishReason::Refused,
-            false => FinishReason::read(self.finish.as_deref(), !calls.is_empty()),
-        };
-        let message = ChatMessage::assistant(self.text).with_opaque(self.opaque);
-        let message = calls.into_iter().fold(message, ChatMessage::with_tool_call);
-        let read = self.usage.map(|usage| usage.input_tokens);
-        let read = read.filter(|&tokens| self.is_ollama || tokens >= LEAST_REAL_COUNT);
-        let cut_to = read.filter(|&tokens| has_more_than(tokens, request));
-        self.warnings.extend(cut_to.map(|tokens| {
-            format!("the server has read only {tokens} tokens of the request, as its context is too small")
-        }));
-        let Self { usage, warnings, .. } = self;
-        Ok(ChatResponse { message, finish, usage, warnings, prompt_was_cut: cut_to.is_some() })
-    }
 }
 
 /// Whether the messages have clearly more tokens than this in any tokenizer, none of which joins two words, or many
@@ -301,19 +296,4 @@ fn is_bookkeeping(chunk: &Value) -> bool {
     chunk
         .as_object()
         .is_some_and(|it| it.iter().all(|(name, value)| value.is_null() || is_known(name)))
-}
-
-fn count(value: &Value) -> Option<u64> {
-    let whole = || value.as_f64().filter(|number| *number >= 0.0).map(|number| number as u64);
-    value.as_u64().or_else(whole).or_else(|| value.as_str()?.parse().ok())
-}
-
-/// Gemini counts reasoning only in the total. All zeros is how some servers say that they do not know.
-fn usage_in(usage: &Value) -> Option<Usage> {
-    let field = |name, other| count(&usage[name]).or_else(|| count(&usage[other]));
-    let (total, output) =
-        (count(&usage["total_tokens"]), field("completion_tokens", "output_tokens"));
-    let input = field("prompt_tokens", "input_tokens").or_else(|| total?.checked_sub(output?))?;
-    let output = output.max(total.and_then(|total| total.checked_sub(input)))?;
-    Some(Usage::new(input, output)).filter(|usage| usage.total() > 0)
 }

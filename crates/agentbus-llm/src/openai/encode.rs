@@ -1,15 +1,12 @@
 //! Writes a request. What each one has is serialized in place, with no copy as a `Value`.
 
-use std::borrow::Cow;
-
-use serde::de::IgnoredAny;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use crate::chat::{
-    ChatMessage, ChatRequest, GENAI_FIELD, Opaque, OutputFormat, Part, Role, ToolCall, ToolChoice,
-    ToolSpec,
+    ChatMessage, ChatRequest, OWN_FIELD_PREFIX, Opaque, OutputFormat, Part, Role, ToolCall,
+    ToolChoice, ToolSpec,
 };
 use crate::provider::{Rule, Rules};
 
@@ -50,7 +47,7 @@ fn begin<S: Serializer>(
     let mut kept = given
         .into_iter()
         .flatten()
-        .filter(|(name, _)| *name != GENAI_FIELD && !ours.contains(&name.as_str()));
+        .filter(|(name, _)| !name.starts_with(OWN_FIELD_PREFIX) && !ours.contains(&name.as_str()));
     kept.try_for_each(|(name, value)| map.serialize_entry(name, value))?;
     Ok(map)
 }
@@ -137,6 +134,12 @@ fn part(part: &Part) -> Value {
     match part {
         Part::Text(text) => json!({ "type": "text", "text": text }),
         Part::Image(url) => json!({ "type": "image_url", "image_url": { "url": url } }),
+        Part::Attachment(it) if it.is_image() => {
+            json!({ "type": "image_url", "image_url": { "url": it.data_url() } })
+        }
+        Part::Attachment(it) => {
+            json!({ "type": "file", "file": { "filename": it.file_name(), "file_data": it.data_url() } })
+        }
     }
 }
 
@@ -152,15 +155,11 @@ impl Serialize for Call<'_> {
 
 impl Serialize for Function<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let (call, text) = (self.0, self.0.arguments());
-        let is_object =
-            text.trim_start().starts_with('{') && serde_json::from_str::<IgnoredAny>(text).is_ok();
-        let arguments =
-            if is_object { Cow::from(text) } else { call.arguments_object().to_string().into() };
+        let call = self.0;
         let given = call.opaque().get("function").and_then(Value::as_object);
         let mut map = begin(serializer, given, &["name", "arguments"])?;
         map.serialize_entry("name", call.name())?;
-        map.serialize_entry("arguments", &arguments)?;
+        map.serialize_entry("arguments", &call.arguments_text())?;
         map.end()
     }
 }

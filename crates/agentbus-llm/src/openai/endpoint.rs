@@ -21,10 +21,7 @@ impl Endpoint {
     pub(super) fn new(base_url: &str) -> Result<Self> {
         let base = http::parse_url(base_url)?;
         let client = http::client(&base)?;
-        let mut secrets = Secrets::default();
-        secrets.add(base.password().unwrap_or_default());
-        let keys = base.query_pairs().filter(|(name, _)| name != "api-version");
-        keys.for_each(|(_, key)| secrets.add(&key));
+        let secrets = Secrets::of(&base);
         let json = (CONTENT_TYPE, HeaderValue::from_static("application/json"));
         let headers = HeaderMap::from_iter([json]);
         Ok(Self { client: client.build().map_err(http::unsent)?, base, headers, secrets })
@@ -63,6 +60,7 @@ impl Endpoint {
             .map_err(|error| Error::config(format!("cannot encode the request: {error}")))?;
         let mut url = self.base.clone();
         let base = self.base.path().trim_end_matches('/').trim_end_matches("/chat/completions");
+        let base = base.trim_end_matches("/responses");
         url.set_path(&format!("{base}/{path}"));
         let mut request = self.client.post(url).headers(self.headers.clone()).body(body);
         // llama.cpp offers to keep the connection but closes it after a stream, which can lose the

@@ -29,6 +29,10 @@ pub(super) fn adapt(request: &ChatRequest, rules: &Rules) -> Adapted {
     choose_tools(&mut request, rules);
     describe_format(&mut request, rules);
     set_options(&mut request, rules);
+    request.messages.iter_mut().for_each(ChatMessage::inline_text_attachments);
+    if !rules.uses_responses() {
+        move_attachments_of_results(&mut request.messages);
+    }
     if request.tools.is_empty() && rules.has(Rule::CallsNeedTools) {
         request.messages.iter_mut().for_each(calls_into_text);
     }
@@ -131,11 +135,34 @@ fn set_options(request: &mut ChatRequest, rules: &Rules) {
     if let Some(tokens) = request.max_tokens.take_if(|_| rules.has(Rule::MaxCompletionTokens)) {
         extra.entry("max_completion_tokens").or_insert(tokens.into());
     }
+    if rules.uses_responses() && !rules.has(Rule::NoEncryptedReasoning) {
+        extra.entry("include").or_insert(json!(["reasoning.encrypted_content"]));
+    }
+    if rules.has(Rule::NoCacheControl) {
+        extra.shift_remove("cache_control");
+    }
     if rules.has(Rule::ToolsNeedNoReasoningEffort) && !request.tools.is_empty() {
         extra.entry("reasoning_effort").or_insert("none".into());
     }
     if rules.has(Rule::NoThinkingOption) {
         extra.shift_remove("thinking");
+    }
+}
+
+/// A result can hold only text, so its images and files follow the results of its turn as a user's message.
+fn move_attachments_of_results(messages: &mut Vec<ChatMessage>) {
+    let (mut moved, mut rest) = (Vec::new(), std::mem::take(messages).into_iter().peekable());
+    while let Some(mut message) = rest.next() {
+        if message.role() == Role::Tool {
+            moved.extend(message.parts.extract_if(.., |part| part.as_text().is_none()));
+        }
+        messages.push(message);
+        if !moved.is_empty() && rest.peek().is_none_or(|next| next.role() != Role::Tool) {
+            messages
+                .push_mut(ChatMessage::user("The tools gave these attachments:"))
+                .parts
+                .append(&mut moved);
+        }
     }
 }
 

@@ -16,7 +16,11 @@ const MOST_REFUSED_FIELDS: usize = 32;
 
 /// The rules of one model on one server, as far as they are known. Clones share them.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Dialect(Arc<Mutex<Rules>>);
+pub(crate) struct Dialect {
+    rules: Arc<Mutex<Rules>>,
+    /// The provider's name in spans, if it is known.
+    pub(crate) provider: Option<&'static str>,
+}
 
 impl Dialect {
     pub(crate) fn of(provider: Option<&Provider>) -> Self {
@@ -24,7 +28,15 @@ impl Dialect {
             set: provider.rules.iter().copied().collect(),
             refused_fields: provider.refused_fields.iter().map(|&name| name.to_owned()).collect(),
         });
-        Self(Arc::new(Mutex::new(rules.unwrap_or_default())))
+        let rules = Arc::new(Mutex::new(rules.unwrap_or_default()));
+        Self { rules, provider: provider.map(Provider::telemetry_name) }
+    }
+
+    /// One with a further rule, which clones of this one do not get.
+    pub(crate) fn with(&self, rule: Rule) -> Self {
+        let mut rules = self.rules.lock().clone();
+        rules.set.insert(rule);
+        Self { rules: Arc::new(Mutex::new(rules)), ..*self }
     }
 
     /// Has `send` make the call, and again after each refusal that names a rule. A rule is kept once it
@@ -34,7 +46,7 @@ impl Dialect {
         call: Call<'_>,
         send: impl Fn(Arc<ChatRequest>, Rules) -> F,
     ) -> Result<ChatResponse> {
-        let (mut rules, mut first_refusal) = (self.0.lock().clone(), None::<Error>);
+        let (mut rules, mut first_refusal) = (self.rules.lock().clone(), None::<Error>);
         loop {
             let Adapted { request, aliases } = adapt(call.request(), &rules);
             let request = Arc::new(request);
@@ -66,7 +78,7 @@ impl Dialect {
     }
 
     fn keep(&self, Rules { set, refused_fields }: Rules) {
-        let mut known = self.0.lock();
+        let mut known = self.rules.lock();
         known.set.extend(set.into_iter().filter(|rule| rule.lasts()));
         if known.refused_fields.len() < MOST_REFUSED_FIELDS {
             known.refused_fields.extend(refused_fields);
@@ -97,10 +109,17 @@ fn is_refusal(error: &Error) -> bool {
 
 /// The rules with one more that the error calls for, if that would change what is `sent`.
 fn with_rule_of(error: &Error, rules: &Rules, call: Call<'_>, sent: &ChatRequest) -> Option<Rules> {
-    if !is_refusal(error) || call.has_sent() {
+    let (text, is_missing) =
+        (error.to_string().to_lowercase(), matches!(error.status(), Some(404 | 405 | 501)));
+    // A gateway may pass on the advice to use an API that it does not have.
+    if is_missing && rules.uses_responses() {
+        let mut more = rules.clone();
+        more.set.insert(Rule::NoResponses);
+        return Some(more).filter(|more| !more.uses_responses());
+    }
+    if !(is_refusal(error) || is_missing && text.contains("v1/responses")) || call.has_sent() {
         return None;
     }
-    let text = error.to_string().to_lowercase();
     let named = REFUSALS.iter().filter(|(words, _)| words.iter().all(|word| text.contains(word)));
     let with_rule = named.map(|&(_, rule)| {
         let mut more = rules.clone();
@@ -115,6 +134,8 @@ fn with_rule_of(error: &Error, rules: &Rules, call: Call<'_>, sent: &ChatRequest
     without_fields.refused_fields.extend(fields.map(str::to_owned));
     [without_fields].into_iter().chain(with_rule).filter(|more| more != rules).find(|more| {
         let drops_options = more.has(Rule::NoStreamOptions) != rules.has(Rule::NoStreamOptions);
-        drops_options && call.is_streaming() || adapt(call.request(), more).request != *sent
+        more.uses_responses() != rules.uses_responses()
+            || drops_options && call.is_streaming()
+            || adapt(call.request(), more).request != *sent
     })
 }

@@ -9,5 +9,7 @@ mod schema;
 
 pub(crate) use dialect::Dialect;
 pub(crate) use redact::redact;
-pub(crate) use refusal::{context_limit, error_in, provider_text, retry_delay};
+pub(crate) use refusal::{
+    context_limit, error_in, is_about_attachments, provider_text, retry_delay,
+};
 pub(crate) use rules::{PROVIDERS, Provider, Rule, Rules};

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::rules::{CONTEXT_SIZE, STATUS_OF_TYPE, TOO_LONG};
+use super::rules::{ABOUT_ATTACHMENTS, CONTEXT_SIZE, STATUS_OF_TYPE, TOO_LONG};
 use crate::error::{Error, ErrorKind};
 
 /// Gemini puts it in an array.
@@ -44,7 +44,8 @@ pub(crate) fn error_in(body: &Value) -> Option<Error> {
         let status = error[name].to_string().trim_matches('"').parse().ok();
         status.filter(|status| (400..600).contains(status))
     });
-    let implied = || STATUS_OF_TYPE.iter().find(|(name, _)| error["type"] == *name).map(|it| it.1);
+    let is_named = |(name, _): &&(&str, u16)| error["type"] == *name || error["code"] == *name;
+    let implied = || STATUS_OF_TYPE.iter().find(is_named).map(|it| it.1);
     let text = provider_text(error);
     let failure = match stated.or_else(implied) {
         Some(status) => Error::provider(status, text),
@@ -66,4 +67,17 @@ pub(crate) fn context_limit(error: &Error) -> Option<u64> {
         text.split_once(before)?.1.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()
     });
     (says_so || error.status() == Some(413)).then(|| size.unwrap_or(0))
+}
+
+/// Whether the request might be taken without its images and files. llama.cpp refuses them with status 500.
+pub(crate) fn is_about_attachments(error: &Error) -> bool {
+    let text = error.to_string().to_lowercase();
+    let is_named = |word: &str| ABOUT_ATTACHMENTS.split(' ').any(|it| it == word);
+    let says_so = text.split(|c: char| !c.is_alphanumeric()).any(is_named)
+        || text.contains("must be a string");
+    match (error.kind(), error.status()) {
+        (ErrorKind::Attachment, _) | (ErrorKind::Provider, Some(413 | 415)) => true,
+        (ErrorKind::Provider, None | Some(400 | 404 | 422 | 500)) => says_so,
+        _ => false,
+    }
 }

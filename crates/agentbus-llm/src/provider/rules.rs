@@ -36,6 +36,13 @@ pub(crate) enum Rule {
     PlainSchema,
     NoJsonSchema,
     NoFormat,
+    /// The model needs the Responses API, if the server has that.
+    PrefersResponses,
+    NoResponses,
+    /// The program has chosen that API.
+    OnlyResponses,
+    NoEncryptedReasoning,
+    NoCacheControl,
 }
 
 impl Rule {
@@ -57,6 +64,10 @@ impl Rules {
     pub(crate) fn has(&self, rule: Rule) -> bool {
         self.set.contains(&rule)
     }
+
+    pub(crate) fn uses_responses(&self) -> bool {
+        self.has(OnlyResponses) || self.has(PrefersResponses) && !self.has(NoResponses)
+    }
 }
 
 pub(crate) struct Provider {
@@ -67,6 +78,19 @@ pub(crate) struct Provider {
     pub(crate) key_variable: Option<&'static str>,
     pub(super) rules: &'static [Rule],
     pub(super) refused_fields: &'static [&'static str],
+}
+
+impl Provider {
+    /// That of OpenTelemetry's conventions.
+    pub(crate) fn telemetry_name(&self) -> &'static str {
+        match self.name {
+            "google" => "gcp.gemini",
+            "mistral" => "mistral_ai",
+            "azure" => "azure.ai.openai",
+            "bedrock" => "aws.bedrock",
+            name => name,
+        }
+    }
 }
 
 const REASONING: &[&str] = &["reasoning_content", "reasoning_details"];
@@ -108,6 +132,11 @@ pub(crate) static PROVIDERS: &[Provider] = &[
 /// rule would change the request.
 pub(super) const REFUSALS: &[(&[&str], Rule)] = &[
     (&["stream_options"], NoStreamOptions),
+    (&["v1/responses"], PrefersResponses),
+    (&["encrypted content is not supported"], NoEncryptedReasoning),
+    (&["invalid_encrypted_content"], NoEarlierReasoning),
+    (&["invalid_encrypted_content"], NoReasoning),
+    (&["cache_control"], NoCacheControl),
     (&["max_completion_tokens", "unsupported"], MaxCompletionTokens),
     (&["role 'user' after role 'tool'"], Alternate),
     (&["must alternate"], Alternate),
@@ -115,6 +144,7 @@ pub(super) const REFUSALS: &[(&[&str], Rule)] = &[
     (&["tool call id", "length of 9"], ShortIds),
     (&[".id", "too long"], PlainIds),
     (&[".id", "pattern"], PlainIds),
+    (&[".call_id", "too long"], PlainIds),
     (&["tooluseid"], PlainIds),
     (&["toolconfig field must be defined"], CallsNeedTools),
     (&["reasoning_content", "passed back"], NeedsReasoning),
@@ -131,6 +161,7 @@ pub(super) const REFUSALS: &[(&[&str], Rule)] = &[
     (&["does not support", "json_schema"], NoJsonSchema),
     (&["response_format"], NoFormat),
     (&["format.schema"], NoFormat),
+    (&["text.format"], NoFormat),
     (&["json mode"], NoFormat),
     (&["mime type", "application/json"], NoFormat),
 ];
@@ -173,6 +204,10 @@ pub(super) const CONTEXT_SIZE: &[&str] = &[
     "tokens > ",
 ];
 
+/// A refusal that has one of these words may be about an image or a file.
+pub(super) const ABOUT_ATTACHMENTS: &str =
+    "image images file files pdf document documents audio media mime multimodal vision base64";
+
 /// The codes of errors which say that the model's output was no valid call or JSON.
 pub(crate) const INVALID_OUTPUT: &[&str] = &["tool_use_failed", "json_validate_failed"];
 
@@ -182,6 +217,7 @@ pub(super) const STATUS_OF_TYPE: &[(&str, u16)] = &[
     ("rate_limit_error", 429),
     ("api_error", 500),
     ("server_error", 500),
+    ("rate_limit_exceeded", 429),
 ];
 
 /// genai would replace a tool of such a name with the provider's own, which no approver sees.

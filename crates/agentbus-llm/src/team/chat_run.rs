@@ -1,29 +1,33 @@
-//! One run of a group chat: who speaks next, and when it ends.
+//! One run of a group chat or a graph: who speaks next, and when it ends.
 
 use std::sync::Arc;
 
-use agentbus::{Context, Error, Result};
+use agentbus::{AgentId, Context, Error, Result};
+use futures_util::future::join_all;
 use serde_json::{Value, json};
 
-use super::minutes::{Minutes, Position, Utterance};
-use super::relay::{addressed, patient};
-use crate::agent::{AgentMessage, Caller, ask, resolve};
-use crate::chat::{ChatMessage, ChatRequest, OutputFormat};
+use super::edges::Edges;
+use super::minutes::{Minutes, Position, Waiting};
+use super::relay::{Members, patient};
+use super::speaker::select;
+use super::utterance::Utterance;
+use crate::agent::{AgentMessage, Caller, ask, resolve, withdraw};
+use crate::chat::{Attachment, ChatMessage};
 use crate::error::ErrorKind;
 use crate::model::Model;
+use crate::refused_attachments::REFUSED;
 use crate::tool::ChatEvent;
+use crate::{commit, telemetry};
 
-/// How many utterances the model reads to choose a speaker.
-const SHOWN: usize = 20;
-
-type Condition = Arc<dyn Fn(&[Utterance]) -> bool + Send + Sync>;
+type Until = Arc<dyn Fn(&[Utterance]) -> bool + Send + Sync>;
+type StopReason = Option<&'static str>;
 
 #[derive(Clone)]
 pub(super) struct Agenda {
     pub(super) participants: Vec<String>,
     pub(super) order: Order,
     pub(super) max_turns: usize,
-    pub(super) conditions: Vec<Condition>,
+    pub(super) conditions: Vec<Until>,
 }
 
 #[derive(Clone)]
@@ -31,6 +35,7 @@ pub(super) enum Order {
     RoundRobin,
     Selected(Model),
     HandoffsOnly,
+    Graph(Arc<Edges>),
 }
 
 impl Agenda {
@@ -47,17 +52,94 @@ pub(super) struct Run<'a> {
     pub(super) ctx: &'a Context,
 }
 
-pub(super) enum Halt {
-    Answer(Box<AgentMessage>),
-    /// This speaker's answer to the question with this id waits for a person.
-    Pending {
-        speaker: String,
-        id: String,
-    },
-}
-
 impl Run<'_> {
-    pub(super) async fn note(&mut self, utterance: Utterance) -> Result<()> {
+    /// Gives the answer, or `None` if a speaker waits for a person.
+    pub(super) async fn begin(&mut self) -> Result<Option<AgentMessage>> {
+        let (request, attachments) = (self.request, self.request.attachments.clone());
+        Attachment::check_all(&attachments)?;
+        let speaker = request.source.as_ref().unwrap_or(self.ctx.id()).agent_type().to_owned();
+        let utterance =
+            Utterance { speaker, content: request.for_model(), data: None, attachments };
+        if let Order::Graph(edges) = &self.agenda.order {
+            let said = Utterance { data: request.structured_content.clone(), ..utterance.clone() };
+            self.position.paused_at = self.minutes.paused.pop();
+            self.position.flow = edges.begin(self.position.paused_at.clone(), &said);
+        }
+        self.go_on(Some(utterance)).await
+    }
+
+    /// As [`begin`](Self::begin), with the answers that have come meanwhile.
+    pub(super) async fn resume(&mut self) -> Result<Option<AgentMessage>> {
+        self.go_on(None).await
+    }
+
+    async fn go_on(&mut self, request: Option<Utterance>) -> Result<Option<AgentMessage>> {
+        let (ctx, conversation) = (self.ctx, self.request.conversation());
+        let stop_reason =
+            match telemetry::invoke_workflow(ctx, conversation, Box::pin(self.take_turns(request)))
+                .await
+            {
+                Ok(Some(stop_reason)) => stop_reason,
+                Ok(None) => return Ok(None),
+                Err(error) if ctx.is_durable() && commit::is_fault(&error) => return Err(error),
+                Err(error) => {
+                    if crate::Error::find(&error)
+                        .is_some_and(|it| it.kind() == ErrorKind::Attachment)
+                    {
+                        self.minutes.remove_attachments(REFUSED);
+                    }
+                    return self.abandon().await.and(Err(error));
+                }
+            };
+        let Position { said, flow, .. } = &mut self.position;
+        if stop_reason == "human" {
+            self.minutes.paused.push(std::mem::take(flow));
+        }
+        let mut answer = AgentMessage::new(said.last().map_or("", |last| &last.content));
+        said.iter_mut().for_each(|it| answer.attachments = std::mem::take(&mut it.attachments));
+        Ok(Some(
+            answer.with_structured_content(json!({ "messages": said, "stop_reason": stop_reason })),
+        ))
+    }
+
+    /// Takes back the questions that wait, and leaves a graph where the run has found it.
+    pub(super) async fn abandon(&mut self) -> Result<()> {
+        self.minutes.paused.extend(self.position.paused_at.take());
+        for Waiting { speaker, id, .. } in std::mem::take(&mut self.position.waiting) {
+            withdraw(
+                &id,
+                &resolve(&speaker, self.ctx.id().key())?,
+                self.request.conversation(),
+                self.ctx,
+            )
+            .await;
+        }
+        Ok(())
+    }
+
+    async fn take_turns(&mut self, request: Option<Utterance>) -> Result<StopReason> {
+        if let Some(request) = request {
+            self.note(request).await?;
+        }
+        let late = self.position.waiting.extract_if(.., |it| it.answer.is_some());
+        let late = Vec::from_iter(late.map(|it| (it.speaker, Ok(it.answer))));
+        let mut stop_reason = self.hear_all(late).await?;
+        while self.position.waiting.is_empty() {
+            if let Order::Graph(_) = self.agenda.order {
+                stop_reason = self.position.flow.stop_reason();
+            }
+            if stop_reason.is_some() || self.position.turns_used >= self.agenda.max_turns {
+                return Ok(stop_reason.or(Some("max_turns")));
+            }
+            self.position.turns_used += 1;
+            let speakers = self.next_speakers().await?;
+            let answers = self.ask_all(speakers).await?;
+            stop_reason = self.hear_all(answers).await?;
+        }
+        Ok(None)
+    }
+
+    async fn note(&mut self, utterance: Utterance) -> Result<()> {
         let (Some(oldest), Some(requester)) =
             (self.minutes.add(utterance), self.request.requester())
         else {
@@ -68,131 +150,136 @@ impl Run<'_> {
         self.ctx.emit(ChatEvent::Forgotten { agent, requester, messages }).await
     }
 
-    /// Goes on, first with the `late` answer of a speaker if there is one.
-    pub(super) async fn go_on(&mut self, late: Option<(String, AgentMessage)>) -> Result<Halt> {
-        let (ctx, mut stop_reason) = (self.ctx, None);
-        if let Some((speaker, answer)) = late {
-            check(&speaker, &answer)?;
-            stop_reason = self.hear(speaker, answer).await?;
-        }
-        while stop_reason.is_none() && self.position.turns_used < self.agenda.max_turns {
-            self.position.turns_used += 1;
-            let speaker = self.next_speaker().await?;
-            let (news, caller) = (
-                self.minutes.news_for(&speaker).into(),
-                Caller { is_chat: true, ..patient(self.request, ctx) },
+    async fn next_speakers(&mut self) -> Result<Vec<String>> {
+        let (chat, minutes) = (self.agenda, &*self.minutes);
+        let [last, picked] =
+            [&minutes.last_speaker, &minutes.picked].map(|it| chat.position(it.as_ref()?));
+        let in_order = last.map_or(0, |last| (last + 1) % chat.participants.len());
+        let next = match (picked, &chat.order) {
+            (_, Order::Graph(edges)) => return Ok(edges.next_speakers(&mut self.position.flow)),
+            (Some(picked), _) => picked,
+            (None, Order::RoundRobin) => in_order,
+            (None, Order::HandoffsOnly) => last.unwrap_or(0),
+            (None, Order::Selected(model)) => {
+                select(&chat.participants, minutes, model, self.ctx).await?.unwrap_or(in_order)
+            }
+        };
+        Ok(vec![chat.participants[next].clone()])
+    }
+
+    /// Sends each speaker its news, all at once.
+    async fn ask_all(
+        &mut self,
+        speakers: Vec<String>,
+    ) -> Result<Vec<(String, Result<Option<AgentMessage>>)>> {
+        let (ctx, request, mut questions) = (self.ctx, self.request, Vec::new());
+        for speaker in &speakers {
+            let (news, caller) =
+                (self.minutes.news_for(speaker), Caller { is_chat: true, ..patient(request, ctx) });
+            questions.push(
+                Members { request, stored_as: None, ctx }
+                    .address(news, speaker, Some(caller))
+                    .await?,
             );
-            let (news, agent) = addressed(&news, self.request, &speaker, Some(caller), ctx).await?;
-            // A durable chat's request would go on without the scope, and so would the run.
-            if ctx.is_cancelled() {
-                return Err(ctx.cancelled().await);
-            }
-            let answer = ask(news, ctx, |it| ctx.send(it, &agent)).await;
+        }
+        // A durable chat's request would go on without the scope, and so would the run.
+        if ctx.is_cancelled() {
+            return Err(ctx.cancelled().await);
+        }
+        let answers =
+            join_all(Vec::from_iter(questions.into_iter().map(|(news, to)| self.ask(news, to))))
+                .await;
+        for (speaker, answer) in speakers.iter().zip(&answers) {
             // The speaker may have acted on the news, and must not get it again.
-            if answer.as_ref().err().is_none_or(|it| it.may_have_run() && ctx.is_cancelled()) {
-                self.minutes.note_heard(&speaker);
-            }
-            let answer = answer?;
-            answer.iter().try_for_each(|answer| check(&speaker, answer))?;
-            self.minutes.note_turn(&speaker);
-            match answer {
-                Some(notice) if notice.is_pending() => {
-                    return Ok(Halt::Pending {
-                        speaker,
-                        id: notice.in_reply_to().unwrap_or_default().to_owned(),
-                    });
-                }
-                Some(answer) => stop_reason = self.hear(speaker, answer).await?,
-                None => {}
+            let is_heard = match answer {
+                Ok(answer) => !answer
+                    .as_ref()
+                    .and_then(AgentMessage::cause)
+                    .is_some_and(|it| it.kind() == ErrorKind::Attachment),
+                Err(error) => error.may_have_run() && ctx.is_cancelled(),
+            };
+            if is_heard {
+                self.minutes.note_heard(speaker);
             }
         }
-        let said = &self.position.said;
-        let data = json!({ "messages": said, "stop_reason": stop_reason.unwrap_or("max_turns") });
-        let answer = AgentMessage::new(said.last().map_or("", |last| &last.content));
-        Ok(Halt::Answer(Box::new(answer.with_structured_content(data))))
+        Ok(speakers.into_iter().zip(answers).collect())
+    }
+
+    async fn ask(&self, news: AgentMessage, to: AgentId) -> Result<Option<AgentMessage>> {
+        let (ctx, name) = (self.ctx, format!("node:{to}"));
+        let asking = |_| ask(news, ctx, |it| ctx.send(it, &to));
+        match self.agenda.order {
+            // So the order in which its nodes answer counts for nothing, and none that has is asked again.
+            Order::Graph(_) => ctx.effect(&name, asking).await,
+            _ => asking(name).await,
+        }
+    }
+
+    /// Hears all of them, also after one that has failed.
+    async fn hear_all(
+        &mut self,
+        answers: Vec<(String, Result<Option<AgentMessage>>)>,
+    ) -> Result<StopReason> {
+        let mut outcome = Ok(None);
+        for (speaker, answer) in answers {
+            let heard = async { self.hear(speaker, answer?).await }.await;
+            // A durable run is taken up again after a fault, whatever else has failed.
+            if outcome.is_ok() || heard.as_ref().is_err_and(commit::is_fault) {
+                outcome = heard;
+            }
+        }
+        outcome
     }
 
     /// Gives why the run ends with this answer, if it does.
-    async fn hear(
-        &mut self,
-        speaker: String,
-        answer: AgentMessage,
-    ) -> Result<Option<&'static str>> {
+    async fn hear(&mut self, speaker: String, answer: Option<AgentMessage>) -> Result<StopReason> {
+        answer.iter().try_for_each(|answer| check(&speaker, answer))?;
+        self.minutes.note_turn(&speaker);
+        if let Some(notice) = answer.as_ref().filter(|it| it.is_pending()) {
+            let id = notice.in_reply_to().unwrap_or_default().to_owned();
+            self.position.waiting.push(Waiting { speaker, id, answer: None });
+            return Ok(None);
+        }
+        let (is_silent, answer) = (answer.is_none(), answer.unwrap_or_else(|| "".into()));
         let handoff = answer.field("handoff").and_then(Value::as_str);
         let data =
             answer.structured_content.clone().filter(|it| handoff.is_none() && !it.is_null());
-        let utterance = Utterance { speaker: speaker.clone(), content: answer.text().into(), data };
-        let (agent, content) = (resolve(&speaker, self.ctx.id().key())?, utterance.content.clone());
+        let (content, attachments) = (answer.text().to_owned(), answer.attachments.clone());
+        let utterance =
+            Utterance { speaker: speaker.clone(), content: content.clone(), data, attachments };
+        if let Order::Graph(edges) = &self.agenda.order {
+            edges.follow(&mut self.position.flow, &speaker, &utterance);
+        }
+        if is_silent {
+            return Ok(None);
+        }
+        let agent = resolve(&speaker, self.ctx.id().key())?;
         self.position.said.push(utterance.clone());
         let emitted = self
             .note(utterance)
             .await
             .and(self.ctx.emit(ChatEvent::Spoke { agent, content }).await);
-        let stop_reason = match handoff {
+        let stop_reason = match (handoff, &self.agenda.order) {
+            (_, Order::Graph(_)) => None,
             // The human's reply goes to whoever asked for it.
-            Some("human") => {
+            (Some("human"), _) => {
                 self.minutes.picked = Some(speaker);
                 Some("handoff")
             }
-            Some(target) if self.agenda.position(target).is_none() => {
+            (Some(target), _) if self.agenda.position(target).is_none() => {
                 return Err(Error::other(format!(
                     "`{speaker}` handed off to {target:?}, who is no participant"
                 )));
             }
-            target => {
+            (target, order) => {
                 self.minutes.picked = target.map(str::to_owned);
-                (target.is_none() && matches!(self.agenda.order, Order::HandoffsOnly))
-                    .then_some("answer")
+                (target.is_none() && matches!(order, Order::HandoffsOnly)).then_some("answer")
             }
         };
         // Only now, so that a run which ends here has noted the handoff.
         emitted?;
         let holds = self.agenda.conditions.iter().any(|holds| holds(&self.position.said));
         Ok(if holds { Some("condition") } else { stop_reason })
-    }
-
-    async fn next_speaker(&self) -> Result<String> {
-        let (chat, minutes) = (self.agenda, &*self.minutes);
-        let [last, picked] =
-            [&minutes.last_speaker, &minutes.picked].map(|it| chat.position(it.as_ref()?));
-        let in_order = last.map_or(0, |last| (last + 1) % chat.participants.len());
-        let next = match (picked, &chat.order) {
-            (Some(picked), _) => picked,
-            (None, Order::RoundRobin) => in_order,
-            (None, Order::HandoffsOnly) => last.unwrap_or(0),
-            (None, Order::Selected(model)) => self.select(model).await?.unwrap_or(in_order),
-        };
-        Ok(chat.participants[next].clone())
-    }
-
-    async fn select(&self, model: &Model) -> Result<Option<usize>> {
-        let ctx = self.ctx;
-        let (names, runtime) = (&self.agenda.participants, ctx.runtime());
-        let mut prompt =
-            "Choose who speaks next in a group chat. The participants are:\n".to_owned();
-        for name in names {
-            let described = runtime.metadata(resolve(name, ctx.id().key())?).await?;
-            prompt += &format!("- {name}: {}\n", described.description);
-        }
-        let schema = json!({
-            "type": "object",
-            "properties": { "speaker": { "type": "string", "enum": names } },
-            "required": ["speaker"],
-        });
-        let request = ChatRequest::new()
-            .system(prompt + r#"Answer with JSON of the form {"speaker": NAME}."#)
-            .user(self.minutes.last(SHOWN))
-            .format(OutputFormat::JsonSchema(schema));
-        match model.structured::<Value>(&request, ctx).await {
-            Ok(choice) => {
-                Ok(choice["speaker"].as_str().and_then(|name| self.agenda.position(name)))
-            }
-            Err(error) if error.kind() == ErrorKind::InvalidOutput => {
-                tracing::warn!(chat = %ctx.id(), %error, "the next in order speaks");
-                Ok(None)
-            }
-            Err(error) => Err(error.into()),
-        }
     }
 }
 

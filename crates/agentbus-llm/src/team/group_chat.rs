@@ -7,12 +7,13 @@ use agentbus::{Agent, Behavior, Context, Deferred, Handles, Registration, Result
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::chat_run::{Agenda, Halt, Order, Run};
-use super::minutes::{Minutes, Position, SuspendedRun, Utterance};
+use super::chat_run::{Agenda, Order, Run};
+use super::condition::Condition;
+use super::minutes::{Minutes, Position, SuspendedRun};
 use super::relay::relay;
+use super::utterance::Utterance;
 use crate::agent::{
-    AgentMessage, EventType, FollowUp, Later, Reply, Resume, notice, resolve, team_type, withdraw,
-    withdrawn,
+    AgentMessage, EventType, FollowUp, Later, Reply, Resume, notice, team_type, withdrawn,
 };
 use crate::commit;
 use crate::error::{Error, ErrorKind};
@@ -55,8 +56,8 @@ const MOST_OTHERS: usize = 10_000;
 #[derive(Clone)]
 #[must_use]
 pub struct GroupChat {
-    name: String,
-    agenda: Agenda,
+    pub(super) name: String,
+    pub(super) agenda: Agenda,
 }
 
 impl GroupChat {
@@ -97,17 +98,17 @@ impl GroupChat {
 
     /// Also ends a run when a participant's [output](crate::Conversational::output) has this field and value.
     pub fn until_field(self, name: impl Into<String>, value: impl Into<Value>) -> Self {
-        let (name, value) = (name.into(), value.into());
-        self.until(move |said| {
-            said.last().and_then(|last| last.data.as_ref()?.get(&name)) == Some(&value)
-        })
+        self.until_said(Condition::field(name, value))
     }
 
     /// Also ends a run when a participant says something that contains this text, whatever else it says.
     /// For a verdict, use [`until_field`](Self::until_field).
     pub fn until_mention(self, text: impl Into<String>) -> Self {
-        let text = text.into();
-        self.until(move |said| said.last().is_some_and(|last| last.content.contains(&text)))
+        self.until_said(Condition::mentions(text))
+    }
+
+    fn until_said(self, condition: Condition) -> Self {
+        self.until(move |said| said.last().is_some_and(|last| condition.holds(last)))
     }
 
     /// Also ends a run when this holds of what the participants have said in it.
@@ -129,7 +130,7 @@ impl GroupChat {
     }
 }
 
-/// The runtime's agent for a [`GroupChat`].
+/// The runtime's agent for a [`GroupChat`] or a [`Graph`](crate::Graph).
 pub struct GroupChatActor {
     chat: Arc<GroupChat>,
     state: State,
@@ -164,7 +165,7 @@ impl State {
     fn find_suspended(&mut self, id: &str) -> Option<(&mut Minutes, usize)> {
         let mut all = self.others.values_mut().chain([&mut self.own]);
         all.find_map(|minutes| {
-            minutes.suspended.iter().position(|it| it.id == id).map(|n| (minutes, n))
+            minutes.suspended.iter().position(|it| it.position.waits_for(id)).map(|n| (minutes, n))
         })
     }
 }
@@ -181,10 +182,13 @@ impl Handles<AgentMessage> for GroupChatActor {}
 impl GroupChatActor {
     async fn receive(&mut self, request: AgentMessage, ctx: &Context) -> Result<Reply> {
         let request = request.received(ctx)?;
-        if let Some((minutes, n)) = request.settles().and_then(|id| self.state.find_suspended(id)) {
-            let run = &mut minutes.suspended[n];
-            run.answer = Some(request);
-            run.continuation.resume(ctx, Resume(run.id.clone())).await?;
+        if let Some(id) = request.settles()
+            && let Some((minutes, n)) = self.state.find_suspended(id)
+        {
+            let SuspendedRun { position, continuation, .. } = &mut minutes.suspended[n];
+            let waiting = position.waiting.iter_mut().filter(|it| it.id == id);
+            waiting.for_each(|it| it.answer = Some(request.clone()));
+            continuation.resume(ctx, Resume(id.to_owned())).await?;
             return Ok(Deferred::ready(None));
         }
         if request.event_type != EventType::Message || request.in_reply_to().is_some() {
@@ -193,21 +197,16 @@ impl GroupChatActor {
         let (agenda, minutes) =
             (&self.chat.agenda, self.state.minutes(request.conversation(), ctx)?);
         if let Some(purpose) = request.follow_up() {
-            let answer = follow_up(minutes, &request, purpose, ctx).await?;
+            let answer = follow_up(agenda, minutes, &request, purpose, ctx).await?;
             return Ok(Deferred::ready(Some(answer.answering(&request))));
         }
         let mut run =
             Run { agenda, minutes, request: &request, position: Position::default(), ctx };
-        let speaker = request.source.as_ref().unwrap_or(ctx.id()).agent_type().to_owned();
-        let halt = async {
-            run.note(Utterance { speaker, content: request.for_model(), data: None }).await?;
-            run.go_on(None).await
-        };
-        let answer = match halt.await {
-            Ok(Halt::Answer(answer)) => *answer,
-            Ok(Halt::Pending { speaker, id }) => {
+        let answer = match run.begin().await {
+            Ok(Some(answer)) => answer,
+            Ok(None) => {
                 let (later, reply) = Later::new(ctx, &request)?;
-                return suspend(run, speaker, id, later).map(|()| reply);
+                return suspend(run, later).map(|()| reply);
             }
             Err(error) => {
                 let can_fail = ctx.is_request() || ctx.is_cancelled();
@@ -226,12 +225,12 @@ impl GroupChatActor {
 
     async fn resume(&mut self, Resume(id): Resume, ctx: &Context) -> Result<()> {
         let Some((minutes, n)) = self.state.find_suspended(&id) else { return Ok(()) };
-        let SuspendedRun { speaker, position, later, answer, .. } = minutes.suspended.remove(n);
+        let SuspendedRun { position, later, .. } = minutes.suspended.remove(n);
         let mut run =
             Run { agenda: &self.chat.agenda, minutes, request: &later.question, position, ctx };
-        let answer = match run.go_on(answer.map(|answer| (speaker, answer))).await {
-            Ok(Halt::Answer(answer)) => *answer,
-            Ok(Halt::Pending { speaker, id }) => return suspend(run, speaker, id, later.clone()),
+        let answer = match run.resume().await {
+            Ok(Some(answer)) => answer,
+            Ok(None) => return suspend(run, later.clone()),
             Err(error) if ctx.is_durable() && commit::is_fault(&error) => return Err(error),
             Err(error) => AgentMessage::failure(&error),
         };
@@ -243,6 +242,7 @@ impl GroupChatActor {
 
 /// Answers one who asks about a request whose answer was pending.
 async fn follow_up(
+    agenda: &Agenda,
     minutes: &mut Minutes,
     message: &AgentMessage,
     purpose: FollowUp,
@@ -250,8 +250,8 @@ async fn follow_up(
 ) -> Result<AgentMessage> {
     Ok(match minutes.suspended.iter().position(|it| it.later.is_meant_by(message)) {
         Some(n) if purpose == FollowUp::Withdraw => {
-            let SuspendedRun { id, speaker, .. } = minutes.suspended.remove(n);
-            withdraw(&id, &resolve(&speaker, ctx.id().key())?, message.conversation(), ctx).await;
+            let position = minutes.suspended.remove(n).position;
+            Run { agenda, minutes, request: message, position, ctx }.abandon().await?;
             withdrawn()
         }
         Some(_) => notice(),
@@ -259,24 +259,13 @@ async fn follow_up(
     })
 }
 
-fn suspend(
-    Run { minutes, position, ctx, .. }: Run,
-    speaker: String,
-    id: String,
-    later: Later,
-) -> Result<()> {
+fn suspend(Run { minutes, position, ctx, .. }: Run, later: Later) -> Result<()> {
     later.suspend(ctx)?;
-    let continuation = ctx.continuation();
     // The answer goes to the last of those who have sent the same request.
-    minutes.suspended.retain(|it| it.id != id);
-    minutes.suspended.push(SuspendedRun {
-        id,
-        speaker,
-        position,
-        later,
-        continuation,
-        answer: None,
-    });
+    minutes
+        .suspended
+        .retain(|other| !position.waiting.iter().any(|it| other.position.waits_for(&it.id)));
+    minutes.suspended.push(SuspendedRun { position, later, continuation: ctx.continuation() });
     Ok(())
 }
 

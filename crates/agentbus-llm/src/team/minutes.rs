@@ -4,25 +4,14 @@ use std::collections::{BTreeMap, VecDeque};
 
 use agentbus::Continuation;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
+use super::edges::Flow;
+use super::utterance::Utterance;
 use crate::agent::{AgentMessage, LateAnswers, Later};
+use crate::chat::{Attachment, MAX_ATTACHED_BYTES};
 
 /// How many utterances a chat keeps for those who have yet to hear them.
 const KEPT: usize = 1024;
-
-/// One thing said in a group chat.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Utterance {
-    /// The participant's address, or the requester's name.
-    pub speaker: String,
-    /// What was said.
-    pub content: String,
-    /// The data of a participant's answer, such as its [output](crate::Conversational::output).
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub data: Option<Value>,
-}
 
 /// Those of one conversation.
 #[derive(Default, Serialize, Deserialize)]
@@ -38,6 +27,9 @@ pub(super) struct Minutes {
     pub(super) suspended: Vec<SuspendedRun>,
     #[serde(default, skip_serializing_if = "LateAnswers::is_empty")]
     pub(super) late: LateAnswers,
+    /// The runs of a graph that wait for the requester, who answers the last first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) paused: Vec<Flow>,
 }
 
 /// How far a run has come.
@@ -45,19 +37,36 @@ pub(super) struct Minutes {
 pub(super) struct Position {
     pub(super) turns_used: usize,
     pub(super) said: Vec<Utterance>,
+    /// The speakers of this turn who wait for a person.
+    pub(super) waiting: Vec<Waiting>,
+    #[serde(default, skip_serializing_if = "Flow::is_empty")]
+    pub(super) flow: Flow,
+    /// Where its graph had paused, and does again if it fails.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) paused_at: Option<Flow>,
 }
 
-/// A run whose speaker waits for a person.
 #[derive(Serialize, Deserialize)]
-pub(super) struct SuspendedRun {
+pub(super) struct Waiting {
+    pub(super) speaker: String,
     /// That of the question to the speaker.
     pub(super) id: String,
-    pub(super) speaker: String,
+    /// It is present from when that has come until the run has gone on with it.
+    pub(super) answer: Option<AgentMessage>,
+}
+
+/// A run whose speakers wait for people.
+#[derive(Serialize, Deserialize)]
+pub(super) struct SuspendedRun {
     pub(super) position: Position,
     pub(super) later: Later,
     pub(super) continuation: Continuation,
-    /// It is present from when that has come until the run has gone on with it.
-    pub(super) answer: Option<AgentMessage>,
+}
+
+impl Position {
+    pub(super) fn waits_for(&self, id: &str) -> bool {
+        self.waiting.iter().any(|it| it.id == id)
+    }
 }
 
 impl Minutes {
@@ -67,7 +76,16 @@ impl Minutes {
         {
             *heard += 1;
         }
-        self.recent.push_back(utterance);
+        if !self.recent.push_back_mut(utterance).attachments.is_empty() {
+            // They must fit into one message to a speaker.
+            let mut room = MAX_ATTACHED_BYTES;
+            for utterance in self.recent.iter_mut().rev() {
+                let has_no_room = |it: &mut Attachment| {
+                    room.checked_sub(it.size()).map(|left| room = left).is_none()
+                };
+                utterance.remove_attachments(", which is no longer kept", has_no_room);
+            }
+        }
         self.count += 1;
         (self.recent.len() > KEPT).then(|| self.recent.pop_front())?
     }
@@ -80,21 +98,28 @@ impl Minutes {
         (self.last_speaker, self.picked) = (Some(speaker.to_owned()), None);
     }
 
-    pub(super) fn last(&self, utterances: usize) -> String {
-        let last = self.recent.iter().skip(self.recent.len().saturating_sub(utterances));
-        last.map(ToString::to_string).collect::<Vec<_>>().join("\n\n")
+    /// Or the speaker who has refused one would be sent it again with each request.
+    pub(super) fn remove_attachments(&mut self, remark: &str) {
+        self.recent.iter_mut().for_each(|it| it.remove_attachments(remark, |_| true));
     }
 
-    pub(super) fn news_for(&self, participant: &str) -> String {
-        match self.count.saturating_sub(self.heard.get(participant).copied().unwrap_or(0)) {
-            0 => "Go on.".to_owned(),
-            unheard => self.last(unheard),
-        }
+    pub(super) fn last(&self, utterances: usize) -> impl Iterator<Item = &Utterance> {
+        self.recent.iter().skip(self.recent.len().saturating_sub(utterances))
+    }
+
+    pub(super) fn news_for(&self, participant: &str) -> AgentMessage {
+        let unheard = self.count.saturating_sub(self.heard.get(participant).copied().unwrap_or(0));
+        // Its own is among them if it has spoken at once with others.
+        let news = || self.last(unheard).filter(|it| it.speaker != participant);
+        let text = Some(transcript(news()))
+            .filter(|it| !it.is_empty())
+            .unwrap_or_else(|| "Go on.".to_owned());
+        news()
+            .flat_map(|it| it.attachments.clone())
+            .fold(text.into(), AgentMessage::with_attachment)
     }
 }
 
-impl std::fmt::Display for Utterance {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}: {}", self.speaker, self.content)
-    }
+pub(super) fn transcript<'a>(utterances: impl Iterator<Item = &'a Utterance>) -> String {
+    Vec::from_iter(utterances.map(ToString::to_string)).join("\n\n")
 }

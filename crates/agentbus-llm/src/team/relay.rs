@@ -1,6 +1,8 @@
 //! Passes messages between a team, its members and its requesters.
 
-use agentbus::{AgentId, Context, Result};
+use agentbus::{AgentId, Context, Request, Result};
+use serde_json::{Value, json};
+use uuid::Uuid;
 
 use crate::agent::{AgentMessage, Caller, deliver, resolve};
 
@@ -16,16 +18,43 @@ pub(super) async fn relay(
     }
 }
 
-/// A copy of `message` from the team to a member, on behalf of the team's `request`, with that member's id.
-pub(super) async fn addressed(
-    message: &AgentMessage,
-    request: &AgentMessage,
-    member: &str,
-    caller: Option<Caller>,
-    ctx: &Context,
-) -> Result<(AgentMessage, AgentId)> {
-    let to = resolve(member, ctx.id().key())?;
-    Ok((message.clone().request(ctx, &to, request.conversation(), caller).await?, to))
+/// Asks a team's members on behalf of its `request`.
+#[derive(Clone, Copy)]
+pub(super) struct Members<'a> {
+    pub(super) request: &'a AgentMessage,
+    /// The id under which a durable team keeps the request.
+    pub(super) stored_as: Option<&'a str>,
+    pub(super) ctx: &'a Context,
+}
+
+impl<'a> Members<'a> {
+    /// A copy of `message` from the team to a member, with that member's id.
+    pub(super) async fn address(
+        self,
+        message: AgentMessage,
+        member: &str,
+        caller: Option<Caller>,
+    ) -> Result<(AgentMessage, AgentId)> {
+        let to = resolve(member, self.ctx.id().key())?;
+        Ok((message.request(self.ctx, &to, self.request.conversation(), caller).await?, to))
+    }
+
+    /// For a stored request, the message has the same id after a restart, so that a durable member knows it.
+    pub(super) fn send(self, message: AgentMessage, to: &'a AgentId) -> Request<'a, AgentMessage> {
+        let id = self.stored_as.map(|stored_as| {
+            derived_id(&json!([self.ctx.id(), stored_as, to, message.message_id, message.meta]))
+        });
+        id.into_iter().fold(self.ctx.send(message, to), Request::message_id)
+    }
+}
+
+pub(super) fn derived_id(parts: &Value) -> String {
+    Uuid::new_v5(&Uuid::nil(), parts.to_string().as_bytes()).to_string()
+}
+
+/// Who is to be told an answer that has been pending, if the team need not wait for that itself.
+pub(super) fn patient_requester(request: &AgentMessage) -> Option<AgentId> {
+    request.caller().filter(|it| it.may_suspend).map(|it| it.reply_to.unwrap_or(it.id))
 }
 
 /// A team that lets its member wait for a person, and is told the answer afterwards.

@@ -3,28 +3,32 @@
 use std::pin::pin;
 use std::time::Duration;
 
-use agentbus::{CancellationToken, Context, Result};
+use agentbus::{CancellationToken, Result};
 use futures_util::stream::{FuturesUnordered, StreamExt};
+use serde_json::json;
 use tokio::time::{sleep, timeout};
 
 use super::ballot::{ballot, choice};
-use super::relay::addressed;
+use super::relay::{Members, derived_id};
 use crate::agent::{AgentMessage, EventType};
 
 const BALLOTS: usize = 3;
 
 pub(super) struct Vote<'a> {
-    pub(super) request: &'a AgentMessage,
+    pub(super) asking: Members<'a>,
     pub(super) members: &'a [String],
     pub(super) starters: &'a [String],
     pub(super) limit: Duration,
     pub(super) token: CancellationToken,
-    pub(super) ctx: &'a Context,
 }
 
 impl Vote<'_> {
     pub(super) async fn decide(&self) -> Result<AgentMessage> {
-        let decision = self.ctx.cancellable(timeout(self.limit, self.hold(self.request))).await?;
+        let decision = self
+            .asking
+            .ctx
+            .cancellable(timeout(self.limit, self.hold(self.asking.request)))
+            .await?;
         let late = |_| Err(format!("the limit of {:?} has passed", self.limit));
         Ok(decision.unwrap_or_else(late).unwrap_or_else(|why| {
             AgentMessage::new(format!("The team reached no decision: {why}."))
@@ -37,8 +41,11 @@ impl Vote<'_> {
         let mut proposals = self.proposals(request).await?;
         let texts: Vec<_> = proposals.iter().map(AgentMessage::text).collect();
         let mut tally = Vec::new();
-        for _ in 0..BALLOTS {
-            let ballot = ballot(request, &texts, &tally);
+        for number in 0..BALLOTS {
+            let mut ballot = ballot(request, &texts, &tally);
+            if let Some(stored_as) = self.asking.stored_as {
+                ballot.message_id = derived_id(&json!([stored_as, number, ballot.text()]));
+            }
             tally = vec![0; texts.len()];
             let mut votes = self.ask_all(self.members, &ballot);
             while let Some((_, answer)) = votes.next().await {
@@ -89,9 +96,8 @@ impl Vote<'_> {
         for (n, member) in members.iter().enumerate() {
             asked.push(async move {
                 let answer = async {
-                    let (message, to) =
-                        addressed(message, self.request, member, None, self.ctx).await?;
-                    self.ctx.send(message, to).cancellation_token(self.token.clone()).await
+                    let (message, to) = self.asking.address(message.clone(), member, None).await?;
+                    self.asking.send(message, &to).cancellation_token(self.token.clone()).await
                 };
                 let why = match answer.await {
                     Ok(Some(answer)) if !answer.is_error() => return (n, Ok(answer)),
@@ -99,7 +105,7 @@ impl Vote<'_> {
                     Ok(None) => "it gave no answer".to_owned(),
                     Err(error) => error.to_string(),
                 };
-                tracing::warn!(team = %self.ctx.id(), member, why, "a member abstains");
+                tracing::warn!(team = %self.asking.ctx.id(), member, why, "a member abstains");
                 (n, Err(format!("`{member}`: {why}")))
             });
         }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use agentbus::{AgentId, Context};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tracing::{Instrument, field};
+use tracing::Instrument;
 
 use super::approver::Approver;
 use super::decision::Decision;
@@ -16,9 +16,9 @@ use super::progress::{Pending, Progress};
 use super::set::{Ran, Toolset, execute};
 use super::tray;
 use crate::chat::{ChatMessage, ToolCall};
-use crate::effect;
 use crate::error::Result;
 use crate::window::cut_result;
+use crate::{effect, telemetry};
 
 #[derive(Clone)]
 pub(super) struct CallSettings {
@@ -63,14 +63,17 @@ impl<S: Send> Calls<'_, S> {
         place: &str,
         mut state: CallState,
     ) -> Result<Option<Observation>> {
-        let span = tracing::debug_span!("react.tool", tool = call.name(), ok = field::Empty);
+        let span = telemetry::tool_span(call, self.tools.get(call.name()).is_some());
         let mut as_run = call.clone();
         let running = Box::pin(self.run(&mut as_run, own, place, &mut state));
         let ran = running.instrument(span.clone()).await;
         span.record("ok", matches!(ran, Ok((Ran::Ok(_), _))));
-        let result = match ran? {
+        let result = match ran.inspect_err(|error| telemetry::record_error(&span, error))? {
             (Ran::Ok(value), _) => Ok(value),
-            (Ran::Err(text), _) => Err(text),
+            (Ran::Err(text), is_refused) => {
+                telemetry::record_failure(&span, if is_refused { "refused" } else { "tool_error" });
+                Err(text)
+            }
             (Ran::Pending(id), is_approval) => {
                 let (call, granted) = (call.clone(), state.granted);
                 self.progress.add_pending(Pending {
@@ -84,7 +87,7 @@ impl<S: Send> Calls<'_, S> {
                 return Ok(None);
             }
         };
-        Ok(Some(Observation { turn, call: as_run, result }))
+        Ok(Some(Observation::new(turn, as_run, result)))
     }
 
     /// As [`make`](Self::make), for a call that a person has decided.
@@ -95,11 +98,7 @@ impl<S: Send> Calls<'_, S> {
         own: &mut S,
     ) -> Result<Option<Observation>> {
         if let Some(why) = decision.refusal() {
-            return Ok(Some(Observation {
-                turn: *turn,
-                call: call.clone(),
-                result: Err(refusal(why)),
-            }));
+            return Ok(Some(Observation::new(*turn, call.clone(), Err(refusal(why)))));
         }
         let (call, granted) = match &decision.arguments {
             // The others have approved another call.
@@ -197,7 +196,7 @@ impl<S: Send> Calls<'_, S> {
     ) -> ChatMessage {
         let what = if *is_approval { "not run" } else { "stopped where it waited for approval" };
         let result = Err(format!("{what}, as another call of the turn has failed"));
-        self.show(call, &Observation { turn: *turn, call: call.clone(), result })
+        self.show(call, &Observation::new(*turn, call.clone(), result))
     }
 
     /// The result that the model is shown for its call.
@@ -208,7 +207,10 @@ impl<S: Send> Calls<'_, S> {
             text =
                 format!("The approver has changed the arguments to {edited}. The result: {text}");
         }
-        let mut result = ChatMessage::tool_result(asked.id(), text);
+        let attachments = observation.attachments.iter().cloned();
+        let mut result = attachments
+            .fold(ChatMessage::tool_result(asked.id(), text), ChatMessage::with_attachment);
+        result.inline_text_attachments();
         cut_result(&mut result, self.settings.max_result_bytes);
         result
     }

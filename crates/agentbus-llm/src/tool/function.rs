@@ -26,7 +26,8 @@ type Stateful<S> = dyn for<'a> Fn(&'a mut S, Value, ToolContext<'a>) -> Running<
 /// An async function that a model or a message can call by name. `S` is the state of the agent
 /// that has it. Cloning is cheap.
 ///
-/// Arguments are checked against the schema before it runs. It may return anything serializable.
+/// Arguments are checked against the schema before it runs. It may return anything serializable, and the
+/// model also sees each [`Attachment`](crate::Attachment) in that.
 ///
 /// ```
 /// # use agentbus_llm::Tool;

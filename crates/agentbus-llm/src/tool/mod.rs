@@ -21,6 +21,7 @@ pub use decision::{Approval, Decision};
 pub use error::ToolError;
 pub(crate) use function::{CallState, Callee};
 pub use function::{Tool, ToolContext};
+pub(crate) use observation::warn;
 pub use observation::{ChatEvent, Observation};
 pub use outcome::{Ending, LoopOutcome};
 pub(crate) use progress::{Pending, Progress};

@@ -1,11 +1,11 @@
 //! What the tool loop reports.
 
-use agentbus::AgentId;
+use agentbus::{AgentId, Context};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::decision::Approval;
-use crate::chat::{ChatMessage, ToolCall};
+use crate::chat::{Attachment, ChatMessage, ToolCall};
 use crate::client::Delta;
 
 /// What came of one tool call.
@@ -18,9 +18,20 @@ pub struct Observation {
     pub call: ToolCall,
     /// The tool's value, or why there is none.
     pub result: Result<Value, String>,
+    /// The images and files that the tool has returned. Its value has a mention in place of each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
 }
 
 impl Observation {
+    pub(crate) fn new(turn: usize, call: ToolCall, mut result: Result<Value, String>) -> Self {
+        let attachments = result.as_mut().map(Attachment::take_from).unwrap_or_default();
+        match Attachment::check_all(&attachments) {
+            Ok(()) => Self { turn, call, result, attachments },
+            Err(error) => Self::new(turn, call, Err(format!("the tool has run, but {error}"))),
+        }
+    }
+
     /// What the model is shown by default: text as it is, other values as JSON, and a failure as
     /// `{"error": text}`.
     pub fn text(&self) -> String {
@@ -78,12 +89,13 @@ pub enum ChatEvent {
         /// The oldest first.
         messages: Vec<ChatMessage>,
     },
-    /// Part of a reply could not be read, or the model has not seen all of the request.
+    /// Part of a reply could not be read, the model has not seen all of the request, or a summary or a list of tools
+    /// could not be had.
     #[non_exhaustive]
     Warning {
         /// The agent whose model it is.
         agent: AgentId,
-        /// One of the reply's [warnings](crate::ChatResponse::warnings).
+        /// What has happened, such as one of the reply's [warnings](crate::ChatResponse::warnings).
         text: String,
     },
     /// A participant of a group chat has spoken.
@@ -94,4 +106,11 @@ pub enum ChatEvent {
         /// All that it said.
         content: String,
     },
+}
+
+/// Logs something that a turn goes on without, and tells the scope.
+pub(crate) async fn warn(text: String, ctx: &Context) {
+    tracing::warn!(agent = %ctx.id(), "{text}");
+    // It fails only if the reader has gone.
+    let _ = ctx.emit(ChatEvent::Warning { agent: ctx.id().clone(), text }).await;
 }

@@ -9,6 +9,7 @@ use crate::usage::Usage;
 /// How a tool loop ended.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
+#[expect(clippy::large_enum_variant, reason = "a loop has one, and a box would hinder patterns")]
 pub enum Ending {
     /// The model answered without calling a tool.
     Answer(FinishReason),

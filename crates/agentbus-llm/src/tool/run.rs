@@ -13,6 +13,7 @@ use super::outcome::{Ending, LoopOutcome};
 use crate::chat::{ChatMessage, ChatRequest, ChatResponse, OutputFormat, ToolCall};
 use crate::error::Result;
 use crate::model::{Asking, Model};
+use crate::refused_attachments::{REFUSED, newest_results};
 use crate::structured::Output;
 use crate::usage::Usage;
 use crate::window::{Layout, Window};
@@ -101,8 +102,12 @@ impl<S: Send> Run<'_, S> {
     ) -> Result<Option<Ending>> {
         let mut retries = 1;
         let message = loop {
-            let ChatResponse { message, finish, .. } =
+            let ChatResponse { message, finish, results_were_refused, .. } =
                 Box::pin(self.ask_until_valid(request, layout, outcome)).await?;
+            if results_were_refused {
+                let results = newest_results(&request.messages);
+                request.messages[results..].iter_mut().for_each(|it| it.remove_media(REFUSED));
+            }
             let is_blank = message.text().trim().is_empty();
             if !is_blank {
                 outcome.text = message.text().into_owned();
@@ -188,7 +193,7 @@ impl<S: Send> Run<'_, S> {
     }
 
     fn unfinished(&self, turn: usize, call: &ToolCall, why: &str) -> ChatMessage {
-        self.calls.show(call, &Observation { turn, call: call.clone(), result: Err(why.into()) })
+        self.calls.show(call, &Observation::new(turn, call.clone(), Err(why.into())))
     }
 
     fn skip(&self, round: &mut Round<'_>, skipped: &[usize], why: &str) {
@@ -296,7 +301,7 @@ impl<S: Send> Run<'_, S> {
         };
         if self.hosting.waiting.is_some_and(|waiting| waiting.iter().any(is_same)) {
             let result = Err("not run, as the same call is still pending".to_owned());
-            return Ok((n, Some(Observation { turn, call: call.clone(), result })));
+            return Ok((n, Some(Observation::new(turn, call.clone(), result))));
         }
         let place = format!("{}{turn}.{n}", self.hosting.prefix);
         Ok((n, self.calls.make(turn, call, own, &place, state).await?))

@@ -106,7 +106,7 @@ async fn an_agent_has_an_identity_and_a_scoped_logger_and_closes_once() {
     assert!(
         logs.all()
             .iter()
-            .any(|line| line.contains("agent{id=clerk/7}") && line.contains("asked who"))
+            .any(|line| line.contains("agent{id=clerk/7 ") && line.contains("asked who"))
     );
     runtime.close().await.unwrap();
     assert_eq!(notes.all(), ["clerk/7 closed at 0"]);

@@ -68,7 +68,11 @@ async fn a_fatal_error_behind_an_agent_a_team_or_a_chat_ends_the_callers_turn() 
         let worker =
             Conversational::new("worker", "", model(&Scripted::new().call("burn", json!({}))));
         register(&runtime, worker.tool(burn), is_durable).await?;
-        Team::centralized("desk", "worker").register(&runtime).await?;
+        crate::support::register(
+            Team::centralized("desk", "worker").register(&runtime),
+            is_durable,
+        )
+        .await?;
         GroupChat::new("chat", ["worker"]).register(&runtime).await?;
         Conversational::new("boss", "", model(&boss))
             .tool(Tool::agent("ask", "", address))
@@ -96,11 +100,15 @@ async fn asking(runtime: &Runtime, name: &str, address: &str, seconds: u32) -> R
 
 #[tokio::test(start_paused = true)]
 async fn asking_a_team_that_waits_for_the_asker_is_a_deadlock() -> Result<()> {
-    for (expert_begins, lead_asks) in [(false, "expert"), (true, "expert"), (false, "team:desk")] {
-        let (runtime, began) = (started().await, Instant::now());
+    let cases = [(false, "expert"), (true, "expert"), (false, "team:desk")];
+    for ((expert_begins, lead_asks), is_durable) in
+        cases.into_iter().flat_map(|it| [(it, false), (it, true)])
+    {
+        let (runtime, began) = (with_store().await?, Instant::now());
         asking(&runtime, "lead", lead_asks, 2).await?;
         asking(&runtime, "expert", "team:desk", 1).await?;
-        Team::centralized("desk", "lead").register(&runtime).await?;
+        crate::support::register(Team::centralized("desk", "lead").register(&runtime), is_durable)
+            .await?;
         if expert_begins {
             runtime.tell(AgentMessage::new("Go"), "expert/1").await?;
         }

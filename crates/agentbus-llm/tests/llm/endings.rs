@@ -276,7 +276,7 @@ async fn a_turn_whose_scope_ends_within_a_model_call_commits_and_does_not_run_ag
 
 #[tokio::test(start_paused = true)]
 async fn a_scopes_end_reaches_a_clerk_behind_a_tool_or_a_team() -> Result<()> {
-    for address in ["clerk", "team:desk"] {
+    for address in ["clerk", "team:desk", "team:durable"] {
         let desk = Desk::new("note", || Ok("For nobody".into()));
         let (runtime, script) = (
             desk.open().await?,
@@ -285,6 +285,7 @@ async fn a_scopes_end_reaches_a_clerk_behind_a_tool_or_a_team() -> Result<()> {
         let front = Conversational::new("front", "", model(&script));
         front.tool(Tool::agent("ask", "", address)).register(&runtime).durable().await?;
         Team::centralized("desk", "clerk").register(&runtime).await?;
+        Team::centralized("durable", "clerk").register(&runtime).durable().await?;
         hang_up(&runtime, refund(), "front/1", false).await?;
         assert_eq!((script.requests().len(), desk.script.requests().len()), (1, 1));
         assert!(runtime.save_agent_state("clerk/1").await?.to_string().contains("paid 500"));

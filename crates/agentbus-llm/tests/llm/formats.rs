@@ -158,6 +158,7 @@ async fn saved_conversations_and_group_chats_load_whole_unless_they_are_newer() 
         let mut state: Value = read(file).parse().unwrap();
         runtime.load_agent_state(id, state.clone()).await.unwrap();
         state["version"] = json!(2);
+        state.pointer_mut("/histories/0/1/version").into_iter().for_each(|it| *it = json!(2));
         assert_eq!(runtime.save_agent_state(id).await.unwrap(), state);
 
         state["version"] = json!(3);
@@ -165,8 +166,8 @@ async fn saved_conversations_and_group_chats_load_whole_unless_they_are_newer() 
         assert!(error.contains("its version is 3"), "{error}");
     }
     let error =
-        serde_json::from_value::<ChatHistory>(json!({"version": 2})).unwrap_err().to_string();
-    assert!(error.contains("its version is 2"), "{error}");
+        serde_json::from_value::<ChatHistory>(json!({"version": 3})).unwrap_err().to_string();
+    assert!(error.contains("its version is 3"), "{error}");
 }
 
 /// The names of the effects are a format too: under other names, finished work would be repeated.
@@ -232,4 +233,62 @@ async fn a_replay_ignores_the_order_of_keys_in_a_tools_result() {
     recording.complete(&asking(r#"{"a":1,"b":2}"#), None).await.unwrap();
     let replay = Model::replay(&file).unwrap();
     assert_eq!(replay.complete(&asking(r#"{"b":2,"a":1}"#), None).await.unwrap().text(), "Fine");
+}
+
+/// A team serves a graph that stops for a person, and whose node has a summary and a picture in its history.
+async fn studio(store: &MemoryStore, script: &Scripted) -> agentbus::Result<Runtime> {
+    let runtime = Runtime::builder().store(store.clone()).single_threaded();
+    let painter =
+        Conversational::new("painter", "Paint.", model(script)).window(Window::Summary(2500));
+    painter.register(&runtime).durable().await?;
+    let graph = Graph::builder("work").edge("painter", "human").edge("human", "painter");
+    graph.build()?.register(&runtime).durable().await?;
+    Team::centralized("studio", "team:work").register(&runtime).durable().await.map(|()| runtime)
+}
+
+async fn the_studio_goes_on(snapshot: &Path) -> agentbus::Result<()> {
+    let script = saying(&["Signed."]);
+    let runtime = studio(&MemoryStore::default(), &script).await?;
+    runtime.restore(&Snapshot::from_json(&fs::read_to_string(snapshot)?)?).await?;
+    let mut human = Human::join(&runtime, "1").await?;
+    runtime.start().await?;
+    assert_eq!(human.next().await.unwrap().text(), "Signed.");
+    let prompt = &script.requests()[0].messages;
+    assert!(
+        prompt[1].text().ends_with("Two sketches.")
+            && attachments(prompt) == [picture(20, 3), picture(20, 4)],
+        "{prompt:?}"
+    );
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_teams_queue_a_paused_graph_and_a_summary_of_version_2_go_on() -> agentbus::Result<()> {
+    the_studio_goes_on(&fixture("../v2/studio.json")).await
+}
+
+#[tokio::test(start_paused = true)]
+#[ignore = "writes the file for a new version, to target/tmp"]
+async fn the_studio_of_today_goes_on() -> agentbus::Result<()> {
+    let (store, script) = (
+        MemoryStore::default(),
+        saying(&["One.", "Two.", "Three.", "Two sketches.", "Four."]).latency(SECOND),
+    );
+    let runtime = studio(&store, &script).await?;
+    runtime.start().await?;
+    for n in 1..=4 {
+        ask(
+            &runtime,
+            "team.studio/1",
+            AgentMessage::new("Like this").with_attachment(picture(20, n)),
+        )
+        .await;
+    }
+    runtime.tell(AgentMessage::new("Sign it"), "team.studio/1").await?;
+    tokio::time::sleep(SECOND / 2).await;
+    drop(runtime);
+    let runtime = studio(&store, &script).await?;
+    let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join("studio.json");
+    fs::write(&file, runtime.snapshot().await?.to_json() + "\n")?;
+    the_studio_goes_on(&file).await
 }

@@ -2,12 +2,15 @@
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use agentbus_llm::*;
 use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::support::*;
+
+const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mcp_server.py");
 
 /// The path of a server, beside which is a Python that has the library.
 fn installed() -> Option<PathBuf> {
@@ -66,7 +69,7 @@ async fn a_server_inherits_only_basic_variables_and_one_that_fails_is_named() {
 /// The tools of `mcp_server.py`, whose search finds this.
 async fn own_server(found: &str) -> Option<Toolset> {
     let mut command = Command::new(installed()?.with_file_name("python"));
-    command.args([concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mcp_server.py"), found]);
+    command.args([SCRIPT, found]);
     Some(McpServer::spawn(command).await.unwrap().tools().await.unwrap())
 }
 
@@ -93,10 +96,112 @@ async fn the_model_sees_all_that_is_said_and_a_server_that_exits_is_started_agai
         let error = call(&tools, "crash").await.unwrap_err();
         assert!(!error.is_fatal() && error.to_string().contains("may or may not"), "{error}");
     }
-    let seen = call(&tools, "report").await.unwrap();
+    let script = Scripted::new().call("report", json!({})).say("Read.");
+    ToolLoop::new().run(&model(&script), &tools, &mut "Go".into(), &mut (), None).await.unwrap();
+    let result = &script.requests()[1].messages[2..];
+    let (seen, attached) = (result[0].text(), attachments(result));
     assert!(
-        ["provisional", "\"total\":7", "a.pdf"].iter().all(|it| seen.contains(it))
+        ["provisional", "\"total\":7", "a.pdf", "is no PNG"].iter().all(|it| seen.contains(it))
             && !seen.contains("JVBER"),
         "{seen}"
     );
+    assert_eq!(
+        (attached[0].bytes(), attached[1].media_type()),
+        (b"%PDF-1.4".to_vec(), "image/png")
+    );
+}
+
+/// `mcp_server.py` over HTTP, with its port. Port 0 is any that is free.
+async fn http_server(port: u16, revision: &str) -> Option<(tokio::process::Child, u16)> {
+    let mut command = tokio::process::Command::new(installed()?.with_file_name("python"));
+    command
+        .args([SCRIPT, "docs", &port.to_string(), revision])
+        .stdout(Stdio::piped())
+        .kill_on_drop(true);
+    let (mut child, mut line) = (command.spawn().unwrap(), String::new());
+    BufReader::new(child.stdout.take().unwrap()).read_line(&mut line).await.unwrap();
+    Some((child, line.trim().parse().unwrap()))
+}
+
+/// It calls the tool that it is asked for, and answers with the result and the tools on offer.
+fn obedient() -> Scripted {
+    Scripted::from_fn(|request| match request.messages.last().unwrap() {
+        last if last.role() == Role::User => {
+            Ok(ChatResponse::calling([(&*last.text(), json!({}))]))
+        }
+        last => {
+            let names = Vec::from_iter(request.tools.iter().map(ToolSpec::name)).join(" ");
+            Ok(format!("{} from {names}", last.text()).into())
+        }
+    })
+}
+
+async fn over_http(revision: &str, next_revision: &str) -> agentbus::Result<()> {
+    let Some((mut process, port)) = http_server(0, revision).await else { return Ok(()) };
+    let url = format!("http://127.0.0.1:{port}/mcp");
+    let error = McpServer::connect(&url, Some("wrong-token")).await.unwrap_err().to_string();
+    assert!(error.contains("401") && !error.contains("wrong-token"), "{error}");
+
+    let server = McpServer::connect(&url, Some("sesame"))
+        .await?
+        .filter(|name| !["crash", "report"].contains(&name));
+    let runtime = crate::store::Watched::default().runtime();
+    Conversational::new("a", "", model(&obedient()))
+        .mcp(server.prefixed("x_"))
+        .register(&runtime)
+        .durable()
+        .await?;
+    runtime.start().await?;
+    let say = async |text: &str| ask(&runtime, "a/1", text).await.text().to_owned();
+    assert_eq!(
+        say("x_revision").await,
+        format!(r#"{{"result":"{revision}"}} from x_search x_revision x_upgrade"#)
+    );
+    say("x_upgrade").await;
+    assert_eq!(say("x_novelty").await, "new from x_search x_revision x_novelty");
+
+    process.kill().await?;
+    let failed = say("x_search").await;
+    assert!(
+        failed.contains("cannot connect to the MCP server") && failed.ends_with("x_novelty"),
+        "{failed}"
+    );
+    assert_eq!(McpServer::connect(&url, None).await.unwrap_err().kind(), ErrorKind::Connection);
+    let _process = http_server(port, next_revision).await;
+    assert_eq!(
+        say("x_revision").await,
+        format!(r#"{{"result":"{next_revision}"}} from x_search x_revision x_upgrade"#)
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn over_http_an_agent_follows_the_list_of_tools_and_outlasts_its_server()
+-> agentbus::Result<()> {
+    tokio::try_join!(over_http("2026-07-28", "2025-11-25"), over_http("2025-11-25", "2025-11-25"))
+        .map(drop)
+}
+
+#[tokio::test]
+async fn a_turn_that_runs_again_finds_its_call_of_a_tool_that_has_gone() -> agentbus::Result<()> {
+    let Some((_process, port)) = http_server(0, "2026-07-28").await else { return Ok(()) };
+    let server =
+        McpServer::connect(&format!("http://127.0.0.1:{port}/mcp"), Some("sesame")).await?;
+    let launch = async |runtime: &agentbus::Runtime| {
+        let script = Scripted::from_fn(|it| match it.messages.last().unwrap() {
+            last if last.role() == Role::User => {
+                Ok(ChatResponse::calling([("upgrade", json!({}))]))
+            }
+            last => Ok(last.text().as_ref().into()),
+        });
+        Conversational::new("a", "", model(&script))
+            .mcp(server.clone())
+            .register(runtime)
+            .durable()
+            .await
+    };
+    // The message, the list, the model's call and the tool's result.
+    let answer = crate::store::killed_after(4, launch, "a/1").await?.unwrap();
+    assert_eq!(answer.text(), r#"{"result":"upgraded"}"#);
+    Ok(())
 }

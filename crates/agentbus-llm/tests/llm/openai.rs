@@ -115,10 +115,7 @@ async fn missing_usage_is_unknown() {
         (json!({"prompt_tokens": 0, "completion_tokens": 0}), None),
         (json!({"prompt_tokens": 3}), None),
         (json!({"prompt_tokens": 3, "completion_tokens": "4"}), Some(Usage::new(3, 4))),
-        (
-            json!({"prompt_tokens": 3, "completion_tokens": 4, "total_tokens": 20}),
-            Some(Usage::new(3, 17)),
-        ),
+        (json!({"prompt_tokens": 3, "total_tokens": 20}), Some(Usage::new(3, 17))),
     ] {
         let reply =
             Reply::json(json!({"choices": [{"message": {"content": "Hi"}}], "usage": usage}));

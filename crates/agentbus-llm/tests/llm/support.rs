@@ -158,3 +158,42 @@ impl Logic for Rule {
         Ok((self.answer)(message))
     }
 }
+
+/// A PNG by its first bytes, of this many bytes.
+pub(crate) fn picture(size: usize, fill: u8) -> Attachment {
+    let mut bytes = b"\x89PNG\r\n\x1a\n".to_vec();
+    bytes.resize(size, fill);
+    Attachment::new("image/png", &bytes).unwrap()
+}
+
+pub(crate) fn attachments(messages: &[ChatMessage]) -> Vec<Attachment> {
+    let parts = messages.iter().flat_map(ChatMessage::parts);
+    parts
+        .filter_map(|part| if let Part::Attachment(it) = part { Some(it.clone()) } else { None })
+        .collect()
+}
+
+pub(crate) async fn register<A: Agent>(
+    registration: agentbus::Registration<'_, A>,
+    is_durable: bool,
+) -> Result<()> {
+    if is_durable { registration.durable() } else { registration }.await
+}
+
+/// A model that answers by a rule after a while, and notes each answer that it gets to give.
+#[derive(Clone)]
+pub(crate) struct Slow {
+    pub(crate) script: Scripted,
+    pub(crate) finished: Notes,
+}
+
+#[agentbus::async_trait]
+impl ModelClient for Slow {
+    fn name(&self) -> &str {
+        "slow"
+    }
+
+    async fn complete(&self, call: Call<'_>) -> Result<ChatResponse, llm::Error> {
+        self.script.complete(call).await.inspect(|it| self.finished.add(it.text()))
+    }
+}

@@ -90,7 +90,7 @@ impl Desk {
         } else {
             chat.await?
         }
-        Team::centralized("desk", "clerk").register(&runtime).await?;
+        register(Team::centralized("desk", "clerk").register(&runtime), self.is_durable).await?;
         Approvals::register(&runtime).await?;
         runtime.start().await.map(|()| runtime)
     }

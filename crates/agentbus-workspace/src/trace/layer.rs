@@ -20,7 +20,7 @@ use crate::error::Result;
 ///
 /// | Field | Meaning |
 /// |---|---|
-/// | `otel.name` | Replaces the name |
+/// | `otel.name` | Replaces the name, unless the span has `gen_ai.operation.name` |
 /// | `trace_id`, `parent_span_id` | Given when the span is made, they replace its parent |
 /// | `error` | Makes the status `error`, as do `ok = false`, an `ERROR` event and a panic |
 ///

@@ -65,7 +65,10 @@ impl Record {
     /// Gives the first two digits of the trace's id, and the line.
     pub(super) fn close(self) -> (String, Value) {
         let (Lineage { trace_id, span_id, agent }, mut attributes) = (self.lineage, self.fields.0);
-        let name = attributes.remove("otel.name").unwrap_or_else(|| self.metadata.name().into());
+        // Readers of these files find calls of models and tools by names that hold no model or tool.
+        let is_gen_ai = attributes.contains_key("gen_ai.operation.name");
+        let name = attributes.remove("otel.name").filter(|_| !is_gen_ai);
+        let name = name.unwrap_or_else(|| self.metadata.name().into());
         let has_failed = attributes.get("ok") == Some(&Value::Bool(false));
         let error = (attributes.remove("error").or(self.error))
             .or_else(|| has_failed.then(|| "it failed".into()))

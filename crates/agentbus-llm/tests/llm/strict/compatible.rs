@@ -42,6 +42,10 @@ fn results_follow_calls(body: &Value) -> Checked {
             answered.is_some() == (message["role"] == "tool"),
             "a tool message must follow its call",
         )?;
+        require(
+            message["role"] == "user" || !message["content"].to_string().contains(";base64,"),
+            "Only a user may attach",
+        )?;
         require(answered.is_some() || open.is_empty(), "each call needs a tool message")?;
         answered.map(|n| open.remove(n));
         open.extend(items(&message["tool_calls"]).iter().map(|call| &call["id"]));

@@ -3,6 +3,7 @@
 mod compatible;
 #[cfg(feature = "genai")]
 mod native;
+mod responses;
 mod rules;
 
 use std::sync::{Arc, Mutex};
@@ -32,6 +33,7 @@ struct Ticket {
 
 fn providers() -> Vec<Provider> {
     let mut all = compatible::providers();
+    all.push(responses::provider());
     #[cfg(feature = "genai")]
     all.extend(native::providers());
     all.sort_by_key(|provider| provider.name);
@@ -47,6 +49,9 @@ async fn serve(
     let noted = refusals.clone();
     let server = Mock::start(move |request| {
         let reply = match (provider.check)(&request.body) {
+            _ if request.head.contains("/responses ") && provider.name != "responses" => {
+                Reply::status(404, "")
+            }
             Ok(()) => (provider.answer)(&request.body, mind(&request.body)),
             Err((status, body)) => {
                 noted.add(&body);
@@ -72,6 +77,7 @@ fn random_intent(random: &mut fastrand::Rng, body: &Value) -> Intent {
         (search, json!({})),
         ("say_nothing", json!({})),
         ("hang_up", json!({})),
+        ("camera", json!({})),
         ("transfer_to_human", json!({"message": "Yours."})),
     ];
     let mut pick = || calls[random.usize(..calls.len())].clone();
@@ -101,6 +107,7 @@ fn tools(searches: &Notes) -> Vec<Tool> {
         Tool::new("look_up", "Finds an order", look_up),
         Tool::new("web_search", "Searches our own pages", search),
         Tool::new("say_nothing", "", async |()| Ok("")),
+        Tool::new("camera", "Takes a picture", async |()| Ok(picture(20, 1))),
         Tool::with_context("hang_up", "Ends the call", hang_up),
         Tool::handoff("human", "Hands over"),
     ]
@@ -126,9 +133,10 @@ async fn no_provider_refuses_a_generated_conversation_for_good() -> Result<()> {
             Window::Last(5),
             Window::HeadAndTail { head: 2, tail: 4 },
             Window::Tokens(90),
+            Window::Summary(1200),
         ];
-        let agent =
-            Conversational::new("a", "Help.", models.clone()).window(windows[choose.usize(..4)]);
+        let agent = Conversational::new("a", "Help.", models.clone())
+            .window(windows[choose.usize(..windows.len())]);
         let (runtime, tool_loop) = (started().await, ToolLoop::new().max_turns(3));
         let live = agent.live_tools();
         agent.tools(tools(&searches)).tool_loop(tool_loop).register(&runtime).await?;
@@ -147,8 +155,17 @@ async fn no_provider_refuses_a_generated_conversation_for_good() -> Result<()> {
             }
             let (question, token) =
                 (["Well?", "Well?", "", " "][choose.usize(..4)], CancellationToken::new());
+            let attachment = match choose.u8(..12) {
+                0 => Some(picture(20, 2)),
+                1 => Some(Attachment::new("application/pdf", b"%PDF-1.4")?),
+                2 => Some(Attachment::new("text/csv", b"a,b")?.with_name("a.csv")),
+                _ => None,
+            };
             let answer = runtime
-                .send(AgentMessage::new(question), "a/1")
+                .send(
+                    attachment.into_iter().fold(question.into(), AgentMessage::with_attachment),
+                    "a/1",
+                )
                 .cancellation_token(token.clone())
                 .await;
             assert!(answer.is_ok() || token.is_cancelled(), "{name}: {answer:?}");
@@ -161,6 +178,42 @@ async fn no_provider_refuses_a_generated_conversation_for_good() -> Result<()> {
             refusals.all().into_iter().filter(|it| !it.contains("Invalid `signature`")),
         );
         assert!(server.requests().len() > 30 && lasting.len() <= 6, "{name}: {lasting:#?}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn each_provider_is_sent_each_attachment_of_a_question_and_of_a_result() -> Result<()> {
+    let (photo, shot) = (picture(20, 2), picture(20, 1));
+    let (pdf, table) = (
+        Attachment::new("application/pdf", b"%PDF-1.4")?,
+        Attachment::new("text/csv", b"lamp,500")?,
+    );
+    for provider in providers() {
+        let sees = shot.base64().to_owned();
+        let mind = move |body: &Value| match body.to_string().contains(&sees) {
+            true => Intent::Say("I see.".into()),
+            false => Intent::calling([("camera", json!({})), ("say_nothing", json!({}))]),
+        };
+        let ((server, model, _), runtime) = (serve(provider, mind).await, started().await);
+        Conversational::new("a", "", model)
+            .tools(tools(&Notes::default()))
+            .register(&runtime)
+            .await?;
+        let question = [&photo, &pdf, &table]
+            .into_iter()
+            .cloned()
+            .fold("Look".into(), AgentMessage::with_attachment);
+        assert!(
+            ask(&runtime, "a/1", question).await.text().ends_with("I see."),
+            "{}",
+            provider.name
+        );
+        let sent = server.requests().pop().unwrap().body.to_string();
+        assert!(
+            [photo.base64(), pdf.base64(), "lamp,500"].iter().all(|it| sent.contains(it)),
+            "{sent}"
+        );
     }
     Ok(())
 }

@@ -52,7 +52,9 @@ fn is_paired<'a>(
 
 /// What thinking is bound to, when it follows so many messages.
 fn prefix(body: &Value, messages: usize) -> String {
-    sign(&[&body["system"], &body["tools"], &items(&body["messages"])[..messages].into()])
+    let system = body.pointer("/system/0/text").unwrap_or(&body["system"]);
+    let tools = items(&body["tools"]).iter().map(|it| json!([it["name"], it["input_schema"]]));
+    sign(&[system, &tools.collect(), &items(&body["messages"])[..messages].into()])
 }
 
 fn anthropic(body: &Value) -> Checked {

@@ -1,0 +1,213 @@
+//! Images and files in messages and in tools' results.
+
+use agentbus::{Event, Result};
+use agentbus_llm::{Error, ErrorKind, *};
+use serde_json::json;
+
+use crate::store::Watched;
+use crate::support::*;
+
+const MIB: usize = 1 << 20;
+
+fn showing(attachment: Attachment) -> AgentMessage {
+    AgentMessage::new("Look").with_attachment(attachment)
+}
+
+fn corrupt() -> Attachment {
+    picture(100, 0xbd)
+}
+
+/// It says how many attachments it sees, calls the tool that a question names, and refuses one that is corrupt.
+fn counting() -> Scripted {
+    Scripted::from_fn(|request| {
+        let (seen, last) = (attachments(&request.messages), request.messages.last().unwrap());
+        match last.text().strip_prefix("call ") {
+            _ if seen.iter().any(|it| it.base64() == corrupt().base64()) => {
+                Err(Error::provider(400, "Could not process image"))
+            }
+            Some(name) => Ok(ChatResponse::calling([(name, json!({}))])),
+            None => Ok(seen.len().to_string().into()),
+        }
+    })
+}
+
+#[test]
+fn bytes_that_are_not_what_they_are_called_are_refused_or_called_what_they_are() {
+    for (media_type, bytes, words) in [
+        ("image/png", &b"<html>"[..], "is no PNG, JPEG, GIF or WebP image"),
+        ("application/pdf", b"<html>", "is no PDF"),
+        ("text/csv", b"caf\xe9", "is not text in UTF-8"),
+        ("image/png", b"", "is empty"),
+        ("png", b"x", "needs a media type"),
+        ("image/png,x\r\n", b"x", "needs a media type"),
+        ("text/plain", &vec![b'x'; 10 * MIB + 1], "the limit is 10485760"),
+    ] {
+        let error = Attachment::new(media_type, bytes).unwrap_err();
+        assert!(
+            error.kind() == ErrorKind::Attachment && error.to_string().contains(words),
+            "{error}"
+        );
+    }
+    for (declared, bytes, found) in [
+        ("image/png", &b"\xff\xd8\xff\xe0"[..], "image/jpeg"),
+        ("application/octet-stream", b"%PDF-1.4", "application/pdf"),
+        ("Text/CSV; charset=utf-8", b"GIF8,a", "text/csv"),
+    ] {
+        let it = Attachment::new(declared, bytes).unwrap();
+        assert_eq!((it.media_type(), &it.bytes()[..]), (found, bytes));
+    }
+}
+
+#[tokio::test]
+async fn a_picture_is_written_once_and_is_seen_in_later_turns_after_a_restart() -> Result<()> {
+    let (store, script, photo) = (Watched::default(), counting(), picture(MIB / 2, 1));
+    for turn in 0..4 {
+        let runtime = store.runtime();
+        let camera = Tool::new("camera", "", async |()| Ok(json!({ "shot": picture(MIB / 2, 2) })));
+        Conversational::new("a", "", model(&script))
+            .tool(camera)
+            .register(&runtime)
+            .durable()
+            .await?;
+        GroupChat::new("g", ["a"]).max_turns(1).register(&runtime).durable().await?;
+        runtime.start().await?;
+        let (to, message, seen) = match turn {
+            0 => ("team.g/1", showing(photo.clone()), "1"),
+            1 => ("a/1", "call camera".into(), "1"),
+            2 => ("team.g/1", "And now?".into(), "1"),
+            _ => ("a/1", "And now?".into(), "1"),
+        };
+        assert_eq!(ask(&runtime, to, message).await.text(), seen);
+        let written = store.take_bytes();
+        assert_eq!(written < 20_000, turn >= 2, "turn {turn} wrote {written} bytes");
+    }
+    let requests = script.requests();
+    assert_eq!(
+        [3, 4].map(|n| attachments(&requests[n].messages)),
+        [[photo], [picture(MIB / 2, 2)]]
+    );
+    assert_eq!(
+        requests[4].messages[2].text(),
+        r#"{"shot":"[the attachment of the type image/png]"}"#
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_bad_attachment_gets_a_clear_error_and_the_conversation_goes_on() -> Result<()> {
+    let mut forged = json!(showing(picture(100, 1)));
+    forged["attachments"][0]["base64"]["$blob"] = "bm90IGFuIGltYWdl".into();
+    let two_large = showing(picture(6 * MIB, 1)).with_attachment(picture(5 * MIB, 2));
+    for (to, is_durable) in
+        [("a/1", false), ("a/1", true), ("team.g/1", false), ("team.g/1", true), ("team.t/1", true)]
+    {
+        let runtime = Watched::default().runtime();
+        register(Conversational::new("a", "", model(&counting())).register(&runtime), is_durable)
+            .await?;
+        register(GroupChat::new("g", ["a"]).max_turns(1).register(&runtime), is_durable).await?;
+        register(Team::centralized("t", "a").register(&runtime), is_durable).await?;
+        runtime.start().await?;
+        assert_eq!(ask(&runtime, to, showing(picture(100, 1))).await.text(), "1");
+        let bad = [
+            (
+                showing(corrupt()),
+                "an attachment was refused: the model server answered with status 400",
+            ),
+            (serde_json::from_value(forged.clone()).unwrap(), "is no PNG"),
+        ];
+        for (message, words) in
+            bad.into_iter().chain((!is_durable).then(|| (two_large.clone(), "the limit is")))
+        {
+            let error = match runtime.send(message, to).await {
+                Ok(answer) => answer.unwrap().cause().unwrap(),
+                Err(error) => error.into(),
+            };
+            assert!(
+                error.kind() == ErrorKind::Attachment && error.to_string().contains(words),
+                "{to}: {error}"
+            );
+            assert_eq!(ask(&runtime, to, "Well?").await.text(), "1", "{to}");
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_result_that_the_server_refuses_is_left_out_once_and_for_all() -> Result<()> {
+    let (runtime, script) = (started().await, counting());
+    let camera = Tool::new("camera", "", async |()| Ok(corrupt().with_name("x.png")));
+    Conversational::new("a", "", model(&script)).tool(camera).register(&runtime).await?;
+    ask(&runtime, "a/1", showing(picture(100, 1))).await;
+    let mut turn = runtime
+        .scope()
+        .open()
+        .stream(async |it| it.send(AgentMessage::new("call camera"), "a/1").await)?;
+    let mut warnings = Vec::new();
+    while let Some(event) = turn.next().await {
+        match event {
+            Event::Item(ChatEvent::Warning { text, .. }) => warnings.push(text),
+            Event::Item(_) => {}
+            Event::End(answer) => assert_eq!(answer?.unwrap().text(), "1"),
+        }
+    }
+    assert!(warnings.len() == 1 && warnings[0].contains("Could not process image"), "{warnings:?}");
+    assert_eq!((ask(&runtime, "a/1", "Well?").await.text(), script.requests().len()), ("1", 5));
+    assert!(
+        script.requests()[4].messages[4]
+            .text()
+            .contains("\"x.png\" of the type image/png, which the model's")
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_model_without_sight_can_take_over_a_conversation_with_pictures() -> Result<()> {
+    let blind = Scripted::from_fn(|request| match attachments(&request.messages).is_empty() {
+        true => Ok("I can read.".into()),
+        false => Err(Error::provider(500, "image input is not supported")),
+    });
+    let (runtime, models) =
+        (started().await, Models::from(model(&counting())).tagged("blind", model(&blind)));
+    Conversational::new("a", "", models).register(&runtime).await?;
+    ask(&runtime, "a/1", showing(picture(100, 1))).await;
+    for (name, expected) in [("blind", "I can read."), ("first", "1")] {
+        runtime.send(SelectClient::new(name), "a/1").await?;
+        assert_eq!(ask(&runtime, "a/1", "Well?").await.text(), expected);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_answers_attachments_reach_its_caller_and_the_next_node() -> Result<()> {
+    let (runtime, boss) =
+        (started().await, Scripted::new().call("ask", json!({"message": "call draw"})).say("Nice"));
+    let draw = Tool::new("draw", "", async |()| Ok(picture(100, 1))).ends_loop();
+    let painter = Scripted::from_fn(|_| Ok(ChatResponse::calling([("draw", json!({}))])));
+    Conversational::new("painter", "", model(&painter)).tool(draw).register(&runtime).await?;
+    Conversational::new("critic", "", model(&counting())).register(&runtime).await?;
+    Conversational::new("boss", "", model(&boss))
+        .tool(Tool::agent("ask", "", "team:one"))
+        .register(&runtime)
+        .await?;
+    Graph::builder("one").node("painter").build()?.register(&runtime).await?;
+    Graph::builder("two").edge("painter", "critic").build()?.register(&runtime).await?;
+    ask(&runtime, "boss/1", "Go").await;
+    assert_eq!(attachments(&boss.requests()[1].messages), [picture(100, 1)]);
+    assert_eq!(ask(&runtime, "team.two/1", "Go").await.text(), "1");
+    Ok(())
+}
+
+#[test]
+fn a_history_keeps_the_newest_twenty_megabytes_and_gives_the_rest() {
+    let (mut history, large) = (ChatHistory::default(), picture(8 * MIB, 1));
+    let lost =
+        [(); 3].map(|()| history.push(ChatMessage::user("Look").with_attachment(large.clone())));
+    assert_eq!(
+        (lost.map(|it| attachments(&it).len()), attachments(history.messages()).len()),
+        ([0, 0, 1], 2)
+    );
+    assert_eq!(
+        history.messages()[0].text(),
+        "Look\n[the attachment of the type image/png, which is no longer kept]"
+    );
+}

@@ -179,8 +179,8 @@ impl Attachment {
         all.iter().try_for_each(|it| Self::from_base64(&it.media_type, it.base64()).map(drop))
     }
 
-    /// Takes those out of a tool's result, and leaves a mention of each.
-    pub(crate) fn take_from(value: &mut Value) -> Vec<Self> {
+    /// Takes all out of a tool's result, and leaves a mention of each.
+    pub fn take_from(value: &mut Value) -> Vec<Self> {
         let is_one = value.get("base64").is_some_and(|it| it.get("$blob").is_some());
         if let Some(one) = is_one.then(|| Self::deserialize(&*value).ok()).flatten() {
             *value = one.mention("").into();

@@ -65,7 +65,7 @@ def at_random(seed: int) -> tuple[str, str, dict[str, list[str]]]:
     return text, "".join(node for node in nodes[-2:] if node in text and rng.random() < 0.5), says
 
 
-class Speaker(BaseChatAgent):
+class Speaker(BaseChatAgent):  # type: ignore[misc]
     def __init__(self, name: str, lines: list[str], spoken: dict[str, list[str]]) -> None:
         super().__init__(name, name)
         self.lines, self.spoken, self.count = lines, spoken, 0

@@ -71,6 +71,7 @@ mod envelope;
 #[allow(unsafe_code, reason = "docs/performance.md gives what it buys")]
 mod erased;
 mod error;
+mod event_copies;
 mod failures;
 mod feed;
 mod histogram;

@@ -8,8 +8,13 @@ use std::sync::Arc;
 pub use inventory;
 
 use crate::api::work_of;
+use crate::cell::Route;
 use crate::context::{CURRENT, Context, Work, outcome};
 use crate::error::Result;
+pub use crate::event_copies::{
+    Attempt, Committed, Emitted, EventCopies, MAX_COPIED_BYTES, too_many_events,
+};
+use crate::id::AgentId;
 pub use crate::json::{check_finite, encode as to_json};
 use crate::message::Message;
 pub use crate::meter::Meter;
@@ -120,4 +125,9 @@ where
     F: for<'a> SendFn<(&'a Context,), Result<()>>,
 {
     outcome::spawn(ctx, Work { is_for_reply: true, ..work_of(work) })
+}
+
+/// Whether the agent handles each message id once.
+pub fn is_durable(ctx: &Context, agent: &AgentId) -> bool {
+    ctx.router.cell(agent.clone()).is_ok_and(|cell| cell.route() == Route::Store)
 }

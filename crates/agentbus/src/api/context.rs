@@ -16,6 +16,7 @@ use crate::context::{Context, Origin, Watch, outcome};
 use crate::delivery::Delivery;
 use crate::durable;
 use crate::error::{Error, Result};
+use crate::event_copies::EventCopies;
 use crate::id::{AgentId, MessageId, TopicId};
 use crate::inheritance::Inheritance;
 use crate::message::Message;
@@ -104,6 +105,11 @@ impl Context {
     /// [`Overloaded`](crate::ErrorKind::Overloaded). Dropping the future drops the event.
     pub async fn emit<E: Message>(&self, event: E) -> Result<()> {
         self.origin().spend_budget().await;
+        if let Some(to) = self.value::<EventCopies>()
+            && let Some(json) = to.encode(&event)?
+        {
+            Box::pin(durable::events::copy(self, to, json)).await?;
+        }
         let Some(scope) = self.header.scope() else { return Ok(()) };
         let emitted = tokio::select! {
             biased;

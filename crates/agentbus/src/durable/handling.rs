@@ -12,6 +12,7 @@ use super::blobs::{self, Reader};
 use super::counted_try::CountedTry;
 use super::deferred;
 use super::durability::Durability;
+use super::events;
 use super::format::{Death, JournalEntry};
 use super::journal::{HANDLED, Journal};
 use super::outputs::Outputs;
@@ -190,7 +191,7 @@ impl Handling<'_> {
                 never = hold_for_a_while(alone) => never,
             };
             if let Outcome::Crashed(cause) = outcome {
-                transaction.roll_back();
+                roll_back(&transaction);
                 discard((self.slot.take(), counted));
                 supervisor.note_crash(cell, &cause);
                 (mail.stored.tries, crash) = (before.and_one(), Some(cause));
@@ -203,7 +204,7 @@ impl Handling<'_> {
                 Ok(outcome) => return Ok(outcome),
                 Err(error) => error,
             };
-            transaction.roll_back();
+            roll_back(&transaction);
             supervisor.states.roll_back(cell, &mut self.slot);
             counted.into_iter().for_each(CountedTry::take_back);
             let CommitError::Failed(Outcome::Failed(failure)) = &error else { return Err(error) };
@@ -405,6 +406,7 @@ impl Handling<'_> {
 
         let mut outputs = Outputs::default();
         let staged = async {
+            events::stage(transaction)?;
             let own_reply = outputs.stage(transaction, &mut batch, dropped).await?;
             let entry = own_reply.unwrap_or(entry);
             if mail.stored.message.is_key || matches!(entry, JournalEntry::Deferred) {
@@ -467,6 +469,11 @@ impl Handling<'_> {
         }
         self.durability.commit(batch).await
     }
+}
+
+fn roll_back(transaction: &Transaction) {
+    transaction.roll_back();
+    events::take_back(transaction);
 }
 
 /// Lets the next last try begin once this one has had a while alone.

@@ -17,6 +17,7 @@ pub(crate) mod dead_mail;
 pub(crate) mod deferred;
 mod durability;
 mod effect;
+pub(crate) mod events;
 pub(crate) mod format;
 mod handling;
 pub(crate) mod journal;

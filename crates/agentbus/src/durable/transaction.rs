@@ -22,6 +22,7 @@ use crate::commit::CommitFuture;
 use crate::context::{Context, OnFailure, Outbox, Work};
 use crate::envelope::{Envelope, Header};
 use crate::error::{Error, ErrorKind, Result};
+use crate::event_copies::{Attempt, EventCopies};
 use crate::id::{AgentId, MessageId, TimerId, TopicId, derive};
 use crate::payload::TypeInfo;
 use crate::router::{Destination, Outgoing, Timing, timers};
@@ -48,6 +49,17 @@ pub(super) struct Transaction {
     pub(super) has_deferred: AtomicBool,
     /// Present if the store is shared.
     pub(super) lease: Option<Arc<Lease>>,
+    pub(super) copied: Mutex<Option<Box<Copied>>>,
+}
+
+/// The events that the handler has emitted, and of which its scope wants copies.
+pub(super) struct Copied {
+    pub(super) to: EventCopies,
+    pub(super) attempt: Attempt,
+    pub(super) lines: String,
+    pub(super) count: usize,
+    /// One has not arrived, so the rest wait for the commit.
+    pub(super) has_gap: bool,
 }
 
 /// Where the messages that are held back will go, each with the type of the first.
@@ -111,6 +123,7 @@ impl Transaction {
             holder,
             has_deferred,
             lease,
+            copied: Mutex::default(),
         })
     }
 

@@ -72,7 +72,7 @@ pub(crate) fn parse_url(url: &str) -> Result<Url> {
 
 /// A client that follows no redirect, as that could take a key elsewhere. For plain HTTP it does
 /// not read the system's certificates, which a machine need not have.
-pub(crate) fn client(server: &Url) -> Result<ClientBuilder> {
+pub fn client(server: &Url) -> Result<ClientBuilder> {
     let unusable = |error| Error::config(format!("cannot set up TLS: {error}"));
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds much faster")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());

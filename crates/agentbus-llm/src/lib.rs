@@ -76,6 +76,9 @@ pub use embed::{Embedder, cosine_similarity};
 pub use error::{Error, ErrorKind, Result};
 pub use game::{FrameError, GameBridge, GameSink};
 pub use history::ChatHistory;
+/// For `agentbus-serve`, which depends on this exact version.
+#[doc(hidden)]
+pub use http::client as http_client;
 pub use layer::{Limiter, RetryPolicy};
 #[cfg(feature = "mcp")]
 pub use mcp::McpServer;

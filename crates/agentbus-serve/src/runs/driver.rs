@@ -1,0 +1,136 @@
+//! Sends a run's request, and records its end. After a restart it does so again, with the same message id.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use agentbus::__private::{Attempt, Committed, EventCopies, is_durable, too_many_events};
+use agentbus::MessageId;
+use agentbus::prelude::*;
+use tokio::time::{Instant, sleep, timeout_at};
+use uuid::Uuid;
+
+use super::quota::Uncount;
+use super::record::{Ending, Finish, Request};
+use super::settings::Settings;
+use super::view::View;
+
+/// How long the end waits for the commit of a handler that has emitted events. After that they are void.
+const SETTLE_WITHIN: Duration = Duration::from_secs(5);
+const RETRY_AFTER: Duration = Duration::from_millis(250);
+
+pub(super) struct Driver {
+    pub(super) settings: Arc<Settings>,
+    pub(super) view: Arc<View>,
+    pub(super) record: AgentId,
+    pub(super) request: Request,
+}
+
+/// Whether the error is about the way to an agent, which may be open again soon.
+pub(super) fn is_transient(error: &Error) -> bool {
+    use ErrorKind::{NotStarted, Overloaded, Store, Transport, WorkerLost};
+    matches!(error.kind(), NotStarted | Overloaded | Store | Transport | WorkerLost)
+        && !error.is_final()
+}
+
+impl Driver {
+    pub(super) async fn run(&self, ctx: &Context) -> Result<()> {
+        let left = self.request.deadline.duration_since(SystemTime::now()).unwrap_or_default();
+        let deadline = Instant::now() + left;
+        let result = tokio::select! {
+            biased;
+            () = self.view.stop.cancelled() => Err(Error::new(ErrorKind::Cancelled, "the run was cancelled")),
+            result = timeout_at(deadline, self.ask(deadline, ctx)) => result.unwrap_or_else(|_| {
+                Err(Error::new(ErrorKind::Timeout, "the run has passed its deadline"))
+            }),
+        };
+        match result {
+            Err(error) if error.kind() == ErrorKind::Closed => Err(error),
+            result => self.finish(result, ctx).await,
+        }
+    }
+
+    async fn ask(&self, deadline: Instant, ctx: &Context) -> Result<String> {
+        let (Self { settings, view, record, .. }, Request { agent, message, .. }) =
+            (self, &self.request);
+        let id: MessageId = format!("run-{}", view.serial).parse()?;
+        let copies = EventCopies {
+            wire_name: settings.event_name.to_owned(),
+            live: ctx.id().clone(),
+            record: record.clone(),
+        };
+        loop {
+            view.update(|state| {
+                let attempt = Attempt { message: view.serial, id: Uuid::new_v4() };
+                state.plain.replace(attempt).into_iter().for_each(|it| state.log.roll_back(it.id));
+            });
+            let (runtime, left) =
+                (ctx.runtime(), deadline.saturating_duration_since(Instant::now()));
+            let scope = runtime.scope().timeout(left).message_limit(settings.message_limit);
+            let scope = scope.value(copies.clone()).open();
+            match (settings.send)(&scope, message, agent, &id).await {
+                Err(error) if is_transient(&error) && may_repeat(&error, agent, ctx) => {
+                    sleep(RETRY_AFTER).await;
+                }
+                // What the handler has begun may go on.
+                result => return result.inspect(|_| scope.detach()),
+            }
+        }
+    }
+
+    /// Records the end. While the store is down it keeps the result, and tries again.
+    pub(super) async fn finish(&self, mut result: Result<String>, ctx: &Context) -> Result<()> {
+        if self.view.update(|state| state.log.is_too_long()) {
+            result = Err(too_many_events());
+        }
+        if let Err(error) = &result {
+            tracing::warn!(run = %self.record, %error, "a run has failed");
+        }
+        let result = result.map(Arc::from).map_err(|error| (error.kind(), error.to_string()));
+        let plain = self.view.update(|state| state.plain.take());
+        loop {
+            let recorded = async {
+                self.settle(plain, ctx).await?;
+                let ending =
+                    Ending { order: self.view.update(|it| it.log.order()), result: result.clone() };
+                ctx.send(Finish(self.view.serial, ending), &self.record).await?;
+                self.view.refresh(&self.record, ctx).await
+            };
+            match recorded.await {
+                Err(error) if is_transient(&error) => sleep(RETRY_AFTER).await,
+                recorded => break recorded.map(drop)?,
+            }
+        }
+        let quota = self.settings.quota(&self.request.caller)?;
+        ctx.tell(Uncount(ctx.id().key().to_owned()), quota).await
+    }
+
+    /// Leaves the log with only the events that the record has.
+    async fn settle(&self, plain: Option<Attempt>, ctx: &Context) -> Result<()> {
+        let Self { view, record, .. } = self;
+        let pieces = |it| Committed::pieces(it, &view.update(|state| state.log.lines_of(it)));
+        for (index, piece) in plain.into_iter().flat_map(pieces).enumerate() {
+            let id = format!("{}-{index}", piece.attempt.id);
+            ctx.send(piece, record).message_id(id).await?;
+        }
+        let (until, has_open) =
+            (Instant::now() + SETTLE_WITHIN, || view.update(|it| it.log.has_open()));
+        while has_open() && view.refresh(record, ctx).await? && has_open() {
+            if timeout_at(until, view.settled.notified()).await.is_err() {
+                break;
+            }
+        }
+        view.update(|state| {
+            state.is_closed = true;
+            state.log.roll_back_open();
+        });
+        Ok(())
+    }
+}
+
+/// A plain agent would handle the message twice, unless it has gone with its worker.
+fn may_repeat(error: &Error, agent: &AgentId, ctx: &Context) -> bool {
+    let is_handlers = error.kind() == ErrorKind::Overloaded && error.may_have_run();
+    !error.may_have_run()
+        || error.kind() == ErrorKind::WorkerLost
+        || (is_durable(ctx, agent) && !is_handlers)
+}

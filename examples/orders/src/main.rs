@@ -8,22 +8,19 @@ mod stock;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::process::ExitCode;
 use std::time::Duration;
 
-use agentbus::{BoxError, RetryPolicy, Runtime};
+use agentbus::{Result, RetryPolicy, Runtime};
 use agentbus_admin::Admin;
 use agentbus_postgres::Postgres;
+use agentbus_serve::{Gateway, Server};
 use agentbus_sqlite::SqliteStore;
 use clap::Parser;
-use tokio::net::TcpListener;
 
 use crate::order::Order;
 use crate::provider::Provider;
 use crate::stock::Stock;
 
-/// How long the agents get to finish after Ctrl-C. What is left waits for the next start.
-const DRAIN: Duration = Duration::from_secs(5);
 /// How many idle agents of each type stay in memory.
 const MAX_RESIDENT: usize = 10_000;
 
@@ -51,19 +48,8 @@ struct Arguments {
 }
 
 #[tokio::main]
-async fn main() -> ExitCode {
-    match serve(Arguments::parse()).await {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        }
-    }
-}
-
-async fn serve(
-    Arguments { listen, db, postgres, ledger, deadline, admin }: Arguments,
-) -> Result<(), BoxError> {
+async fn main() -> Result<()> {
+    let Arguments { listen, db, postgres, ledger, deadline, admin } = Arguments::parse();
     let (provider, deadline) = (Provider::open(ledger)?, Duration::from_secs(deadline.into()));
     let runtime = match postgres {
         Some(url) => Runtime::builder().transport(Postgres::new(url)),
@@ -76,21 +62,13 @@ async fn serve(
     runtime.register("stock", |_| Stock::default()).durable().max_resident(MAX_RESIDENT).await?;
     runtime.start().await?;
 
-    let console = match admin {
-        Some(address) => Some(Admin::from_env(&runtime)?.allow_changes().spawn(address).await?),
-        None => None,
-    };
-    let bound = TcpListener::bind(listen).await;
-    let listener = bound.map_err(|error| format!("cannot listen on {listen}: {error}"))?;
-    let address = listener.local_addr()?;
-    tokio::select! {
-        biased;
-        interrupted = tokio::signal::ctrl_c() => interrupted?,
-        served = async {
-            println!("listening on http://{address}");
-            console.iter().for_each(|url| println!("console on {url}"));
-            axum::serve(listener, routes::router(runtime.clone())).await
-        } => served?,
+    let server = Server::bind(listen).await?;
+    println!("listening on http://{}", server.address());
+    if let Some(address) = admin {
+        println!("console on {}", Admin::from_env(&runtime)?.allow_changes().spawn(address).await?);
     }
-    Ok(runtime.shutdown(DRAIN).await?.failures.map_or(Ok(()), Err)?)
+    // A proxy in front has signed the user in.
+    let gateway =
+        Gateway::new(&runtime, |it| Some(it.headers.get("x-user")?.to_str().ok()?.into()));
+    server.serve(&gateway, routes::router()).await
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use agentbus::prelude::*;
 use agentbus::{Deferred, StoredReplier, TimerId};
+use agentbus_serve::Caller;
 use serde::{Deserialize, Serialize};
 
 use crate::provider::Provider;
@@ -12,11 +13,6 @@ use crate::stock::{PutBack, Reserve};
 
 /// An order of this many cents needs an approval.
 const LARGE: u32 = 100_000;
-
-/// The identity of a request's scope.
-#[derive(Clone, PartialEq, Message, Serialize, Deserialize)]
-#[message(wire = "User")]
-pub(crate) struct User(pub(crate) String);
 
 /// Its reply comes when the order has ended.
 #[derive(Message, Serialize, Deserialize)]
@@ -48,7 +44,7 @@ pub(crate) enum Status {
 
 #[derive(Serialize, Deserialize)]
 struct Placed {
-    customer: Option<User>,
+    customer: Option<Caller>,
     place: Place,
     status: Status,
     /// While it awaits approval: the customer's reply, and the deadline.

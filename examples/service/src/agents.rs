@@ -4,52 +4,38 @@ use std::time::Duration;
 
 use agentbus::prelude::*;
 
-/// The agents keep nothing between requests, so they need not stay long.
-const IDLE_TIME: Duration = Duration::from_secs(1);
+#[derive(Clone, Message, serde::Deserialize)]
+pub(crate) struct Count {
+    from: u64,
+    /// Milliseconds to wait after each step.
+    pause_ms: Option<u32>,
+}
 
-#[derive(Clone, Message)]
-pub(crate) struct Count(pub(crate) u64);
+#[derive(Message, serde::Serialize)]
+pub(crate) struct Counted(u64);
 
-/// A scope value that slows its count-down.
-pub(crate) struct Pause(pub(crate) Duration);
-
-struct Modifier;
+pub(crate) struct Modifier;
 
 #[agent(default_subscription)]
 impl Modifier {
     #[handler]
-    async fn count(&mut self, Count(n): Count, ctx: &Context) -> Result<()> {
-        let next = Count(n.saturating_sub(1));
-        ctx.emit(next.clone()).await?;
-        match ctx.value() {
-            Some(&Pause(pause)) => ctx.publish(next, DefaultTopic).after(pause).await.map(drop),
-            None => ctx.publish(next, DefaultTopic).await,
+    async fn count(&mut self, count: Count, ctx: &Context) -> Result<()> {
+        let from = count.from.saturating_sub(1);
+        ctx.emit(Counted(from)).await?;
+        let next = ctx.publish(Count { from, ..count }, DefaultTopic);
+        match count.pause_ms {
+            Some(pause) => next.after(Duration::from_millis(pause.into())).await.map(drop),
+            None => next.await,
         }
     }
 }
 
-struct Checker;
+pub(crate) struct Checker;
 
 #[agent(default_subscription)]
 impl Checker {
     #[handler]
-    async fn count(&mut self, Count(n): Count, ctx: &Context) -> Result<()> {
-        if n > 1 {
-            ctx.publish(Count(n), DefaultTopic).await?;
-        }
-        Ok(())
+    async fn count(&mut self, count: Count, ctx: &Context) -> Result<()> {
+        if count.from > 1 { ctx.publish(count, DefaultTopic).await } else { Ok(()) }
     }
-}
-
-/// The agent that begins a conversation's count-down.
-pub(crate) fn first_of(conversation: &str) -> Result<AgentId> {
-    AgentId::new("checker", conversation)
-}
-
-pub(crate) async fn register(runtime: &Runtime, max_resident: usize) -> Result<()> {
-    let each = max_resident / 2;
-    let modifier = runtime.register("modifier", |_| Modifier);
-    modifier.releasable().release_after(IDLE_TIME).max_resident(each).await?;
-    let checker = runtime.register("checker", |_| Checker);
-    checker.releasable().release_after(IDLE_TIME).max_resident(each).await
 }

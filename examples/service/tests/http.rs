@@ -6,14 +6,13 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use reqwest::{Client, Response, StatusCode};
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, BufReader, Lines};
-use tokio::process::{Child, ChildStdout, Command};
+use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::process::{Child, Command};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
 struct Server {
     process: Child,
-    output: Lines<BufReader<ChildStdout>>,
     url: String,
     client: Client,
 }
@@ -33,7 +32,7 @@ impl Server {
         #[allow(deprecated, reason = "it is the provider that the workspace builds")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let client = Client::builder().no_proxy().timeout(PATIENCE).build().unwrap();
-        Self { process, output, url, client }
+        Self { process, url, client }
     }
 
     async fn post(&self, route: &str, body: impl ToString) -> Response {
@@ -76,7 +75,7 @@ async fn the_stream_gives_the_same_values_and_then_ends() {
     let server = Server::start().await;
     let response = server.post("a/countdown/stream", json!({ "from": 3 })).await;
     assert_eq!(response.headers()["content-type"], "text/event-stream");
-    let expected = "event: value\ndata: 2\n\nevent: value\ndata: 1\n\nevent: done\ndata: {}\n\n";
+    let expected = "event: value\ndata: 2\n\nevent: value\ndata: 1\n\nevent: done\ndata: null\n\n";
     assert_eq!(response.text().await.unwrap(), expected);
 }
 
@@ -112,7 +111,7 @@ async fn bad_requests_are_refused_and_harm_no_others() {
     let (huge, beside) = tokio::join!(huge, server.values("a", 3));
     assert_eq!((huge.status(), beside), (StatusCode::UNPROCESSABLE_ENTITY, json!([2, 1])));
     let text = huge.text().await.unwrap();
-    assert!(text.contains("`modifier/a` on topic `default/a`"), "{text}");
+    assert_eq!(text, r#"{"error":"the request takes too much work"}"#);
 
     let oversized = json!({ "from": 1, "padding": "x".repeat(2_000) }).to_string();
     for (body, status) in [
@@ -136,8 +135,6 @@ async fn ctrl_c_lets_open_requests_finish() {
     let interrupt = format!("kill -INT {}", server.process.id().unwrap());
     assert!(Command::new("sh").args(["-c", &interrupt]).status().await.unwrap().success());
 
-    assert!(open.text().await.unwrap().ends_with("data: 1\n\nevent: done\ndata: {}\n\n"));
-    assert_eq!(server.output.next_line().await.unwrap().unwrap(), "draining");
-    assert_eq!(server.output.next_line().await.unwrap().unwrap(), "drained");
+    assert!(open.text().await.unwrap().ends_with("data: 1\n\nevent: done\ndata: null\n\n"));
     assert!(server.process.wait().await.unwrap().success());
 }

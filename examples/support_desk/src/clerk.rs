@@ -1,13 +1,12 @@
 //! The agent that talks to one customer.
 
 use agentbus::prelude::*;
-use agentbus_llm::{
-    Approvals, ChatMessage, ChatResponse, Conversational, Model, Role, Scripted, Tool, ToolLoop,
-};
+use agentbus_llm::{Approvals, Conversation, Conversational, Model, Tool, ToolContext, ToolLoop};
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
-const INSTRUCTION: &str = "You work at a shop's support desk. Be brief. You can give refunds.";
+const INSTRUCTION: &str =
+    "You work at a shop's support desk. Be brief. You can cancel orders and give refunds.";
 const MAX_RESIDENT: usize = 10_000;
 
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -16,13 +15,23 @@ struct Refund {
     cents: u32,
 }
 
+#[derive(Deserialize, schemars::JsonSchema)]
+struct Cancel {
+    /// The order's number.
+    order: u32,
+}
+
+/// Every call waits for an approval: a refund for a supervisor's, and a cancellation for the customer's.
 pub(crate) async fn register(runtime: &Runtime, model: Model) -> Result<()> {
-    let refund = async |refunded: &mut u64, Refund { cents }, _: agentbus_llm::ToolContext<'_>| {
+    let refund = async |refunded: &mut u64, Refund { cents }, _: ToolContext<'_>| {
         *refunded += u64::from(cents);
         Ok(json!({ "refunded_in_all": refunded }))
     };
     Conversational::with_state("clerk", INSTRUCTION, model, |_| 0)
         .tool(Tool::with_state("refund", "Pays money back to the customer", refund))
+        .tool(Tool::new("cancel_order", "Cancels an order", async |Cancel { order }| {
+            Ok(json!({ "cancelled": order }))
+        }))
         .tool_loop(ToolLoop::new().stream(true).approver(Approvals::new()))
         .register(runtime)
         .durable()
@@ -30,25 +39,15 @@ pub(crate) async fn register(runtime: &Runtime, model: Model) -> Result<()> {
         .await
 }
 
-/// Stands in for a model. It answers `refund CENTS` with a call of the tool.
-pub(crate) fn script() -> Scripted {
-    Scripted::from_fn(|request| {
-        let Some(last) = request.messages.last() else { return Ok("Hello.".into()) };
-        let (text, messages) = (last.text(), request.messages.iter());
-        // The agent puts its own remarks in brackets.
-        let is_customers =
-            |it: &ChatMessage| it.role() == Role::User && !it.text().starts_with('(');
-        Ok(match text.strip_prefix("refund ").and_then(|cents| cents.parse::<u32>().ok()) {
-            _ if !is_customers(last) => {
-                let result =
-                    messages.rev().find(|it| it.role() == Role::Tool).map(ChatMessage::text);
-                format!("The result is {}", result.unwrap_or_default()).into()
-            }
-            Some(cents) => ChatResponse::calling([("refund", json!({ "cents": cents }))]),
-            None => {
-                let count = messages.filter(|message| is_customers(message)).count();
-                format!("That is message {count} from you.").into()
-            }
-        })
+pub(crate) fn opening_hours() -> Tool {
+    Tool::new("opening_hours", "Says when the shop is open", async |()| {
+        Ok("Monday to Saturday, 9 to 18")
     })
+}
+
+/// The part of a clerk's state that its customer may see.
+pub(crate) async fn refunded(runtime: Runtime, clerk: AgentId) -> Result<Value> {
+    let state = runtime.operations().agent(clerk).await?.and_then(|it| it.state);
+    let state = state.and_then(|it| serde_json::from_str::<Conversation<u64>>(it.get()).ok());
+    Ok(json!({ "refunded": state.map(|it| it.own) }))
 }

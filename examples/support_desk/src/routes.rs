@@ -1,4 +1,4 @@
-//! The HTTP routes. They check nobody's identity.
+//! The chat page, a plain way to talk to a clerk, and the supervisor's routes.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -6,27 +6,51 @@ use std::time::Duration;
 use agentbus::Event;
 use agentbus::prelude::*;
 use agentbus_llm::{AgentMessage, Approval, Approvals, ChatEvent, Decision, Delta};
-use axum::extract::{DefaultBodyLimit, Path, Query, State};
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response, Sse, sse};
-use axum::routing::{get, post};
-use axum::{Json, Router};
+use agentbus_serve::{Gateway, HttpError, Session};
+use axum::extract::{Path, Query, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Sse, sse};
+use axum::routing::{MethodRouter, get, post};
+use axum::{Extension, Json, Router};
 use futures_util::StreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-const BODY_LIMIT: usize = 64 << 10;
 const PAGE: usize = 100;
 /// How long an answer may take, with its approvals.
 const ANSWER_WITHIN: Duration = Duration::from_secs(3600);
+const SUPERVISOR: &str = "supervisor";
 
-pub(crate) fn router(runtime: Runtime) -> Router {
+pub(crate) fn router(has_sign_in: bool) -> Router<Gateway> {
     Router::new()
+        .route("/", file("text/html; charset=utf-8", include_str!("../page/index.html")))
+        .route("/chat.css", file("text/css", include_str!("../page/chat.css")))
+        .route("/chat.js", file("text/javascript", include_str!("../page/chat.js")))
         .route("/customers/{name}/messages", post(say))
         .route("/customers/{name}/approval", get(waiting).post(decide))
         .route("/approvals", get(all_waiting))
-        .layer(DefaultBodyLimit::max(BODY_LIMIT))
-        .with_state(runtime)
+        .layer(Extension(Guard { has_sign_in }))
+}
+
+fn file(media_type: &'static str, text: &'static str) -> MethodRouter<Gateway> {
+    let policy = "default-src 'self'; frame-ancestors 'none'";
+    get(([(header::CONTENT_TYPE, media_type), (header::CONTENT_SECURITY_POLICY, policy)], text))
+}
+
+/// With no sign-in, the demo customer may act as anyone.
+#[derive(Clone, Copy)]
+struct Guard {
+    has_sign_in: bool,
+}
+
+impl Guard {
+    fn only(self, name: &str, session: &Session) -> Result<(), HttpError> {
+        if self.has_sign_in && session.caller() != name {
+            Err(HttpError::not_found())
+        } else {
+            Ok(())
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -39,11 +63,14 @@ struct Said {
 /// Sends `token` and `pending` events, and then `answer` or `error`. A customer who leaves cancels the
 /// answer, but no approval.
 async fn say(
-    State(runtime): State<Runtime>,
+    State(gateway): State<Gateway>,
+    Extension(guard): Extension<Guard>,
+    session: Session,
     Path(name): Path<String>,
     Json(Said { id, text }): Json<Said>,
-) -> Result<impl IntoResponse, Failure> {
-    let (clerk, scope) = (AgentId::new("clerk", name)?, runtime.scope().open());
+) -> Result<impl IntoResponse, HttpError> {
+    guard.only(&name, &session)?;
+    let (clerk, scope) = (AgentId::new("clerk", name)?, gateway.runtime().scope().open());
     let turn = scope.stream(async |scope| {
         scope.send(AgentMessage::new(text), clerk).message_id(id).timeout(ANSWER_WITHIN).await
     })?;
@@ -78,10 +105,13 @@ fn describe(Approval { id, agent, call, .. }: Approval) -> Value {
 }
 
 async fn waiting(
-    State(runtime): State<Runtime>,
+    State(gateway): State<Gateway>,
+    Extension(guard): Extension<Guard>,
+    session: Session,
     Path(name): Path<String>,
-) -> Result<Json<Value>, Failure> {
-    let pending = Approvals::pending(&runtime, ("clerk", name)).await?;
+) -> Result<Json<Value>, HttpError> {
+    guard.only(SUPERVISOR, &session)?;
+    let pending = Approvals::pending(gateway.runtime(), ("clerk", name)).await?;
     Ok(Json(pending.into_iter().next().map_or(Value::Null, describe)))
 }
 
@@ -91,10 +121,13 @@ struct Page {
 }
 
 async fn all_waiting(
-    State(runtime): State<Runtime>,
+    State(gateway): State<Gateway>,
+    Extension(guard): Extension<Guard>,
+    session: Session,
     Query(Page { after }): Query<Page>,
-) -> Result<Json<Value>, Failure> {
-    let page = Approvals::list(&runtime, after.as_deref(), PAGE).await?;
+) -> Result<Json<Value>, HttpError> {
+    guard.only(SUPERVISOR, &session)?;
+    let page = Approvals::list(gateway.runtime(), after.as_deref(), PAGE).await?;
     let approvals = Value::from_iter(page.approvals.into_iter().map(describe));
     Ok(Json(json!({ "approvals": approvals, "next": page.next })))
 }
@@ -108,31 +141,19 @@ struct Decided {
 }
 
 async fn decide(
-    State(runtime): State<Runtime>,
+    State(gateway): State<Gateway>,
+    Extension(guard): Extension<Guard>,
+    session: Session,
     Path(name): Path<String>,
     Json(Decided { call, approve, arguments }): Json<Decided>,
-) -> Result<StatusCode, Failure> {
+) -> Result<StatusCode, HttpError> {
+    guard.only(SUPERVISOR, &session)?;
     let decision = if approve {
         arguments.map_or_else(Decision::approve, Decision::approve_with)
     } else {
         Decision::refuse("a supervisor has refused this")
     };
-    let was_waiting = Approvals::decide(&runtime, ("clerk", name), &call, decision).await?;
+    let was_waiting =
+        Approvals::decide(gateway.runtime(), ("clerk", name), &call, decision).await?;
     Ok(if was_waiting { StatusCode::NO_CONTENT } else { StatusCode::NOT_FOUND })
-}
-
-struct Failure(Error);
-
-impl From<Error> for Failure {
-    fn from(error: Error) -> Self {
-        Self(error)
-    }
-}
-
-impl IntoResponse for Failure {
-    fn into_response(self) -> Response {
-        let is_bad = matches!(self.0.kind(), ErrorKind::InvalidId | ErrorKind::InvalidOption);
-        let status = if is_bad { StatusCode::BAD_REQUEST } else { StatusCode::SERVICE_UNAVAILABLE };
-        (status, self.0.to_string()).into_response()
-    }
 }

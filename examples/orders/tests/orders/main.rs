@@ -2,6 +2,7 @@
 
 #![cfg(unix)]
 
+#[path = "../../../../tests/browser.rs"]
 mod browser;
 mod console;
 mod http;

@@ -77,7 +77,7 @@ impl Shop {
     }
 
     pub(crate) async fn lamps_left(&self) -> u64 {
-        self.call("", Method::GET, "stock/lamp", json!({})).await["left"].as_u64().unwrap()
+        self.call("ann", Method::GET, "stock/lamp", json!({})).await["left"].as_u64().unwrap()
     }
 }
 

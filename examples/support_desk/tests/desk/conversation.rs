@@ -1,82 +1,13 @@
-//! Runs the real desk, and kills it in mid-conversation.
-
-#[path = "../../../tests/cluster/nats_server.rs"]
-mod nats_server;
-#[path = "../../../tests/cluster/postgres_server.rs"]
-mod postgres_server;
-
-use std::process::Stdio;
-use std::time::Duration;
+//! The plain routes, with kills in mid-conversation.
 
 use agentbus::Runtime;
 use agentbus_admin::Admin;
 use agentbus_sqlite::SqliteStore;
-use reqwest::{Client, Response, StatusCode};
+use reqwest::Response;
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::process::{Child, Command};
 
-const TOKEN: &str = "secret";
-const PATIENCE: Duration = Duration::from_secs(120);
-
-struct Desk {
-    process: Child,
-    url: String,
-    console: String,
-    client: Client,
-}
-
-impl Desk {
-    async fn start(place: [&str; 2]) -> Self {
-        // Another package's features may have given reqwest a TLS library.
-        #[allow(deprecated, reason = "it is the provider that the workspace builds")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_support_desk"));
-        command.env_clear().args(place).args(["--listen", "127.0.0.1:0"]).stdout(Stdio::piped());
-        command.args(["--admin", "127.0.0.1:0"]).env("AGENTBUS_ADMIN_TOKEN", TOKEN);
-        let mut process = command.kill_on_drop(true).spawn().unwrap();
-        let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
-        let mut announced = async |start| {
-            lines.next_line().await.unwrap().unwrap().strip_prefix(start).unwrap().to_owned()
-        };
-        let (url, console) = (announced("listening on ").await, announced("console on ").await);
-        Self { process, url, console, client: Client::builder().no_proxy().build().unwrap() }
-    }
-
-    /// With a body it is a `POST`.
-    async fn admin(&self, path: &str, body: Option<Value>) -> Value {
-        let url = format!("{}api/{path}", self.console);
-        let request = body.map_or(self.client.get(&url), |body| self.client.post(&url).json(&body));
-        request.bearer_auth(TOKEN).send().await.unwrap().json().await.unwrap()
-    }
-
-    async fn say(&self, customer: &str, id: &str, text: &str) -> Response {
-        let request = self.client.post(format!("{}/customers/{customer}/messages", self.url));
-        request.json(&json!({ "id": id, "text": text })).send().await.unwrap()
-    }
-
-    async fn waiting_call(&self, customer: &str) -> Value {
-        loop {
-            let response = self.client.get(format!("{}/customers/{customer}/approval", self.url));
-            match response.send().await.unwrap().json::<Value>().await {
-                Ok(call) if !call.is_null() => return call,
-                _ => tokio::time::sleep(Duration::from_millis(10)).await,
-            }
-        }
-    }
-
-    /// Again if the call has moved meanwhile.
-    async fn decide(&self, customer: &str, approve: bool) {
-        loop {
-            let decision =
-                json!({ "call": self.waiting_call(customer).await["call"], "approve": approve });
-            let request = self.client.post(format!("{}/customers/{customer}/approval", self.url));
-            if request.json(&decision).send().await.unwrap().status() == StatusCode::NO_CONTENT {
-                return;
-            }
-        }
-    }
-}
+use crate::support::{Desk, PATIENCE, TOKEN};
+use crate::{nats_server, postgres_server};
 
 /// The tokens, and the answer.
 async fn read(response: Response) -> (Vec<String>, String) {

@@ -65,7 +65,7 @@ async fn real_model_refuses_a_long_prompt_in_its_own_words() {
 }
 
 /// It calls a tool only after it has been shown how.
-fn examples() -> ChatRequest {
+pub(crate) fn examples() -> ChatRequest {
     let mut examples = options();
     for city in ["Rome", "Lima"] {
         examples.messages.extend([

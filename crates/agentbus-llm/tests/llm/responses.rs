@@ -185,20 +185,22 @@ async fn real_model_streams_and_calls_a_tool_through_responses() -> agentbus::Re
         Model::new(OpenAi::new(&url, "smol")?.responses()),
         ChatRequest::new().temperature(0.0).max_tokens(60),
     );
-    let (response, deltas) =
-        stream(&model, &options.clone().user("What is the capital of France?")).await;
+    let (response, deltas) = stream(&model, &options.user("What is the capital of France?")).await;
     let response = response?;
     assert!(
         response.text().contains("Paris") && deltas.len() > 1 && response.usage.is_some(),
         "{response:?}"
     );
 
-    let mut request =
-        options.user("What is the weather in Oslo?").tool(weather::<()>().spec().clone());
-    let response = model.complete(&request.clone().tool_choice(ToolChoice::Required), None).await?;
+    let mut request = crate::real::examples()
+        .user("What is the weather in Oslo?")
+        .tool(weather::<()>().spec().clone());
+    let response = model.complete(&request, None).await?;
+    assert_eq!(response.tool_calls().len(), 1, "{response:?}");
     let result = ChatMessage::tool_result(response.tool_calls()[0].id(), "Sunny in Oslo");
     request.messages.extend([response.message, result]);
-    assert!(!model.complete(&request.tool_choice(ToolChoice::None), None).await?.text().is_empty());
+    let response = model.complete(&request, None).await?;
+    assert!(response.text().to_lowercase().contains("sunny"), "{response:?}");
 
     // It cannot see.
     let runtime = started().await;

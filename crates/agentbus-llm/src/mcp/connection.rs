@@ -1,18 +1,22 @@
 //! Keeps a connection to an MCP server, and makes it again when it has ended.
 
+use std::error::Error as StdError;
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use agentbus::BoxError;
-use rmcp::RoleClient;
+use reqwest::header::HeaderValue;
 use rmcp::model::{ClientConfig, Implementation, ProtocolVersion};
 use rmcp::service::{
     ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService,
 };
 use rmcp::transport::StreamableHttpClientTransport;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::transport::streamable_http_client::{
+    StreamableHttpClientTransportConfig, StreamableHttpError,
+};
+use rmcp::{RoleClient, ServiceError};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -56,6 +60,9 @@ impl Connection {
 
     pub(super) fn to_url(url: &str, token: Option<&str>) -> Result<Self> {
         let (url, token) = (http::parse_url(url)?, token.map(str::trim));
+        if token.is_some_and(|it| HeaderValue::from_str(it).is_err()) {
+            return Err(Error::config("the token has a character that no HTTP header may have"));
+        }
         let mut secrets = Secrets::of(&url);
         secrets.add(token.unwrap_or_default());
         let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
@@ -77,8 +84,13 @@ impl Connection {
     }
 
     /// Says why something has failed, without the token.
-    pub(super) fn describe(&self, cause: &dyn std::error::Error) -> String {
-        excerpt(&self.secrets.hide(with_causes(cause)), 2000)
+    pub(super) fn describe(&self, cause: &(dyn StdError + 'static)) -> String {
+        excerpt(&self.hide(explain(cause)), 2000)
+    }
+
+    /// Hides the token, which servers quote in their errors.
+    pub(super) fn hide(&self, text: String) -> String {
+        self.secrets.hide(text)
     }
 
     /// The way to the server, which is opened unless it is open.
@@ -130,6 +142,34 @@ impl Connection {
                 .open
                 .take_if(|(service, process)| process.is_none() && Arc::ptr_eq(service, failed));
         }
+    }
+}
+
+/// rmcp's own texts name its types, and leave out the status or the cause.
+fn explain(error: &(dyn StdError + 'static)) -> String {
+    match (error.downcast_ref(), error.downcast_ref()) {
+        (Some(ClientInitializeError::LegacyFallbackFailed { fallback, .. }), _) => {
+            return explain(&**fallback);
+        }
+        (Some(ClientInitializeError::TransportError { error, .. }), _)
+        | (_, Some(ServiceError::TransportSend(error))) => return explain(&*error.error),
+        _ => {}
+    }
+    match error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
+        Some(StreamableHttpError::Client(error)) => {
+            // Its path may be a secret.
+            let url = error.url().map(|url| format!(" for url ({url})")).unwrap_or_default();
+            with_causes(error).replace(&url, "")
+        }
+        Some(StreamableHttpError::AuthRequired(_)) => "HTTP 401: it needs a valid token".to_owned(),
+        Some(StreamableHttpError::InsufficientScope(_)) => {
+            "HTTP 403: the token does not allow this".to_owned()
+        }
+        Some(StreamableHttpError::UnexpectedContentType(found)) => {
+            let found = found.as_deref().unwrap_or("no media type");
+            format!("it has answered with {found}, so the URL may be no MCP endpoint")
+        }
+        _ => with_causes(error),
     }
 }
 

@@ -148,9 +148,11 @@ impl McpServer {
             match service.call_tool(call).await {
                 Ok(result) => {
                     connection.note_answer();
-                    value(result)
+                    value(result).map_err(|error| connection.hide(error.to_string()).into())
                 }
-                Err(ServiceError::McpError(error)) => Err(error.message.into()),
+                Err(ServiceError::McpError(error)) => {
+                    Err(connection.hide(error.message.into()).into())
+                }
                 Err(error) => {
                     connection.give_up(&service);
                     Err(ToolError::new(format!(
@@ -161,8 +163,9 @@ impl McpServer {
                 }
             }
         };
-        let late =
-            |_| Err(format!("the tool did not answer within {:?}", self.call_timeout).into());
+        let late = |_| {
+            Err(format!("the tool did not answer within {:?}, and the call may or may not have taken effect", self.call_timeout).into())
+        };
         timeout(self.call_timeout, calling).await.unwrap_or_else(late)
     }
 }
@@ -170,7 +173,7 @@ impl McpServer {
 impl Shared {
     async fn list(&self, limit: Duration) -> Result<Arc<[Listed]>> {
         let connection = &self.connection;
-        let failed = |kind, cause: &dyn std::error::Error| {
+        let failed = |kind, cause: &(dyn std::error::Error + 'static)| {
             let text = format!(
                 "cannot list the tools of `{}`: {}",
                 connection.name,

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use agentbus_llm::*;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
+use crate::mock::{Mock, Reply};
 use crate::support::*;
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mcp_server.py");
@@ -204,4 +205,64 @@ async fn a_turn_that_runs_again_finds_its_call_of_a_tool_that_has_gone() -> agen
     let answer = crate::store::killed_after(4, launch, "a/1").await?.unwrap();
     assert_eq!(answer.text(), r#"{"result":"upgraded"}"#);
     Ok(())
+}
+
+/// A server whose tool has this schema, and answers each call with this part of a reply.
+async fn mock_server(schema: Value, outcome: Value) -> Mock {
+    Mock::start(move |request| {
+        let mut reply = match request.body["method"].as_str().unwrap() {
+            "server/discover" => json!({ "result": {
+                "resultType": "complete",
+                "supportedVersions": ["2026-07-28"],
+                "capabilities": { "tools": {} },
+                "ttlMs": 0,
+                "cacheScope": "private",
+            }}),
+            "tools/list" => {
+                json!({ "result": { "tools": [{ "name": "t", "inputSchema": schema }] } })
+            }
+            _ => outcome.clone(),
+        };
+        (reply["jsonrpc"], reply["id"]) = ("2.0".into(), request.body["id"].clone());
+        std::future::ready(Reply::json(reply))
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_token_that_a_server_quotes_about_a_call_is_hidden() -> agentbus::Result<()> {
+    let text = "the token sesame may not do that";
+    for outcome in [
+        json!({ "error": { "code": -32603, "message": text } }),
+        json!({ "result": { "content": [{ "type": "text", "text": text }], "isError": true } }),
+    ] {
+        let server = mock_server(json!({ "type": "object" }), outcome).await;
+        let tools = McpServer::connect(&server.url, Some("sesame")).await?.tools().await?;
+        assert_eq!(
+            call(&tools, "t").await.unwrap_err().to_string(),
+            "the token [key] may not do that"
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_failed_connection_says_what_the_server_has_done() {
+    for (reply, words) in [
+        (Reply::status(404, "no such page"), "404"),
+        (Reply::status(500, ""), "`: HTTP 500"),
+        (Reply::status(401, "").header("www-authenticate", "Bearer"), "401"),
+        (Reply::status(200, "<p>").header("content-type", "text/html"), "text/html"),
+    ] {
+        let server = Mock::start(move |_| std::future::ready(reply.clone())).await;
+        let error = McpServer::connect(&server.url, None).await.unwrap_err().to_string();
+        assert!(error.contains(words) && !error.contains("rmcp::"), "{error}");
+    }
+    let server = Mock::replying([]).await;
+    let url = server.url.clone();
+    let error = McpServer::connect(&url, Some("two\nlines")).await.unwrap_err();
+    assert!(error.kind() == ErrorKind::Config && error.to_string().contains("token"), "{error}");
+    drop(server);
+    let error = McpServer::connect(&url, None).await.unwrap_err().to_string();
+    assert!(error.contains("error sending request: ") && !error.contains("/v1"), "{error}");
 }

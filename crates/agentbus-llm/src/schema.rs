@@ -52,6 +52,19 @@ impl Checker {
         Ok(checker)
     }
 
+    /// The value without the fields that are null and must not be, if that is valid. Models write null for an
+    /// optional field that they have no value for.
+    pub(crate) fn without_refused_nulls(&self, value: &Value) -> Option<Value> {
+        let mut rest = value.clone();
+        for fault in self.0.iter_errors(value).filter(|it| it.instance().is_null()) {
+            let path = fault.instance_path().to_string();
+            let (parent, name) = path.rsplit_once('/')?;
+            let name = name.replace("~1", "/").replace("~0", "~");
+            rest.pointer_mut(parent)?.as_object_mut()?.shift_remove(&name);
+        }
+        self.0.is_valid(&rest).then_some(rest)
+    }
+
     /// Names each fault, with where it is.
     pub(crate) fn check(&self, value: &Value) -> Result<(), String> {
         if self.0.is_valid(value) {

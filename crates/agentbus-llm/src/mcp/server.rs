@@ -137,6 +137,7 @@ impl McpServer {
                 schema.entry("properties").or_insert(JsonObject::new().into());
                 Tool::new(format!("{}{offered}", self.prefix), description, run)
                     .parameters(schema.into())
+                    .checking_itself()
             },
         )
     }

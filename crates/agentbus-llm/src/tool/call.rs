@@ -126,7 +126,7 @@ impl<S: Send> Calls<'_, S> {
             Ok(arguments) => arguments,
             Err(error) => return refused(format!("the arguments are not valid JSON: {error}")),
         };
-        let tool = match self.tools.admit(&name, &arguments) {
+        let tool = match self.tools.admit(&name, &mut arguments) {
             Ok(tool) => tool,
             Err(error) => return refused(error.recover(&name)?),
         };

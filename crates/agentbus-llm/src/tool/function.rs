@@ -46,6 +46,8 @@ type Stateful<S> = dyn for<'a> Fn(&'a mut S, Value, ToolContext<'a>) -> Running<
 pub struct Tool<S = ()> {
     spec: ToolSpec,
     checker: Arc<OnceLock<Result<Checker, Error>>>,
+    /// It may be called even if its schema cannot be compiled.
+    checks_itself: bool,
     body: Body<S>,
     finality: Option<Finality>,
     callee: Option<Arc<dyn Callee>>,
@@ -189,7 +191,14 @@ impl<S> Tool<S> {
     }
 
     fn from_body(spec: ToolSpec, body: Body<S>) -> Self {
-        Self { spec, checker: Arc::default(), body, finality: None, callee: None }
+        Self {
+            spec,
+            checker: Arc::default(),
+            checks_itself: false,
+            body,
+            finality: None,
+            callee: None,
+        }
     }
 
     /// Replaces the schema, for one that is known only at run time. The function can then take a
@@ -222,6 +231,11 @@ impl<S> Tool<S> {
         Self { finality: Some(Finality::Alone), ..self }
     }
 
+    #[cfg(feature = "mcp")]
+    pub(crate) fn checking_itself(self) -> Self {
+        Self { checks_itself: true, ..self }
+    }
+
     pub(crate) fn asking(self, callee: Arc<dyn Callee>) -> Self {
         Self { callee: Some(callee), ..self }
     }
@@ -247,11 +261,17 @@ impl<S> Tool<S> {
         matches!(self.body, Body::Stateful(_))
     }
 
-    /// Names each fault of the arguments, and what was expected.
-    pub(super) fn check(&self, arguments: &Value) -> Result<(), ToolError> {
+    /// Names each fault of the arguments, and what was expected. It removes nulls that stand for no value.
+    pub(super) fn check(&self, arguments: &mut Value) -> Result<(), ToolError> {
         let (name, schema) = (self.spec.name(), self.spec.parameters());
-        let checker = self.checker.get_or_init(|| Checker::new(schema));
-        let checked = checker.as_ref().map_err(|it| ToolError::fatal(it.clone()))?.check(arguments);
+        let checker = match self.checker.get_or_init(|| Checker::new(schema)) {
+            Ok(checker) => checker,
+            Err(_) if self.checks_itself => return Ok(()),
+            Err(error) => return Err(ToolError::fatal(error.clone())),
+        };
+        let checked = checker.check(arguments).or_else(|faults| {
+            checker.without_refused_nulls(arguments).map(|valid| *arguments = valid).ok_or(faults)
+        });
         checked.map_err(|faults| {
             format!("invalid arguments for `{name}`: {faults}. Expected parameters: {schema}")
                 .into()

@@ -83,7 +83,7 @@ impl<S> Toolset<S> {
     }
 
     /// Finds a tool, and checks the arguments for it.
-    pub(super) fn admit(&self, name: &str, arguments: &Value) -> Result<&Tool<S>, ToolError> {
+    pub(super) fn admit(&self, name: &str, arguments: &mut Value) -> Result<&Tool<S>, ToolError> {
         let tool = self.get(name).ok_or_else(|| {
             let names: Vec<_> = self.iter().map(|tool| tool.spec().name()).collect();
             format!("there is no tool {:?}; the tools are {names:?}", excerpt(name, 100))
@@ -98,11 +98,11 @@ impl<S: Send> Toolset<S> {
     pub async fn call(
         &self,
         name: &str,
-        arguments: Value,
+        mut arguments: Value,
         state: &mut S,
         ctx: impl Into<Option<&Context>>,
     ) -> Result<Value, ToolError> {
-        let (tool, label) = (self.admit(name, &arguments)?, format!("tool:{name}"));
+        let (tool, label) = (self.admit(name, &mut arguments)?, format!("tool:{name}"));
         let (call, progress) = Default::default();
         let ran = execute(tool, arguments, Some(state), &label, &call, &progress, ctx.into()).await;
         match ran.map_err(ToolError::fatal)? {

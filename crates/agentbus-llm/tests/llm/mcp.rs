@@ -266,3 +266,15 @@ async fn a_failed_connection_says_what_the_server_has_done() {
     let error = McpServer::connect(&url, None).await.unwrap_err().to_string();
     assert!(error.contains("error sending request: ") && !error.contains("/v1"), "{error}");
 }
+
+#[tokio::test]
+async fn a_tool_whose_schema_cannot_be_compiled_is_checked_by_its_server() -> agentbus::Result<()> {
+    let schema =
+        json!({ "type": "object", "properties": { "a": { "type": "string", "required": true } } });
+    let server =
+        mock_server(schema, json!({ "result": { "content": [{ "type": "text", "text": "ok" }] } }))
+            .await;
+    let tools = McpServer::connect(&server.url, None).await?.tools().await?;
+    assert_eq!(call(&tools, "t").await.unwrap(), r#""ok""#);
+    Ok(())
+}

@@ -211,3 +211,21 @@ async fn result_that_is_not_finite_goes_to_the_model_as_an_error_and_not_as_null
     let (_, results) = run(ToolLoop::new(), &script, Toolset::new().with(means), &mut ()).await;
     assert!(results[0].contains("`[1]`") && results[0].contains("NaN"), "{results:?}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_null_that_the_schema_refuses_counts_as_left_out() {
+    let flag = json!({ "type": "boolean" });
+    let inner = json!({ "type": "object", "properties": { "c/d": flag } });
+    let properties =
+        json!({ "a": flag, "b": flag, "inner": inner, "note": { "type": ["string", "null"] } });
+    let echo = Tool::new("echo", "", async |it: serde_json::Value| Ok(it))
+        .parameters(json!({ "type": "object", "properties": properties, "required": ["a"] }));
+    let tools = Toolset::new().with(echo);
+    let arguments = json!({ "a": true, "b": null, "inner": { "c/d": null }, "note": null });
+    assert_eq!(
+        tools.call("echo", arguments, &mut (), None).await.unwrap(),
+        json!({ "a": true, "inner": {}, "note": null })
+    );
+    let error = tools.call("echo", json!({ "a": null }), &mut (), None).await.unwrap_err();
+    assert!(error.to_string().contains("`a`: null is not of type"), "{error}");
+}

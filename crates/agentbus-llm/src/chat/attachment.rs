@@ -54,6 +54,10 @@ fn check_size(bytes: usize) -> Result<()> {
     Err(refusal(format!("{bytes} bytes are attached, and the limit is {MAX_BYTES}")))
 }
 
+fn decoded_size(base64: &str) -> usize {
+    base64.trim_end_matches('=').len() * 3 / 4
+}
+
 fn is_text(media_type: &str) -> bool {
     let subtype = media_type.rsplit(['/', '+', '-']).next().unwrap_or_default();
     media_type.starts_with("text/") || ["json", "xml", "yaml", "toml", "ndjson"].contains(&subtype)
@@ -134,7 +138,7 @@ impl Attachment {
     }
 
     pub(crate) fn size(&self) -> usize {
-        self.base64.trim_end_matches('=').len() * 3 / 4
+        decoded_size(&self.base64)
     }
 
     pub(crate) fn is_image(&self) -> bool {
@@ -177,6 +181,19 @@ impl Attachment {
     pub(crate) fn check_all(all: &[Self]) -> Result<()> {
         check_size(all.iter().map(Self::size).sum())?;
         all.iter().try_for_each(|it| Self::from_base64(&it.media_type, it.base64()).map(drop))
+    }
+
+    /// Checks the size of those in a tool's result.
+    pub(crate) fn check_size_within(value: &Value) -> Result<()> {
+        fn size(value: &Value) -> usize {
+            match (value["base64"]["$blob"].as_str(), value) {
+                (Some(base64), _) => decoded_size(base64),
+                (_, Value::Array(items)) => items.iter().map(size).sum(),
+                (_, Value::Object(fields)) => fields.values().map(size).sum(),
+                _ => 0,
+            }
+        }
+        check_size(size(value))
     }
 
     /// Takes all out of a tool's result, and leaves a mention of each.

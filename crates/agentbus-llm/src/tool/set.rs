@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::error::ToolError;
 use super::function::{CallState, Tool, ToolContext};
 use super::progress::Progress;
-use crate::chat::ToolSpec;
+use crate::chat::{Attachment, ToolSpec};
 use crate::effect;
 use crate::error::{Result, excerpt};
 
@@ -132,7 +132,11 @@ pub(super) async fn execute<S: Send>(
         // A panic would otherwise take the agent's state with it.
         let result = AssertUnwindSafe(call).catch_unwind().await;
         match result.unwrap_or_else(|_| Err(ToolError::fatal("it panicked"))) {
-            Ok(value) => Ok(Ran::Ok(value)),
+            // A journal could not hold it.
+            Ok(value) => Ok(match Attachment::check_size_within(&value) {
+                Ok(()) => Ran::Ok(value),
+                Err(error) => Ran::Err(format!("the tool has run, but {error}")),
+            }),
             Err(error) => match error.pending_id() {
                 Some(id) => Ok(Ran::Pending(id.to_owned())),
                 None => error.recover(tool.spec().name()).map(Ran::Err),

@@ -211,3 +211,16 @@ fn a_history_keeps_the_newest_twenty_megabytes_and_gives_the_rest() {
         "Look\n[the attachment of the type image/png, which is no longer kept]"
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_result_beyond_the_size_of_a_message_does_not_end_a_durable_turn() -> Result<()> {
+    let (runtime, script) = (Watched::default().runtime(), counting());
+    let camera = Tool::new("camera", "", async |()| Ok([1, 2].map(|n| picture(7 * MIB, n))));
+    Conversational::new("a", "", model(&script)).tool(camera).register(&runtime).durable().await?;
+    runtime.start().await?;
+    assert_eq!(ask(&runtime, "a/1", "call camera").await.text(), "0");
+    assert!(
+        script.requests()[1].messages[2].text().contains("the tool has run, but 14680064 bytes")
+    );
+    Ok(())
+}

@@ -13,10 +13,11 @@ use super::message::AgentMessage;
 use super::resume::conclude;
 use super::suspended::{Gathered, StopGathering};
 use super::turn::{Next, Suspension, Turns, answer_or_fail, final_answer};
+use crate::chat::ChatMessage;
 use crate::commit;
 use crate::error::ErrorKind;
 use crate::history::ChatHistory;
-use crate::tool::{CallState, Progress, Tool};
+use crate::tool::{Attached, CallState, Progress, Tool};
 
 /// How long questions wait for the others of their turn, which may have been refused on the way.
 const GATHERING: Duration = Duration::from_millis(100);
@@ -119,10 +120,12 @@ impl<S: Send> Replies<S> {
         // The answer to an unknown name lists the tools, and the sender may see only these.
         tools.retain(is_allowed);
         let progress = Progress::default();
+        *progress.attached.lock() = Attached::of(&[], &[question.to_chat()]);
         let calls = self.turns.tool_loop.calls(&tools, &progress, Some(ctx));
         Ok(Some(match calls.make(1, &call, Some(own), "direct", CallState::suspendable()).await {
             Ok(None) => Next::Suspend(Box::new(Suspension {
                 pending: progress.take_pending(),
+                messages: Vec::from_iter(Some(question.to_chat()).filter(ChatMessage::has_media)),
                 ..Suspension::default()
             })),
             Ok(Some(observation)) => Next::answer(final_answer(observation, &[])),

@@ -13,7 +13,9 @@ use crate::chat::{ChatMessage, Role, ToolCall};
 use crate::commit;
 use crate::error::Error;
 use crate::history::ChatHistory;
-use crate::tool::{Calls, ChatEvent, Decision, Observation, PENDING, Pending, Progress, Tool};
+use crate::tool::{
+    Attached, Calls, ChatEvent, Decision, Observation, PENDING, Pending, Progress, Tool,
+};
 
 /// Gives the answer of a turn whose handler cannot return it, or suspends the turn. A failure is an error
 /// answer, as the handler must keep what else it has done.
@@ -83,6 +85,7 @@ pub(super) async fn resume<S: Send>(
         return Ok(());
     };
     let (tools, progress) = (turns.tools(ctx).await, Progress::default());
+    *progress.attached.lock() = attached_at(state, &state.suspended[index], &pending.call);
     let calls = turns.tool_loop.calls(&tools, &progress, Some(ctx));
     let made = match &settlement {
         Settlement::Decision(decision) => {
@@ -164,6 +167,15 @@ pub(super) async fn resume<S: Send>(
         }
     };
     conclude(state, suspended.later, next, cx).await
+}
+
+/// What there was when the call was made. One that has come since is no part of what a person has approved.
+fn attached_at<S>(state: &Conversation<S>, turn: &Suspended, call: &ToolCall) -> Attached {
+    let place = |it: &[ChatMessage]| it.iter().rposition(|it| it.tool_calls().contains(call));
+    let history =
+        turn.requester.as_ref().filter(|_| !turn.is_apart).and_then(|it| state.history(it));
+    let (history, own) = (history.map_or(&[][..], ChatHistory::messages), turn.messages.messages());
+    Attached::of(&history[..place(history).unwrap_or(0)], &own[..place(own).unwrap_or(own.len())])
 }
 
 /// Answers one who asks about a question whose answer was pending.

@@ -11,14 +11,47 @@ use serde_json::{Value, json};
 
 use super::address::{ask, resolve, withdraw};
 use super::message::{AgentMessage, Caller};
+use crate::chat::{Attachment, MAX_ATTACHED_BYTES};
 use crate::error::{Error, ErrorKind};
 use crate::origin::conversation_of;
-use crate::tool::{CallState, Callee, Tool, ToolContext, ToolError};
+use crate::tool::{Attached, CallState, Callee, Tool, ToolContext, ToolError};
 
 #[derive(Deserialize, JsonSchema)]
 struct Say {
     /// What to say, with all that the other needs to know.
     message: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Ask {
+    /// What to say, with all that the other needs to know.
+    message: String,
+    /// Which images and files the other gets: `latest`, from the user's last message on; `all` of the conversation; or `none`.
+    #[serde(default)]
+    attachments: Choice,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Choice {
+    #[default]
+    Latest,
+    All,
+    None,
+}
+
+impl Ask {
+    fn into_message(self, attached: &Attached) -> AgentMessage {
+        let mut attachments = match self.attachments {
+            Choice::Latest => attached.of_turn().to_vec(),
+            Choice::All => attached.all.clone(),
+            Choice::None => Vec::new(),
+        };
+        let left_out = Attachment::keep_newest(&mut attachments, &mut { MAX_ATTACHED_BYTES });
+        let notes =
+            left_out.iter().map(|it| format!("\n{}", it.mention(", which there is no room for")));
+        AgentMessage { attachments, ..AgentMessage::new(self.message + &String::from_iter(notes)) }
+    }
 }
 
 fn is_fatal(error: &Error) -> bool {
@@ -60,11 +93,14 @@ impl<S> Tool<S> {
     /// [`AgentContext`](crate::AgentContext). The other works within the caller's scope and budget, and a
     /// fatal error of its tools is fatal here too.
     ///
+    /// The [turn's attachments](ToolContext::attachments) go with the question, unless the model chooses all of the
+    /// conversation's, or none.
+    ///
     /// A [`Conversational`](crate::Conversational) agent answers the calls of one turn each with a history of
     /// its own. They overlap unless it has a tool with state.
     pub fn agent(name: impl Into<String>, description: impl Into<String>, address: &str) -> Self {
         let shared = Arc::<str>::from(address);
-        let run = async move |Say { message }, tool: ToolContext<'_>| {
+        let run = async move |asked: Ask, tool: ToolContext<'_>| {
             let (ctx, CallState { may_suspend, overlapping, .. }) = (tool.handler()?, tool.state);
             let to = resolve(&shared, ctx.id().key()).map_err(ToolError::fatal)?;
             let (id, may_suspend, overlapping) = (ctx.id().clone(), *may_suspend, *overlapping);
@@ -76,8 +112,10 @@ impl<S> Tool<S> {
                 may_suspend,
                 reply_to: None,
             });
-            let question =
-                AgentMessage::new(message).request(ctx, &to, &conversation_of(ctx), caller).await?;
+            let question = asked
+                .into_message(&tool.state.attached)
+                .request(ctx, &to, &conversation_of(ctx), caller)
+                .await?;
             match ask(question, ctx, |it| ctx.send(it, &to)).await {
                 Ok(Some(answer)) if answer.is_pending() && may_suspend => {
                     Err(ToolError::pending(answer.in_reply_to().unwrap_or_default()))

@@ -183,6 +183,13 @@ impl Attachment {
         all.iter().try_for_each(|it| Self::from_base64(&it.media_type, it.base64()).map(drop))
     }
 
+    /// Keeps the last ones that have `room`, and takes that from it. Gives the others.
+    pub(crate) fn keep_newest(all: &mut Vec<Self>, room: &mut usize) -> Vec<Self> {
+        let fits = |it: &&Self| room.checked_sub(it.size()).map(|left| *room = left).is_some();
+        let excess = all.len() - all.iter().rev().take_while(fits).count();
+        all.drain(..excess).collect()
+    }
+
     /// Checks the size of those in a tool's result.
     pub(crate) fn check_size_within(value: &Value) -> Result<()> {
         fn size(value: &Value) -> usize {

@@ -65,6 +65,7 @@ impl<S: Send> Calls<'_, S> {
     ) -> Result<Option<Observation>> {
         let span = telemetry::tool_span(call, self.tools.get(call.name()).is_some());
         let mut as_run = call.clone();
+        state.attached.clone_from(&self.progress.attached.lock());
         let running = Box::pin(self.run(&mut as_run, own, place, &mut state));
         let ran = running.instrument(span.clone()).await;
         span.record("ok", matches!(ran, Ok((Ran::Ok(_), _))));

@@ -14,8 +14,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::attached::{Attached, CHOICE};
 use super::error::ToolError;
-use crate::chat::ToolSpec;
+use crate::chat::{Attachment, ToolSpec};
 use crate::error::Error;
 use crate::schema::Checker;
 
@@ -89,6 +90,7 @@ pub(crate) struct CallState {
     pub(crate) may_suspend: bool,
     /// How many calls ask the same agent at once, with this one.
     pub(crate) overlapping: usize,
+    pub(crate) attached: Attached,
     /// An approver may ask several people in turn. These are the places of those who have approved it.
     pub(super) granted: Vec<usize>,
     /// How many of them it has come to.
@@ -115,6 +117,11 @@ impl<'a> ToolContext<'a> {
     /// The agent whose message is being handled, as the runtime knows it.
     pub fn sender(&self) -> Option<&'a AgentId> {
         self.ctx?.sender()
+    }
+
+    /// The images and files of the question that is being answered, and of the results that have followed it.
+    pub fn attachments(&self) -> &'a [Attachment] {
+        self.state.attached.of_turn()
     }
 
     /// A key to give an outside service. If a durable agent is interrupted within this call, it
@@ -243,6 +250,18 @@ impl<S> Tool<S> {
     /// The tool as the model sees it.
     pub fn spec(&self) -> &ToolSpec {
         &self.spec
+    }
+
+    /// As [`spec`](Self::spec), without a choice among attachments if there are none.
+    pub(super) fn offer(&self, has_attachments: bool) -> ToolSpec {
+        if has_attachments || self.callee.is_none() {
+            return self.spec.clone();
+        }
+        let mut schema = self.spec.parameters().clone();
+        if let Some(Value::Object(properties)) = schema.get_mut("properties") {
+            properties.shift_remove(CHOICE);
+        }
+        ToolSpec::new(self.spec.name(), self.spec.description(), schema)
     }
 
     pub(super) fn finality(&self) -> Option<Finality> {

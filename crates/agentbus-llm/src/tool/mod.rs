@@ -2,6 +2,7 @@
 
 mod approvals;
 mod approver;
+mod attached;
 mod call;
 mod decision;
 mod error;
@@ -16,6 +17,7 @@ mod tray;
 
 pub use approvals::{ApprovalPage, Approvals};
 pub use approver::Approver;
+pub(crate) use attached::Attached;
 pub(crate) use call::Calls;
 pub use decision::{Approval, Decision};
 pub use error::ToolError;

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use super::attached::Attached;
 use crate::chat::ToolCall;
 use crate::error::{Error, Result};
 
@@ -16,6 +17,8 @@ pub(crate) struct Progress {
     /// The error that ends the loop, once the tools under way have finished.
     failure: watch::Sender<Option<Error>>,
     pending: Mutex<Vec<Pending>>,
+    /// What the next calls can pass on.
+    pub(crate) attached: Mutex<Attached>,
 }
 
 /// A call that a later message will settle. This is part of agents' states.

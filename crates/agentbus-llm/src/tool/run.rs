@@ -6,6 +6,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 use tracing::Instrument;
 
+use super::attached::Attached;
 use super::call::Calls;
 use super::function::{CallState, Finality, Tool};
 use super::observation::{ChatEvent, Observation};
@@ -63,6 +64,10 @@ struct Round<'a> {
     observed: Vec<(usize, Observation)>,
 }
 
+fn attached(request: &ChatRequest, Layout { fixed, question, .. }: Layout) -> Attached {
+    Attached::of(&request.messages[fixed..question], &request.messages[question..])
+}
+
 impl<S: Send> Run<'_, S> {
     /// If any call is pending afterwards, the loop is suspended and the ending means nothing.
     pub(super) async fn run(
@@ -77,7 +82,6 @@ impl<S: Send> Run<'_, S> {
             observations: Vec::new(),
             usage: Some(Usage::default()),
         };
-        request.tools = self.calls.tools.specs();
         let layout = Layout::of(&request.messages, self.hosting.fixed, self.hosting.window);
         for turn in self.hosting.turns_used + 1..=self.settings.max_turns {
             let span = tracing::debug_span!("react.turn", turn);
@@ -101,6 +105,8 @@ impl<S: Send> Run<'_, S> {
         outcome: &mut LoopOutcome,
     ) -> Result<Option<Ending>> {
         let mut retries = 1;
+        let has_attachments = !attached(request, layout).all.is_empty();
+        request.tools = self.calls.tools.iter().map(|it| it.offer(has_attachments)).collect();
         let message = loop {
             let ChatResponse { message, finish, results_were_refused, .. } =
                 Box::pin(self.ask_until_valid(request, layout, outcome)).await?;
@@ -130,6 +136,8 @@ impl<S: Send> Run<'_, S> {
             retries -= 1;
         };
 
+        // Only now, as the server may have refused some.
+        *self.calls.progress.attached.lock() = attached(request, layout);
         let calls = message.tool_calls().to_vec();
         request.messages.push(message);
         // Each call has a result from the start, so the future can be dropped at any point.

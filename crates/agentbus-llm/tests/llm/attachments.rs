@@ -224,3 +224,56 @@ async fn a_result_beyond_the_size_of_a_message_does_not_end_a_durable_turn() -> 
     );
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_agent_that_is_asked_as_a_tool_sees_the_attachments_that_the_model_chooses() -> Result<()>
+{
+    for needs_approval in [false, true] {
+        let (runtime, expert) = (Watched::default().runtime(), counting());
+        let boss = Scripted::from_fn(|request| {
+            let last = request.messages.last().unwrap();
+            Ok(match (last.role(), &*last.text()) {
+                (Role::User, "Look" | "Hello") => {
+                    ChatResponse::calling([("ask", json!({ "message": "Well?" }))])
+                }
+                (Role::User, choice) => ChatResponse::calling([(
+                    "ask",
+                    json!({ "message": "Well?", "attachments": choice }),
+                )]),
+                (_, result) => result.into(),
+            })
+        });
+        let approvals = Approvals::new().except((!needs_approval).then_some("ask"));
+        Approvals::register(&runtime).await?;
+        Conversational::new("expert", "", model(&expert)).register(&runtime).durable().await?;
+        Conversational::new("boss", "", model(&boss))
+            .tool(Tool::agent("ask", "", "expert"))
+            .tool_loop(ToolLoop::new().approver(approvals))
+            .register(&runtime)
+            .durable()
+            .await?;
+        runtime.start().await?;
+        let (mut human, [one, two]) =
+            (Human::join(&runtime, "1").await?, [1, 2].map(|n| picture(100, n)));
+        for (message, expected) in [
+            ("Hello".into(), vec![]),
+            (showing(one.clone()), vec![one.clone()]),
+            ("Hello".into(), vec![]),
+            (AgentMessage::new("none").with_attachment(two.clone()), vec![]),
+            ("all".into(), vec![one, two]),
+        ] {
+            human.tell(message, "boss").await?;
+            tokio::time::sleep(SECOND).await;
+            for it in Approvals::pending(&runtime, "boss/1").await? {
+                Approvals::decide(&runtime, it.agent, &it.id, Decision::approve()).await?;
+            }
+            human.next().await.unwrap();
+            let seen = expert.requests().pop().unwrap().messages;
+            assert_eq!(attachments(&seen[seen.len() - 1..]), expected);
+        }
+        let offers =
+            |n: usize| boss.requests()[n].tools[0].parameters().to_string().contains("attachments");
+        assert!(!offers(0) && offers(2));
+    }
+    Ok(())
+}

@@ -112,7 +112,8 @@ impl ChatHistory {
     }
 
     /// If the history has outgrown its [`Window::Summary`], this has the model sum up the oldest messages, and gives
-    /// those. If it fails or the future is dropped, nothing changes.
+    /// those. A long history takes several calls, of which the last gives none. If it fails or the future is dropped,
+    /// nothing changes.
     pub async fn summarize(
         &mut self,
         model: &Model,
@@ -196,11 +197,14 @@ impl ChatHistory {
             Window::Last(tail) => self.excess(0, tail as u64, |_| 1),
             Window::HeadAndTail { head, tail } => self.excess(head, tail as u64, |_| 1),
             Window::Tokens(tokens) => self.excess(0, tokens, ChatMessage::estimated_tokens),
-            Window::Summary(tokens) => self.excess(
-                self.has_summary.into(),
-                tokens.saturating_mul(4),
-                ChatMessage::estimated_tokens,
-            ),
+            Window::Summary(tokens) => {
+                // However long the last turn is, there must be a chance to sum up what it would push out.
+                let question = self.messages.iter().rposition(|it| it.role() == Role::User);
+                let turn = question.map_or(&[][..], |n| &self.messages[n..]);
+                let turn = turn.iter().map(ChatMessage::estimated_tokens).sum();
+                let room = tokens.saturating_mul(4).saturating_add(turn);
+                self.excess(self.has_summary.into(), room, ChatMessage::estimated_tokens)
+            }
         };
         if !dropped.is_empty() {
             self.gap = Some(dropped.start);

@@ -38,7 +38,7 @@ pub enum Window {
     Tokens(u64),
     /// As `Tokens`, but a model's summary takes the place of the oldest messages, so that about half as many tokens
     /// remain. An agent has that made before it answers, and otherwise [`summarize`](crate::ChatHistory::summarize)
-    /// does. For as long as that fails, up to four times as many tokens are kept.
+    /// does. For as long as that fails, up to four times as many tokens are kept beside the last turn.
     Summary(u64),
 }
 

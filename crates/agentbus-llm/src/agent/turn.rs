@@ -129,17 +129,18 @@ impl<S: Send> Turns<S> {
         self.remember(state, requester, Vec::new(), ctx).await;
         let model =
             self.summarizer.as_ref().unwrap_or(self.models.select(state.default_client.as_deref()));
-        match Box::pin(state.history_mut(requester).summarize(model, ctx))
-            .await
-            .map_err(agentbus::Error::from)
-        {
-            Ok(messages) => self.announce(requester, messages, ctx).await,
-            Err(error) if commit::is_fault(&error) => return Err(error),
-            Err(error) => {
-                warn(format!("the conversation could not be summed up: {error}"), ctx).await
+        loop {
+            let summed_up = Box::pin(state.history_mut(requester).summarize(model, ctx)).await;
+            match summed_up.map_err(agentbus::Error::from) {
+                Ok(messages) if messages.is_empty() => return Ok(()),
+                Ok(messages) => self.announce(requester, messages, ctx).await,
+                Err(error) if commit::is_fault(&error) => return Err(error),
+                Err(error) => {
+                    warn(format!("the conversation could not be summed up: {error}"), ctx).await;
+                    return Ok(());
+                }
             }
         }
-        Ok(())
     }
 
     /// Adds to a requester's history.

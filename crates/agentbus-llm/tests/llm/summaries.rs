@@ -107,3 +107,23 @@ async fn a_finished_summary_is_not_made_again_after_a_kill() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_question_far_beyond_the_window_pushes_nothing_out_before_it_is_summed_up() -> Result<()>
+{
+    let (runtime, script) = (started().await, keeping_facts());
+    agent(model(&script)).register(&runtime).await?;
+    let table = Attachment::new("text/csv", "a,b\n".repeat(2000).as_bytes())?;
+    for n in 0..8 {
+        let question = (n == 4)
+            .then(|| table.clone())
+            .into_iter()
+            .fold(question(n), AgentMessage::with_attachment);
+        ask(&runtime, "a/1", question).await;
+        let last = script.requests().pop().unwrap();
+        let seen = texts(&last.messages).join(" ") + " ";
+        assert!((0..=n).all(|n| seen.contains(&format!("fact{n} "))), "{n}: {seen}");
+        assert_eq!(attachments(&last.messages).len(), usize::from(n == 4));
+    }
+    Ok(())
+}

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 
 use crate::agent::{ANSWER_SCHEMA, AgentMessage};
+use crate::chat::{Attachment, MAX_ATTACHED_BYTES};
 use crate::structured::{after_thoughts, json_in};
 
 const FOR: [&str; 12] = [
@@ -14,6 +15,27 @@ const FOR: [&str; 12] = [
 const AGAINST: [&str; 8] = ["not", "t", "cannot", "never", "against", "no", "neither", "nor"];
 const JOINS: [&str; 6] = ["but", "so", "and", "because", "since", "though"];
 const LABELS: [&str; 5] = ["proposal", "plan", "option", "number", "for"];
+
+/// The proposals' texts, and the attachments that they refer to, which follow those of the question.
+pub(super) fn present(
+    proposals: &[AgentMessage],
+    asked: &[Attachment],
+) -> (Vec<String>, Vec<Attachment>) {
+    let mut shown = asked.to_vec();
+    let mut room = MAX_ATTACHED_BYTES.saturating_sub(shown.iter().map(Attachment::size).sum());
+    let mut note = |it: &Attachment| match room.checked_sub(it.size()) {
+        Some(left) => {
+            room = left;
+            shown.push(it.clone());
+            format!(" (with attachment {})", shown.len())
+        }
+        None => format!(" {}", it.mention(", which there is no room for")),
+    };
+    let text = |it: &AgentMessage| {
+        it.text().to_owned() + &String::from_iter(it.attachments.iter().map(&mut note))
+    };
+    (proposals.iter().map(text).collect(), shown)
+}
 
 pub(super) fn ballot(
     request: &AgentMessage,

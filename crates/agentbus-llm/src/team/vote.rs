@@ -8,7 +8,7 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::ballot::{ballot, choice};
+use super::ballot::{ballot, choice, present};
 use super::relay::{Members, derived_id};
 use crate::agent::{AgentMessage, EventType};
 
@@ -39,10 +39,14 @@ impl Vote<'_> {
 
     async fn hold(&self, request: &AgentMessage) -> Result<AgentMessage, String> {
         let mut proposals = self.proposals(request).await?;
-        let texts: Vec<_> = proposals.iter().map(AgentMessage::text).collect();
+        let is_known = self.members.iter().all(|it| self.starters.contains(it));
+        let (texts, attachments) =
+            present(&proposals, if is_known { &[] } else { &request.attachments });
+        let texts: Vec<_> = texts.iter().map(String::as_str).collect();
         let mut tally = Vec::new();
         for number in 0..BALLOTS {
             let mut ballot = ballot(request, &texts, &tally);
+            ballot.attachments.clone_from(&attachments);
             if let Some(stored_as) = self.asking.stored_as {
                 ballot.message_id = derived_id(&json!([stored_as, number, ballot.text()]));
             }
@@ -79,7 +83,10 @@ impl Vote<'_> {
         }
         proposals.sort_by_key(|(n, _)| *n);
         let mut seen = std::collections::HashSet::new();
-        proposals.retain(|(_, proposal)| seen.insert(proposal.text().trim().to_owned()));
+        proposals.retain(|(_, it)| {
+            let attached = Vec::from_iter(it.attachments.iter().map(|it| it.base64().to_owned()));
+            seen.insert((it.text().trim().to_owned(), attached))
+        });
         match proposals.is_empty() {
             true => Err(format!("nothing was proposed ({failure})")),
             false => Ok(proposals.into_iter().map(|(_, proposal)| proposal).collect()),

@@ -277,3 +277,24 @@ async fn an_agent_that_is_asked_as_a_tool_sees_the_attachments_that_the_model_ch
     }
     Ok(())
 }
+
+/// An agent that answers each message with this picture.
+async fn painter(runtime: &agentbus::Runtime, name: &str, picture: Attachment) -> Result<()> {
+    let paint = Rule::new(move |_| Some(showing(picture.clone())));
+    Persona::new(name).passive(runtime, paint).await
+}
+
+#[tokio::test(start_paused = true)]
+async fn voters_see_the_pictures_of_the_question_and_of_the_proposals() -> Result<()> {
+    let (runtime, [asked, one, two]) = (started().await, [0, 1, 2].map(|n| picture(100, n)));
+    painter(&runtime, "a", one.clone()).await?;
+    painter(&runtime, "b", two.clone()).await?;
+    let judge = saying(&[r#"{"vote": 2}"#]);
+    Conversational::new("judge", "", model(&judge)).register(&runtime).await?;
+    Team::decentralized("t", ["judge"]).starters(["a", "b"]).register(&runtime).await?;
+    let answer = ask(&runtime, "team.t/1", showing(asked.clone())).await;
+    assert_eq!(attachments(&judge.requests()[0].messages), [asked, one, two.clone()]);
+    assert!(judge.requests()[0].messages[0].text().contains("2. Look (with attachment 3)"));
+    assert_eq!(answer.attachments, [two]);
+    Ok(())
+}

@@ -10,9 +10,9 @@ use super::edges::Edges;
 use super::minutes::{Minutes, Position, Waiting};
 use super::relay::{Members, patient};
 use super::speaker::select;
-use super::utterance::Utterance;
+use super::utterance::{Utterance, limit_attachments};
 use crate::agent::{AgentMessage, Caller, ask, resolve, withdraw};
-use crate::chat::{Attachment, ChatMessage};
+use crate::chat::{Attachment, ChatMessage, MAX_ATTACHED_BYTES};
 use crate::error::ErrorKind;
 use crate::model::Model;
 use crate::refused_attachments::REFUSED;
@@ -96,7 +96,7 @@ impl Run<'_> {
             self.minutes.paused.push(std::mem::take(flow));
         }
         let mut answer = AgentMessage::new(said.last().map_or("", |last| &last.content));
-        said.iter_mut().for_each(|it| answer.attachments = std::mem::take(&mut it.attachments));
+        said.iter_mut().for_each(|it| answer.attachments.append(&mut it.attachments));
         Ok(Some(
             answer.with_structured_content(json!({ "messages": said, "stop_reason": stop_reason })),
         ))
@@ -254,7 +254,10 @@ impl Run<'_> {
             return Ok(None);
         }
         let agent = resolve(&speaker, self.ctx.id().key())?;
-        self.position.said.push(utterance.clone());
+        if !self.position.said.push_mut(utterance.clone()).attachments.is_empty() {
+            // They must fit into the answer.
+            limit_attachments(self.position.said.iter_mut(), &mut { MAX_ATTACHED_BYTES });
+        }
         let emitted = self
             .note(utterance)
             .await

@@ -15,6 +15,7 @@ use super::utterance::Utterance;
 use crate::agent::{
     AgentMessage, EventType, FollowUp, Later, Reply, Resume, notice, team_type, withdrawn,
 };
+use crate::chat::MAX_ATTACHED_BYTES;
 use crate::commit;
 use crate::error::{Error, ErrorKind};
 use crate::model::Model;
@@ -27,7 +28,7 @@ const MOST_OTHERS: usize = 10_000;
 /// `team.NAME`.
 ///
 /// Each speaker is sent what it has not heard yet. One that [hands off](crate::Tool::handoff) picks
-/// the next. The answer has the last thing said as its text, and as its data `messages` and a
+/// the next. The answer has the last thing said as its text, the attachments of all, and as its data `messages` and a
 /// `stop_reason`: `condition`, `max_turns`, `handoff` or `answer`. The next request of the same
 /// conversation carries on from there.
 /// Each utterance is also emitted to the scope, whose timeout and budget end a run with an error.
@@ -148,6 +149,12 @@ struct State {
 
 impl State {
     fn minutes(&mut self, conversation: &str, ctx: &Context) -> Result<&mut Minutes, Error> {
+        let own = (ctx.id().key(), &mut self.own);
+        let all = self.others.iter_mut().map(|(key, it)| (key.as_str(), it)).chain([own]);
+        // The other conversations share as much room as this one has, or they would fill a durable state.
+        let mut room = MAX_ATTACHED_BYTES;
+        all.filter(|(key, _)| *key != conversation)
+            .for_each(|(_, it)| it.limit_attachments(&mut room));
         if conversation == ctx.id().key() {
             return Ok(&mut self.own);
         }

@@ -6,9 +6,9 @@ use agentbus::Continuation;
 use serde::{Deserialize, Serialize};
 
 use super::edges::Flow;
-use super::utterance::Utterance;
+use super::utterance::{Utterance, limit_attachments};
 use crate::agent::{AgentMessage, LateAnswers, Later};
-use crate::chat::{Attachment, MAX_ATTACHED_BYTES};
+use crate::chat::MAX_ATTACHED_BYTES;
 
 /// How many utterances a chat keeps for those who have yet to hear them.
 const KEPT: usize = 1024;
@@ -30,6 +30,9 @@ pub(super) struct Minutes {
     /// The runs of a graph that wait for the requester, who answers the last first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) paused: Vec<Flow>,
+    /// It spares a search, once that is known.
+    #[serde(skip)]
+    has_no_attachments: bool,
 }
 
 /// How far a run has come.
@@ -78,16 +81,19 @@ impl Minutes {
         }
         if !self.recent.push_back_mut(utterance).attachments.is_empty() {
             // They must fit into one message to a speaker.
-            let mut room = MAX_ATTACHED_BYTES;
-            for utterance in self.recent.iter_mut().rev() {
-                let has_no_room = |it: &mut Attachment| {
-                    room.checked_sub(it.size()).map(|left| room = left).is_none()
-                };
-                utterance.remove_attachments(", which is no longer kept", has_no_room);
-            }
+            self.has_no_attachments = false;
+            self.limit_attachments(&mut { MAX_ATTACHED_BYTES });
         }
         self.count += 1;
         (self.recent.len() > KEPT).then(|| self.recent.pop_front())?
+    }
+
+    pub(super) fn limit_attachments(&mut self, room: &mut usize) {
+        if !self.has_no_attachments {
+            let before = *room;
+            limit_attachments(self.recent.iter_mut(), room);
+            self.has_no_attachments = *room == before;
+        }
     }
 
     pub(super) fn note_heard(&mut self, participant: &str) {

@@ -34,6 +34,18 @@ impl Utterance {
     }
 }
 
+/// Keeps the newest attachments that have `room`, and takes that from it.
+pub(super) fn limit_attachments<'a>(
+    utterances: impl DoubleEndedIterator<Item = &'a mut Utterance>,
+    room: &mut usize,
+) {
+    for utterance in utterances.rev() {
+        let has_no_room =
+            |it: &mut Attachment| room.checked_sub(it.size()).map(|left| *room = left).is_none();
+        utterance.remove_attachments(", which is no longer kept", has_no_room);
+    }
+}
+
 impl std::fmt::Display for Utterance {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}: {}", self.speaker, self.content)

@@ -298,3 +298,33 @@ async fn voters_see_the_pictures_of_the_question_and_of_the_proposals() -> Resul
     assert_eq!(answer.attachments, [two]);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_graphs_answer_has_the_newest_attachments_of_all_of_its_nodes() -> Result<()> {
+    let (runtime, pictures) = (started().await, [1, 2, 3].map(|n| picture(4 * MIB, n)));
+    for (name, picture) in ["a", "b", "c"].into_iter().zip(&pictures) {
+        painter(&runtime, name, picture.clone()).await?;
+    }
+    Persona::new("critic").passive(&runtime, Rule::new(|_| Some("Nice".into()))).await?;
+    let graph = Graph::builder("g").edge("a", "b").edge("a", "c").edge("c", "critic");
+    graph.build()?.register(&runtime).await?;
+    let answer = ask(&runtime, "team.g/1", "Go").await;
+    assert_eq!((answer.text(), &answer.attachments[..]), ("Nice", &pictures[1..]));
+    let first = &answer.structured_content.unwrap()["messages"][0]["content"];
+    assert!(first.as_str().unwrap().contains("no longer kept"), "{first}");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_attachments_of_many_conversations_do_not_fill_a_durable_chat() -> Result<()> {
+    let runtime = Watched::default().runtime();
+    Persona::new("a").passive(&runtime, Rule::new(|_| Some("ok".into()))).await?;
+    GroupChat::new("g", ["a"]).max_turns(1).register(&runtime).durable().await?;
+    runtime.start().await?;
+    for n in 0..6 {
+        let human = Human::join(&runtime, &n.to_string()).await?;
+        let answer = human.send(showing(picture(9 * MIB, n)), "team:g/shared").await?;
+        assert_eq!(answer.unwrap().text(), "ok");
+    }
+    Ok(())
+}

@@ -10,6 +10,7 @@ use uuid::Uuid;
 
 use crate::chat::{Attachment, ChatMessage};
 use crate::error::{Error, ErrorKind};
+use crate::provider::is_about_content;
 
 /// The fields of a message's data that only carry its text.
 const ENVELOPE: [&str; 2] = ["content", "agent_guid"];
@@ -23,6 +24,8 @@ pub(super) const PENDING: &str = "pending";
 pub(super) const WAS_PENDING: &str = "was_pending";
 /// It is no question, but is about the one that has the same id.
 pub(super) const FOLLOW_UP: &str = "follow_up";
+/// It is an error answer whose question is in no history.
+pub(crate) const UNHEARD: &str = "unheard";
 /// The JSON Schema that a model is to answer by.
 pub(crate) const ANSWER_SCHEMA: &str = "answer_schema";
 
@@ -99,7 +102,8 @@ pub struct AgentMessage {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attachments: Vec<Attachment>,
     /// Anything else. We use `in_reply_to`, `message_type`, `error`, `cause`, `truncated`,
-    /// `refused`, `votes`, `answer_schema`, `conversation`, `caller`, `pending`, `was_pending` and `follow_up`.
+    /// `refused`, `votes`, `answer_schema`, `conversation`, `caller`, `pending`, `was_pending`, `follow_up`
+    /// and `unheard`.
     #[serde(default)]
     pub meta: Map<String, Value>,
 }
@@ -213,9 +217,9 @@ impl AgentMessage {
 
     /// Whether a failure must be its answer, as the kind of an error may get lost on the way to its caller.
     pub(crate) fn must_answer_with(&self, error: &agentbus::Error) -> bool {
-        match (Error::find(error).map(Error::kind), self.caller()) {
-            (Some(ErrorKind::Tool), Some(caller)) => caller.is_tool,
-            (Some(ErrorKind::Attachment), Some(caller)) => caller.is_chat,
+        match (Error::find(error), self.caller()) {
+            (Some(error), Some(caller)) if error.kind() == ErrorKind::Tool => caller.is_tool,
+            (Some(error), Some(caller)) => caller.is_chat && is_about_content(error),
             _ => false,
         }
     }

@@ -24,7 +24,7 @@ pub use conversational::{Conversational, LiveTools};
 pub use direct::normalize;
 pub use human::Human;
 pub(crate) use later::{LateAnswers, Later, Reply, notice, withdrawn};
-pub(crate) use message::{ANSWER_SCHEMA, Caller, FollowUp};
+pub(crate) use message::{ANSWER_SCHEMA, Caller, FollowUp, UNHEARD};
 pub use message::{AgentMessage, EventType};
 pub use persona::{Availability, Persona};
 pub(crate) use suspended::Resume;

@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 use serde_json::Value;
 
 use super::conversation::Conversation;
-use super::message::{ANSWER_SCHEMA, AgentMessage};
+use super::message::{ANSWER_SCHEMA, AgentMessage, UNHEARD};
 use crate::chat::{ChatMessage, ChatRequest, FinishReason, OutputFormat, Role, ToolCall};
 use crate::error::{Error, ErrorKind};
 use crate::history::ChatHistory;
@@ -298,6 +298,14 @@ impl<S: Send> Turns<S> {
             }
             Err(error) if has_progressed && is_from_chat => {
                 Ok(Next::answer(AgentMessage::failure(&error)))
+            }
+            Err(error)
+                if is_from_chat
+                    && is_new
+                    && !ctx.is_cancelled()
+                    && question.must_answer_with(&error) =>
+            {
+                Ok(Next::answer(AgentMessage::failure(&error).with_meta(UNHEARD, true)))
             }
             Err(error) => answer_or_fail(error, question, &progress, ctx).map(Next::answer),
         };

@@ -69,6 +69,13 @@ pub(crate) fn context_limit(error: &Error) -> Option<u64> {
     (says_so || error.status() == Some(413)).then(|| size.unwrap_or(0))
 }
 
+/// Whether the same messages would be refused again, in whatever words.
+pub(crate) fn is_about_content(error: &Error) -> bool {
+    error.kind() == ErrorKind::Attachment
+        || matches!(error.status(), Some(400 | 413 | 415 | 422))
+        || context_limit(error).is_some()
+}
+
 /// Whether the request might be taken without its images and files. llama.cpp refuses them with status 500.
 pub(crate) fn is_about_attachments(error: &Error) -> bool {
     let text = error.to_string().to_lowercase();

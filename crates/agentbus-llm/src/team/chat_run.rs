@@ -11,11 +11,11 @@ use super::minutes::{Minutes, Position, Waiting};
 use super::relay::{Members, patient};
 use super::speaker::select;
 use super::utterance::{Utterance, limit_attachments};
-use crate::agent::{AgentMessage, Caller, ask, resolve, withdraw};
+use crate::agent::{AgentMessage, Caller, UNHEARD, ask, resolve, withdraw};
 use crate::chat::{Attachment, ChatMessage, MAX_ATTACHED_BYTES};
 use crate::error::ErrorKind;
 use crate::model::Model;
-use crate::refused_attachments::REFUSED;
+use crate::provider::{context_limit, is_about_content};
 use crate::tool::ChatEvent;
 use crate::{commit, telemetry};
 
@@ -82,14 +82,7 @@ impl Run<'_> {
                 Ok(Some(stop_reason)) => stop_reason,
                 Ok(None) => return Ok(None),
                 Err(error) if ctx.is_durable() && commit::is_fault(&error) => return Err(error),
-                Err(error) => {
-                    if crate::Error::find(&error)
-                        .is_some_and(|it| it.kind() == ErrorKind::Attachment)
-                    {
-                        self.minutes.remove_attachments(REFUSED);
-                    }
-                    return self.abandon().await.and(Err(error));
-                }
+                Err(error) => return self.abandon().await.and(Err(error)),
             };
         let Position { said, flow, .. } = &mut self.position;
         if stop_reason == "human" {
@@ -192,10 +185,11 @@ impl Run<'_> {
         for (speaker, answer) in speakers.iter().zip(&answers) {
             // The speaker may have acted on the news, and must not get it again.
             let is_heard = match answer {
-                Ok(answer) => !answer
-                    .as_ref()
-                    .and_then(AgentMessage::cause)
-                    .is_some_and(|it| it.kind() == ErrorKind::Attachment),
+                Ok(Some(answer)) => {
+                    !answer.meta.contains_key(UNHEARD)
+                        && answer.cause().is_none_or(|it| it.kind() != ErrorKind::Attachment)
+                }
+                Ok(None) => true,
                 Err(error) => error.may_have_run() && ctx.is_cancelled(),
             };
             if is_heard {
@@ -222,7 +216,11 @@ impl Run<'_> {
     ) -> Result<StopReason> {
         let mut outcome = Ok(None);
         for (speaker, answer) in answers {
-            let heard = async { self.hear(speaker, answer?).await }.await;
+            let heard = async { self.hear(speaker.clone(), answer?).await }.await;
+            let cause = heard.as_ref().err().and_then(crate::Error::find);
+            if let Some(refusal) = cause.filter(|it| is_about_content(it)) {
+                self.minutes.note_refusal(&speaker, context_limit(refusal).is_some());
+            }
             // A durable run is taken up again after a fault, whatever else has failed.
             if outcome.is_ok() || heard.as_ref().is_err_and(commit::is_fault) {
                 outcome = heard;

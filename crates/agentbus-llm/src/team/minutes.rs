@@ -9,9 +9,13 @@ use super::edges::Flow;
 use super::utterance::{Utterance, limit_attachments};
 use crate::agent::{AgentMessage, LateAnswers, Later};
 use crate::chat::MAX_ATTACHED_BYTES;
+use crate::error::excerpt;
+use crate::refused_attachments::REFUSED;
 
 /// How many utterances a chat keeps for those who have yet to hear them.
 const KEPT: usize = 1024;
+/// How many bytes of a long utterance stay if a speaker cannot take its news.
+const KEPT_OF_TOO_LONG: usize = 1000;
 
 /// Those of one conversation.
 #[derive(Default, Serialize, Deserialize)]
@@ -104,9 +108,31 @@ impl Minutes {
         (self.last_speaker, self.picked) = (Some(speaker.to_owned()), None);
     }
 
-    /// Or the speaker who has refused one would be sent it again with each request.
-    pub(super) fn remove_attachments(&mut self, remark: &str) {
-        self.recent.iter_mut().for_each(|it| it.remove_attachments(remark, |_| true));
+    /// Takes out of a speaker's news what its server may have refused, or it would be sent that with each request.
+    pub(super) fn note_refusal(&mut self, speaker: &str, was_too_long: bool) {
+        let unheard = self.unheard(speaker).min(self.recent.len());
+        let mut news = Vec::from_iter(self.recent.iter_mut().rev().take(unheard));
+        let mut has_changed = false;
+        for utterance in news.iter_mut().filter(|it| !it.attachments.is_empty()) {
+            utterance.remove_attachments(REFUSED, |_| true);
+            has_changed = true;
+        }
+        if has_changed || !was_too_long {
+            return;
+        }
+        // With room for the note of an earlier cut.
+        for utterance in news.iter_mut().filter(|it| it.content.len() > 2 * KEPT_OF_TOO_LONG) {
+            utterance.content =
+                excerpt(&utterance.content, KEPT_OF_TOO_LONG) + " [cut, as it was too long]";
+            has_changed = true;
+        }
+        if !has_changed {
+            self.heard.insert(speaker.to_owned(), self.count - unheard / 2);
+        }
+    }
+
+    fn unheard(&self, participant: &str) -> usize {
+        self.count.saturating_sub(self.heard.get(participant).copied().unwrap_or(0))
     }
 
     pub(super) fn last(&self, utterances: usize) -> impl Iterator<Item = &Utterance> {
@@ -114,7 +140,7 @@ impl Minutes {
     }
 
     pub(super) fn news_for(&self, participant: &str) -> AgentMessage {
-        let unheard = self.count.saturating_sub(self.heard.get(participant).copied().unwrap_or(0));
+        let unheard = self.unheard(participant);
         // Its own is among them if it has spoken at once with others.
         let news = || self.last(unheard).filter(|it| it.speaker != participant);
         let text = Some(transcript(news()))

@@ -328,3 +328,36 @@ async fn the_attachments_of_many_conversations_do_not_fill_a_durable_chat() -> R
     }
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_chat_goes_on_after_news_that_its_speaker_can_never_take() -> Result<()> {
+    let long = "a,b\n".repeat(10_000);
+    let table = Attachment::new("text/csv", long.as_bytes())?;
+    for (is_durable, message) in [false, true].into_iter().flat_map(|is_durable| {
+        [showing(table.clone()), showing(corrupt()), long.clone().into()].map(|it| (is_durable, it))
+    }) {
+        let script = Scripted::from_fn(|request| {
+            let tokens: u64 = request.messages.iter().map(ChatMessage::estimated_tokens).sum();
+            match tokens {
+                4097.. => Err(Error::provider(
+                    400,
+                    "The maximum context length is 4096 tokens, which this exceeds",
+                )),
+                1000.. => Err(Error::provider(400, "Invalid content type")),
+                _ => Ok("ok".into()),
+            }
+        });
+        let runtime = Watched::default().runtime();
+        for name in ["a", "b"] {
+            register(Conversational::new(name, "", model(&script)).register(&runtime), is_durable)
+                .await?;
+        }
+        register(Graph::builder("g").edge("a", "b").build()?.register(&runtime), is_durable)
+            .await?;
+        runtime.start().await?;
+        let answer = runtime.send(message, "team.g/1").await;
+        assert!(format!("{answer:?}").contains("400"), "{answer:?}");
+        assert_eq!(ask(&runtime, "team.g/1", "Well?").await.text(), "ok");
+    }
+    Ok(())
+}

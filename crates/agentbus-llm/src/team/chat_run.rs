@@ -118,7 +118,8 @@ impl Run<'_> {
         let late = Vec::from_iter(late.map(|it| (it.speaker, Ok(it.answer))));
         let mut stop_reason = self.hear_all(late).await?;
         while self.position.waiting.is_empty() {
-            if let Order::Graph(_) = self.agenda.order {
+            if let Order::Graph(edges) = &self.agenda.order {
+                edges.close_loops(&mut self.position.flow);
                 stop_reason = self.position.flow.stop_reason();
             }
             if stop_reason.is_some() || self.position.turns_used >= self.agenda.max_turns {

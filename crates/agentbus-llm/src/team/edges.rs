@@ -137,6 +137,7 @@ impl Edges {
         let ready = self.starts.iter().map(|&n| self.nodes[n].name.clone()).collect();
         let mut flow = paused.unwrap_or(Flow { ready, arrived: BTreeMap::new() });
         for person in Vec::from_iter(flow.ready.extract_if(.., |it| is_person(it))) {
+            self.begin_round(&mut flow, &person);
             self.follow(&mut flow, &person, request);
         }
         flow
@@ -146,7 +147,43 @@ impl Edges {
     pub(super) fn next_speakers(&self, flow: &mut Flow) -> Vec<String> {
         let mut speakers = Vec::from_iter(flow.ready.extract_if(.., |it| !is_person(it)));
         speakers.sort_by_key(|it| self.place(it));
+        speakers.iter().for_each(|it| self.begin_round(flow, it));
         speakers
+    }
+
+    /// Once nothing is ready, no other edge can lead back to a node, so those that have are enough.
+    pub(super) fn close_loops(&self, flow: &mut Flow) {
+        if !flow.ready.is_empty() {
+            return;
+        }
+        flow.arrived.retain(|name, arrived| {
+            let awaited = self.place(name).map(|n| &self.nodes[n].sources[1]);
+            if arrived.extract_if(.., |it| awaited.is_some_and(|all| all.contains(it))).count() > 0
+            {
+                flow.ready.insert(name.clone());
+            }
+            !arrived.is_empty()
+        });
+    }
+
+    /// If a loop begins with this node, what its nodes have decided in the last round counts for no join any more.
+    fn begin_round(&self, flow: &mut Flow, first: &str) {
+        let is_in_loop =
+            |&n: &usize| !flow.arrived.is_empty() && !self.nodes[n].sources[1].is_empty();
+        let Some(first) = self.place(first).filter(is_in_loop) else { return };
+        let mut visits = vec![Visit::NotYet; self.nodes.len()];
+        self.search(first, |_, edge| !edge.closes_loop, &mut visits, &mut Vec::new());
+        // From the loop's last nodes backwards, among those that follow its first.
+        let mut names = Vec::from_iter(&self.nodes[first].sources[1]);
+        while let Some(name) = names.pop() {
+            let Some(n) = self.place(name).filter(|&n| visits[n] == Visit::Done) else { continue };
+            visits[n] = Visit::NotYet;
+            names.extend(&self.nodes[n].sources[0]);
+            for edge in self.nodes[n].edges.iter().filter(|it| !matches!(it.when, When::Always)) {
+                flow.arrived.get_mut(&self.nodes[edge.to].name).map(|it| it.remove(name));
+            }
+        }
+        flow.arrived.retain(|_, arrived| !arrived.is_empty());
     }
 
     /// Takes the edges of a node that has said this.

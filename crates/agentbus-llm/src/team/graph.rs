@@ -109,7 +109,7 @@ impl GraphBuilder {
     }
 
     /// Has `to` speak after `from`. A node waits for all that have an edge to it. Edges that lead back to it, and so
-    /// close a loop, count apart from the others.
+    /// close a loop, count apart from the others, and it waits for all of those only while another node is ready.
     pub fn edge(self, from: &str, to: &str) -> Self {
         self.add(from, to, When::Always)
     }

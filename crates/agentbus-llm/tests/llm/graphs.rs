@@ -320,3 +320,40 @@ async fn branches_overlap_stream_and_share_the_budget() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn each_of_two_reviews_in_a_row_can_send_the_work_back() -> Result<()> {
+    let graph =
+        builder("a>human:one human:one>a:N human:one>b: b>human:two human:two>a:N human:two>c:");
+    let runtime = office(&Watched::default(), graph, false, &Notes::default()).await?;
+    for (text, expected) in [
+        ("Write", "a human"),
+        ("N", "a human"),
+        ("Y", "b human"),
+        ("N", "a human"),
+        ("Y", "b human"),
+        ("Y", "c end"),
+    ] {
+        assert_eq!(speakers(&ask(&runtime, "team.g/1", text).await), expected);
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_verdict_on_an_earlier_draft_does_not_count_towards_a_join() -> Result<()> {
+    let graph = || builder("a>b a>c b>a:N c>a:N b>d: c>d:");
+    for graph in [graph(), graph().on_any("a")] {
+        let runtime = started().await;
+        for (name, lines) in [
+            ("a", ["1", "2", "3"]),
+            ("b", ["N", "Y", "Y"]),
+            ("c", ["Y", "N", "Y"]),
+            ("d", ["Done"; 3]),
+        ] {
+            Conversational::new(name, "", model(&saying(&lines))).register(&runtime).await?;
+        }
+        graph.build()?.register(&runtime).await?;
+        assert_eq!(speakers(&ask(&runtime, "team.g/1", "Go").await), "a b c a b c a b c d end");
+    }
+    Ok(())
+}

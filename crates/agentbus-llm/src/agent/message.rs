@@ -102,8 +102,8 @@ pub struct AgentMessage {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attachments: Vec<Attachment>,
     /// Anything else. We use `in_reply_to`, `message_type`, `error`, `cause`, `truncated`,
-    /// `refused`, `votes`, `answer_schema`, `conversation`, `caller`, `pending`, `was_pending`, `follow_up`
-    /// and `unheard`.
+    /// `refused`, `votes`, `answer_schema`, `conversation`, `caller`, `pending`, `was_pending`, `follow_up`,
+    /// `unheard` and `passed_on`.
     #[serde(default)]
     pub meta: Map<String, Value>,
 }

@@ -11,7 +11,7 @@ use super::minutes::{Minutes, Position, Waiting};
 use super::relay::{Members, patient};
 use super::speaker::select;
 use super::utterance::{Utterance, limit_attachments};
-use crate::agent::{AgentMessage, Caller, UNHEARD, ask, resolve, withdraw};
+use crate::agent::{AgentMessage, Caller, UNHEARD, ask, resolve, team_type, withdraw};
 use crate::chat::{Attachment, ChatMessage, MAX_ATTACHED_BYTES};
 use crate::error::ErrorKind;
 use crate::model::Model;
@@ -21,6 +21,9 @@ use crate::{commit, telemetry};
 
 type Until = Arc<dyn Fn(&[Utterance]) -> bool + Send + Sync>;
 type StopReason = Option<&'static str>;
+
+/// In `meta`, it says that a chat passes on its requester's own words, and no news.
+const PASSED_ON: &str = "passed_on";
 
 #[derive(Clone)]
 pub(super) struct Agenda {
@@ -62,7 +65,13 @@ impl Run<'_> {
             Utterance { speaker, content: request.for_model(), data: None, attachments };
         if let Order::Graph(edges) = &self.agenda.order {
             let said = Utterance { data: request.structured_content.clone(), ..utterance.clone() };
-            self.position.paused_at = self.minutes.paused.pop();
+            // A chat that sends news has given up the run in which this graph had stopped.
+            let is_news = request.caller().is_some_and(|it| it.is_chat)
+                && !request.meta.contains_key(PASSED_ON);
+            self.position.paused_at = self.minutes.paused.pop().filter(|_| !is_news);
+            if self.position.paused_at.is_none() {
+                self.minutes.asking.clear();
+            }
             self.position.flow = edges.begin(self.position.paused_at.clone(), &said);
         }
         self.go_on(Some(utterance)).await
@@ -85,14 +94,14 @@ impl Run<'_> {
                 Err(error) => return self.abandon().await.and(Err(error)),
             };
         let Position { said, flow, .. } = &mut self.position;
-        if stop_reason == "human" {
-            self.minutes.paused.push(std::mem::take(flow));
-        }
         let mut answer = AgentMessage::new(said.last().map_or("", |last| &last.content));
         said.iter_mut().for_each(|it| answer.attachments.append(&mut it.attachments));
-        Ok(Some(
-            answer.with_structured_content(json!({ "messages": said, "stop_reason": stop_reason })),
-        ))
+        let mut data = json!({ "messages": said, "stop_reason": stop_reason });
+        if stop_reason == "human" {
+            data["waits_for"] = json!(flow.waiting());
+            self.minutes.paused.push(std::mem::take(flow));
+        }
+        Ok(Some(answer.with_structured_content(data)))
     }
 
     /// Takes back the questions that wait, and leaves a graph where the run has found it.
@@ -168,8 +177,11 @@ impl Run<'_> {
     ) -> Result<Vec<(String, Result<Option<AgentMessage>>)>> {
         let (ctx, request, mut questions) = (self.ctx, self.request, Vec::new());
         for speaker in &speakers {
-            let (news, caller) =
-                (self.minutes.news_for(speaker), Caller { is_chat: true, ..patient(request, ctx) });
+            let news = match self.has_asked_for_request(speaker) {
+                true => passed_on(request),
+                false => self.minutes.news_for(speaker),
+            };
+            let caller = Caller { is_chat: true, ..patient(request, ctx) };
             questions.push(
                 Members { request, stored_as: None, ctx }
                     .address(news, speaker, Some(caller))
@@ -193,11 +205,15 @@ impl Run<'_> {
                 Ok(None) => true,
                 Err(error) => error.may_have_run() && ctx.is_cancelled(),
             };
-            if is_heard {
+            if is_heard && !self.has_asked_for_request(speaker) {
                 self.minutes.note_heard(speaker);
             }
         }
         Ok(speakers.into_iter().zip(answers).collect())
+    }
+
+    fn has_asked_for_request(&self, speaker: &str) -> bool {
+        self.position.turns_used == 1 && self.minutes.asking.contains(speaker)
     }
 
     async fn ask(&self, news: AgentMessage, to: AgentId) -> Result<Option<AgentMessage>> {
@@ -240,19 +256,27 @@ impl Run<'_> {
             return Ok(None);
         }
         let (is_silent, answer) = (answer.is_none(), answer.unwrap_or_else(|| "".into()));
+        let agent = resolve(&speaker, self.ctx.id().key())?;
         let handoff = answer.field("handoff").and_then(Value::as_str);
+        let is_asking = agent.agent_type().starts_with(&team_type(""))
+            && answer.field("stop_reason").is_some_and(|it| it == "human" || it == "handoff");
+        match is_asking {
+            true => self.minutes.asking.insert(speaker.clone()),
+            false => self.minutes.asking.remove(&speaker),
+        };
         let data =
             answer.structured_content.clone().filter(|it| handoff.is_none() && !it.is_null());
         let (content, attachments) = (answer.text().to_owned(), answer.attachments.clone());
         let utterance =
             Utterance { speaker: speaker.clone(), content: content.clone(), data, attachments };
-        if let Order::Graph(edges) = &self.agenda.order {
-            edges.follow(&mut self.position.flow, &speaker, &utterance);
+        match &self.agenda.order {
+            Order::Graph(_) if is_asking => self.position.flow.hold(&speaker),
+            Order::Graph(edges) => edges.follow(&mut self.position.flow, &speaker, &utterance),
+            _ => {}
         }
         if is_silent {
             return Ok(None);
         }
-        let agent = resolve(&speaker, self.ctx.id().key())?;
         if !self.position.said.push_mut(utterance.clone()).attachments.is_empty() {
             // They must fit into the answer.
             limit_attachments(self.position.said.iter_mut(), &mut { MAX_ATTACHED_BYTES });
@@ -261,7 +285,7 @@ impl Run<'_> {
             .note(utterance)
             .await
             .and(self.ctx.emit(ChatEvent::Spoke { agent, content }).await);
-        let stop_reason = match (handoff, &self.agenda.order) {
+        let stop_reason = match (handoff.or(is_asking.then_some("human")), &self.agenda.order) {
             (_, Order::Graph(_)) => None,
             // The human's reply goes to whoever asked for it.
             (Some("human"), _) => {
@@ -283,6 +307,13 @@ impl Run<'_> {
         let holds = self.agenda.conditions.iter().any(|holds| holds(&self.position.said));
         Ok(if holds { Some("condition") } else { stop_reason })
     }
+}
+
+/// The request as it is, so that the conditions of a graph hold of it.
+fn passed_on(request: &AgentMessage) -> AgentMessage {
+    let AgentMessage { structured_content, attachments, .. } = request.clone();
+    AgentMessage { structured_content, attachments, ..request.text().into() }
+        .with_meta(PASSED_ON, true)
 }
 
 fn check(speaker: &str, answer: &AgentMessage) -> Result<()> {

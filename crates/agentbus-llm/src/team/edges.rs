@@ -43,6 +43,9 @@ pub(super) struct Flow {
     ready: BTreeSet<String>,
     /// For each node that waits, those whose edges to it have been taken.
     arrived: BTreeMap<String, BTreeSet<String>>,
+    /// The teams that have stopped for the requester. Their edges wait until they have finished.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    held: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -61,6 +64,17 @@ impl Flow {
         self.ready.is_empty() && self.arrived.is_empty()
     }
 
+    /// It stays ready, but speaks only after the next request.
+    pub(super) fn hold(&mut self, team: &str) {
+        self.ready.insert(team.to_owned());
+        self.held.insert(team.to_owned());
+    }
+
+    /// The nodes that wait for the requester, once no agent is ready.
+    pub(super) fn waiting(&self) -> &BTreeSet<String> {
+        &self.ready
+    }
+
     /// Why the run ends, if no agent is ready.
     pub(super) fn stop_reason(&self) -> Option<&'static str> {
         let reason = match (self.ready.is_empty(), self.arrived.is_empty()) {
@@ -68,7 +82,7 @@ impl Flow {
             (true, false) => "blocked",
             (false, _) => "human",
         };
-        self.ready.iter().all(|it| is_person(it)).then_some(reason)
+        self.ready.iter().all(|it| is_person(it) || self.held.contains(it)).then_some(reason)
     }
 }
 
@@ -135,7 +149,8 @@ impl Edges {
     /// Goes on from `paused`, or else from the start. The request is what the people say who are ready.
     pub(super) fn begin(&self, paused: Option<Flow>, request: &Utterance) -> Flow {
         let ready = self.starts.iter().map(|&n| self.nodes[n].name.clone()).collect();
-        let mut flow = paused.unwrap_or(Flow { ready, arrived: BTreeMap::new() });
+        let mut flow = paused.unwrap_or(Flow { ready, ..Flow::default() });
+        flow.held.clear();
         for person in Vec::from_iter(flow.ready.extract_if(.., |it| is_person(it))) {
             self.begin_round(&mut flow, &person);
             self.follow(&mut flow, &person, request);
@@ -145,7 +160,9 @@ impl Edges {
 
     /// Takes the agents that are ready.
     pub(super) fn next_speakers(&self, flow: &mut Flow) -> Vec<String> {
-        let mut speakers = Vec::from_iter(flow.ready.extract_if(.., |it| !is_person(it)));
+        let mut speakers = Vec::from_iter(
+            flow.ready.extract_if(.., |it| !is_person(it) && !flow.held.contains(it)),
+        );
         speakers.sort_by_key(|it| self.place(it));
         speakers.iter().for_each(|it| self.begin_round(flow, it));
         speakers

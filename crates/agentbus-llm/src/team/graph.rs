@@ -21,7 +21,7 @@ const SPARE_TURNS: usize = 50;
 ///
 /// A run goes in turns. In each, all nodes that are ready speak at once, and their edges then say which are next.
 /// The `stop_reason` is `end`, `max_turns`, `human` if it waits for the requester, or `blocked` if a node still waits
-/// for an edge that was not taken.
+/// for an edge that was not taken. With `human`, the data's `waits_for` lists the nodes that wait.
 ///
 /// ```
 /// # use agentbus_llm::{Condition, Graph};
@@ -159,6 +159,9 @@ impl GraphBuilder {
     fn check(&self) -> Result<Edges, String> {
         let mut edges = Edges::default();
         for name in &self.nodes {
+            if name.starts_with("human/") {
+                return Err(format!("`{name}` is no node: a person is `human` or `human:LABEL`"));
+            }
             if !is_person(name) {
                 resolve(name, "key").map_err(|error| format!("`{name}` is no address: {error}"))?;
             }

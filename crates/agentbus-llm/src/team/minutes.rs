@@ -1,6 +1,6 @@
 //! What a group chat remembers.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use agentbus::Continuation;
 use serde::{Deserialize, Serialize};
@@ -34,6 +34,9 @@ pub(super) struct Minutes {
     /// The runs of a graph that wait for the requester, who answers the last first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) paused: Vec<Flow>,
+    /// The teams among the participants that have stopped for the requester.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) asking: BTreeSet<String>,
     /// It spares a search, once that is known.
     #[serde(skip)]
     has_no_attachments: bool,

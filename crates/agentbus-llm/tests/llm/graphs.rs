@@ -158,6 +158,7 @@ fn a_fault_in_a_graph_names_its_node() {
         (builder("a>b").on_any("c"), "no node `c`"),
         (builder("a>b").start("c"), "no node `c`"),
         (Graph::builder("g").edge("a", "the critic"), "`the critic` is no address"),
+        (builder("a>human/ann"), "`human/ann` is no node"),
         (long, "`n1024` is beyond the limit"),
     ] {
         let error = graph.build().unwrap_err().to_string();
@@ -355,5 +356,59 @@ async fn a_verdict_on_an_earlier_draft_does_not_count_towards_a_join() -> Result
         graph.build()?.register(&runtime).await?;
         assert_eq!(speakers(&ask(&runtime, "team.g/1", "Go").await), "a b c a b c a b c d end");
     }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_for_a_person_within_a_node_stops_the_graph_or_the_chat_around_it() -> Result<()> {
+    for (to, waits, ends) in
+        [("team.outer/1", "human", "end"), ("team.chat/1", "handoff", "max_turns")]
+    {
+        let store = Watched::default();
+        let verdict = |ok: bool| AgentMessage::structured(json!({ "ok": ok }));
+        for (message, expected) in [
+            ("Write".into(), format!("team:g {waits}")),
+            (verdict(false), format!("team:g {waits}")),
+            (verdict(true), format!("team:g c {ends}")),
+        ] {
+            let inner =
+                builder("a>human human>a:").edge_if("human", "b", Condition::field("ok", true));
+            let runtime = office(&store, inner, true, &Notes::default()).await?;
+            Graph::builder("outer")
+                .edge("team:g", "c")
+                .build()?
+                .register(&runtime)
+                .durable()
+                .await?;
+            GroupChat::new("chat", ["team:g", "c"])
+                .max_turns(2)
+                .register(&runtime)
+                .durable()
+                .await?;
+            assert_eq!(speakers(&ask(&runtime, to, message).await), expected);
+        }
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_answer_says_which_stop_for_a_person_it_has_come_to() -> Result<()> {
+    let graph = builder("a>human:legal human:legal>b b>human:final human:final>c");
+    let runtime = office(&Watched::default(), graph, false, &Notes::default()).await?;
+    for expected in [json!(["human:legal"]), json!(["human:final"]), Value::Null] {
+        let answer = ask(&runtime, "team.g/1", "Yes").await;
+        assert_eq!(answer.structured_content.unwrap()["waits_for"], expected);
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_run_is_not_taken_for_the_answer_that_an_inner_graph_has_waited_for() -> Result<()> {
+    let runtime =
+        office(&Watched::default(), builder("a>human human>b"), false, &Notes::default()).await?;
+    Graph::builder("outer").node("team:g").node("shaky").build()?.register(&runtime).await?;
+    runtime.send(AgentMessage::new("Write"), "team.outer/1").await.unwrap_err();
+    assert_eq!(speakers(&ask(&runtime, "team.outer/1", "Write").await), "team:g shaky human");
+    assert_eq!(speakers(&ask(&runtime, "team.outer/1", "Yes").await), "team:g end");
     Ok(())
 }

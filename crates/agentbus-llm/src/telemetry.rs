@@ -57,6 +57,18 @@ pub(crate) fn record_error(span: &Span, error: &Error) {
     }
 }
 
+/// Marks the span of the agent or team that gives an error answer, with its cause if it has one.
+pub(crate) fn record_error_answer(cause: Option<Error>) {
+    let span = Span::current();
+    // Where ours is disabled, the current one is somebody else's.
+    if span.metadata().is_some_and(|it| it.target() == module_path!()) {
+        match cause {
+            Some(cause) => record_error(&span, &cause),
+            None => record_failure(&span, "_OTHER"),
+        }
+    }
+}
+
 /// Runs an agent's work for a conversation in its span.
 pub(crate) async fn invoke_agent<T>(
     ctx: &Context,

@@ -209,7 +209,8 @@ impl<L: Logic> Actor<L> {
         let (cx, before) = (host.context(ctx), host.look(state));
         let responding = async {
             Attachment::check_all(&message.attachments)?;
-            host.logic().respond(state, &message, cx).await
+            let answer = host.logic().respond(state, &message, cx).await;
+            answer.inspect(|it| it.iter().for_each(AgentMessage::trace_failure))
         };
         let response = host.run(ctx, message.conversation(), responding).await;
         host.report(ctx, before, state);

@@ -224,6 +224,13 @@ impl AgentMessage {
         }
     }
 
+    /// Marks the current span as failed, if this is an error answer.
+    pub(crate) fn trace_failure(&self) {
+        if self.is_error() {
+            crate::telemetry::record_error_answer(self.cause());
+        }
+    }
+
     pub(crate) fn is_pending(&self) -> bool {
         self.meta.contains_key(PENDING)
     }

@@ -48,6 +48,7 @@ pub(super) async fn conclude<S>(
         Err(error) if ctx.is_durable() && commit::is_fault(&error) => return Err(error),
         Err(error) => AgentMessage::failure(&error),
     };
+    answer.trace_failure();
     state.pay_for(&answer);
     let sent = cx.answer_later(&later, answer, &mut state.late).await;
     commit::after_answer(ctx, sent.map(|()| None::<()>)).await.map(drop)

@@ -80,7 +80,7 @@ impl Team {
         telemetry::invoke_workflow(
             asking.ctx,
             asking.request.conversation(),
-            Box::pin(self.ask(asking)),
+            Box::pin(async { self.ask(asking).await.inspect(AgentMessage::trace_failure) }),
         )
         .await
     }

@@ -142,3 +142,17 @@ async fn content_is_there_for_a_model_that_asks_for_it() -> Result<()> {
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn an_error_answer_marks_the_spans_of_the_agent_and_its_teams() -> Result<()> {
+    let script = Scripted::new()
+        .call("get_weather", json!({"city": "Oslo"}))
+        .fail(Error::provider(503, "busy"));
+    let spans =
+        exported(ask_the_adviser(Watched::default().runtime(), model(&script), true)).await?;
+    for name in ["invoke_agent adviser", "invoke_workflow team.trip", "invoke_workflow team.desk"] {
+        let span = spans.iter().find(|it| it["name"] == name).unwrap();
+        assert_eq!(attribute(span, "error.type"), json!({ "stringValue": "503" }), "{name}");
+    }
+    Ok(())
+}

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::address::{channel_topic, deliver};
 use super::message::{AgentMessage, EventType, PENDING, WAS_PENDING};
+use crate::chat::{Attachment, MAX_ATTACHED_BYTES};
 
 pub(crate) type Reply = Deferred<Option<AgentMessage>>;
 
@@ -35,6 +36,14 @@ impl LateAnswers {
     fn keep(&mut self, question: &AgentMessage, answer: &AgentMessage) {
         self.0.truncate(KEPT - 1);
         self.0.push_front((question.requester(), answer.clone()));
+        // They are part of a state, which has a limit.
+        let mut room = MAX_ATTACHED_BYTES;
+        for (_, AgentMessage { content, attachments, .. }) in &mut self.0 {
+            for lost in Attachment::keep_newest(attachments, &mut room) {
+                *content.get_or_insert_default() +=
+                    &format!("\n{}", lost.mention(", which is no longer kept"));
+            }
+        }
     }
 
     pub(crate) fn recall(&self, question: &AgentMessage) -> AgentMessage {

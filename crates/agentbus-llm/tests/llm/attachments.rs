@@ -361,3 +361,25 @@ async fn a_chat_goes_on_after_news_that_its_speaker_can_never_take() -> Result<(
     }
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn answers_that_have_waited_for_approval_do_not_pile_up_in_the_state() -> Result<()> {
+    let runtime = started().await;
+    let draw = Tool::new("draw", "", async |()| Ok(picture(6 * MIB, 1))).ends_loop();
+    let script = Scripted::from_fn(|_| Ok(ChatResponse::calling([("draw", json!({}))])));
+    let painter = Conversational::new("a", "", model(&script)).tool(draw);
+    painter.tool_loop(ToolLoop::new().approver(Approvals::new())).register(&runtime).await?;
+    Approvals::register(&runtime).await?;
+    Graph::builder("g").node("a").build()?.register(&runtime).await?;
+    let mut human = Human::join(&runtime, "1").await?;
+    for _ in 0..2 {
+        human.tell("Draw", "team:g").await?;
+        tokio::time::sleep(SECOND).await;
+        let it = Approvals::pending(&runtime, "a/1").await?.remove(0);
+        Approvals::decide(&runtime, it.agent, &it.id, Decision::approve()).await?;
+        assert_eq!(human.next().await.unwrap().attachments.len(), 1);
+    }
+    let late = &runtime.save_agent_state("a/1").await?["late"];
+    assert_eq!([0, 1].map(|n| late[n][1]["attachments"].is_array()), [true, false]);
+    Ok(())
+}

@@ -26,7 +26,7 @@ struct Say {
 struct Ask {
     /// What to say, with all that the other needs to know.
     message: String,
-    /// Which images and files the other gets: `latest`, from the user's last message on; `all` of the conversation; or `none`.
+    /// The images and files that it gets: `latest` (from the user's last message on), `all` so far, or `none`.
     #[serde(default)]
     attachments: Choice,
 }

@@ -165,7 +165,10 @@ impl McpServer {
             }
         };
         let late = |_| {
-            Err(format!("the tool did not answer within {:?}, and the call may or may not have taken effect", self.call_timeout).into())
+            let limit = self.call_timeout;
+            Err(ToolError::new(format!(
+                "the tool did not answer within {limit:?}, and the call may or may not have taken effect"
+            )))
         };
         timeout(self.call_timeout, calling).await.unwrap_or_else(late)
     }

@@ -153,7 +153,11 @@ async fn decide(
     } else {
         Decision::refuse("a supervisor has refused this")
     };
-    let was_waiting =
-        Approvals::decide(gateway.runtime(), ("clerk", name), &call, decision).await?;
+    let was_waiting = Approvals::decide(gateway.runtime(), ("clerk", name), &call, decision).await;
+    let was_waiting = was_waiting.map_err(|error| match error.kind() {
+        // The arguments do not fit the tool.
+        ErrorKind::InvalidOption => HttpError::new(StatusCode::BAD_REQUEST, error.to_string()),
+        _ => error.into(),
+    })?;
     Ok(if was_waiting { StatusCode::NO_CONTENT } else { StatusCode::NOT_FOUND })
 }

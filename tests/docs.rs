@@ -5,6 +5,9 @@
 #[doc = include_str!("../README.md")]
 struct Readme;
 
+#[doc = include_str!("../docs/tutorial.md")]
+struct Tutorial;
+
 #[doc = include_str!("../docs/guide.md")]
 struct Guide;
 

@@ -172,3 +172,14 @@ fn error_converts_to_and_from_the_usual_types() {
     assert_eq!((io.kind(), io.to_string()), (ErrorKind::Other, "disk full".to_owned()));
     assert!(find_source::<std::io::Error>(&io).is_some());
 }
+
+#[test]
+fn question_mark_takes_ordinary_errors_and_keeps_them_as_the_source() {
+    fn parse(json: &str) -> Result<u8> {
+        Ok(serde_json::from_str::<String>(json)?.parse::<u32>()?.try_into()?)
+    }
+    assert_eq!(parse(r#""7""#).unwrap(), 7);
+    assert!(find_source::<serde_json::Error>(&parse("{").unwrap_err()).is_some());
+    assert!(find_source::<ParseIntError>(&parse(r#""x""#).unwrap_err()).is_some());
+    assert_eq!(parse(r#""300""#).unwrap_err().kind(), ErrorKind::Other);
+}

@@ -323,20 +323,33 @@ impl StdError for Error {
     }
 }
 
-impl From<BoxError> for Error {
-    fn from(error: BoxError) -> Self {
-        Self::other(error)
-    }
+/// Lets `?` pass these on. It cannot do so for every error, as `Error` is one itself.
+macro_rules! from_other {
+    ($($error:ty),* $(,)?) => {$(
+        impl From<$error> for Error {
+            fn from(error: $error) -> Self {
+                Self::other(error)
+            }
+        }
+    )*};
 }
 
-impl From<anyhow::Error> for Error {
-    fn from(error: anyhow::Error) -> Self {
-        Self::other(error)
-    }
-}
-
-impl From<std::io::Error> for Error {
-    fn from(error: std::io::Error) -> Self {
-        Self::other(error)
-    }
-}
+from_other!(
+    BoxError,
+    anyhow::Error,
+    serde_json::Error,
+    std::char::ParseCharError,
+    std::env::VarError,
+    std::fmt::Error,
+    std::io::Error,
+    std::net::AddrParseError,
+    std::num::ParseFloatError,
+    std::num::ParseIntError,
+    std::num::TryFromIntError,
+    std::str::ParseBoolError,
+    std::str::Utf8Error,
+    std::string::FromUtf8Error,
+    std::time::SystemTimeError,
+    tokio::task::JoinError,
+    tokio::time::error::Elapsed,
+);

@@ -128,8 +128,8 @@ impl Store for Flaky {
         self.reading().await?.dead_mail(after, limit).await
     }
 
-    async fn prune(&self, now: u64, most_dead: usize) -> Result<Pruned, BoxError> {
-        self.reading().await?.prune(now, most_dead).await
+    async fn prune(&self, now: u64, max_dead: usize) -> Result<Pruned, BoxError> {
+        self.reading().await?.prune(now, max_dead).await
     }
 
     async fn contents(&self) -> Result<Contents, BoxError> {

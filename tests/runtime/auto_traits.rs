@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use agentbus::prelude::*;
-use agentbus::transport::cluster::Tenure;
+use agentbus::transport::cluster::Term;
 use agentbus::transport::{Arrival, Link, Packet, Report};
 use agentbus::{
     DeadLetter, DeadLetters, Deferred, Events, Listener, Payload, Recorder, Replier, Scope,
@@ -25,7 +25,7 @@ trait Shared: Send + Sync {}
 impl<T: Send + Sync> Shared for T {}
 
 assert_all!(Shared: Runtime, Context, Scope, Address<Puppet>, Error, Subscription, Recorder, Snapshot);
-assert_all!(Shared: Listener<Stray>, Events<Stray>, DeadLetters, Replier<u32>, Link, Packet, Report, Tenure);
+assert_all!(Shared: Listener<Stray>, Events<Stray>, DeadLetters, Replier<u32>, Link, Packet, Report, Term);
 assert_all!(Send: Payload, DeadLetter, Deferred<u32>, Arrival);
 
 /// One future that holds all the others is `Send` only if each of them is.

@@ -37,7 +37,7 @@ pub(crate) enum Workload {
     DefaultTopic,
 }
 
-pub(crate) struct Outcome {
+pub(crate) struct Measurement {
     pub(crate) ops: u64,
     pub(crate) seconds: f64,
     pub(crate) bytes_per_agent: Option<u64>,
@@ -50,7 +50,11 @@ fn triangle(n: u64) -> u64 {
 }
 
 impl Workload {
-    pub(crate) async fn run(self, runtime: Runtime, n: Option<u32>) -> Result<Outcome, BoxError> {
+    pub(crate) async fn run(
+        self,
+        runtime: Runtime,
+        n: Option<u32>,
+    ) -> Result<Measurement, BoxError> {
         let (default, batch) = self.default_size_and_batch();
         let n = n.map_or(default, u64::from).next_multiple_of(batch);
         runtime.start().await?;
@@ -65,7 +69,11 @@ impl Workload {
 
         assert_eq!(total(&runtime, &nodes).await?, self.checksum(n), "checksum");
         runtime.stop_when_idle().await?;
-        Ok(Outcome { ops, seconds, bytes_per_agent: (self == Self::Spawn).then_some(growth / n) })
+        Ok(Measurement {
+            ops,
+            seconds,
+            bytes_per_agent: (self == Self::Spawn).then_some(growth / n),
+        })
     }
 
     fn default_size_and_batch(self) -> (u64, u64) {

@@ -68,7 +68,7 @@ async fn copy(site: &Arc<Site>) -> Result<Spool, BoxError> {
     let keep_paused = async {
         loop {
             paused.renew().await;
-            sleep(site.settings.beat()).await;
+            sleep(site.settings.heartbeat()).await;
         }
     };
     tokio::select! {
@@ -89,7 +89,7 @@ pub(crate) async fn in_a_pause(
     let Spool { mut file, records } = loop {
         match copy(site).await {
             Err(error) if is_spoilt(&error) && tries.next().is_some() => {
-                sleep(site.settings.beat()).await
+                sleep(site.settings.heartbeat()).await
             }
             copied => break copied?,
         }

@@ -9,7 +9,7 @@ use agentbus::{ErrorKind, Result};
 use futures_util::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
-use crate::engine::PATIENCE;
+use crate::engine::RETRY_TIMEOUT;
 use crate::error::refused;
 use crate::ownership::Control;
 use crate::post::{Question, Reply};
@@ -56,7 +56,7 @@ pub(crate) async fn everywhere(site: &Site, control: &Control) -> Result<()> {
         before = round;
         if control.position() != last_news.0 {
             last_news = (control.position(), Instant::now());
-        } else if last_news.1.elapsed() > PATIENCE.max(site.settings.lease) {
+        } else if last_news.1.elapsed() > RETRY_TIMEOUT.max(site.settings.lease) {
             let text = "cannot tell whether the workers are idle: the server does not answer";
             return Err(refused(ErrorKind::Transport, text));
         }

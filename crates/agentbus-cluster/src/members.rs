@@ -14,7 +14,7 @@ pub(crate) struct Member {
     pub(crate) types: BTreeMap<String, bool>,
     pub(crate) is_leaving: bool,
     pub(crate) lease: Duration,
-    pub(crate) beats: u64,
+    pub(crate) heartbeats: u64,
 }
 
 #[derive(Default)]
@@ -38,7 +38,8 @@ impl Members {
         revision: u64,
     ) -> bool {
         let before = self.0.remove(&id).map(|seen| seen.member);
-        if id == me && before.as_ref().is_some_and(|before| before.beats != member.beats) {
+        if id == me && before.as_ref().is_some_and(|before| before.heartbeats != member.heartbeats)
+        {
             self.0.values_mut().for_each(|seen| seen.silence += 1);
         }
         let is_same = |it: Member| it.types == member.types && it.is_leaving == member.is_leaving;
@@ -66,15 +67,15 @@ impl Members {
         self.0.iter().filter(|(_, seen)| hosts(&seen.member)).map(|(id, _)| *id).collect()
     }
 
-    /// The longest lease, in beats of this length.
-    pub(crate) fn patience(&self, beat: Duration) -> u32 {
+    /// The longest lease, in heartbeats of this length.
+    pub(crate) fn patience(&self, heartbeat: Duration) -> u32 {
         let longest = self.0.values().map(|seen| seen.member.lease).max().unwrap_or_default();
-        longest.div_duration_f32(beat).round() as u32
+        longest.div_duration_f32(heartbeat).round() as u32
     }
 
     /// Those whose lease has run out, each with its revision.
-    pub(crate) fn expired(&self, beat: Duration) -> Vec<(WorkerId, u64)> {
-        let expired = self.0.iter().filter(|(_, it)| beat * it.silence >= it.member.lease);
+    pub(crate) fn expired(&self, heartbeat: Duration) -> Vec<(WorkerId, u64)> {
+        let expired = self.0.iter().filter(|(_, it)| heartbeat * it.silence >= it.member.lease);
         expired.map(|(id, seen)| (*id, seen.revision)).collect()
     }
 }

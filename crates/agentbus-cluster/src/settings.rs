@@ -7,7 +7,7 @@ use agentbus::{AgentId, ErrorKind, Result};
 use crate::error::refused;
 
 /// How often a lease is renewed within its length.
-pub(crate) const BEATS_IN_LEASE: u32 = 5;
+pub(crate) const HEARTBEATS_IN_LEASE: u32 = 5;
 
 /// How a worker takes part in its cluster.
 #[derive(Clone, Debug)]
@@ -43,7 +43,7 @@ impl Settings {
     }
 
     /// The time between two renewals of the lease.
-    pub fn beat(&self) -> Duration {
-        self.lease / BEATS_IN_LEASE
+    pub fn heartbeat(&self) -> Duration {
+        self.lease / HEARTBEATS_IN_LEASE
     }
 }

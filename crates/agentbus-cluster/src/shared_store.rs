@@ -13,7 +13,7 @@ use futures_util::future::{join_all, try_join_all};
 use tokio::time::timeout;
 
 use crate::commit::{commit_all, shard_of};
-use crate::engine::{Stage, Storage};
+use crate::engine::{PartitionPhase, Storage};
 use crate::error::refused;
 use crate::export;
 use crate::names::{REMINDERS, reminder_partition};
@@ -49,7 +49,7 @@ impl SharedStore {
 fn reminder_shards(worker: &Worker) -> Vec<Arc<Shard>> {
     let mut shards =
         worker.control.directory.kind(REMINDERS).map_or_else(Vec::new, |it| it.shards());
-    shards.retain(|shard| shard.stage() == Stage::Open);
+    shards.retain(|shard| shard.stage() == PartitionPhase::Open);
     shards
 }
 
@@ -127,10 +127,10 @@ impl Store for SharedStore {
     }
 
     /// Notes take too long for this, and so are pruned apart.
-    async fn prune(&self, _now: u64, most_dead: usize) -> Result<Pruned, BoxError> {
+    async fn prune(&self, _now: u64, max_dead: usize) -> Result<Pruned, BoxError> {
         let mut pruned = Pruned::default();
-        if self.has_new_dead.swap(false, SeqCst) && most_dead != usize::MAX {
-            pruned.dead_mail = self.storage()?.keep_dead_mail(most_dead).await?;
+        if self.has_new_dead.swap(false, SeqCst) && max_dead != usize::MAX {
+            pruned.dead_mail = self.storage()?.keep_dead_mail(max_dead).await?;
         }
         Ok(pruned)
     }

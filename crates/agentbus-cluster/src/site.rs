@@ -14,7 +14,7 @@ use crate::members::Members;
 use crate::names::{PartitionId, partition_of};
 use crate::pause::Pause;
 use crate::post::{Arrivals, Calls, FullAgents, Outbox, Parts, Questions};
-use crate::settings::{BEATS_IN_LEASE, Settings};
+use crate::settings::{HEARTBEATS_IN_LEASE, Settings};
 use crate::wire::WorkerId;
 
 pub(crate) struct Site {
@@ -77,8 +77,8 @@ impl Site {
         worker == self.me || self.members.read().has(worker)
     }
 
-    /// For how many beats to wait for word from another worker.
+    /// For how many heartbeats to wait for word from another worker.
     pub(crate) fn patience(&self) -> u32 {
-        self.members.read().patience(self.settings.beat()).max(BEATS_IN_LEASE)
+        self.members.read().patience(self.settings.heartbeat()).max(HEARTBEATS_IN_LEASE)
     }
 }

@@ -8,7 +8,7 @@ use agentbus::transport::{Announcement, Hosting, Link, Outgoing};
 use agentbus::{AgentId, ErrorKind, Result, Subscription, TopicId, async_trait};
 use parking_lot::Mutex;
 
-use crate::engine::{Engine, Stage};
+use crate::engine::{Engine, PartitionPhase};
 use crate::error::in_doubt;
 use crate::idle;
 use crate::ownership::{Kind, Rule};
@@ -136,11 +136,11 @@ impl Cluster for Workers {
         let is_operators = question.timeout().is_some();
         let timeout = question.timeout().unwrap_or(site.settings.lease);
         let all = site.members.read().all().into_iter().map(|worker| worker.0).collect();
-        let audience = Vec::from_iter(question.audience(all).into_iter().map(WorkerId));
+        let recipients = Vec::from_iter(question.recipients(all).into_iter().map(WorkerId));
         let replies = tokio::select! {
             biased;
-            replies = site.questions.ask(&audience, post::Question::Runtime(question), timeout) => replies,
-            () = own.until_cut_off(), if is_operators => audience.iter().map(|_| None).collect(),
+            replies = site.questions.ask(&recipients, post::Question::Runtime(question), timeout) => replies,
+            () = own.until_cut_off(), if is_operators => recipients.iter().map(|_| None).collect(),
         };
         let silent = |worker| {
             let lost =
@@ -151,13 +151,16 @@ impl Cluster for Workers {
             Some(Reply::Runtime(answer)) => Some((worker.0, Ok(answer))),
             _ => site.is_live(worker).then(|| (worker.0, Err(silent(worker)))),
         };
-        Ok(audience.into_iter().zip(replies).filter_map(answer).collect())
+        Ok(recipients.into_iter().zip(replies).filter_map(answer).collect())
     }
 
     fn backlog(&self, agent: &AgentId) -> Option<usize> {
         let partition =
             self.0.get().ok()?.control.directory.partition_of(agent.agent_type(), agent.key())?;
-        partition.shard().filter(|it| it.stage() == Stage::Open).map(|it| it.mail.backlog(agent))
+        partition
+            .shard()
+            .filter(|it| it.stage() == PartitionPhase::Open)
+            .map(|it| it.mail.backlog(agent))
     }
 
     fn partitions(&self) -> Vec<Partitions> {

@@ -15,7 +15,7 @@ use crate::error::{refused, unreadable};
 
 const VERSION: u8 = 1;
 /// No length inside a message makes the decoder take more memory than this.
-const MOST_DECODED: usize = 256 << 20;
+const MAX_DECODED: usize = 256 << 20;
 
 /// A runtime's name for as long as it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -65,8 +65,8 @@ impl Envelope {
 
     /// The span in which to receive it.
     pub(crate) fn span(&self) -> Span {
-        let afar = || self.trace.as_ref().map_or_else(Span::none, TraceContext::span);
-        self.packet.span().cloned().unwrap_or_else(afar)
+        let remote = || self.trace.as_ref().map_or_else(Span::none, TraceContext::span);
+        self.packet.span().cloned().unwrap_or_else(remote)
     }
 }
 
@@ -112,7 +112,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8], what: &str) -> Result<T> {
 pub fn decode_as<T: DeserializeOwned>(version: u8, bytes: &[u8], what: &str) -> Result<T> {
     let cause = match bytes.split_first() {
         Some((&found, rest)) if found == version => {
-            let config = bincode::config::standard().with_limit::<MOST_DECODED>();
+            let config = bincode::config::standard().with_limit::<MAX_DECODED>();
             match bincode::serde::decode_from_slice(rest, config) {
                 Ok((value, length)) if length == rest.len() => return Ok(value),
                 Ok(_) => "it is damaged: there are bytes after its end".to_owned(),

@@ -21,7 +21,7 @@ use crate::settings::Settings;
 use crate::site::Site;
 
 /// How many publishes may wait for this worker's listeners, beyond the network's own queue.
-const MOST_OVERHEARD: usize = 256;
+const MAX_OVERHEARD: usize = 256;
 
 pub(crate) struct Worker {
     pub(crate) site: Arc<Site>,
@@ -69,7 +69,7 @@ impl Worker {
     async fn open_post(&self) -> Result<()> {
         let (site, control) = (self.site.clone(), self.control.clone());
         let mut frames = site.engine.network.listen(&channel_of(site.me)).await?;
-        let (outbox, (heard, mut overheard)) = (site.outbox.clone(), mpsc::channel(MOST_OVERHEARD));
+        let (outbox, (heard, mut overheard)) = (site.outbox.clone(), mpsc::channel(MAX_OVERHEARD));
         self.site.spawn(async move { outbox.run(heard).await });
         self.site.spawn(async move {
             loop {
@@ -107,31 +107,31 @@ impl Worker {
             .inspect(|_| *self.renewed.lock() = Instant::now())
     }
 
-    /// A worker whose lease was ended joins again by this too. Its deeds say what it still owns.
+    /// A worker whose lease was ended joins again by this too. Its ownerships say what it still owns.
     async fn keep_lease(&self) -> Result<()> {
-        sleep(self.site.settings.beat()).await;
-        let beat = |lease: &mut Member| {
-            lease.beats += 1;
+        sleep(self.site.settings.heartbeat()).await;
+        let heartbeat = |lease: &mut Member| {
+            lease.heartbeats += 1;
             // A runtime that has stopped sends no reminders.
             match self.site.node.is_running() {
                 true => lease.types.insert(REMINDERS.to_owned(), false),
                 false => lease.types.remove(REMINDERS),
             };
         };
-        self.renew(beat).await?;
+        self.renew(heartbeat).await?;
         // Time for the renewal to come round, as that is what tells of others' silence.
-        sleep(self.site.settings.beat() / 50).await;
+        sleep(self.site.settings.heartbeat() / 50).await;
         self.control.tidy().await
     }
 
     async fn watch_exchanges(&self) -> Result<()> {
         let site = &self.site;
-        sleep(site.settings.beat()).await;
+        sleep(site.settings.heartbeat()).await;
         let (patience, is_live) = (site.patience(), |worker| site.is_live(worker));
-        self.control.directory.beat();
-        site.arrivals.beat(patience, is_live);
-        site.parts.beat(patience);
-        site.full_agents.beat(patience);
+        self.control.directory.heartbeat();
+        site.arrivals.heartbeat(patience, is_live);
+        site.parts.heartbeat(patience);
+        site.full_agents.heartbeat(patience);
         let look_for = async |(exchange, (partition, number))| {
             if site
                 .engine
@@ -143,8 +143,9 @@ impl Worker {
                 site.calls.taken(exchange);
             }
         };
-        let unheard = site.calls.beat(patience, is_live);
-        let _ = timeout(site.settings.beat(), join_all(unheard.into_iter().map(look_for))).await;
+        let unheard = site.calls.heartbeat(patience, is_live);
+        let _ =
+            timeout(site.settings.heartbeat(), join_all(unheard.into_iter().map(look_for))).await;
         Ok(())
     }
 
@@ -171,7 +172,7 @@ impl Worker {
     /// Returns once [`check`](Self::check) fails.
     pub(crate) async fn until_cut_off(&self) {
         while self.check().is_ok() {
-            sleep(self.site.settings.beat()).await;
+            sleep(self.site.settings.heartbeat()).await;
         }
     }
 

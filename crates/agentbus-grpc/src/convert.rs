@@ -89,9 +89,9 @@ impl Request {
 
 impl Response {
     /// Its text is never empty, as Python would take that for success.
-    pub(crate) fn failure(reason: &Error, most_bytes: usize) -> Self {
+    pub(crate) fn failure(reason: &Error, max_bytes: usize) -> Self {
         let mut error = reason.to_string();
-        error.truncate(error.floor_char_boundary(most_bytes));
+        error.truncate(error.floor_char_boundary(max_bytes));
         if error.is_empty() {
             error = format!("{:?}", reason.kind());
         }

@@ -33,7 +33,7 @@ pub(crate) struct Peer {
 
 #[derive(Default)]
 struct State {
-    stage: Stage,
+    stage: ChannelState,
     queue: VecDeque<Queued>,
     queued_bytes: usize,
     /// By request id. Each peer has its own, so none can answer for another.
@@ -41,7 +41,7 @@ struct State {
 }
 
 #[derive(Default)]
-enum Stage {
+enum ChannelState {
     #[default]
     Open,
     /// It takes only replies.
@@ -120,9 +120,9 @@ impl Peer {
         let measure = |response| {
             self.measure(Body::Response(Response { request_id: request_id.to_owned(), ..response }))
         };
-        let most_bytes = self.node.limits.message / 2;
+        let max_bytes = self.node.limits.message / 2;
         let pushed = (outcome.and_then(measure))
-            .or_else(|reason| measure(Response::failure(&reason, most_bytes)))
+            .or_else(|reason| measure(Response::failure(&reason, max_bytes)))
             .and_then(|queued| self.push(&mut self.state.lock(), queued, Room::Reserve));
         if let Err(cause) = pushed {
             let text = format!("{} was disconnected, as it cannot be answered: {cause}", self.name);
@@ -149,8 +149,8 @@ impl Peer {
                         state.queued_bytes -= queued.cost;
                         break queued;
                     }
-                    (None, Stage::Finished) => return Ok(None),
-                    (None, Stage::Closed(reason)) => return Err(reason.clone()),
+                    (None, ChannelState::Finished) => return Ok(None),
+                    (None, ChannelState::Closed(reason)) => return Err(reason.clone()),
                     (None, _) => {}
                 }
             }
@@ -165,8 +165,8 @@ impl Peer {
     /// Fails the requests that it has, and takes only replies from now on.
     pub(crate) fn leave(&self) {
         let mut state = self.state.lock();
-        if let Stage::Open = state.stage {
-            state.stage = Stage::Leaving;
+        if let ChannelState::Open = state.stage {
+            state.stage = ChannelState::Leaving;
         }
         let calls = std::mem::take(&mut state.calls);
         drop(state);
@@ -176,8 +176,8 @@ impl Peer {
     /// Ends the channel of a peer that is leaving, after what is queued.
     pub(crate) fn finish(&self) {
         let mut state = self.state.lock();
-        if let Stage::Leaving = state.stage {
-            state.stage = Stage::Finished;
+        if let ChannelState::Leaving = state.stage {
+            state.stage = ChannelState::Finished;
         }
         self.has_frames.notify_one();
     }
@@ -185,10 +185,10 @@ impl Peer {
     /// Ends the channel now, and accounts for all that was on its way. The first reason stands.
     pub(crate) fn close(&self, reason: Error) {
         let mut state = self.state.lock();
-        if let Stage::Closed(_) = state.stage {
+        if let ChannelState::Closed(_) = state.stage {
             return;
         }
-        let closed = State { stage: Stage::Closed(reason.clone()), ..State::default() };
+        let closed = State { stage: ChannelState::Closed(reason.clone()), ..State::default() };
         let State { queue, calls, .. } = std::mem::replace(&mut *state, closed);
         drop(state);
         tracing::info!(target: "agentbus", %reason, "a channel has ended");
@@ -214,7 +214,7 @@ impl Peer {
     pub(crate) async fn closed(&self) -> Error {
         self.closed.cancelled().await;
         match &self.state.lock().stage {
-            Stage::Closed(reason) => reason.clone(),
+            ChannelState::Closed(reason) => reason.clone(),
             _ => self.lost(),
         }
     }
@@ -258,8 +258,8 @@ impl Peer {
 
     fn push(&self, state: &mut State, queued: Queued, room: Room) -> Result<()> {
         let limit = match (&state.stage, room) {
-            (Stage::Open, Room::Usual) => self.node.limits.queue,
-            (Stage::Open | Stage::Leaving, Room::Reserve) => {
+            (ChannelState::Open, Room::Usual) => self.node.limits.queue,
+            (ChannelState::Open | ChannelState::Leaving, Room::Reserve) => {
                 let limits = self.node.limits;
                 limits.queue.saturating_mul(2).saturating_add(limits.message)
             }

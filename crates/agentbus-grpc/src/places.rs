@@ -6,7 +6,7 @@ use agentbus::{ErrorKind, Result};
 
 use crate::error::refused;
 
-const MOST_FOR_TYPE: usize = 16_384;
+const MAX_FOR_TYPE: usize = 16_384;
 /// For how many types a channel may have the most at once.
 const SHARES: usize = 4;
 
@@ -34,7 +34,7 @@ impl Places {
 
     pub(crate) fn take(&mut self, agent_type: &str, bytes: usize) -> Result<Place> {
         let is_full = |load: Load, shares: usize| {
-            load.messages >= shares * MOST_FOR_TYPE || load.bytes / shares >= self.bytes_for_type
+            load.messages >= shares * MAX_FOR_TYPE || load.bytes / shares >= self.bytes_for_type
         };
         if is_full(self.all, SHARES)
             || self.by_type.get(agent_type).is_some_and(|&it| is_full(it, 1))

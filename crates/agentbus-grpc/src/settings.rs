@@ -8,7 +8,7 @@ use agentbus::{ErrorKind, Result};
 use crate::error::refused;
 
 /// For each step of connecting or registering, and for what is left to be sent at the end.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(10);
+pub(crate) const STEP_TIMEOUT: Duration = Duration::from_secs(10);
 
 const MIB: usize = 1 << 20;
 

@@ -40,8 +40,8 @@ pub(crate) fn expand(options: TokenStream, item: TokenStream) -> TokenStream {
             Err(error) => errors.push(error.into_compile_error()),
         }
     }
-    let stand_in = stand_in(&block);
-    quote!(#(#errors)* #block #stand_in)
+    let placeholder = placeholder(&block);
+    quote!(#(#errors)* #block #placeholder)
 }
 
 fn agent_impl(block: &ItemImpl, define: TokenStream) -> TokenStream {
@@ -67,7 +67,7 @@ fn handles_impls(block: &ItemImpl, methods: &[Method]) -> TokenStream {
 }
 
 /// Makes a mistaken agent handle everything, so that its uses add no errors of their own.
-fn stand_in(block: &ItemImpl) -> TokenStream {
+fn placeholder(block: &ItemImpl) -> TokenStream {
     let define = agent_impl(
         block,
         quote!(

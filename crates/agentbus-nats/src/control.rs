@@ -2,7 +2,7 @@
 
 use agentbus::transport::Link;
 use agentbus::{ErrorKind, Result, async_trait};
-use agentbus_cluster::engine::{Entry, Feed, Network, Registry};
+use agentbus_cluster::engine::{Feed, Network, Registry, RegistryEntry};
 use agentbus_cluster::error::refused;
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -18,8 +18,8 @@ pub(crate) struct Control {
 
 struct Watch(Tail, Link);
 
-fn entry(server::Entry { sequence, body, .. }: server::Entry) -> Entry {
-    Entry { revision: sequence, value: body }
+fn entry(server::StreamMessage { sequence, body, .. }: server::StreamMessage) -> RegistryEntry {
+    RegistryEntry { revision: sequence, value: body }
 }
 
 impl Control {
@@ -34,7 +34,7 @@ impl Control {
 
 #[async_trait]
 impl Registry for Control {
-    async fn get(&self, key: &str) -> Result<Option<Entry>> {
+    async fn get(&self, key: &str) -> Result<Option<RegistryEntry>> {
         Ok(self.jet.last(Stream::Control, &self.subject(key)).await?.map(entry))
     }
 
@@ -51,7 +51,7 @@ impl Registry for Control {
     }
 
     /// The subjects of one word are this crate's own.
-    fn watch(&self) -> Box<dyn Feed<Entry>> {
+    fn watch(&self) -> Box<dyn Feed<RegistryEntry>> {
         Box::new(Watch(
             Tail::new(&self.jet, Stream::Control, self.subject("*.>")),
             self.link.clone(),
@@ -60,8 +60,8 @@ impl Registry for Control {
 }
 
 #[async_trait]
-impl Feed<Entry> for Watch {
-    async fn next(&mut self) -> Result<Option<Entry>> {
+impl Feed<RegistryEntry> for Watch {
+    async fn next(&mut self) -> Result<Option<RegistryEntry>> {
         Ok(self.0.next().await.inspect_err(|error| self.1.reject(error.clone()))?.map(entry))
     }
 }
@@ -69,7 +69,7 @@ impl Feed<Entry> for Watch {
 #[async_trait]
 impl Network for Control {
     fn max_len(&self) -> usize {
-        self.jet.most_bytes()
+        self.jet.max_bytes()
     }
 
     async fn send(&self, channel: &str, message: Bytes) -> Result<()> {

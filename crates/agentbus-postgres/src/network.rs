@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use agentbus::{ErrorKind, Result, async_trait};
-use agentbus_cluster::engine::{Network, PATIENCE};
+use agentbus_cluster::engine::{Network, RETRY_TIMEOUT};
 use agentbus_cluster::error::refused;
 use bytes::{Buf, BufMut, Bytes};
 use futures_util::stream::{self, BoxStream, StreamExt};
@@ -176,7 +176,7 @@ impl Listener {
                 page.extend(messages(body.into()));
             }
         }
-        senders.retain(|_, (_, heard)| now - *heard < 30 * PATIENCE);
+        senders.retain(|_, (_, heard)| now - *heard < 30 * RETRY_TIMEOUT);
         Ok(page)
     }
 }

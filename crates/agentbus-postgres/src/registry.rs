@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use agentbus::transport::Link;
 use agentbus::{Error, ErrorKind, Result, async_trait};
-use agentbus_cluster::engine::{Entry, Feed, Registry};
+use agentbus_cluster::engine::{Feed, Registry, RegistryEntry};
 use bytes::Bytes;
 use tokio::sync::watch;
 
@@ -23,7 +23,7 @@ struct Watch {
     link: Link,
     woken: watch::Receiver<()>,
     /// What has been read and not given. `None` follows what was there at first.
-    unread: VecDeque<Option<Entry>>,
+    unread: VecDeque<Option<RegistryEntry>>,
     /// The last revision that has been read, and the server process that gave it.
     position: Option<(i64, i64)>,
 }
@@ -38,8 +38,8 @@ fn topic() -> Topic {
     Topic::of(&["registry"])
 }
 
-fn entry(revision: i64, value: Vec<u8>) -> Entry {
-    Entry { revision: revision as u64, value: value.into() }
+fn entry(revision: i64, value: Vec<u8>) -> RegistryEntry {
+    RegistryEntry { revision: revision as u64, value: value.into() }
 }
 
 impl RegistryTable {
@@ -60,7 +60,7 @@ impl RegistryTable {
 
 #[async_trait]
 impl Registry for RegistryTable {
-    async fn get(&self, key: &str) -> Result<Option<Entry>> {
+    async fn get(&self, key: &str) -> Result<Option<RegistryEntry>> {
         let row = self.connection.call("read_entry", &[&key]).await?.pop();
         row.map(|row| Ok(entry(column(&row, 0)?, column(&row, 1)?))).transpose()
     }
@@ -77,7 +77,7 @@ impl Registry for RegistryTable {
         self.connection.call("remove_entry", &[&key, &(revision as i64)]).await.map(drop)
     }
 
-    fn watch(&self) -> Box<dyn Feed<Entry>> {
+    fn watch(&self) -> Box<dyn Feed<RegistryEntry>> {
         let (connection, link, woken) =
             (self.connection.clone(), self.link.clone(), self.wakeups.subscribe(topic()));
         Box::new(Watch { connection, link, woken, unread: VecDeque::new(), position: None })
@@ -85,8 +85,8 @@ impl Registry for RegistryTable {
 }
 
 #[async_trait]
-impl Feed<Entry> for Watch {
-    async fn next(&mut self) -> Result<Option<Entry>> {
+impl Feed<RegistryEntry> for Watch {
+    async fn next(&mut self) -> Result<Option<RegistryEntry>> {
         loop {
             if let Some(next) = self.unread.pop_front() {
                 return Ok(next);

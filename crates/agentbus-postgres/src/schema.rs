@@ -1,7 +1,7 @@
 //! Makes the tables, or brings them to this release's format.
 
 use agentbus::{Error, ErrorKind, Result};
-use agentbus_cluster::engine::PATIENCE;
+use agentbus_cluster::engine::RETRY_TIMEOUT;
 use tokio::time::timeout;
 
 use crate::server::{Connection, column};
@@ -44,7 +44,7 @@ async fn migrate(connection: &Connection, script: &str) -> Result<(), String> {
         {script}"#
     );
     let session = connection.session().await?;
-    timeout(PATIENCE, session.run(&script)).await.map_err(|_| "it timed out".to_owned())?
+    timeout(RETRY_TIMEOUT, session.run(&script)).await.map_err(|_| "it timed out".to_owned())?
 }
 
 /// Its error names the schemas that do have the tables.

@@ -48,7 +48,7 @@ impl Wakeups {
         settings: &Settings,
         worker: u64,
     ) -> Result<Arc<Self>> {
-        let (server, poll) = (connection.server.clone(), POLL.min(settings.beat() / 2));
+        let (server, poll) = (connection.server.clone(), POLL.min(settings.heartbeat() / 2));
         let wakeups = Arc::new(Self { worker: worker as i64, readers: Mutex::default() });
         let fail = |text| Error::new(ErrorKind::Transport, text);
         let session = wakeups.open(&target, &server).await;

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-type Job<V> = Box<dyn FnOnce(&mut V) + Send>;
+type Operation<V> = Box<dyn FnOnce(&mut V) + Send>;
 
 #[derive(Default)]
 pub(crate) struct Blocking<V>(Arc<Shared<V>>);
@@ -20,11 +20,11 @@ pub(crate) struct Blocking<V>(Arc<Shared<V>>);
 struct Shared<V> {
     value: Mutex<V>,
     /// Present for as long as a task is working through it.
-    queue: Mutex<Option<VecDeque<Job<V>>>>,
+    queue: Mutex<Option<VecDeque<Operation<V>>>>,
 }
 
-/// The duty to work through the queue. If tokio drops its task, this fails what is left.
-struct Duty<V>(Option<Arc<Shared<V>>>);
+/// Held by the task that works through the queue. If tokio drops its task, this fails what is left.
+struct WorkerGuard<V>(Option<Arc<Shared<V>>>);
 
 impl<V> Clone for Blocking<V> {
     fn clone(&self) -> Self {
@@ -32,8 +32,8 @@ impl<V> Clone for Blocking<V> {
     }
 }
 
-impl<V> Duty<V> {
-    fn next(&mut self) -> Option<Job<V>> {
+impl<V> WorkerGuard<V> {
+    fn next(&mut self) -> Option<Operation<V>> {
         let mut queue = self.0.as_ref()?.queue.lock();
         let job = queue.as_mut()?.pop_front();
         queue.take_if(|_| job.is_none());
@@ -43,7 +43,7 @@ impl<V> Duty<V> {
     }
 }
 
-impl<V> Drop for Duty<V> {
+impl<V> Drop for WorkerGuard<V> {
     fn drop(&mut self) {
         while self.next().is_some() {}
     }
@@ -58,9 +58,9 @@ impl<V: Send + 'static> Blocking<V> {
         let host = Handle::try_current()?;
         let (sender, receiver) = oneshot::channel();
         if self.push(Box::new(move |value| drop(sender.send(job(value))))) {
-            let (shared, mut duty) = (self.0.clone(), Duty(Some(self.0.clone())));
+            let (shared, mut guard) = (self.0.clone(), WorkerGuard(Some(self.0.clone())));
             host.spawn_blocking(move || {
-                while let Some(job) = duty.next() {
+                while let Some(job) = guard.next() {
                     job(&mut shared.value.lock());
                 }
             });
@@ -69,7 +69,7 @@ impl<V: Send + 'static> Blocking<V> {
     }
 
     /// Returns whether the queue needs a task.
-    fn push(&self, job: Job<V>) -> bool {
+    fn push(&self, job: Operation<V>) -> bool {
         let mut queue = self.0.queue.lock();
         let is_first = queue.is_none();
         queue.get_or_insert_default().push_back(job);

@@ -125,8 +125,8 @@ impl Store for SqliteStore {
         self.with(move |connection| read::dead_mail(connection, after, limit)).await
     }
 
-    async fn prune(&self, now: u64, most_dead: usize) -> Result<Pruned, BoxError> {
-        self.with_database(move |database| write::prune(database, now, most_dead)).await
+    async fn prune(&self, now: u64, max_dead: usize) -> Result<Pruned, BoxError> {
+        self.with_database(move |database| write::prune(database, now, max_dead)).await
     }
 
     async fn contents(&self) -> Result<Contents, BoxError> {

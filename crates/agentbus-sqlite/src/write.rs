@@ -115,20 +115,20 @@ fn apply(
 pub(crate) fn prune(
     Database { connection, new_notes, .. }: &mut Database,
     now: u64,
-    most_dead: usize,
+    max_dead: usize,
 ) -> Result<Pruned, BoxError> {
     if new_notes.has_expired(now) {
         new_notes.merge(connection)?;
     }
     let transaction = connection.transaction()?;
     let mut dead_mail = 0;
-    if most_dead != usize::MAX {
+    if max_dead != usize::MAX {
         dead_mail = transaction
             .prepare_cached(
                 "DELETE FROM dead_mail
              WHERE number <= (SELECT number FROM dead_mail ORDER BY number DESC LIMIT 1 OFFSET ?)",
             )?
-            .execute([count(most_dead)])?;
+            .execute([count(max_dead)])?;
     }
     let notes = transaction
         .prepare_cached(

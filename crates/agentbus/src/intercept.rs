@@ -52,13 +52,13 @@ struct Queues {
 
 #[derive(Default)]
 struct Queue {
-    jobs: VecDeque<Job>,
+    jobs: VecDeque<Examination>,
     senders: Senders,
 }
 
 /// Examines a message or a reply and passes it on. Dropping it accounts for that.
 /// The mutex only makes it `Sync`, and is never locked.
-struct Job(std::sync::Mutex<BoxFuture<'static, ()>>);
+struct Examination(std::sync::Mutex<BoxFuture<'static, ()>>);
 
 /// Outside callers count as one sender, except that each scope is one of its own.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -145,7 +145,7 @@ impl Interventions {
             queues.count.fetch_add(1, SeqCst);
             Queue::default()
         };
-        let job = Job(std::sync::Mutex::new(Box::pin(job)));
+        let job = Examination(std::sync::Mutex::new(Box::pin(job)));
         queues.by_sender.entry(sender.clone()).or_insert_with(open).jobs.push_back(job);
         if is_new {
             let capacity = self.router().map_or(0, |router| router.bounds.capacity);

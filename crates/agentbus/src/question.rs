@@ -73,7 +73,7 @@ pub(crate) struct LocalRules {
 
 impl Question {
     /// Whom to ask, of the runtimes with these [ids](crate::transport::cluster::Node::id).
-    pub fn audience(&self, mut runtimes: Vec<u64>) -> Vec<u64> {
+    pub fn recipients(&self, mut runtimes: Vec<u64>) -> Vec<u64> {
         match self.0 {
             Asked::Add { process, .. } => {
                 runtimes.retain(|id| id >> COUNTED_BITS == process);

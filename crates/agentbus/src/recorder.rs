@@ -35,7 +35,7 @@ pub struct Recorder {
 
 #[derive(Default)]
 struct Recording {
-    entries: Vec<Arc<Entry>>,
+    entries: Vec<Arc<RecordedStep>>,
     lost: u64,
 }
 
@@ -50,7 +50,7 @@ pub(crate) enum Step {
 }
 
 #[derive(Serialize)]
-struct Entry {
+struct RecordedStep {
     kind: Step,
     id: MessageId,
     message: String,
@@ -144,7 +144,7 @@ impl Recorder {
         }
         let (message, error) = (message.to_string(), error.map(Error::to_string));
         let payload = self.payloads.then(payload).flatten();
-        let entry = Arc::new(Entry { kind, id, message, from, to, topic, error, payload });
+        let entry = Arc::new(RecordedStep { kind, id, message, from, to, topic, error, payload });
         let mut recording = self.recording.lock();
         if recording.entries.len() < self.capacity {
             recording.entries.push(entry);
@@ -154,7 +154,7 @@ impl Recorder {
     }
 
     /// A copy, so that a slow writer does not hold up the agents.
-    fn entries(&self) -> Vec<Arc<Entry>> {
+    fn entries(&self) -> Vec<Arc<RecordedStep>> {
         self.recording.lock().entries.clone()
     }
 }

@@ -10,7 +10,7 @@ use crate::sync::{AtomicBool, Mutex};
 
 /// How far a request has come. It only ever moves down this list.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Stage {
+pub(crate) enum RequestPhase {
     Queued,
     Begun,
     /// Answered, or withdrawn before it began.
@@ -37,7 +37,7 @@ pub(crate) struct ReplySlot {
 }
 
 struct State {
-    stage: Stage,
+    stage: RequestPhase,
     /// The runtime was stopped while the request was queued.
     held: bool,
     /// The request is in the store, so it may run after a crash whatever its caller is told.
@@ -49,12 +49,12 @@ struct State {
     watcher: Option<Box<Waker>>,
 }
 
-pub(crate) fn channel(stage: Stage, asker: Asker) -> (Responder, PendingReply) {
+pub(crate) fn channel(stage: RequestPhase, asker: Asker) -> (Responder, PendingReply) {
     filtered_channel(stage, asker, false)
 }
 
 pub(crate) fn filtered_channel(
-    stage: Stage,
+    stage: RequestPhase,
     asker: Asker,
     is_filtered: bool,
 ) -> (Responder, PendingReply) {
@@ -78,9 +78,9 @@ pub(crate) fn filtered_channel(
 
 impl ReplySlot {
     /// The request's stage, which is `Over` if its caller no longer waits.
-    pub(crate) fn stage(&self) -> Stage {
+    pub(crate) fn stage(&self) -> RequestPhase {
         let state = self.state.lock();
-        if state.caller_left { Stage::Over } else { state.stage }
+        if state.caller_left { RequestPhase::Over } else { state.stage }
     }
 
     pub(crate) fn is_command(&self) -> bool {
@@ -90,7 +90,8 @@ impl ReplySlot {
     /// Fails the request if it has not begun, so that it never will.
     pub(crate) fn withdraw(&self, reason: Error) -> bool {
         let reason = if self.state.lock().stored { reason.in_doubt() } else { reason };
-        self.finish(Err(reason), |state| state.stage == Stage::Queued && !state.caller_left).is_ok()
+        self.finish(Err(reason), |state| state.stage == RequestPhase::Queued && !state.caller_left)
+            .is_ok()
     }
 
     /// Tells the caller that its request has met a runtime that is not running.
@@ -112,7 +113,7 @@ impl ReplySlot {
         if !when(&state) {
             return Err(result);
         }
-        (state.stage, state.result) = (Stage::Over, Some(result));
+        (state.stage, state.result) = (RequestPhase::Over, Some(result));
         let caller = state.caller.take();
         drop(state);
         caller.into_iter().for_each(Waker::wake);
@@ -129,7 +130,7 @@ impl Responder {
         self.0.has_answered.store(true, Relaxed);
         let mut withdrawn = false;
         let refused = self.0.finish(result, |state| {
-            withdrawn = state.stage == Stage::Over;
+            withdrawn = state.stage == RequestPhase::Over;
             !withdrawn && !state.caller_left
         });
         // The caller of a withdrawn request has had its answer.
@@ -139,9 +140,9 @@ impl Responder {
     /// Marks the request as begun, or returns false if it was withdrawn.
     pub(crate) fn begin(&self) -> bool {
         self.with(|state| {
-            let queued = state.stage == Stage::Queued;
+            let queued = state.stage == RequestPhase::Queued;
             if queued {
-                state.stage = Stage::Begun;
+                state.stage = RequestPhase::Begun;
             }
             queued
         })
@@ -152,7 +153,7 @@ impl Responder {
     }
 
     pub(crate) fn is_withdrawn(&self) -> bool {
-        self.with(|state| state.stage == Stage::Over)
+        self.with(|state| state.stage == RequestPhase::Over)
     }
 
     pub(crate) fn is_urgent(&self) -> bool {
@@ -194,11 +195,11 @@ impl Drop for Responder {
             return;
         }
         let reason = match slot.stage() {
-            Stage::Over => return,
-            Stage::Queued if !slot.state.lock().stored => Error::closed(),
+            RequestPhase::Over => return,
+            RequestPhase::Queued if !slot.state.lock().stored => Error::closed(),
             _ => Error::closed().in_doubt(),
         };
-        let _ = slot.finish(Err(reason), |state| state.stage != Stage::Over);
+        let _ = slot.finish(Err(reason), |state| state.stage != RequestPhase::Over);
     }
 }
 

@@ -14,5 +14,5 @@ pub use crate::trace_context::TraceContext;
 /// The crate `agentbus-cluster` does this for any storage, so begin there.
 pub mod cluster {
     pub use crate::question::{Answer, Answers, Question};
-    pub use crate::remote::{Cluster, Node, Partitions, Placement, Stored, Tenure};
+    pub use crate::remote::{Cluster, Node, Partitions, Placement, Stored, Term};
 }

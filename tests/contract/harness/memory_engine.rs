@@ -34,7 +34,7 @@ pub(super) struct Memory {
 struct Tables {
     /// The last revision, or number of mail or of a dead letter.
     last: u64,
-    registry: HashMap<String, Entry>,
+    registry: HashMap<String, RegistryEntry>,
     listeners: Vec<(String, mpsc::UnboundedSender<Bytes>)>,
     mail: BTreeMap<u64, (PartitionId, Bytes, u32)>,
     due_times: Vec<u64>,
@@ -95,7 +95,7 @@ impl Tables {
 
     fn put(&mut self, key: &str, value: Bytes) -> u64 {
         let revision = self.next();
-        self.registry.insert(key.to_owned(), Entry { revision, value });
+        self.registry.insert(key.to_owned(), RegistryEntry { revision, value });
         revision
     }
 }
@@ -151,7 +151,7 @@ impl Transport for MemoryTransport {
 
 #[async_trait]
 impl Registry for Worker {
-    async fn get(&self, key: &str) -> Result<Option<Entry>> {
+    async fn get(&self, key: &str) -> Result<Option<RegistryEntry>> {
         Ok(self.0.lock().registry.get(key).cloned())
     }
 
@@ -170,7 +170,7 @@ impl Registry for Worker {
         Ok(())
     }
 
-    fn watch(&self) -> Box<dyn Feed<Entry>> {
+    fn watch(&self) -> Box<dyn Feed<RegistryEntry>> {
         self.0.follow(|tables, after| {
             let later = tables.registry.values().filter(|it| it.revision > after);
             later.min_by_key(|it| it.revision).map(|it| (it.revision, it.clone()))

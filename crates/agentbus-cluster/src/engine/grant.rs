@@ -7,7 +7,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::registry::Registry;
-use super::stage::{Progress, Stage};
+use super::stage::{PartitionPhase, Progress};
 use crate::error::moved;
 use crate::names::PartitionId;
 
@@ -36,12 +36,12 @@ impl Grant {
         id: &PartitionId,
         epoch: u64,
         registry: &Arc<dyn Registry>,
-        (key, deed): (String, Bytes),
+        (key, ownership): (String, Bytes),
     ) -> Self {
         let (id, registry, proof) = (
             id.clone(),
             registry.clone(),
-            Mutex::new(Proof { key, value: deed, must_equal: true }),
+            Mutex::new(Proof { key, value: ownership, must_equal: true }),
         );
         Self { id, epoch, stage: Progress::new(), registry, proof }
     }
@@ -58,7 +58,10 @@ impl Grant {
 
     /// Fails if the grant is known to have ended.
     pub fn check(&self) -> Result<()> {
-        (Stage::Open..Stage::Ended).contains(&self.stage.get()).then_some(()).ok_or_else(moved)
+        (PartitionPhase::Open..PartitionPhase::Ended)
+            .contains(&self.stage.get())
+            .then_some(())
+            .ok_or_else(moved)
     }
 
     /// Storage that has the registry too can check this in its commits. It changes once, in a hand-over.
@@ -82,7 +85,7 @@ impl Grant {
 
     /// Gives the partition up without a hand-over, and gives the error for what was under way.
     pub fn end(&self) -> agentbus::Error {
-        self.stage.advance(Stage::Ended);
+        self.stage.advance(PartitionPhase::Ended);
         moved()
     }
 

@@ -1,7 +1,7 @@
 //! What a cluster needs of its storage and its network.
 //!
 //! No method may block its thread, and the future of any may be dropped. A call waits through an outage for
-//! [`PATIENCE`], and then fails with `Transport`. An error says whether the call
+//! [`RETRY_TIMEOUT`], and then fails with `Transport`. An error says whether the call
 //! [may have run](agentbus::Error::may_have_run).
 
 mod feed;
@@ -18,14 +18,14 @@ use std::time::Duration;
 pub use feed::Feed;
 pub use grant::{Grant, Proof};
 pub use network::Network;
-pub use registry::{Entry, Registry};
-pub(crate) use stage::Stage;
+pub use registry::{Registry, RegistryEntry};
+pub(crate) use stage::PartitionPhase;
 pub use storage::{Mail, PartitionStore, Storage};
 use tokio_util::sync::CancellationToken;
 pub use writes::{Commit, Finished, NewMail, Outputs, ReminderChange, Writes};
 
 /// For how long a call is repeated.
-pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const RETRY_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// One worker's connection to all that its cluster shares.
 #[derive(Clone)]

@@ -3,8 +3,8 @@
 use tokio::sync::watch;
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub(crate) enum Stage {
-    /// The deed is being written, and another worker may get there first.
+pub(crate) enum PartitionPhase {
+    /// The ownership is being written, and another worker may get there first.
     Opening,
     Open,
     /// Its agents finish what they have, and get nothing new.
@@ -16,18 +16,18 @@ pub(crate) enum Stage {
 }
 
 /// A stage that only goes forward.
-pub(crate) struct Progress(watch::Sender<Stage>);
+pub(crate) struct Progress(watch::Sender<PartitionPhase>);
 
 impl Progress {
     pub(super) fn new() -> Self {
-        Self(watch::Sender::new(Stage::Opening))
+        Self(watch::Sender::new(PartitionPhase::Opening))
     }
 
-    pub(crate) fn get(&self) -> Stage {
+    pub(crate) fn get(&self) -> PartitionPhase {
         *self.0.borrow()
     }
 
-    pub(crate) fn advance(&self, to: Stage) {
+    pub(crate) fn advance(&self, to: PartitionPhase) {
         self.0.send_if_modified(|stage| {
             let is_later = to > *stage;
             *stage = if is_later { to } else { *stage };
@@ -35,7 +35,7 @@ impl Progress {
         });
     }
 
-    pub(crate) async fn reaches(&self, stage: Stage) {
+    pub(crate) async fn reaches(&self, stage: PartitionPhase) {
         let _ = self.0.subscribe().wait_for(|now| *now >= stage).await;
     }
 }

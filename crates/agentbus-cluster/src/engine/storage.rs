@@ -101,7 +101,7 @@ pub trait PartitionStore: Any + Send + Sync {
     /// Says that mail is finished, set aside or gone.
     fn forget_mail(&self, number: u64);
 
-    /// Is called at each beat, and a last time before an orderly hand-over. `has_mail` says which agents have
+    /// Is called at each heartbeat, and a last time before an orderly hand-over. `has_mail` says which agents have
     /// unfinished mail.
     async fn tidy(
         &self,

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::directory::Directory;
 use super::notice::{Notice, Rule};
-use crate::engine::Entry;
+use crate::engine::RegistryEntry;
 use crate::members::Member;
 use crate::post::Question;
 use crate::site::Site;
@@ -53,9 +53,9 @@ impl Control {
                     Ok(entry) => entry.iter().for_each(|entry| follower.take_in(entry)),
                     Err(error) => {
                         tracing::error!(target: "agentbus", %error, "the registry is read anew");
-                        follower.directory.forget_deeds();
+                        follower.directory.forget_ownerships();
                         follower.rules.lock().clear();
-                        sleep(follower.site.settings.beat() / 10).await;
+                        sleep(follower.site.settings.heartbeat() / 10).await;
                     }
                 }
             }
@@ -63,7 +63,7 @@ impl Control {
         Ok(control)
     }
 
-    fn take_in(&self, Entry { revision, value }: &Entry) {
+    fn take_in(&self, RegistryEntry { revision, value }: &RegistryEntry) {
         let notice = wire::decode(value, "a notice in the registry");
         if let Err(error) = notice.and_then(|notice| self.apply(notice, *revision)) {
             tracing::warn!(target: "agentbus", %error, "cannot follow a notice");
@@ -87,9 +87,11 @@ impl Control {
                 }
             }
             Notice::Lease(worker, None) => self.forget(worker),
-            Notice::Deed(id, deed) => {
-                directory.learn(&id.agent_type, deed.is_durable);
-                directory.partition(&id).inspect(|partition| partition.set_deed(deed, revision));
+            Notice::Ownership(id, ownership) => {
+                directory.learn(&id.agent_type, ownership.is_durable);
+                directory
+                    .partition(&id)
+                    .inspect(|partition| partition.set_ownership(ownership, revision));
                 self.moved.notify_one();
             }
             Notice::Rule(rule, Some(id)) => {
@@ -156,18 +158,21 @@ impl Control {
         tokio::time::timeout(self.site.settings.lease, wait).await.is_ok()
     }
 
-    /// Waits until each worker that answers within a beat has followed the registry to `revision`.
+    /// Waits until each worker that answers within a heartbeat has followed the registry to `revision`.
     pub(crate) async fn spread(&self, revision: u64) {
         self.until(|| self.position() >= revision).await;
         let mut others = self.site.members.read().all();
         others.retain(|&worker| worker != self.site.me);
-        self.site.questions.ask(&others, Question::Seen(revision), self.site.settings.beat()).await;
+        self.site
+            .questions
+            .ask(&others, Question::Seen(revision), self.site.settings.heartbeat())
+            .await;
     }
 
     /// Ends the leases that have run out, frees the agents that their workers had kept, and removes old notices.
     pub(crate) async fn tidy(&self) -> Result<()> {
         let (site, registry) = (&self.site, &self.site.engine.registry);
-        let expired = site.members.read().expired(site.settings.beat());
+        let expired = site.members.read().expired(site.settings.heartbeat());
         for (worker, revision) in expired {
             let (key, value) = Notice::Lease(worker, None).encode()?;
             if registry.swap(&key, revision, value).await?.is_some() {

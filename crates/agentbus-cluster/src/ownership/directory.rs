@@ -124,9 +124,9 @@ impl Directory {
         self.kinds().iter().flat_map(|kind| &kind.partitions).for_each(|it| it.refresh());
     }
 
-    /// For a registry that has gone back, whose deeds may have lower revisions than were seen.
-    pub(super) fn forget_deeds(&self) {
-        self.kinds().iter().flat_map(|kind| &kind.partitions).for_each(|it| it.forget_deed());
+    /// For a registry that has gone back, whose ownerships may have lower revisions than were seen.
+    pub(super) fn forget_ownerships(&self) {
+        self.kinds().iter().flat_map(|kind| &kind.partitions).for_each(|it| it.forget_ownership());
     }
 
     /// Also those that linger.
@@ -136,14 +136,14 @@ impl Directory {
         self.kinds().iter().flat_map(|kind| kind.partitions.iter().flat_map(of)).collect()
     }
 
-    pub(crate) fn beat(&self) {
+    pub(crate) fn heartbeat(&self) {
         for kind in self.kinds() {
             let is_hosted = !self.site.members.read().hosts(&kind.name).is_empty();
-            kind.partitions.iter().for_each(|partition| partition.beat(is_hosted));
+            kind.partitions.iter().for_each(|partition| partition.heartbeat(is_hosted));
         }
         let mut late = Vec::new();
         self.unplaced.lock().retain(|agent_type, held| {
-            late.push((agent_type.clone(), held.beat(&self.site, false)));
+            late.push((agent_type.clone(), held.heartbeat(&self.site, false)));
             !held.is_empty()
         });
         for (agent_type, exchanges) in late {

@@ -19,20 +19,20 @@ const LEASES_FOR_HOST: u32 = 2;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Route {
     /// To the owner of this epoch.
-    Afar(WorkerId, u64),
+    Remote(WorkerId, u64),
     Local,
 }
 
 #[derive(Default)]
 pub(super) struct Lane {
     route: Option<Route>,
-    /// For how many beats the end of the route has been awaited.
+    /// For how many heartbeats the end of the route has been awaited.
     fence: Option<u32>,
     returned: Vec<Envelope>,
     held: Held,
 }
 
-/// Messages that have nowhere to go yet, each with the beats for which it has had no host.
+/// Messages that have nowhere to go yet, each with the heartbeats for which it has had no host.
 #[derive(Default)]
 pub(super) struct Held(VecDeque<(Envelope, u32)>);
 
@@ -52,12 +52,12 @@ impl Held {
     }
 
     /// Drops those that nobody waits for. Gives the exchanges that have had no host for too long.
-    pub(super) fn beat(&mut self, site: &Site, is_hosted: bool) -> Vec<u64> {
+    pub(super) fn heartbeat(&mut self, site: &Site, is_hosted: bool) -> Vec<u64> {
         let (limit, mut late) = (LEASES_FOR_HOST * site.patience(), Vec::new());
-        self.0.retain_mut(|(envelope, beats)| {
-            *beats = if is_hosted { 0 } else { *beats + 1 };
-            late.extend(envelope.packet.exchange().filter(|_| *beats > limit));
-            *beats <= limit && is_awaited(site, envelope)
+        self.0.retain_mut(|(envelope, heartbeats)| {
+            *heartbeats = if is_hosted { 0 } else { *heartbeats + 1 };
+            late.extend(envelope.packet.exchange().filter(|_| *heartbeats > limit));
+            *heartbeats <= limit && is_awaited(site, envelope)
         });
         late
     }
@@ -85,7 +85,7 @@ impl Route {
     pub(super) fn send(self, site: &Site, envelope: Envelope) -> Result<()> {
         let exchange = envelope.packet.exchange();
         let holder = match self {
-            Self::Afar(owner, epoch) => {
+            Self::Remote(owner, epoch) => {
                 let frame = site.outbox.admit("the message", &Frame::Deliver(epoch, envelope))?;
                 site.outbox.send_encoded(owner, frame);
                 owner
@@ -122,7 +122,7 @@ impl Lane {
     ) -> Vec<(u64, agentbus::Error)> {
         match self.route {
             route if route == wanted => self.fence = None,
-            Some(Route::Afar(owner, epoch)) if site.is_live(owner) => {
+            Some(Route::Remote(owner, epoch)) if site.is_live(owner) => {
                 if self.fence.is_none() {
                     site.outbox.send(owner, &Frame::Fence(id.clone(), epoch));
                     self.fence = Some(0);
@@ -146,7 +146,7 @@ impl Lane {
     }
 
     fn leads_to(&self, epoch: u64) -> bool {
-        matches!(self.route, Some(Route::Afar(_, current)) if current == epoch)
+        matches!(self.route, Some(Route::Remote(_, current)) if current == epoch)
     }
 
     pub(super) fn take_back(&mut self, site: &Site, epoch: u64, envelope: Envelope) {
@@ -163,12 +163,12 @@ impl Lane {
         }
     }
 
-    /// As [`Held::beat`].
-    pub(super) fn beat(&mut self, site: &Site, is_hosted: bool) -> Vec<u64> {
-        self.fence = self.fence.map(|beats| beats + 1);
-        if self.fence.is_some_and(|beats| beats > site.patience() / 2) {
+    /// As [`Held::heartbeat`].
+    pub(super) fn heartbeat(&mut self, site: &Site, is_hosted: bool) -> Vec<u64> {
+        self.fence = self.fence.map(|heartbeats| heartbeats + 1);
+        if self.fence.is_some_and(|heartbeats| heartbeats > site.patience() / 2) {
             self.end_route();
         }
-        self.held.beat(site, is_hosted)
+        self.held.heartbeat(site, is_hosted)
     }
 }

@@ -1,15 +1,15 @@
 //! Who owns what.
 //!
-//! The registry has each worker's lease, each partition's deed and each subscription. All
+//! The registry has each worker's lease, each partition's ownership and each subscription. All
 //! workers follow it, and each takes or gives up partitions by one rule until it has its share.
 
 mod control;
 mod directory;
 mod lane;
 mod notice;
+mod owner_task;
 mod partition;
 mod share;
-mod tenancy;
 
 pub(crate) use control::Control;
 pub(crate) use directory::{Directory, Kind};

@@ -4,7 +4,7 @@ use agentbus::{Result, Subscription};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::partition::Deed;
+use super::partition::Ownership;
 use crate::members::Member;
 use crate::names::{PartitionId, hash};
 use crate::shard::Keeper;
@@ -14,7 +14,7 @@ use crate::wire::{self, WorkerId};
 pub(super) enum Notice {
     /// Without a lease, the worker has gone.
     Lease(WorkerId, Option<Member>),
-    Deed(PartitionId, Deed),
+    Ownership(PartitionId, Ownership),
     /// Without an id, the subscription has been removed.
     Rule(Rule, Option<String>),
     /// This type is durable, whether or not any worker has registered it.
@@ -34,7 +34,7 @@ impl Notice {
     pub(super) fn key(&self) -> String {
         match self {
             Self::Lease(worker, _) => format!("lease.{worker}"),
-            Self::Deed(partition, _) => format!("deed.{partition}"),
+            Self::Ownership(partition, _) => format!("deed.{partition}"),
             Self::Rule(Rule { is_prefix, topic_type, agent_type }, _) => {
                 format!("rule.{}", hash(&[&is_prefix.to_string(), topic_type, agent_type]))
             }

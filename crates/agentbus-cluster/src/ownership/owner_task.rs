@@ -10,8 +10,8 @@ use tokio::time::{sleep, timeout};
 
 use super::control::Control;
 use super::notice::Notice;
-use super::partition::{Deed, Partition};
-use crate::engine::{Grant, Stage};
+use super::partition::{Ownership, Partition};
+use crate::engine::{Grant, PartitionPhase};
 use crate::error::{in_doubt, moved};
 use crate::names::{REMINDERS, short_hash};
 use crate::shard::{Keeper, Shard};
@@ -22,32 +22,33 @@ const LONGEST_DRAIN: Duration = Duration::from_secs(300);
 /// How often the agents that have been kept are looked at.
 const POLL: Duration = Duration::from_millis(20);
 
-struct Tenancy {
+struct OwnerTask {
     control: Arc<Control>,
     partition: Arc<Partition>,
     shard: Arc<Shard>,
-    deed: Deed,
+    ownership: Ownership,
 }
 
 pub(super) fn begin(control: &Arc<Control>, partition: &Arc<Partition>, is_durable: bool) {
-    let (site, (before, revision)) = (&control.site, partition.deed());
-    // The deed may have changed since the caller looked.
+    let (site, (before, revision)) = (&control.site, partition.ownership());
+    // The ownership may have changed since the caller looked.
     if before.owner.is_some_and(|owner| owner != site.me && site.is_live(owner)) {
         return;
     }
-    let deed = Deed { owner: Some(site.me), epoch: before.epoch + 1, is_durable };
-    let Ok(notice) = Notice::Deed(partition.id.clone(), deed).encode() else { return };
-    let grant = Grant::new(&partition.id, deed.epoch, &site.engine.registry, notice);
+    let ownership = Ownership { owner: Some(site.me), epoch: before.epoch + 1, is_durable };
+    let Ok(notice) = Notice::Ownership(partition.id.clone(), ownership).encode() else { return };
+    let grant = Grant::new(&partition.id, ownership.epoch, &site.engine.registry, notice);
     let shard = Arc::new(Shard::new(site, grant, &partition.retained));
     partition.set_shard(&shard);
-    let tenancy = Tenancy { control: control.clone(), partition: partition.clone(), shard, deed };
-    site.spawn(async move { tenancy.run(revision).await });
+    let owner_task =
+        OwnerTask { control: control.clone(), partition: partition.clone(), shard, ownership };
+    site.spawn(async move { owner_task.run(revision).await });
 }
 
-impl Tenancy {
+impl OwnerTask {
     async fn run(&self, revision: u64) {
         let Self { control, partition, .. } = self;
-        let outcome = match self.write_deed(self.deed, revision).await {
+        let outcome = match self.write_ownership(self.ownership, revision).await {
             Ok(Some(revision)) => self.hold(revision).await,
             other => other.map(drop),
         };
@@ -55,33 +56,35 @@ impl Tenancy {
         if let Err(error) = outcome {
             let (agent_type, partition) = (&*partition.id.agent_type, partition.id.number);
             tracing::warn!(target: "agentbus", agent_type, partition, %error, "a partition is given up");
-            sleep(control.site.settings.beat()).await;
+            sleep(control.site.settings.heartbeat()).await;
         }
         while partition.retained.keepers().contains(&self.keeper())
             && self.retain(Vec::new(), None).await.is_err()
         {
-            sleep(control.site.settings.beat()).await;
+            sleep(control.site.settings.heartbeat()).await;
         }
         partition.remove(&self.shard);
         control.position.send_modify(|_| ());
         control.moved.notify_one();
     }
 
-    /// Whether or not this succeeds, the partition has the registry's deed afterwards.
-    async fn write_deed(&self, deed: Deed, expected: u64) -> Result<Option<u64>> {
+    /// Whether or not this succeeds, the partition has the registry's ownership afterwards.
+    async fn write_ownership(&self, ownership: Ownership, expected: u64) -> Result<Option<u64>> {
         let registry = &self.control.site.engine.registry;
-        let (key, value) = Notice::Deed(self.partition.id.clone(), deed).encode()?;
+        let (key, value) = Notice::Ownership(self.partition.id.clone(), ownership).encode()?;
         let written = registry.swap(&key, expected, value).await?;
         if let Some(revision) = written {
-            // Whatever an earlier owner has kept, it has said so before it gave the deed up.
-            while deed.owner.is_some()
+            // Whatever an earlier owner has kept, it has said so before it gave the ownership up.
+            while ownership.owner.is_some()
                 && !self.control.until(|| self.control.position() >= expected).await
             {}
-            self.partition.set_deed(deed, revision);
+            self.partition.set_ownership(ownership, revision);
         } else {
             let entry = registry.get(&key).await?.unwrap_or_default();
-            if let Notice::Deed(_, theirs) = wire::decode(&entry.value, "a partition's deed")? {
-                self.partition.set_deed(theirs, entry.revision);
+            if let Notice::Ownership(_, theirs) =
+                wire::decode(&entry.value, "a partition's ownership")?
+            {
+                self.partition.set_ownership(theirs, entry.revision);
             }
         }
         Ok(written)
@@ -89,11 +92,11 @@ impl Tenancy {
 
     async fn hold(&self, revision: u64) -> Result<()> {
         let Self { control, partition, shard, .. } = self;
-        partition.advance(Stage::Open);
+        partition.advance(PartitionPhase::Open);
         control.position.send_modify(|_| ());
         control.moved.notify_one();
         tokio::select! {
-            () = shard.grant.stage.reaches(Stage::Leaving) => {}
+            () = shard.grant.stage.reaches(PartitionPhase::Leaving) => {}
             failed = self.serve() => failed?,
             failed = self.keep_tidy() => failed?,
         }
@@ -105,7 +108,7 @@ impl Tenancy {
             self.end().await;
         }
         shard.mail.tidy(true).await?;
-        let release = self.write_deed(Deed { owner: None, ..self.deed }, revision);
+        let release = self.write_ownership(Ownership { owner: None, ..self.ownership }, revision);
         if is_drained {
             release.await.map(drop)
         } else {
@@ -116,7 +119,7 @@ impl Tenancy {
     async fn unless_ended<T>(&self, work: impl Future<Output = T>) -> Result<T> {
         tokio::select! {
             biased;
-            () = self.shard.grant.stage.reaches(Stage::Ended) => Err(moved()),
+            () = self.shard.grant.stage.reaches(PartitionPhase::Ended) => Err(moved()),
             output = work => Ok(output),
         }
     }
@@ -125,7 +128,7 @@ impl Tenancy {
         let (shard, id) = (&self.shard, &self.partition.id);
         if &*id.agent_type == REMINDERS {
             shard.follow_reminders(&self.control.site).await
-        } else if self.deed.is_durable {
+        } else if self.ownership.is_durable {
             shard.mail.follow().await
         } else {
             pending().await
@@ -134,19 +137,19 @@ impl Tenancy {
 
     async fn keep_tidy(&self) -> Result<()> {
         loop {
-            sleep(self.control.site.settings.beat()).await;
+            sleep(self.control.site.settings.heartbeat()).await;
             self.shard.mail.tidy(false).await?;
         }
     }
 
     /// Returns false if durable agents are left, which can finish while the next owner has the others.
     async fn drain(&self) -> bool {
-        let (shard, beat) = (&self.shard, self.control.site.settings.beat());
-        if self.deed.is_durable {
-            let _ = timeout(beat, shard.mail.finished()).await;
-            return timeout(beat / 10, shard.tenure.drain()).await.is_ok();
+        let (shard, heartbeat) = (&self.shard, self.control.site.settings.heartbeat());
+        if self.ownership.is_durable {
+            let _ = timeout(heartbeat, shard.mail.finished()).await;
+            return timeout(heartbeat / 10, shard.term.drain()).await.is_ok();
         }
-        if timeout(LONGEST_DRAIN, shard.tenure.drain()).await.is_err() {
+        if timeout(LONGEST_DRAIN, shard.term.drain()).await.is_err() {
             self.report_cut("have moved unsaved");
         }
         true
@@ -157,7 +160,7 @@ impl Tenancy {
         let Self { control, partition, shard, .. } = self;
         let keys = || {
             let mut keys =
-                Vec::from_iter(shard.tenure.agents().iter().map(|it| short_hash(it.key())));
+                Vec::from_iter(shard.term.agents().iter().map(|it| short_hash(it.key())));
             keys.sort_unstable();
             keys
         };
@@ -165,7 +168,7 @@ impl Tenancy {
         let mut revision = self.retain(kept.clone(), None).await?;
         control.until(|| control.position() >= revision).await;
         shard.grant.last_until(self.retained(Vec::new())?);
-        partition.advance(Stage::Lingering);
+        partition.advance(PartitionPhase::Lingering);
         *shard.kept.write() = Some(kept.clone());
         release.await?.ok_or_else(moved)?;
         partition.set_lingering();
@@ -185,7 +188,7 @@ impl Tenancy {
             Ok(())
         };
         let drained = async {
-            shard.tenure.drain().await;
+            shard.term.drain().await;
             pending().await
         };
         tokio::select! {
@@ -209,7 +212,7 @@ impl Tenancy {
     }
 
     fn keeper(&self) -> Keeper {
-        (self.control.site.me, self.deed.epoch)
+        (self.control.site.me, self.ownership.epoch)
     }
 
     fn retained(&self, keys: Vec<u64>) -> Result<(String, Bytes)> {
@@ -226,6 +229,6 @@ impl Tenancy {
 
     async fn end(&self) {
         self.partition.end(&self.shard);
-        self.shard.tenure.end().await;
+        self.shard.term.end().await;
     }
 }

@@ -1,4 +1,4 @@
-//! What this worker knows of one partition: its deed, the lane to it, and its shard if it is here.
+//! What this worker knows of one partition: its ownership, the lane to it, and its shard if it is here.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::lane::{self, Lane, Route};
-use crate::engine::Stage;
+use crate::engine::PartitionPhase;
 use crate::names::PartitionId;
 use crate::shard::{Retained, Shard};
 use crate::site::Site;
@@ -19,7 +19,7 @@ const PLACEMENTS: [Placement; 3] = [Placement::Away, Placement::Moving, Placemen
 
 /// Says who owns a partition. It holds for as long as that worker's lease does.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct Deed {
+pub(crate) struct Ownership {
     pub(super) owner: Option<WorkerId>,
     /// It rises with each new owner.
     pub(super) epoch: u64,
@@ -37,7 +37,7 @@ pub(crate) struct Partition {
 
 #[derive(Default)]
 struct State {
-    deed: Deed,
+    ownership: Ownership,
     revision: u64,
     shard: Option<Arc<Shard>>,
     /// Those of earlier epochs that still have some agents.
@@ -46,7 +46,7 @@ struct State {
 }
 
 impl State {
-    fn stage(&self) -> Option<Stage> {
+    fn stage(&self) -> Option<PartitionPhase> {
         self.shard.as_ref().map(|shard| shard.stage())
     }
 }
@@ -61,13 +61,13 @@ impl Partition {
         PLACEMENTS[usize::from(self.placement.load(SeqCst))]
     }
 
-    pub(super) fn deed(&self) -> (Deed, u64) {
+    pub(super) fn ownership(&self) -> (Ownership, u64) {
         let state = self.state.lock();
-        (state.deed, state.revision)
+        (state.ownership, state.revision)
     }
 
     pub(crate) fn owner(&self) -> Option<WorkerId> {
-        self.deed().0.owner.filter(|&owner| self.site.is_live(owner))
+        self.ownership().0.owner.filter(|&owner| self.site.is_live(owner))
     }
 
     pub(crate) fn shard(&self) -> Option<Arc<Shard>> {
@@ -88,7 +88,7 @@ impl Partition {
         let is_ours = self.owner().map(|owner| owner == self.site.me);
         match self.state.lock().stage() {
             None => is_ours == Some(false),
-            Some(stage) => stage == Stage::Open && is_ours == Some(true),
+            Some(stage) => stage == PartitionPhase::Open && is_ours == Some(true),
         }
     }
 
@@ -96,15 +96,15 @@ impl Partition {
     fn edit<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let (site, mut state) = (&*self.site, self.state.lock());
         let result = change(&mut state);
-        let Deed { owner, epoch, is_durable } = state.deed;
+        let Ownership { owner, epoch, is_durable } = state.ownership;
         let stage = state.stage();
         let wanted = match owner.filter(|&owner| site.is_live(owner)) {
             // A runtime may not be given a durable agent's message while it is sending one.
-            Some(owner) if owner != site.me || is_durable => Some(Route::Afar(owner, epoch)),
-            Some(_) if stage == Some(Stage::Open) => Some(Route::Local),
+            Some(owner) if owner != site.me || is_durable => Some(Route::Remote(owner, epoch)),
+            Some(_) if stage == Some(PartitionPhase::Open) => Some(Route::Local),
             _ => None,
         };
-        let has_agents = matches!(stage, Some(Stage::Open | Stage::Leaving));
+        let has_agents = matches!(stage, Some(PartitionPhase::Open | PartitionPhase::Leaving));
         // The runtime must know that the agents live here before it gets their messages.
         self.placement.fetch_max(u8::from(has_agents), SeqCst);
         let refused = state.lane.steer(site, &self.id, wanted);
@@ -118,32 +118,33 @@ impl Partition {
         self.edit(|_| ());
     }
 
-    pub(super) fn set_deed(&self, deed: Deed, revision: u64) {
+    pub(super) fn set_ownership(&self, ownership: Ownership, revision: u64) {
         self.edit(|state| {
             if revision > state.revision {
-                (state.deed, state.revision) = (deed, revision);
+                (state.ownership, state.revision) = (ownership, revision);
             }
             let is_lost = |shard: &&Arc<Shard>| {
-                deed.epoch > shard.grant.epoch()
-                    || (deed.epoch == shard.grant.epoch() && deed.owner != Some(self.site.me))
+                ownership.epoch > shard.grant.epoch()
+                    || (ownership.epoch == shard.grant.epoch()
+                        && ownership.owner != Some(self.site.me))
             };
             state
                 .shard
                 .iter()
-                .filter(|it| it.stage() != Stage::Lingering)
+                .filter(|it| it.stage() != PartitionPhase::Lingering)
                 .filter(is_lost)
-                .for_each(|it| it.grant.stage.advance(Stage::Ended));
+                .for_each(|it| it.grant.stage.advance(PartitionPhase::Ended));
         });
     }
 
-    pub(super) fn forget_deed(&self) {
+    pub(super) fn forget_ownership(&self) {
         self.edit(|state| state.revision = 0);
         self.retained
             .keepers()
             .into_iter()
             .for_each(|keeper| self.retained.set(keeper, Vec::new()));
         self.lingering().iter().for_each(|shard| drop(shard.grant.end()));
-        self.advance(Stage::Ended);
+        self.advance(PartitionPhase::Ended);
     }
 
     pub(super) fn set_shard(&self, shard: &Arc<Shard>) {
@@ -168,7 +169,7 @@ impl Partition {
     }
 
     /// No message is half-way into the runtime meanwhile.
-    pub(super) fn advance(&self, stage: Stage) {
+    pub(super) fn advance(&self, stage: PartitionPhase) {
         self.edit(|state| state.shard.iter().for_each(|shard| shard.grant.stage.advance(stage)));
     }
 
@@ -183,8 +184,8 @@ impl Partition {
     /// Whether an agent that is to move may be unable to finish without this message.
     fn is_needed_to_finish(&self, state: &State, Envelope { packet, .. }: &Envelope) -> bool {
         let is_ours = |it: &AgentId| self.site.partition_of(it.agent_type(), it.key()) == self.id;
-        state.stage() == Some(Stage::Leaving)
-            && !state.deed.is_durable
+        state.stage() == Some(PartitionPhase::Leaving)
+            && !state.ownership.is_durable
             && packet.delivery().sender().into_iter().chain(packet.waiters()).any(is_ours)
     }
 
@@ -193,12 +194,12 @@ impl Partition {
         let stage_of = |state: &State| {
             state.shard.as_ref().filter(|shard| shard.grant.epoch() == epoch).map(|it| it.stage())
         };
-        // Its sender has seen our deed before the server's acknowledgement has reached us.
-        if stage_of(&self.state.lock()) == Some(Stage::Opening) {
-            self.advance(Stage::Open);
+        // Its sender has seen our ownership before the server's acknowledgement has reached us.
+        if stage_of(&self.state.lock()) == Some(PartitionPhase::Opening) {
+            self.advance(PartitionPhase::Open);
         }
         let state = self.state.lock();
-        let is_open = stage_of(&state) == Some(Stage::Open);
+        let is_open = stage_of(&state) == Some(PartitionPhase::Open);
         if !(is_open || self.is_needed_to_finish(&state, &envelope)) || self.site.link.is_closing()
         {
             return Some(envelope);
@@ -215,8 +216,8 @@ impl Partition {
         self.edit(|state| state.lane.fenced(epoch));
     }
 
-    pub(super) fn beat(&self, is_hosted: bool) {
-        let late = self.edit(|state| state.lane.beat(&self.site, is_hosted));
+    pub(super) fn heartbeat(&self, is_hosted: bool) {
+        let late = self.edit(|state| state.lane.heartbeat(&self.site, is_hosted));
         lane::fail_unhosted(&self.site, &self.id.agent_type, late);
     }
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::control::Control;
 use super::directory::Kind;
+use super::owner_task;
 use super::partition::Partition;
-use super::tenancy;
-use crate::engine::Stage;
+use crate::engine::PartitionPhase;
 use crate::names::partition_of;
 
 /// What a worker means to do.
@@ -26,19 +26,21 @@ pub(crate) fn rebalance(control: &Arc<Control>, intent: Intent) {
         // Each worker begins at another place, so that few reach for the same partition.
         let in_turn = || kind.partitions.iter().cycle().skip(first).take(kind.partitions.len());
         let held: Vec<_> =
-            in_turn().filter(|it| stage(it).is_some_and(|it| it <= Stage::Open)).collect();
-        for partition in held.iter().skip(share).filter(|it| stage(it) == Some(Stage::Open)) {
-            partition.advance(Stage::Leaving);
+            in_turn().filter(|it| stage(it).is_some_and(|it| it <= PartitionPhase::Open)).collect();
+        for partition in
+            held.iter().skip(share).filter(|it| stage(it) == Some(PartitionPhase::Open))
+        {
+            partition.advance(PartitionPhase::Leaving);
         }
         let mut room = share.saturating_sub(held.len());
         for partition in in_turn().filter(|it| it.shard().is_none()) {
             let owner = partition.owner();
-            // Nobody else would take one whose deed names this worker.
+            // Nobody else would take one whose ownership names this worker.
             if (owner.is_none() && room > 0)
                 || (owner == Some(control.site.me) && intent != Intent::Close)
             {
                 room = room.saturating_sub(1);
-                tenancy::begin(control, partition, kind.is_durable());
+                owner_task::begin(control, partition, kind.is_durable());
             }
         }
     }

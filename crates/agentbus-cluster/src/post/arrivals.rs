@@ -16,7 +16,7 @@ use super::outbox::Outbox;
 use crate::wire::WorkerId;
 
 /// How many exchanges one frame names.
-const MOST_NAMED: usize = 2048;
+const MAX_NAMED: usize = 2048;
 
 /// Who opened an exchange, and its number there.
 type Key = (WorkerId, u64);
@@ -33,7 +33,7 @@ struct Held {
     arrival: Arc<Mutex<Arrival>>,
     task: AbortHandle,
     is_new: bool,
-    /// For how many beats its origin has been gone.
+    /// For how many heartbeats its origin has been gone.
     orphaned: u32,
 }
 
@@ -92,7 +92,7 @@ impl Arrivals {
     }
 
     /// Tells each origin what is held for it, and lets go of what is held for those that are gone.
-    pub(crate) fn beat(&self, patience: u32, is_live: impl Fn(WorkerId) -> bool) {
+    pub(crate) fn heartbeat(&self, patience: u32, is_live: impl Fn(WorkerId) -> bool) {
         let (mut holding, mut orphans) = (HashMap::<_, Vec<_>>::new(), Vec::new());
         for (&(origin, exchange), held) in self.held.lock().iter_mut() {
             held.orphaned = if is_live(origin) { 0 } else { held.orphaned + 1 };
@@ -104,7 +104,7 @@ impl Arrivals {
         }
         orphans.into_iter().for_each(|key| self.signal(key, Signal::Forget));
         for (origin, exchanges) in holding {
-            for exchanges in exchanges.chunks(MOST_NAMED) {
+            for exchanges in exchanges.chunks(MAX_NAMED) {
                 self.outbox.send(origin, &Frame::Holding(exchanges.to_vec()));
             }
         }

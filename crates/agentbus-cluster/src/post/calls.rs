@@ -13,8 +13,8 @@ use crate::error::in_doubt;
 use crate::names::PartitionId;
 use crate::wire::WorkerId;
 
-/// How many pieces of mail are looked for at one beat.
-const MOST_CHECKED: usize = 256;
+/// How many pieces of mail are looked for at one heartbeat.
+const MAX_CHECKED: usize = 256;
 
 /// The partition and the number of stored mail.
 type Place = (PartitionId, u64);
@@ -32,7 +32,7 @@ struct Call {
     mail: Option<Place>,
     /// Whether someone should be saying that they hold it.
     is_out: bool,
-    /// In beats.
+    /// In heartbeats.
     silence: u32,
     /// Sent again to each that holds it, as it may not have had them.
     signals: Vec<Signal>,
@@ -91,9 +91,9 @@ impl Calls {
         }
     }
 
-    /// Fails the calls that nobody has held for `patience` beats. Gives those of them that may
+    /// Fails the calls that nobody has held for `patience` heartbeats. Gives those of them that may
     /// instead be waiting in the store, with their places.
-    pub(crate) fn beat(
+    pub(crate) fn heartbeat(
         &self,
         patience: u32,
         is_live: impl Fn(WorkerId) -> bool,
@@ -104,7 +104,7 @@ impl Calls {
             // A worker's last reports may be on their way for a moment after it has left.
             let has_left = call.silence > 1 && !call.holder.is_none_or(&is_live);
             match &call.mail {
-                Some(place) if call.silence > patience && unheard.len() < MOST_CHECKED => {
+                Some(place) if call.silence > patience && unheard.len() < MAX_CHECKED => {
                     call.silence = 0;
                     unheard.push((exchange, place.clone()));
                 }

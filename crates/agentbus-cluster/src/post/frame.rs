@@ -34,7 +34,7 @@ pub(crate) enum Frame {
     Answer(u64, Option<Reply>),
     /// A piece of a frame that is too long for one message.
     Part(Part),
-    /// Whether a durable agent has as much mail as it should. It is said again at each beat while it has.
+    /// Whether a durable agent has as much mail as it should. It is said again at each heartbeat while it has.
     Full(AgentId, bool),
 }
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 pub(crate) struct FullAgents {
     node: Node,
-    /// For how many beats nothing has been said of each.
+    /// For how many heartbeats nothing has been said of each.
     silence: Mutex<HashMap<AgentId, u32>>,
 }
 
@@ -28,11 +28,11 @@ impl FullAgents {
     }
 
     /// An owner that has gone holds no sender up.
-    pub(crate) fn beat(&self, patience: u32) {
-        self.silence.lock().retain(|agent, beats| {
-            *beats += 1;
-            self.node.set_full(agent, *beats <= patience);
-            *beats <= patience
+    pub(crate) fn heartbeat(&self, patience: u32) {
+        self.silence.lock().retain(|agent, heartbeats| {
+            *heartbeats += 1;
+            self.node.set_full(agent, *heartbeats <= patience);
+            *heartbeats <= patience
         });
     }
 }

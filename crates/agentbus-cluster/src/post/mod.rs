@@ -1,7 +1,7 @@
 //! What workers say to each other directly, over the network, which stores nothing.
 //!
 //! Frames from one worker to another keep their order, but some are lost if a connection breaks. So
-//! a worker says at each beat which exchanges it still holds, and their senders give up on the rest.
+//! a worker says at each heartbeat which exchanges it still holds, and their senders give up on the rest.
 
 mod arrivals;
 mod calls;

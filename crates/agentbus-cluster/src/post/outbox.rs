@@ -19,7 +19,7 @@ use crate::names::hash;
 use crate::wire::{self, WorkerId};
 
 /// How much may wait to be sent before users' messages are refused.
-const MOST_QUEUED: usize = 64 << 20;
+const MAX_QUEUED: usize = 64 << 20;
 /// A frame's length in a batch takes no more than this.
 const LENGTH_BYTES: usize = 9;
 /// Nor does all else that a batch and a part have beside their bytes.
@@ -78,8 +78,8 @@ impl Outbox {
             let text = format!("{what} is {} bytes, and the limit is {LONGEST_FRAME}", bytes.len());
             return Err(refused(ErrorKind::Codec, text));
         }
-        if self.queue.lock().bytes > MOST_QUEUED {
-            let text = format!("{MOST_QUEUED} bytes are waiting to go to other workers");
+        if self.queue.lock().bytes > MAX_QUEUED {
+            let text = format!("{MAX_QUEUED} bytes are waiting to go to other workers");
             return Err(refused(ErrorKind::Overloaded, text));
         }
         Ok(bytes)
@@ -91,7 +91,7 @@ impl Outbox {
 
     /// If the queue is far beyond its bound, the frame is lost as if on the way.
     pub(crate) fn send(&self, to: WorkerId, frame: &Frame) {
-        let has_room = self.queue.lock().bytes <= 2 * MOST_QUEUED;
+        let has_room = self.queue.lock().bytes <= 2 * MAX_QUEUED;
         wire::encode(frame)
             .into_iter()
             .filter(|_| has_room)

@@ -10,7 +10,7 @@ use crate::wire::WorkerId;
 /// The most bytes that a frame may have.
 pub(super) const LONGEST_FRAME: usize = 64 << 20;
 
-/// The frames that have begun to come, each with the beats since its last part.
+/// The frames that have begun to come, each with the heartbeats since its last part.
 #[derive(Default)]
 pub(crate) struct Parts(Mutex<HashMap<(WorkerId, u64), Unfinished>>);
 
@@ -40,7 +40,7 @@ impl Parts {
         None
     }
 
-    pub(crate) fn beat(&self, patience: u32) {
+    pub(crate) fn heartbeat(&self, patience: u32) {
         self.0.lock().retain(|_, frame| {
             frame.silence += 1;
             frame.silence <= patience

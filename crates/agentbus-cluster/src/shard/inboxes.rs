@@ -11,11 +11,11 @@ use crate::wire::Envelope;
 
 /// A message weighs one, and one more for each so many bytes.
 const BYTES_IN_WEIGHT: usize = 4096;
-const MOST_FOR_AGENT: usize = 256;
-const MOST_FOR_PARTITION: usize = 16_384;
+const MAX_FOR_AGENT: usize = 256;
+const MAX_FOR_PARTITION: usize = 16_384;
 /// Each of these may have its oldest message in memory, whatever that weighs.
-const MOST_AGENTS: usize = 16_384;
-const MOST_UNFINISHED: usize = 1 << 20;
+const MAX_AGENTS: usize = 16_384;
+const MAX_UNFINISHED: usize = 1 << 20;
 
 #[derive(Default)]
 pub(super) struct Inboxes {
@@ -45,14 +45,14 @@ impl Inbox {
     fn is_ready(&self, has_room: bool) -> bool {
         self.waiting.front().is_some_and(|(number, envelope)| {
             let is_oldest = self.loaded.keys().next().is_none_or(|first| first > number);
-            envelope.is_some() || (has_room && self.weight < MOST_FOR_AGENT) || is_oldest
+            envelope.is_some() || (has_room && self.weight < MAX_FOR_AGENT) || is_oldest
         })
     }
 }
 
 impl Inboxes {
     pub(super) fn is_full(&self) -> bool {
-        self.by_agent.len() >= MOST_AGENTS || self.unfinished.len() >= MOST_UNFINISHED
+        self.by_agent.len() >= MAX_AGENTS || self.unfinished.len() >= MAX_UNFINISHED
     }
 
     /// Whether the runtime has all the mail that it can take.
@@ -101,7 +101,7 @@ impl Inboxes {
         self.position = number;
         self.unfinished.insert(number);
         let inbox = self.by_agent.entry(agent.clone()).or_default();
-        let is_kept = inbox.weight < MOST_FOR_AGENT && self.weight < MOST_FOR_PARTITION;
+        let is_kept = inbox.weight < MAX_FOR_AGENT && self.weight < MAX_FOR_PARTITION;
         inbox.waiting.push_back((number, is_kept.then(|| Box::new(envelope))));
         inbox.unfinished += 1;
         let is_full = inbox.unfinished >= capacity;
@@ -121,7 +121,7 @@ impl Inboxes {
 
     /// If this is true, the caller must call [`next`](Self::next) until that gives nothing.
     pub(super) fn needs_pump(&mut self, agent: &AgentId) -> bool {
-        let has_room = self.weight < MOST_FOR_PARTITION;
+        let has_room = self.weight < MAX_FOR_PARTITION;
         let inbox = self.by_agent.get_mut(agent).filter(|it| !it.has_pump && it.is_ready(has_room));
         let needs = inbox.map(|inbox| inbox.has_pump = true).is_some();
         self.pumps += usize::from(needs);
@@ -131,7 +131,7 @@ impl Inboxes {
     /// Mail without its envelope is to be read again, and weighed.
     pub(super) fn next(&mut self, agent: &AgentId) -> Option<(u64, Option<Envelope>)> {
         let inbox = self.by_agent.get_mut(agent)?;
-        if inbox.is_ready(self.weight < MOST_FOR_PARTITION) {
+        if inbox.is_ready(self.weight < MAX_FOR_PARTITION) {
             return inbox
                 .waiting
                 .pop_front()

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use agentbus::transport::Report;
-use agentbus::transport::cluster::Tenure;
+use agentbus::transport::cluster::Term;
 use agentbus::{AgentId, ErrorKind, Result};
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -14,7 +14,7 @@ use tokio::time::sleep;
 
 use super::inboxes::Inboxes;
 use super::retained::Retained;
-use crate::engine::{Finished, Grant, Mail, PartitionStore, Stage};
+use crate::engine::{Finished, Grant, Mail, PartitionPhase, PartitionStore};
 use crate::error::{in_doubt, unreadable};
 use crate::names::short_hash;
 use crate::post::Frame;
@@ -28,7 +28,7 @@ pub(crate) struct Mailroom {
     site: Arc<Site>,
     grant: Arc<Grant>,
     store: Arc<dyn PartitionStore>,
-    tenure: Tenure,
+    term: Term,
     retained: Arc<Retained>,
     inboxes: Mutex<Inboxes>,
     /// Rung when mail is finished.
@@ -44,13 +44,13 @@ impl Mailroom {
         site: &Arc<Site>,
         grant: &Arc<Grant>,
         store: &Arc<dyn PartitionStore>,
-        tenure: &Tenure,
+        term: &Term,
         retained: &Arc<Retained>,
     ) -> Self {
         let (inboxes, room, last_inherited, were_retained) = Default::default();
-        let (site, grant, store, tenure, retained) =
-            (site.clone(), grant.clone(), store.clone(), tenure.clone(), retained.clone());
-        Self { site, grant, store, tenure, retained, inboxes, room, last_inherited, were_retained }
+        let (site, grant, store, term, retained) =
+            (site.clone(), grant.clone(), store.clone(), term.clone(), retained.clone());
+        Self { site, grant, store, term, retained, inboxes, room, last_inherited, were_retained }
     }
 
     pub(crate) async fn follow(self: &Arc<Self>) -> Result<()> {
@@ -115,12 +115,12 @@ impl Mailroom {
     /// Waits until a running runtime has been given the agent's mail so far. Returns false if the agent moves first.
     pub(crate) async fn catch_up(&self, agent: &AgentId) -> Result<bool> {
         let (mut end, mut wait) = (u64::MAX, Duration::from_millis(1));
-        while self.grant.stage.get() == Stage::Open {
+        while self.grant.stage.get() == PartitionPhase::Open {
             // An earlier owner may remove it before it is fed.
             end = end.min(self.store.last_mail().await?);
             if self.inboxes.lock().has_been_given(agent, end) || !self.site.node.is_running() {
                 self.released(agent).await;
-                return Ok(self.grant.stage.get() == Stage::Open);
+                return Ok(self.grant.stage.get() == PartitionPhase::Open);
             }
             sleep(wait).await;
             wait = (2 * wait).min(LONGEST_WAIT);
@@ -166,7 +166,7 @@ impl Mailroom {
         self.store.tidy(is_last, &|agent| self.inboxes.lock().has(agent)).await
     }
 
-    /// For the start of a pause: has the storage drop all finished mail, which may take it two beats.
+    /// For the start of a pause: has the storage drop all finished mail, which may take it two heartbeats.
     pub(crate) async fn trim(&self) -> Result<()> {
         for _ in 0..2 {
             self.store.tidy(false, &|agent| self.inboxes.lock().has(agent)).await?;
@@ -187,7 +187,7 @@ impl Mailroom {
         let mut pump = Box::pin(async move {
             match room.pump(&agent).await {
                 Err(error)
-                    if room.grant.stage.get() == Stage::Open
+                    if room.grant.stage.get() == PartitionPhase::Open
                         && error.kind() != ErrorKind::Closed =>
                 {
                     tracing::warn!(target: "agentbus", %agent, %error, "cannot take up mail");
@@ -204,7 +204,7 @@ impl Mailroom {
 
     async fn pump(self: &Arc<Self>, agent: &AgentId) -> Result<()> {
         self.released(agent).await;
-        while self.grant.stage.get() == Stage::Open {
+        while self.grant.stage.get() == PartitionPhase::Open {
             let Some((number, envelope)) = self.inboxes.lock().next(agent) else { break };
             let envelope = match envelope {
                 Some(envelope) => Some(envelope),
@@ -239,7 +239,7 @@ impl Mailroom {
 
     fn give(self: &Arc<Self>, number: u64, envelope: Envelope, tries: u32) -> Result<()> {
         let is_inherited = self.last_inherited.get().is_none_or(|&last| number <= last);
-        let mut stored = self.tenure.stored(number);
+        let mut stored = self.term.stored(number);
         stored.earlier_tries = is_inherited.then_some(tries);
         let (span, Envelope { origin, packet, .. }) = (envelope.span(), envelope);
         let exchange = packet.exchange();
@@ -250,7 +250,7 @@ impl Mailroom {
             // The next owner answers for what is left unfinished.
             let room = self.clone();
             let has_moved = move || {
-                (room.grant.stage.get() >= Stage::Leaving || room.site.link.is_closing())
+                (room.grant.stage.get() >= PartitionPhase::Leaving || room.site.link.is_closing())
                     && room.inboxes.lock().is_unfinished(number)
             };
             let wanted =

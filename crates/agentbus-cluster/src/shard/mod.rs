@@ -6,21 +6,21 @@ mod retained;
 
 use std::sync::Arc;
 
-use agentbus::transport::cluster::Tenure;
+use agentbus::transport::cluster::Term;
 use agentbus::{AgentId, Result};
 pub(crate) use mail::Mailroom;
 use parking_lot::RwLock;
 pub(crate) use retained::{Keeper, Retained};
 use tokio::sync::SetOnce;
 
-use crate::engine::{Grant, PartitionStore, Stage};
+use crate::engine::{Grant, PartitionPhase, PartitionStore};
 use crate::names::{partition_of, short_hash};
 use crate::site::Site;
 
 pub(crate) struct Shard {
     pub(crate) grant: Arc<Grant>,
     pub(crate) store: Arc<dyn PartitionStore>,
-    pub(crate) tenure: Tenure,
+    pub(crate) term: Term,
     pub(crate) mail: Arc<Mailroom>,
     /// Set once the storage can give its reminders, if it is a partition of those.
     has_reminders: SetOnce<()>,
@@ -38,14 +38,14 @@ impl Shard {
             (grant.id.clone(), site.settings.partitions, Arc::new(grant));
         let kept = Arc::<RwLock<Option<Vec<u64>>>>::default();
         let limit = kept.clone();
-        let tenure = site.node.tenure(move |agent| {
+        let term = site.node.term(move |agent| {
             agent.agent_type() == &*covered.agent_type
                 && partition_of(agent.key(), partitions) == covered.number
                 && limit.read().as_deref().is_none_or(|keys| has(keys, agent))
         });
         let store = site.engine.storage.clone().open(grant.clone());
-        let mail = Arc::new(Mailroom::new(site, &grant, &store, &tenure, retained));
-        Self { grant, store, tenure, mail, has_reminders: SetOnce::new(), kept }
+        let mail = Arc::new(Mailroom::new(site, &grant, &store, &term, retained));
+        Self { grant, store, term, mail, has_reminders: SetOnce::new(), kept }
     }
 
     pub(crate) async fn follow_reminders(&self, site: &Site) -> Result<()> {
@@ -62,7 +62,7 @@ impl Shard {
     pub(crate) async fn reminders_loaded(&self) {
         tokio::select! {
             _ = self.has_reminders.wait() => {}
-            () = self.grant.stage.reaches(Stage::Leaving) => {}
+            () = self.grant.stage.reaches(PartitionPhase::Leaving) => {}
         }
     }
 
@@ -70,7 +70,7 @@ impl Shard {
         self.kept.read().as_deref().is_some_and(|keys| has(keys, agent))
     }
 
-    pub(crate) fn stage(&self) -> Stage {
+    pub(crate) fn stage(&self) -> PartitionPhase {
         self.grant.stage.get()
     }
 }

@@ -18,11 +18,11 @@ use crate::inbound::{Answer, Router};
 use crate::node::Node;
 use crate::peer::{Peer, Room};
 use crate::proto::{self, Event, Request, Rule};
-use crate::settings::PATIENCE;
+use crate::settings::STEP_TIMEOUT;
 
-const MOST_WORKERS: usize = 1024;
+const MAX_WORKERS: usize = 1024;
 /// For one worker, of types and of subscriptions each.
-const MOST_CLAIMS: usize = 4096;
+const MAX_CLAIMS: usize = 4096;
 const TYPES_SHOWN: usize = 32;
 /// How long a worker that comes back waits for the end of its last channel to be noticed.
 const FAREWELL: Duration = Duration::from_millis(500);
@@ -149,7 +149,7 @@ impl Roster {
     }
 
     /// The workers that get a copy of what is published on such a topic.
-    pub(super) fn audience(&self, topic_type: &str) -> Vec<Arc<Peer>> {
+    pub(super) fn subscribers_of(&self, topic_type: &str) -> Vec<Arc<Peer>> {
         self.peers(|worker| worker.subscribers(topic_type).next().is_some())
     }
 
@@ -265,8 +265,8 @@ impl Roster {
         workers: &'a mut HashMap<String, Member>,
         client: &Client,
     ) -> Result<&'a mut Member, Status> {
-        if workers.len() >= MOST_WORKERS && !workers.contains_key(&client.id) {
-            return Err(Status::resource_exhausted(format!("there are {MOST_WORKERS} workers")));
+        if workers.len() >= MAX_WORKERS && !workers.contains_key(&client.id) {
+            return Err(Status::resource_exhausted(format!("there are {MAX_WORKERS} workers")));
         }
         Ok(workers.entry(client.id.clone()).or_insert_with(|| {
             let peer = Peer::new(format!("the worker at {}", client.address), self.node.clone());
@@ -277,7 +277,7 @@ impl Roster {
     }
 
     async fn await_channel(self: Arc<Self>, client_id: String, peer: Arc<Peer>) {
-        if tokio::time::timeout(PATIENCE, peer.closed()).await.is_ok() {
+        if tokio::time::timeout(STEP_TIMEOUT, peer.closed()).await.is_ok() {
             return;
         }
         let mut tables = self.tables.write();
@@ -306,7 +306,7 @@ impl Router for Roster {
 
     fn spread(&self, event: &Event) -> Result<bool> {
         let topic = event.topic()?;
-        for peer in self.audience(topic.topic_type()) {
+        for peer in self.subscribers_of(topic.topic_type()) {
             if let Err(cause) = peer.publish(event.clone()) {
                 let text = format!("cannot pass on a publish on `{topic}`: {cause}");
                 self.node.link.reject(refused(cause.kind(), text));
@@ -321,8 +321,8 @@ fn invalid(problem: impl ToString) -> Status {
 }
 
 fn check_room(count: usize, what: &str) -> Result<(), Status> {
-    match count < MOST_CLAIMS {
+    match count < MAX_CLAIMS {
         true => Ok(()),
-        false => Err(Status::resource_exhausted(format!("a worker may have {MOST_CLAIMS} {what}"))),
+        false => Err(Status::resource_exhausted(format!("a worker may have {MAX_CLAIMS} {what}"))),
     }
 }

@@ -19,12 +19,12 @@ use tokio_util::sync::CancellationToken;
 use super::roster::{Client, Roster};
 use super::{auth, service};
 use crate::error::explain;
-use crate::settings::PATIENCE;
+use crate::settings::STEP_TIMEOUT;
 use crate::socket::{Socket, tune};
 
-const MOST_CONNECTIONS: u32 = 1024;
+const MAX_CONNECTIONS: u32 = 1024;
 /// For one connection. The workers of one Python process share theirs.
-const MOST_CALLS: u32 = 2048;
+const MAX_CALLS: u32 = 2048;
 
 pub(super) struct Server {
     pub(super) roster: Arc<Roster>,
@@ -40,7 +40,7 @@ impl Server {
         tls: Option<TlsAcceptor>,
         token: Option<String>,
     ) -> Arc<Self> {
-        let places = Arc::new(Semaphore::new(MOST_CONNECTIONS as usize));
+        let places = Arc::new(Semaphore::new(MAX_CONNECTIONS as usize));
         let server = Arc::new(Self { roster, tls, token, places });
         let node = &server.roster.node;
         let accept = server.clone().accept(listener);
@@ -51,7 +51,7 @@ impl Server {
     /// Gives the workers a while to read what is queued for them.
     pub(super) async fn close(&self) {
         self.roster.node.closing.cancel();
-        let _ = timeout(PATIENCE, self.places.acquire_many(MOST_CONNECTIONS)).await;
+        let _ = timeout(STEP_TIMEOUT, self.places.acquire_many(MAX_CONNECTIONS)).await;
         self.roster.node.tasks.end().await;
     }
 
@@ -85,7 +85,7 @@ impl Server {
     ) -> Result<(), BoxError> {
         let admitted = CancellationToken::new();
         let is_stranger = async {
-            let _ = timeout(PATIENCE, self.roster.node.closing.cancelled()).await;
+            let _ = timeout(STEP_TIMEOUT, self.roster.node.closing.cancelled()).await;
             !admitted.is_cancelled()
         };
         tokio::select! {
@@ -118,7 +118,7 @@ impl Server {
         });
         let node = &self.roster.node;
         let mut builder = http2::Builder::new(node.tasks.clone());
-        builder.max_concurrent_streams(MOST_CALLS);
+        builder.max_concurrent_streams(MAX_CALLS);
         let mut connection = pin!(builder.serve_connection(TokioIo::new(socket), service));
         if let Some(served) = node.closing.run_until_cancelled(&mut connection).await {
             return Ok(served?);

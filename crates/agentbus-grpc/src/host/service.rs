@@ -19,7 +19,7 @@ use crate::peer::Attached;
 use crate::proto::{self, AddSubscription, Frame, RegisterAgent, RemoveSubscription};
 
 /// For the request of any call but a channel.
-const MOST_BYTES: usize = 64 << 10;
+const MAX_BYTES: usize = 64 << 10;
 
 pub(super) async fn call(
     roster: &Arc<Roster>,
@@ -61,7 +61,7 @@ where
     let answer = service_fn(move |request: tonic::Request<In>| {
         answer(request.into_inner()).map_ok(tonic::Response::new)
     });
-    let mut grpc = Grpc::new(ProstCodec::default()).max_decoding_message_size(MOST_BYTES);
+    let mut grpc = Grpc::new(ProstCodec::default()).max_decoding_message_size(MAX_BYTES);
     grpc.unary(answer, request).await
 }
 

@@ -116,7 +116,7 @@ impl Host {
             return Ok(());
         };
         // One worker's failure must not cost the others their copies.
-        let failures: Vec<_> = (roster.audience(topic.topic_type()).iter())
+        let failures: Vec<_> = (roster.subscribers_of(topic.topic_type()).iter())
             .filter_map(|peer| {
                 Event::of(&packet, topic, roster.node.id).and_then(|it| peer.publish(it)).err()
             })

@@ -21,7 +21,7 @@ pub(super) struct Claims {
     pub(super) own_type: String,
     wanted: watch::Sender<Wanted>,
     /// Absent while there is no connection.
-    outcome: watch::Sender<Option<Outcome>>,
+    outcome: watch::Sender<Option<Synced>>,
 }
 
 #[derive(Default)]
@@ -33,7 +33,7 @@ struct Wanted {
 }
 
 #[derive(Default)]
-struct Outcome {
+struct Synced {
     version: u64,
     refusals: BTreeMap<Claim, Status>,
 }
@@ -108,7 +108,7 @@ impl Claims {
 impl<'a> Registrar<'a> {
     /// For a connection that has registered `own_type`.
     pub(super) fn new(claims: &'a Claims, client: &'a Client) -> Self {
-        claims.outcome.send_replace(Some(Outcome::default()));
+        claims.outcome.send_replace(Some(Synced::default()));
         let mut wanted = claims.wanted.subscribe();
         wanted.mark_changed();
         let granted = [(Claim::Type(claims.own_type.clone()), String::new())].into();
@@ -150,7 +150,7 @@ impl<'a> Registrar<'a> {
             }
         }
         let is_complete = refusals.is_empty();
-        self.claims.outcome.send_replace(Some(Outcome { version, refusals }));
+        self.claims.outcome.send_replace(Some(Synced { version, refusals }));
         Ok(is_complete)
     }
 

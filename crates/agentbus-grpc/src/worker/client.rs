@@ -18,7 +18,7 @@ use tower::util::BoxService;
 use uuid::Uuid;
 
 use crate::proto::{self, Frame};
-use crate::settings::{PATIENCE, Settings};
+use crate::settings::{STEP_TIMEOUT, Settings};
 use crate::socket::{Socket, tune};
 use crate::tasks::Tasks;
 use crate::tls;
@@ -84,9 +84,9 @@ impl Client {
     pub(super) async fn open_channel(
         &self,
         frames: impl Stream<Item = Frame> + Send + 'static,
-        most_bytes: usize,
+        max_bytes: usize,
     ) -> Result<Streaming<Frame>, Status> {
-        let mut grpc = self.grpc().max_decoding_message_size(most_bytes);
+        let mut grpc = self.grpc().max_decoding_message_size(max_bytes);
         let path = PathAndQuery::from_static(proto::OPEN_CHANNEL);
         Ok(grpc.streaming(self.request(frames), path, ProstCodec::default()).await?.into_inner())
     }
@@ -99,8 +99,11 @@ impl Client {
     ) -> Result<(), Status> {
         let (mut grpc, path) = (self.grpc(), PathAndQuery::from_static(path));
         let call = grpc.unary(self.request(message), path, ProstCodec::default());
-        let late = |_| Status::deadline_exceeded(format!("no answer within {PATIENCE:?}"));
-        tokio::time::timeout(PATIENCE, call).await.map_err(late)?.map(tonic::Response::into_inner)
+        let late = |_| Status::deadline_exceeded(format!("no answer within {STEP_TIMEOUT:?}"));
+        tokio::time::timeout(STEP_TIMEOUT, call)
+            .await
+            .map_err(late)?
+            .map(tonic::Response::into_inner)
     }
 
     fn request<T>(&self, message: T) -> Request<T> {

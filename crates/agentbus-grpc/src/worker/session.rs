@@ -17,7 +17,7 @@ use crate::inbound::{Answer, Inbound, Router};
 use crate::node::Node;
 use crate::peer::{Attached, Peer, Room};
 use crate::proto::{self, Event, Frame, RegisterAgent, Request};
-use crate::settings::PATIENCE;
+use crate::settings::STEP_TIMEOUT;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 /// Between tries to connect, and to register what the host has refused.
@@ -61,7 +61,7 @@ impl Session {
         self.node.closing.cancel();
         let is_read = match self.host() {
             // If the host has gone meanwhile, what was queued for it is accounted for.
-            Ok(host) => timeout(PATIENCE, self.round_trip(&host)).await.is_ok(),
+            Ok(host) => timeout(STEP_TIMEOUT, self.round_trip(&host)).await.is_ok(),
             Err(_) => true,
         };
         self.node.tasks.end().await;
@@ -89,7 +89,8 @@ impl Session {
     async fn attend(&self) -> Result<Infallible, BoxError> {
         let tasks = self.node.tasks.group();
         let _guard = tasks.guard();
-        let client = timeout(PATIENCE, self.dialer.dial(&tasks)).await.map_err(|_| silent())??;
+        let client =
+            timeout(STEP_TIMEOUT, self.dialer.dial(&tasks)).await.map_err(|_| silent())??;
         let name = format!("the host at {}", self.dialer.authority);
         let host = Attached(Peer::new(name, self.node.clone()));
         let (writer, mut written) = mpsc::channel(1);
@@ -120,7 +121,7 @@ impl Session {
         let agent_type = self.claims.own_type.clone();
         client.call(proto::REGISTER_AGENT, RegisterAgent { agent_type }).await?;
         // A Python host loses the messages of a type whose channel it has not yet seen.
-        let mut opened = std::pin::pin!(timeout(PATIENCE, self.round_trip(host)));
+        let mut opened = std::pin::pin!(timeout(STEP_TIMEOUT, self.round_trip(host)));
         loop {
             tokio::select! {
                 opened = &mut opened => break opened.map_err(|_| silent())??,
@@ -171,5 +172,5 @@ impl Router for Session {
 }
 
 fn silent() -> String {
-    format!("no answer within {PATIENCE:?}")
+    format!("no answer within {STEP_TIMEOUT:?}")
 }

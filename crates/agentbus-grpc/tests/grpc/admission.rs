@@ -46,7 +46,7 @@ fn certify(folder: &Path) {
 }
 
 #[tokio::test]
-async fn a_token_is_required_and_never_shown() -> Outcome {
+async fn a_token_is_required_and_never_shown() -> TestResult {
     let host = Host::new().token("s3cret");
     let shown = format!("{host:?} {:?}", Worker::new("s3cret@127.0.0.1:1").token("s3cret"));
     assert!(shown.contains("127.0.0.1:50051") && !shown.contains("s3cret"), "{shown}");
@@ -67,7 +67,7 @@ async fn a_token_is_required_and_never_shown() -> Outcome {
 }
 
 #[tokio::test]
-async fn tls_checks_both_sides() -> Outcome {
+async fn tls_checks_both_sides() -> TestResult {
     let folder = tempfile::tempdir()?;
     certify(folder.path());
     let file = |name| folder.path().join(name);
@@ -97,7 +97,7 @@ async fn tls_checks_both_sides() -> Outcome {
 }
 
 #[tokio::test]
-async fn wrong_settings_are_named() -> Outcome {
+async fn wrong_settings_are_named() -> TestResult {
     for (host, kind, mention) in [
         (Host::new().max_message_bytes(10), ErrorKind::InvalidOption, "max_message_bytes"),
         (Host::new().max_queued_bytes(0), ErrorKind::InvalidOption, "max_queued_bytes"),
@@ -116,7 +116,7 @@ async fn wrong_settings_are_named() -> Outcome {
 }
 
 #[tokio::test]
-async fn a_host_has_its_port_until_it_closes() -> Outcome {
+async fn a_host_has_its_port_until_it_closes() -> TestResult {
     let (host, address) = serve(Host::new()).await?;
     assert_fails(start(Host::new().bind(&address)).await, ErrorKind::Transport, &address);
     let worker = start(Worker::new(&address)).await?;

@@ -8,7 +8,7 @@ use crate::agents::*;
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
-async fn workers_reach_each_other() -> Outcome {
+async fn workers_reach_each_other() -> TestResult {
     need_python!();
     let System { runtime, mut python, address, .. } = System::start(Role::Host).await?;
     py!(python, "join", "b", address, {"protobuf": true, "indirect": true})?;
@@ -42,7 +42,7 @@ async fn workers_reach_each_other() -> Outcome {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_disconnect_in_mid_call_fails_the_callers_and_frees_the_type() -> Outcome {
+async fn a_disconnect_in_mid_call_fails_the_callers_and_frees_the_type() -> TestResult {
     need_python!();
     let mut system = System::start(Role::Host).await?;
     let mut doomed = system.another("doomed").await?;
@@ -63,7 +63,7 @@ async fn a_disconnect_in_mid_call_fails_the_callers_and_frees_the_type() -> Outc
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_stalled_worker_harms_only_itself() -> Outcome {
+async fn a_stalled_worker_harms_only_itself() -> TestResult {
     need_python!();
     let host = Host::new().max_queued_bytes(1 << 20);
     let mut system = System::with(Role::Host, Runtime::builder(), host).await?;
@@ -97,7 +97,7 @@ async fn a_stalled_worker_harms_only_itself() -> Outcome {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_worker_that_never_reads_its_replies_is_disconnected() -> Outcome {
+async fn a_worker_that_never_reads_its_replies_is_disconnected() -> TestResult {
     need_python!();
     let host = Host::new().max_queued_bytes(1024).max_message_bytes(6_000_000);
     let System { runtime, mut python, address, .. } =
@@ -122,7 +122,7 @@ async fn a_worker_that_never_reads_its_replies_is_disconnected() -> Outcome {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_worker_that_opens_no_channel_loses_its_types() -> Outcome {
+async fn a_worker_that_opens_no_channel_loses_its_types() -> TestResult {
     need_python!();
     let System { runtime, mut python, address, .. } = System::start(Role::Host).await?;
     py!(python, "dial", "mute", address)?;
@@ -135,7 +135,7 @@ async fn a_worker_that_opens_no_channel_loses_its_types() -> Outcome {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_worker_acts_only_for_itself() -> Outcome {
+async fn a_worker_acts_only_for_itself() -> TestResult {
     need_python!();
     let System { runtime, mut python, address, .. } = System::start(Role::Host).await?;
     for name in ["callee", "other"] {

@@ -17,13 +17,13 @@ macro_rules! in_both_roles {
             use super::*;
 
             #[tokio::test(flavor = "multi_thread")]
-            async fn as_host() -> Outcome {
+            async fn as_host() -> TestResult {
                 need_python!();
                 soon($test(Role::Host)).await
             }
 
             #[tokio::test(flavor = "multi_thread")]
-            async fn as_worker() -> Outcome {
+            async fn as_worker() -> TestResult {
                 need_python!();
                 soon($test(Role::Worker)).await
             }
@@ -42,7 +42,7 @@ in_both_roles!(
     a_durable_agent_takes_part,
 );
 
-async fn requests_and_errors_cross(role: Role) -> Outcome {
+async fn requests_and_errors_cross(role: Role) -> TestResult {
     let System { runtime, mut python, .. } = System::start(role).await?;
     assert_eq!(runtime.send(number(1), "py/a").await?, number(2));
     assert_eq!(py!(python, "send", "py", "rust/a", "Number", 21)?, 42);
@@ -61,7 +61,7 @@ async fn requests_and_errors_cross(role: Role) -> Outcome {
     Ok(runtime.close().await?)
 }
 
-async fn publishes_cross_once(role: Role) -> Outcome {
+async fn publishes_cross_once(role: Role) -> TestResult {
     let mut system = System::start(role).await?;
     let runtime = system.runtime.clone();
     let id = runtime.add_subscription(Subscription::prefix("news.", "rust")?).await?;
@@ -101,7 +101,7 @@ async fn publishes_cross_once(role: Role) -> Outcome {
     Ok(())
 }
 
-async fn concurrent_callers_get_their_own_replies(role: Role) -> Outcome {
+async fn concurrent_callers_get_their_own_replies(role: Role) -> TestResult {
     let mut system = System::start(role).await?;
     let mut other = system.another("b").await?;
     py!(other, "join", "c", system.address)?;
@@ -120,7 +120,7 @@ async fn concurrent_callers_get_their_own_replies(role: Role) -> Outcome {
     Ok(())
 }
 
-async fn a_request_without_a_reply_ends(role: Role) -> Outcome {
+async fn a_request_without_a_reply_ends(role: Role) -> TestResult {
     let builder = Runtime::builder().remote_timeout(Duration::from_millis(300));
     let System { runtime, mut python, .. } = System::with(role, builder, Host::new()).await?;
     let scope = runtime.scope().open();
@@ -149,7 +149,7 @@ async fn a_request_without_a_reply_ends(role: Role) -> Outcome {
     Ok(())
 }
 
-async fn a_large_message_fails_alone(role: Role) -> Outcome {
+async fn a_large_message_fails_alone(role: Role) -> TestResult {
     let System { runtime, mut python, .. } = System::start(role).await?;
     py!(python, "subscribe", "py", "big")?;
     let large = words("x".repeat(5_000_000));
@@ -168,7 +168,7 @@ async fn a_large_message_fails_alone(role: Role) -> Outcome {
     Ok(())
 }
 
-async fn the_count_down_spans_both_languages(role: Role) -> Outcome {
+async fn the_count_down_spans_both_languages(role: Role) -> TestResult {
     let mut system = System::start(role).await?;
     system.runtime.add_subscription(Subscription::default_topic("rust")?).await?;
     py!(system.python, "subscribe", "py", "default")?;
@@ -182,7 +182,7 @@ async fn the_count_down_spans_both_languages(role: Role) -> Outcome {
     Ok(system.runtime.stop_when_idle().await?)
 }
 
-async fn closing_sends_what_is_left(role: Role) -> Outcome {
+async fn closing_sends_what_is_left(role: Role) -> TestResult {
     let builder = Runtime::builder().grace_period(Duration::from_millis(100));
     let mut system = System::with(role, builder, Host::new()).await?;
     py!(system.python, "subscribe", "py", "last")?;
@@ -201,7 +201,7 @@ async fn closing_sends_what_is_left(role: Role) -> Outcome {
     Ok(())
 }
 
-async fn a_durable_agent_takes_part(role: Role) -> Outcome {
+async fn a_durable_agent_takes_part(role: Role) -> TestResult {
     let builder = Runtime::builder().store(MemoryStore::default());
     let System { runtime, mut python, .. } = System::with(role, builder, Host::new()).await?;
     let (tell, mut seen) = tokio::sync::mpsc::unbounded_channel();

@@ -12,7 +12,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use crate::agents::Doubler;
 use crate::python::Python;
 
-pub(crate) type Outcome = Result<(), BoxError>;
+pub(crate) type TestResult = Result<(), BoxError>;
 
 /// What the Rust runtime is.
 #[derive(Clone, Copy, PartialEq)]

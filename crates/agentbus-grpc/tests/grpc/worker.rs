@@ -10,7 +10,7 @@ use crate::python::Python;
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
-async fn it_registers_again_after_the_host_restarts() -> Outcome {
+async fn it_registers_again_after_the_host_restarts() -> TestResult {
     need_python!();
     let mut system = System::start(Role::Worker).await?;
     let runtime = system.runtime.clone();
@@ -42,7 +42,7 @@ async fn it_registers_again_after_the_host_restarts() -> Outcome {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn it_shares_a_host_with_other_workers() -> Outcome {
+async fn it_shares_a_host_with_other_workers() -> TestResult {
     need_python!();
     let system = System::start(Role::Worker).await?;
     let second = Runtime::builder().transport(Worker::new(&system.address)).single_threaded();

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use agentbus::{ErrorKind, Result};
-use agentbus_cluster::engine::PATIENCE;
+use agentbus_cluster::engine::RETRY_TIMEOUT;
 use agentbus_cluster::error::{in_doubt, refused, unreadable};
 use async_nats::connection::State;
 use async_nats::jetstream::{self, ErrorCode};
@@ -44,7 +44,7 @@ pub(super) struct Api {
 
 /// A message in a stream.
 #[derive(Default)]
-pub(crate) struct Entry {
+pub(crate) struct StreamMessage {
     pub(crate) sequence: u64,
     /// When the server stored it, in nanoseconds since 1970.
     pub(crate) time: u64,
@@ -100,7 +100,7 @@ impl Answer {
             .map_err(|cause| unreadable("JetStream's answer", cause))
     }
 
-    pub(super) fn entry(self) -> Result<Entry> {
+    pub(super) fn entry(self) -> Result<StreamMessage> {
         let Message { subject, seq, time, hdrs, data } = self.parse::<Found>()?.message;
         let decode =
             |text| STANDARD.decode(text).map_err(|cause| unreadable("a stored message", cause));
@@ -110,7 +110,7 @@ impl Answer {
         let id = String::from_utf8_lossy(&headers)
             .lines()
             .find_map(|it| Some(it.strip_prefix("Nats-Msg-Id:")?.trim().to_owned()));
-        Ok(Entry {
+        Ok(StreamMessage {
             sequence: seq,
             time: time.unix_timestamp_nanos() as u64,
             subject,
@@ -132,7 +132,7 @@ impl Api {
         subject: &str,
         request: impl Fn() -> Option<Request>,
     ) -> Result<Option<Answer>> {
-        let (deadline, mut wait) = (Instant::now() + PATIENCE, FIRST_WAIT);
+        let (deadline, mut wait) = (Instant::now() + RETRY_TIMEOUT, FIRST_WAIT);
         let mut is_repeat = false;
         while let Some(request) = request() {
             let sent = async {
@@ -159,12 +159,12 @@ impl Api {
                 Ok(Err(cause)) => cause,
                 Err(_) => {
                     self.check_allowed(subject)?;
-                    wait = (2 * wait).min(PATIENCE / 5);
+                    wait = (2 * wait).min(RETRY_TIMEOUT / 5);
                     "it timed out".to_owned()
                 }
             };
             if Instant::now() >= deadline {
-                let text = format!("JetStream has not answered for {PATIENCE:?}: {cause}");
+                let text = format!("JetStream has not answered for {RETRY_TIMEOUT:?}: {cause}");
                 return Err(in_doubt(ErrorKind::Transport, text));
             }
             is_repeat = true;

@@ -56,7 +56,7 @@ async fn client(settings: &Settings, violation: &Arc<Mutex<String>>) -> Result<C
         false => options.tls_optional(),
     };
     // A worker that came back later than this would lose its lease to those that came back first.
-    let longest = settings.cluster.beat();
+    let longest = settings.cluster.heartbeat();
     let backoff = move |attempts: usize| {
         let wait = Duration::from_millis(10 << attempts.min(16)).min(longest);
         if attempts <= 1 { Duration::ZERO } else { wait.mul_f64(0.5 + fastrand::f64() / 2.0) }

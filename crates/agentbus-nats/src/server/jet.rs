@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agentbus::{ErrorKind, Result};
-use agentbus_cluster::engine::PATIENCE;
+use agentbus_cluster::engine::RETRY_TIMEOUT;
 use agentbus_cluster::error::{in_doubt, refused, unreadable};
 use async_nats::header::{NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, NATS_MESSAGE_ID};
 use async_nats::jetstream::ErrorCode;
@@ -17,13 +17,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use super::api::{Answer, Api, Entry};
+use super::api::{Answer, Api, StreamMessage};
 use super::reserve::{NO_ROOM, Reserve};
 use crate::names::Stream;
 
 /// The room in a NATS message for its headers.
 const HEADROOM: usize = 1024;
-const MOST_BYTES: usize = 8 << 20;
+const MAX_BYTES: usize = 8 << 20;
 /// How many removals are under way at once.
 pub(crate) const AT_ONCE: usize = 32;
 /// The wait before a write that has found no room is tried again.
@@ -71,13 +71,13 @@ impl Jet {
         format!("{}.{rest}", self.namespace)
     }
 
-    pub(crate) fn most_bytes(&self) -> usize {
-        self.client.max_payload().min(MOST_BYTES).saturating_sub(HEADROOM)
+    pub(crate) fn max_bytes(&self) -> usize {
+        self.client.max_payload().min(MAX_BYTES).saturating_sub(HEADROOM)
     }
 
     /// `spare` is the room to leave.
     pub(crate) fn check_size(&self, what: &str, bytes: &[u8], spare: usize) -> Result<()> {
-        let (size, limit) = (bytes.len(), self.most_bytes().saturating_sub(spare));
+        let (size, limit) = (bytes.len(), self.max_bytes().saturating_sub(spare));
         if size <= limit {
             return Ok(());
         }
@@ -90,7 +90,7 @@ impl Jet {
 
     async fn publish(&self, subject: &str, headers: HeaderMap, body: Bytes) -> Result<Answer> {
         self.check_size("what is to be stored", &body, 0)?;
-        let (deadline, mut is_repeat) = (Instant::now() + PATIENCE, false);
+        let (deadline, mut is_repeat) = (Instant::now() + RETRY_TIMEOUT, false);
         loop {
             let request = || Some(Request::new().headers(headers.clone()).payload(body.clone()));
             let Some(mut answer) = self.api.request(subject, request).await? else { continue };
@@ -136,16 +136,16 @@ impl Jet {
 
     /// The stream's leader answers, so this sees every write that has been acknowledged. Before
     /// 2.11, one that has just been elected may answer before it has caught up.
-    async fn read(&self, stream: Stream, query: Value) -> Result<Option<Entry>> {
+    async fn read(&self, stream: Stream, query: Value) -> Result<Option<StreamMessage>> {
         let answer = self.api.call(format!("STREAM.MSG.GET.{}", self.name(stream)), &query).await?;
         (!answer.is_any(&[ErrorCode::NO_MESSAGE_FOUND])).then(|| answer.entry()).transpose()
     }
 
-    pub(crate) async fn get(&self, stream: Stream, sequence: u64) -> Result<Option<Entry>> {
+    pub(crate) async fn get(&self, stream: Stream, sequence: u64) -> Result<Option<StreamMessage>> {
         self.read(stream, json!({ "seq": sequence })).await
     }
 
-    pub(crate) async fn last(&self, stream: Stream, filter: &str) -> Result<Option<Entry>> {
+    pub(crate) async fn last(&self, stream: Stream, filter: &str) -> Result<Option<StreamMessage>> {
         self.read(stream, json!({ "last_by_subj": filter })).await
     }
 
@@ -171,7 +171,7 @@ impl Jet {
         stream: Stream,
         filter: &str,
         sequence: u64,
-    ) -> Result<Option<Entry>> {
+    ) -> Result<Option<StreamMessage>> {
         self.read(stream, json!({ "seq": sequence + 1, "next_by_subj": filter })).await
     }
 
@@ -180,7 +180,7 @@ impl Jet {
         &self,
         stream: Stream,
         sequence: u64,
-        is_meant: impl Fn(&Entry) -> bool,
+        is_meant: impl Fn(&StreamMessage) -> bool,
     ) -> Result<()> {
         self.delete_all(stream, &[sequence], is_meant).await.map(drop)
     }
@@ -190,7 +190,7 @@ impl Jet {
         &self,
         stream: Stream,
         sequences: &[u64],
-        is_meant: impl Fn(&Entry) -> bool,
+        is_meant: impl Fn(&StreamMessage) -> bool,
     ) -> Result<bool> {
         let Some((&last, others)) = sequences.split_last() else { return Ok(true) };
         while let Some(connection) = self.find(stream, last, &is_meant).await? {
@@ -228,7 +228,7 @@ impl Jet {
         stream: Stream,
         filter: Option<&str>,
         last: u64,
-        is_meant: impl Fn(&Entry) -> bool,
+        is_meant: impl Fn(&StreamMessage) -> bool,
     ) -> Result<bool> {
         let request = PurgeRequest {
             filter: filter.map(str::to_owned),
@@ -249,7 +249,7 @@ impl Jet {
         &self,
         stream: Stream,
         sequence: u64,
-        is_meant: &impl Fn(&Entry) -> bool,
+        is_meant: &impl Fn(&StreamMessage) -> bool,
     ) -> Result<Option<u64>> {
         let connection = self.api.connection();
         Ok(self.get(stream, sequence).await?.filter(is_meant).map(|_| connection))

@@ -12,7 +12,7 @@ mod streams;
 mod tail;
 mod tls;
 
-pub(crate) use api::Entry;
+pub(crate) use api::StreamMessage;
 pub(crate) use connect::connect;
 pub(crate) use jet::{AT_ONCE, Jet};
 pub(crate) use tail::{Tail, gone_back};

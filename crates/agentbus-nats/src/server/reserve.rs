@@ -32,7 +32,7 @@ pub(super) const NO_ROOM: [ErrorCode; 4] = [
 /// There is one block, and another for each so many times its size of unfinished mail.
 const BLOCK: usize = 128 << 10;
 const MAIL_PER_BLOCK: usize = 3;
-const MOST_BLOCKS: usize = 128;
+const MAX_BLOCKS: usize = 128;
 /// A worker takes only such a share of the room that it sees, as the others see it too.
 const SHARES: i64 = 32;
 /// Its allowance once it must look again.
@@ -83,11 +83,11 @@ impl Reserve {
             .map_err(|_| refused(ErrorKind::Store, text))
     }
 
-    /// Looks at each `beat`, and as soon as any worker has spent the reserve.
-    pub(crate) async fn keep(self: Arc<Self>, beat: Duration) {
+    /// Looks at each `heartbeat`, and as soon as any worker has spent the reserve.
+    pub(crate) async fn keep(self: Arc<Self>, heartbeat: Duration) {
         let Ok(mut spent) = self.api.client.subscribe(self.news()).await else { return };
         loop {
-            match timeout(beat, spent.next()).await {
+            match timeout(heartbeat, spent.next()).await {
                 Ok(None) => return,
                 Ok(Some(_)) => self.allowance.store(0, Relaxed),
                 Err(_) => self.look().await.unwrap_or_else(|error| tracing::warn!(target: "agentbus", %error, "cannot keep room for commits")),
@@ -99,7 +99,7 @@ impl Reserve {
     pub(crate) async fn look(&self) -> Result<()> {
         let (mail, blocks) = (self.info(Stream::Mail, None).await?, self.blocks().await?);
         let (wanted, mut is_whole) =
-            ((1 + mail.state.bytes / (MAIL_PER_BLOCK * BLOCK)).min(MOST_BLOCKS), true);
+            ((1 + mail.state.bytes / (MAIL_PER_BLOCK * BLOCK)).min(MAX_BLOCKS), true);
         let zeros = || Bytes::from(vec![0; BLOCK.min(self.api.client.max_payload())]);
         for block in (0..wanted).map(|n| self.block(n)).filter(|it| !blocks.contains(it)) {
             let answer = self.api.request(&block, || Some(Request::new().payload(zeros()))).await?;
@@ -112,7 +112,7 @@ impl Reserve {
             return self.spend().await;
         }
         for block in
-            (wanted + 1..MOST_BLOCKS).map(|n| self.block(n)).filter(|it| blocks.contains(it))
+            (wanted + 1..MAX_BLOCKS).map(|n| self.block(n)).filter(|it| blocks.contains(it))
         {
             self.remove(block).await?;
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use agentbus::BoxError;
-use agentbus_cluster::engine::PATIENCE;
+use agentbus_cluster::engine::RETRY_TIMEOUT;
 use async_nats::jetstream::ErrorCode;
 use async_nats::jetstream::stream::{
     Config, DiscardPolicy, PersistenceMode, RetentionPolicy, StorageType,
@@ -15,7 +15,7 @@ use super::jet::Jet;
 use crate::names::Stream;
 use crate::settings::Settings;
 
-const MOST_REPLICAS: usize = 3;
+const MAX_REPLICAS: usize = 3;
 /// For how long servers that are still finding each other are waited for.
 const FORMING: Duration = Duration::from_secs(10);
 /// How servers say that they cannot give so many replicas.
@@ -33,7 +33,7 @@ struct Info {
 
 /// Gives the fewest replicas that any has.
 pub(super) async fn prepare(jet: &Jet, settings: &Settings) -> Result<usize, BoxError> {
-    let (mut replicas, mut fewest) = (settings.replicas.unwrap_or(MOST_REPLICAS), usize::MAX);
+    let (mut replicas, mut fewest) = (settings.replicas.unwrap_or(MAX_REPLICAS), usize::MAX);
     for stream in Stream::ALL {
         let config = loop {
             let answer = jet
@@ -84,7 +84,7 @@ async fn create(
             } else {
                 DiscardPolicy::Old
             },
-            duplicate_window: 3 * PATIENCE,
+            duplicate_window: 3 * RETRY_TIMEOUT,
             ..Config::default()
         };
         let answer = jet.api.call(format!("STREAM.CREATE.{}", config.name), &config).await?;
@@ -109,8 +109,8 @@ async fn create(
 /// What about it would lose data, or keep it from working.
 fn fault(jet: &Jet, stream: Stream, config: &Config) -> Option<&'static str> {
     let has_limit = config.max_bytes > 0 || config.max_messages > 0;
-    let is_small = usize::try_from(config.max_message_size)
-        .is_ok_and(|it| (1..jet.most_bytes()).contains(&it));
+    let is_small =
+        usize::try_from(config.max_message_size).is_ok_and(|it| (1..jet.max_bytes()).contains(&it));
     let faults = [
         (!config.max_age.is_zero(), "have a `max_age`, which would delete data"),
         (
@@ -139,7 +139,7 @@ fn fault(jet: &Jet, stream: Stream, config: &Config) -> Option<&'static str> {
             "have a `max_msgs_per_subject`, which would delete data",
         ),
         (
-            config.duplicate_window < PATIENCE,
+            config.duplicate_window < RETRY_TIMEOUT,
             "have a `duplicate_window` below 20 seconds, which would double mail",
         ),
         (is_small, "have a `max_msg_size` below the server's `max_payload`"),

@@ -18,7 +18,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{sleep, timeout};
 
-use super::api::Entry;
+use super::api::StreamMessage;
 use super::jet::Jet;
 use crate::names::Stream;
 
@@ -65,7 +65,7 @@ struct Created {
 }
 
 enum Polled {
-    Entry(Entry),
+    StreamMessage(StreamMessage),
     /// It has been given before.
     Known,
     Nothing,
@@ -94,7 +94,7 @@ impl Tail {
 
     /// Gives `None` once, after the entries that were there at first. From then on it waits through any outage.
     /// If the stream has gone back it fails, and begins again.
-    pub(crate) async fn next(&mut self) -> Result<Option<Entry>> {
+    pub(crate) async fn next(&mut self) -> Result<Option<StreamMessage>> {
         loop {
             let Progress { last: (position, _), newest, end, is_caught_up } = self.progress;
             let end = match end {
@@ -105,10 +105,10 @@ impl Tail {
                 return Ok(None);
             }
             match self.poll().await {
-                Ok(Polled::Entry(entry)) if entry.sequence <= position => {
+                Ok(Polled::StreamMessage(entry)) if entry.sequence <= position => {
                     return Err(self.begin_again());
                 }
-                Ok(Polled::Entry(entry)) => {
+                Ok(Polled::StreamMessage(entry)) => {
                     (self.progress.last, self.progress.newest) =
                         ((entry.sequence, entry.time), newest.max(entry.time));
                     return Ok(Some(entry));
@@ -154,7 +154,9 @@ impl Tail {
                 let (subject, body) = (message.subject.to_string(), message.payload);
                 match sequence <= self.progress.last.0 && time <= self.progress.newest {
                     true => Polled::Known,
-                    false => Polled::Entry(Entry { sequence, time, subject, id, body }),
+                    false => {
+                        Polled::StreamMessage(StreamMessage { sequence, time, subject, id, body })
+                    }
                 }
             }
             _ => {

@@ -12,7 +12,7 @@ use super::notes::{self, StoredNote};
 use super::output::{Postman, write_outputs};
 use super::{dead, index, records, reminders, scan};
 use crate::names::Stream;
-use crate::server::{Entry, Jet, Tail};
+use crate::server::{Jet, StreamMessage, Tail};
 
 /// How many entries, and about how many bytes, are worked on at once.
 const CHUNK: usize = 128;
@@ -28,7 +28,7 @@ impl Chunks {
         Self(tail, false)
     }
 
-    async fn next(&mut self) -> Result<Option<Vec<Entry>>> {
+    async fn next(&mut self) -> Result<Option<Vec<StreamMessage>>> {
         let (Self(tail, has_ended), mut chunk, mut bytes) = (self, Vec::new(), 0);
         while !*has_ended && chunk.len() < CHUNK && bytes < CHUNK_BYTES {
             let entry = tail.next().await?;

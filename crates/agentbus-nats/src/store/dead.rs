@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::progress::Stamp;
 use crate::names::{Stream, random};
-use crate::server::{Entry, Jet};
+use crate::server::{Jet, StreamMessage};
 
 /// For how long a worker may keep a dead letter to itself. The commits of one who waits for it wait too.
 const CLAIM: Duration = Duration::from_secs(5);
@@ -93,7 +93,7 @@ async fn claim(jet: &Jet, number: u64) -> Result<(String, u64)> {
     }
 }
 
-pub(super) fn decode(Entry { sequence, body, .. }: Entry) -> Result<DeadMail> {
+pub(super) fn decode(StreamMessage { sequence, body, .. }: StreamMessage) -> Result<DeadMail> {
     match wire::decode(&body, "a stored dead letter") {
         Ok(StoredDead { id, reason, body }) => {
             Ok(DeadMail { number: sequence, id, reason, body: body.into() })

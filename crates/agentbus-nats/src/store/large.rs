@@ -8,7 +8,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::names::{Stream, random};
-use crate::server::{Entry, Jet};
+use crate::server::{Jet, StreamMessage};
 
 /// The room that a message has beside what is written in place.
 const SPARE: usize = 8 << 10;
@@ -24,14 +24,14 @@ fn subject(jet: &Jet, owner: &str, rest: impl std::fmt::Display) -> String {
     jet.subject(Stream::Agents, format_args!("part.{owner}.{rest}"))
 }
 
-fn is_part_of(jet: &Jet, owner: &str, name: u64) -> impl Fn(&Entry) -> bool + use<> {
+fn is_part_of(jet: &Jet, owner: &str, name: u64) -> impl Fn(&StreamMessage) -> bool + use<> {
     let prefix = subject(jet, owner, format_args!("{name:x}."));
     move |entry| entry.subject.starts_with(&prefix)
 }
 
 impl Large {
     pub(super) fn fits(jet: &Jet, bytes: &[u8]) -> bool {
-        bytes.len() + SPARE <= jet.most_bytes()
+        bytes.len() + SPARE <= jet.max_bytes()
     }
 
     pub(super) async fn write(jet: &Jet, owner: &str, bytes: Bytes) -> Result<Self> {
@@ -39,7 +39,7 @@ impl Large {
             return Ok(Self::InPlace(bytes));
         }
         let (name, mut parts) = (random(), Vec::new());
-        for (n, part) in bytes.chunks(jet.most_bytes().max(1)).enumerate() {
+        for (n, part) in bytes.chunks(jet.max_bytes().max(1)).enumerate() {
             // By a swap, as a repeat would otherwise replace it under another number.
             let subject = subject(jet, owner, format_args!("{name:x}.{n}"));
             let written = jet.swap(Stream::Agents, &subject, 0, bytes.slice_ref(part)).await;

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::output::sender_of;
 use super::progress::Stamp;
 use crate::names::Stream;
-use crate::server::{Entry, Jet, Tail};
+use crate::server::{Jet, StreamMessage, Tail};
 
 pub(super) struct MailLog {
     jet: Jet,
@@ -50,7 +50,7 @@ impl Feed<Mail> for MailFeed {
     }
 }
 
-pub(super) fn stamp_of(Entry { sequence, time, id, .. }: &Entry) -> Stamp {
+pub(super) fn stamp_of(StreamMessage { sequence, time, id, .. }: &StreamMessage) -> Stamp {
     Stamp { sequence: *sequence, time: *time, sender: id.as_deref().and_then(sender_of) }
 }
 
@@ -115,8 +115,9 @@ impl MailLog {
         let at_once =
             if jet.can_trim_by_filter() { singly.partition_point(|&it| it < first) } else { 0 };
         let mut at_once = Vec::from_iter(singly.drain(..at_once));
-        let is_ours =
-            |entry: &Entry| self.fed.lock().finished.get(&entry.sequence) == Some(&entry.time);
+        let is_ours = |entry: &StreamMessage| {
+            self.fed.lock().finished.get(&entry.sequence) == Some(&entry.time)
+        };
         // If the last has gone already, the one before it shows whether the stream is still the same.
         while let Some(&last) = at_once.last()
             && !jet.trim(Stream::Mail, Some(&self.subject), last, is_ours).await?

@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::dead;
 use crate::names::Stream;
-use crate::server::{Entry, Jet, Tail};
+use crate::server::{Jet, StreamMessage, Tail};
 
 /// How many expired notes one pruning can carry forward.
-const MOST_CARRIED: usize = 10_000;
+const MAX_CARRIED: usize = 10_000;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct StoredNote {
@@ -36,7 +36,7 @@ impl StoredNote {
         Self { epoch, agent, message, name, holder, expires, body: body.into() }
     }
 
-    pub(super) fn of(entry: &Entry) -> Result<Self> {
+    pub(super) fn of(entry: &StreamMessage) -> Result<Self> {
         wire::decode(&entry.body, "a stored note")
     }
 
@@ -94,7 +94,7 @@ pub(super) async fn prune(jet: &Jet, now: u64) -> Result<()> {
     let unfinished = unfinished(jet).await?;
     let (mut carried, mut last, mut has_expired) = (Vec::new(), (0, 0), false);
     let mut tail = Tail::new(jet, Stream::Notes, all.clone());
-    while carried.len() < MOST_CARRIED
+    while carried.len() < MAX_CARRIED
         && let Some(entry) = tail.next().await?
     {
         let is_needed = match StoredNote::of(&entry) {
@@ -107,7 +107,7 @@ pub(super) async fn prune(jet: &Jet, now: u64) -> Result<()> {
         (last, has_expired) = ((entry.sequence, entry.time), has_expired || !is_needed);
         carried.extend(is_needed.then_some(entry.sequence));
     }
-    if !has_expired && carried.len() < MOST_CARRIED {
+    if !has_expired && carried.len() < MAX_CARRIED {
         return Ok(());
     }
     for sequence in carried {
@@ -127,7 +127,7 @@ pub(super) async fn prune(jet: &Jet, now: u64) -> Result<()> {
 async fn unfinished(jet: &Jet) -> Result<HashSet<MessageId>> {
     let mut ids = HashSet::new();
     for stream in [Stream::Mail, Stream::Dead] {
-        let id_of = |entry: Entry| match stream {
+        let id_of = |entry: StreamMessage| match stream {
             Stream::Mail => {
                 wire::decode::<Envelope>(&entry.body, "mail").map(|mail| mail.message_id())
             }

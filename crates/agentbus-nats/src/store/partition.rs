@@ -115,7 +115,7 @@ impl PartitionStore for Partition {
 
     async fn set_aside(&self, Mail { number, body }: &Mail, reason: &Error) -> Result<()> {
         // No worker sends more than this.
-        let kept = &body[..body.len().min(self.jet.most_bytes().saturating_sub(SPARE))];
+        let kept = &body[..body.len().min(self.jet.max_bytes().saturating_sub(SPARE))];
         dead::write_all(
             &self.jet,
             self.mail.stamp(*number),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::large::Large;
 use super::output::Output;
 use super::progress::{Handled, Progress};
-use crate::server::Entry;
+use crate::server::StreamMessage;
 
 const VERSION: u8 = 2;
 /// By how many nanoseconds the clocks of two streams' servers may differ.
@@ -61,7 +61,7 @@ impl Record {
         wire::encode_as(VERSION, self)
     }
 
-    pub(super) fn decode(entry: &Entry, what: &str) -> Result<Self> {
+    pub(super) fn decode(entry: &StreamMessage, what: &str) -> Result<Self> {
         if entry.body.first() != Some(&1) {
             return wire::decode_as(VERSION, &entry.body, what).map_err(damaged);
         }

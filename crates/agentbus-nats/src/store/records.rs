@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use agentbus::store::State;
 use agentbus::{AgentId, ErrorKind, Result};
-use agentbus_cluster::engine::{Grant, PATIENCE};
+use agentbus_cluster::engine::{Grant, RETRY_TIMEOUT};
 use agentbus_cluster::error::in_doubt;
 use agentbus_cluster::{PartitionId, hash, wire};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -20,7 +20,7 @@ use super::output::{Output, write_outputs};
 use super::progress::Progress;
 use super::record::{Contents, Record, damaged};
 use crate::names::Stream;
-use crate::server::{AT_ONCE, Entry, Jet};
+use crate::server::{AT_ONCE, Jet, StreamMessage};
 
 pub(super) struct Records {
     jet: Jet,
@@ -93,13 +93,13 @@ pub(super) async fn peek_progress(jet: &Jet, agent: &AgentId) -> Result<Progress
     Ok(record.map(|it| it.progress).unwrap_or_default())
 }
 
-pub(super) fn is_in_parts(entry: &Entry) -> bool {
+pub(super) fn is_in_parts(entry: &StreamMessage) -> bool {
     matches!(Record::decode(entry, "a record"), Ok(Record { contents: Large::Parts(..), .. }))
 }
 
 /// Gives a record's agent and state. If a lost owner may have left outputs unwritten, this writes them as the next
 /// one would.
-pub(super) async fn settle(jet: &Jet, entry: &Entry) -> Result<(AgentId, Option<State>)> {
+pub(super) async fn settle(jet: &Jet, entry: &StreamMessage) -> Result<(AgentId, Option<State>)> {
     let Record { agent, progress, contents, .. } =
         Record::decode(entry, &format!("the record {}", entry.subject))?;
     let bytes = contents.read(jet, &owner(&entry.subject)).await?;
@@ -332,7 +332,7 @@ impl Records {
             let Some(Known { state: None, progress: made, .. }) = &*known else { return false };
             let may_be_repeated = made.has_senders()
                 && !unused_for.is_zero()
-                && used.elapsed() < PATIENCE + PATIENCE / 4;
+                && used.elapsed() < RETRY_TIMEOUT + RETRY_TIMEOUT / 4;
             if made.last() < first_finished && !may_be_repeated && !has_mail(agent) {
                 *progress = None;
                 empty.push(known);

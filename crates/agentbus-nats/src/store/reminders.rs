@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::schedule::{ReminderEntry, Schedule};
 use crate::names::Stream;
-use crate::server::{Entry, Jet, Tail};
+use crate::server::{Jet, StreamMessage, Tail};
 
 /// The version byte of a reservation, which has the number of the commit's input.
 const RESERVATION: u8 = 2;
@@ -44,12 +44,12 @@ fn subject(jet: &Jet, id: &str) -> String {
     jet.subject(Stream::Reminders, format_args!("{partition}.{}", hash(&[id])))
 }
 
-fn reservation(entry: &Entry) -> Option<u64> {
+fn reservation(entry: &StreamMessage) -> Option<u64> {
     (entry.body.first() == Some(&RESERVATION))
         .then(|| wire::decode_as(RESERVATION, &entry.body, "a reservation").ok())?
 }
 
-pub(super) fn decode(entry: &Entry) -> Result<Option<StoredReminder>> {
+pub(super) fn decode(entry: &StreamMessage) -> Result<Option<StoredReminder>> {
     let is_reminder = !entry.body.is_empty() && reservation(entry).is_none();
     is_reminder.then(|| wire::decode(&entry.body, "a stored reminder")).transpose()
 }
@@ -173,7 +173,7 @@ pub(super) struct ReminderFeed {
     schedule: Arc<Mutex<Schedule>>,
     is_caught_up: bool,
     /// The empty messages, and the reservations that were there at first.
-    spent: Vec<Entry>,
+    spent: Vec<StreamMessage>,
 }
 
 impl ReminderFeed {
@@ -198,7 +198,7 @@ impl ReminderFeed {
         }
     }
 
-    async fn remove(&self, entry: Entry) -> Result<()> {
+    async fn remove(&self, entry: StreamMessage) -> Result<()> {
         // A commit may yet confirm it for as long as its input is there.
         if let Some(input) = reservation(&entry)
             && self.jet.get(Stream::Mail, input).await?.is_some()

@@ -13,7 +13,7 @@ use super::notes::{self, StoredNote};
 use super::progress::Progress;
 use super::{dead, index, records, reminders};
 use crate::names::Stream;
-use crate::server::{Entry, Jet, Tail};
+use crate::server::{Jet, StreamMessage, Tail};
 
 type Page<T> = Result<Vec<(T, Cursor)>>;
 
@@ -29,7 +29,7 @@ pub(super) fn all_reminders(jet: &Jet) -> Tail {
 }
 
 /// The stream has other things too, under words and not numbers.
-pub(super) fn reminder_in(entry: &Entry) -> Result<Option<Reminder>> {
+pub(super) fn reminder_in(entry: &StreamMessage) -> Result<Option<Reminder>> {
     let is_reminder = entry.subject.rsplit('.').nth(1).is_some_and(|it| it.parse::<u16>().is_ok());
     Ok(if is_reminder { reminders::decode(entry)?.map(Reminder::from) } else { None })
 }
@@ -38,7 +38,7 @@ fn mail_of(jet: &Jet, agent: &AgentId) -> Tail {
     Tail::new(jet, Stream::Mail, jet.subject(Stream::Mail, PartitionId::of(agent, jet.partitions)))
 }
 
-fn recipient(entry: &Entry) -> Option<AgentId> {
+fn recipient(entry: &StreamMessage) -> Option<AgentId> {
     wire::decode::<Envelope>(&entry.body, "mail").ok()?.recipient().ok()
 }
 
@@ -46,7 +46,7 @@ fn recipient(entry: &Entry) -> Option<AgentId> {
 async fn first<T>(
     tail: &mut Tail,
     limit: usize,
-    pick: impl Fn(Entry) -> Option<T>,
+    pick: impl Fn(StreamMessage) -> Option<T>,
 ) -> Result<Vec<(T, u64)>> {
     let mut found = Vec::new();
     while found.len() < limit
@@ -112,7 +112,7 @@ pub(super) async fn mail(
     limit: usize,
 ) -> Result<Vec<Mail>> {
     let progress = records::peek_progress(jet, agent).await?;
-    let own = |entry: Entry| {
+    let own = |entry: StreamMessage| {
         let tries =
             tries(&progress, &entry).filter(|_| recipient(&entry).as_ref() == Some(agent))?;
         if let Ok(Record::Mail(mail)) = wire::mail_record(entry.sequence, tries, &entry.body) {
@@ -129,14 +129,14 @@ pub(super) async fn mail(
 }
 
 /// Gives nothing if the mail is finished.
-fn tries(progress: &Progress, entry: &Entry) -> Option<u32> {
+fn tries(progress: &Progress, entry: &StreamMessage) -> Option<u32> {
     let stamp = stamp_of(entry);
     if progress.is_ahead_of(stamp) { Some(0) } else { progress.tries(stamp) }
 }
 
 /// Those of these pieces of mail that their next owner would handle.
-pub(super) async fn unfinished(jet: &Jet, entries: Vec<Entry>) -> Result<Vec<Record>> {
-    let look = async |entry: Entry| {
+pub(super) async fn unfinished(jet: &Jet, entries: Vec<StreamMessage>) -> Result<Vec<Record>> {
+    let look = async |entry: StreamMessage| {
         let progress = match recipient(&entry) {
             Some(agent) => records::peek_progress(jet, &agent).await?,
             None => Progress::default(),
@@ -160,14 +160,15 @@ pub(super) async fn erase(jet: &Jet, agent: &AgentId, erasure: Erasure) -> Resul
         })
         .await?;
     }
-    let is_own =
-        |entry: &Entry| StoredNote::of(entry).is_ok_and(|it| Note::from(it).agent == *agent);
+    let is_own = |entry: &StreamMessage| {
+        StoredNote::of(entry).is_ok_and(|it| Note::from(it).agent == *agent)
+    };
     remove_all(jet, Stream::Notes, all_notes(jet), is_own).await
 }
 
 /// All notes about a message go together, as one that was replaced would count again.
 pub(super) async fn erase_notes_from(jet: &Jet, senders: &HashSet<AgentId>) -> Result<()> {
-    let note_in = |entry: &Entry| StoredNote::of(entry).ok().map(Note::from);
+    let note_in = |entry: &StreamMessage| StoredNote::of(entry).ok().map(Note::from);
     let (mut tail, mut meant) = (all_notes(jet), HashMap::<_, HashSet<_>>::new());
     while let Some(entry) = tail.next().await? {
         let is_theirs = |it: &Note| it.sender().is_some_and(|it| senders.contains(&it));
@@ -194,7 +195,7 @@ async fn remove_all(
     jet: &Jet,
     stream: Stream,
     mut tail: Tail,
-    is_meant: impl Fn(&Entry) -> bool,
+    is_meant: impl Fn(&StreamMessage) -> bool,
 ) -> Result<()> {
     loop {
         let found = first(&mut tail, CHUNK, |it| is_meant(&it).then_some(())).await?;

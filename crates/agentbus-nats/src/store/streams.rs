@@ -49,7 +49,7 @@ impl Streams {
         index::migrate(jet).await?;
         jet.reserve.look().await?;
         tokio::spawn(
-            stop.clone().run_until_cancelled_owned(jet.reserve.clone().keep(settings.beat())),
+            stop.clone().run_until_cancelled_owned(jet.reserve.clone().keep(settings.heartbeat())),
         );
         Ok(Self {
             jet: jet.clone(),
@@ -244,7 +244,7 @@ impl Maintenance for Streams {
 
     /// Mail gains an envelope.
     fn max_body(&self) -> usize {
-        self.jet.most_bytes().saturating_sub(SPARE + 8)
+        self.jet.max_bytes().saturating_sub(SPARE + 8)
     }
 
     async fn import(&self, records: Vec<Record>) -> Result<(), BoxError> {

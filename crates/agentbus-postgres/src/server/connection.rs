@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agentbus::{ErrorKind, Result};
-use agentbus_cluster::engine::PATIENCE;
+use agentbus_cluster::engine::RETRY_TIMEOUT;
 use agentbus_cluster::error::{in_doubt, refused, unreadable};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -93,7 +93,7 @@ impl Connection {
     }
 
     pub(crate) async fn query(&self, sql: &str, params: &[&dyn Param]) -> Result<Vec<Row>> {
-        let (deadline, mut may_have_run, mut wait) = (Instant::now() + PATIENCE, false, 10);
+        let (deadline, mut may_have_run, mut wait) = (Instant::now() + RETRY_TIMEOUT, false, 10);
         while !self.server.stop.is_cancelled() {
             let cause = match self.try_query(sql, params, deadline).await {
                 Ok(rows) => return Ok(rows),
@@ -110,7 +110,7 @@ impl Connection {
             wait = (2 * wait).min(250);
             if Instant::now() >= deadline {
                 let text = format!(
-                    "PostgreSQL at {} has not answered for {PATIENCE:?}: {cause}",
+                    "PostgreSQL at {} has not answered for {RETRY_TIMEOUT:?}: {cause}",
                     self.server.target
                 );
                 return Err(if may_have_run { in_doubt } else { refused }(

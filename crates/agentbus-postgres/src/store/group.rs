@@ -20,7 +20,7 @@ const ROW_OVERHEAD: usize = 128;
 
 /// One commit, with the numbers that its mail has in the table.
 #[derive(Default)]
-pub(super) struct Entry {
+pub(super) struct CommitRows {
     pub(super) owner: Option<Owner>,
     pub(super) state: Option<(AgentId, Option<State>)>,
     /// Its tries, unless it is finished.
@@ -67,7 +67,7 @@ fn reminder_id(change: &ReminderChange) -> &str {
     }
 }
 
-impl Entry {
+impl CommitRows {
     pub(super) fn is_empty(&self) -> bool {
         self.size() == 0
             && self.state.is_none()
@@ -92,7 +92,7 @@ impl Entry {
 
 /// Commits that are written as one transaction.
 pub(super) struct Group<'a> {
-    entries: Vec<&'a Entry>,
+    entries: Vec<&'a CommitRows>,
     partitions: u16,
     /// Each grant once, with the proof that is sent for it.
     pub(super) proofs: Vec<(&'a Owner, Proof)>,
@@ -107,7 +107,7 @@ macro_rules! arrays {
 }
 
 impl<'a> Group<'a> {
-    pub(super) fn new(entries: Vec<&'a Entry>, partitions: u16) -> Self {
+    pub(super) fn new(entries: Vec<&'a CommitRows>, partitions: u16) -> Self {
         let (mut seen, owners) =
             (HashSet::new(), entries.iter().filter_map(|entry| entry.owner.as_ref()));
         let owners =
@@ -119,7 +119,7 @@ impl<'a> Group<'a> {
         }
     }
 
-    fn all<T: 'a>(&self, list: impl Fn(&'a Entry) -> &'a [T]) -> impl Iterator<Item = &'a T> {
+    fn all<T: 'a>(&self, list: impl Fn(&'a CommitRows) -> &'a [T]) -> impl Iterator<Item = &'a T> {
         self.entries.iter().flat_map(move |&entry| list(entry))
     }
 

@@ -11,7 +11,7 @@ use agentbus_cluster::error::{moved, refused};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::group::{Entry, Owner};
+use super::group::{CommitRows, Owner};
 use super::reads::Reads;
 use super::writer::Writer;
 use crate::cursor::Cursor;
@@ -190,7 +190,7 @@ impl PartitionStore for Partition {
 
     async fn set_aside(&self, Mail { number, body }: &Mail, reason: &Error) -> Result<()> {
         let (row, mut entry) =
-            (self.row(*number)?, Entry { owner: Some(self.owner()), ..Entry::default() });
+            (self.row(*number)?, CommitRows { owner: Some(self.owner()), ..CommitRows::default() });
         let id = format!("unreadable-{row}").parse()?;
         entry.old_mail.push((row, None));
         entry.outputs.dead_mail.push(DeadMail {

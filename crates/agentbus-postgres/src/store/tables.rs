@@ -16,7 +16,7 @@ use agentbus_cluster::error::unreadable;
 use agentbus_cluster::{PartitionId, Settings};
 use tokio::sync::watch;
 
-use super::group::{Entry, MailRow, reminder_topic, time};
+use super::group::{CommitRows, MailRow, reminder_topic, time};
 use super::partition::Partition;
 use super::reads::Reads;
 use super::text::{escape, id_of};
@@ -63,11 +63,11 @@ impl Tables {
     }
 }
 
-fn entry(commit: Commit) -> Result<Entry> {
+fn entry(commit: Commit) -> Result<CommitRows> {
     let (owner, Writes { state, tries, finished, notes, mut outputs, .. }) =
         (commit.owner::<Partition>(), commit.writes);
     let new_mail = outputs.mail.drain(..).map(MailRow::new).collect::<Result<_>>()?;
-    let mut entry = Entry { new_mail, notes, outputs, ..Entry::default() };
+    let mut entry = CommitRows { new_mail, notes, outputs, ..CommitRows::default() };
     if let Some((agent, partition)) = owner {
         let old = tries
             .map(|(number, tries)| (number, Some(tries)))
@@ -252,7 +252,7 @@ impl Maintenance for Tables {
     async fn import(&self, records: Vec<Record>) -> Result<(), BoxError> {
         let mut entries = Vec::new();
         for record in records {
-            let mut entry = Entry::default();
+            let mut entry = CommitRows::default();
             match record {
                 Record::Identity(new) => {
                     _ = self.connection.call("set_identity", &[&format!("{new:032x}")]).await?

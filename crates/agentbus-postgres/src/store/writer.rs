@@ -10,7 +10,7 @@ use agentbus_cluster::error::{in_doubt, no_dead_letter, refused};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::group::{Entry, Group};
+use super::group::{CommitRows, Group};
 use crate::registry::gone_back;
 use crate::server::{Connection, column};
 use crate::wakeups::Wakeups;
@@ -43,7 +43,7 @@ struct Serials {
 }
 
 /// A commit, and its place among the results.
-type Pending = (usize, Entry);
+type Pending = (usize, CommitRows);
 
 impl Writer {
     pub(super) fn new(
@@ -62,7 +62,7 @@ impl Writer {
     }
 
     /// Gives the numbers of each one's new mail.
-    pub(super) async fn write(&self, entries: Vec<Result<Entry>>) -> Vec<Result<Vec<u64>>> {
+    pub(super) async fn write(&self, entries: Vec<Result<CommitRows>>) -> Vec<Result<Vec<u64>>> {
         let (mut results, mut groups, mut size) =
             (Vec::new(), VecDeque::<Vec<Pending>>::new(), usize::MAX);
         for (place, entry) in entries.into_iter().enumerate() {
@@ -179,7 +179,7 @@ impl Writer {
     }
 }
 
-fn checked_size(entry: &Entry) -> Result<usize> {
+fn checked_size(entry: &CommitRows) -> Result<usize> {
     let text = match (entry.size(), entry.new_mail.len()) {
         (size @ MAX_COMMIT_BYTES.., _) => {
             format!("a commit has {size} bytes, and the limit is {MAX_COMMIT_BYTES}")
@@ -193,7 +193,7 @@ fn checked_size(entry: &Entry) -> Result<usize> {
 }
 
 /// If a commit is left in doubt its grant ends, and the next owner finds out what happened.
-fn give_up(entry: &Entry, cause: &Error) -> Error {
+fn give_up(entry: &CommitRows, cause: &Error) -> Error {
     let Some(owner) = entry.owner.as_ref().filter(|_| cause.may_have_run()) else {
         return cause.clone();
     };

@@ -15,7 +15,7 @@ use crate::context::{Origin, request};
 use crate::envelope::{Envelope, Header};
 use crate::error::Result;
 use crate::payload::Payload;
-use crate::reply::{self, Asker, PendingReply, Stage};
+use crate::reply::{self, Asker, PendingReply, RequestPhase};
 use crate::scheduler::next_serial;
 
 type Visitor = Box<dyn FnOnce(&mut Instance) -> Result<Payload> + Send>;
@@ -48,7 +48,7 @@ pub(crate) enum Command {
 impl Command {
     /// The envelope of a command, or of whatever else an actor takes for one, and its reply.
     pub(crate) fn envelope(command: impl Any + Send) -> (Envelope, PendingReply) {
-        let (reply, pending) = reply::channel(Stage::Queued, Asker::Command);
+        let (reply, pending) = reply::channel(RequestPhase::Queued, Asker::Command);
         let header = Header { serial: next_serial(), ..Header::default() };
         (Envelope { payload: Payload::new(command), header, reply: Some(reply) }, pending)
     }

@@ -18,7 +18,7 @@ use super::agent_type::AgentType;
 use super::command::Command;
 use super::handlers::{Call, Concurrent, Share, observe};
 use super::instance::{Instance, Slot};
-use crate::cell::{Cell, Outcome};
+use crate::cell::{Cell, HandlerResult};
 use crate::context::Context;
 use crate::context::outcome::conclude;
 use crate::envelope::Envelope;
@@ -44,8 +44,9 @@ impl Chosen<'_> {
         let Self { mut ctx, handler, payload, reply } = self;
         // The handler has its own guard. This one catches its destructors, after a timeout.
         let outcome = catch_panic_async(handler(agent, payload, &ctx)).await;
-        let outcome = outcome.unwrap_or_else(|panic| Outcome::Crashed(panic.into()));
-        let crash = if let Outcome::Crashed(cause) = &outcome { Some(cause.clone()) } else { None };
+        let outcome = outcome.unwrap_or_else(|panic| HandlerResult::Crashed(panic.into()));
+        let crash =
+            if let HandlerResult::Crashed(cause) = &outcome { Some(cause.clone()) } else { None };
         conclude(&mut ctx, outcome, reply);
         (key, crash)
     }
@@ -195,7 +196,7 @@ fn take_next<'a>(agent_type: &'a AgentType, cell: &Arc<Cell>, running: usize) ->
     }
     observe(&mut ctx, &payload);
     let Some(handler) = handler else {
-        conclude(&mut ctx, Outcome::Unhandled(Some(Box::new(payload))), reply);
+        conclude(&mut ctx, HandlerResult::Unhandled(Some(Box::new(payload))), reply);
         return Next::Settled;
     };
     Next::Chosen(Chosen { ctx, handler, payload, reply })

@@ -10,7 +10,7 @@ use super::handlers::{Call, HandlerGroup, begin};
 use super::instance::{Instance, Slot};
 use super::perform::perform;
 use crate::backpressure::Limit;
-use crate::cell::{Actor, Batch, Cell, Finished, Outcome, Polled};
+use crate::cell::{Actor, Batch, Cell, Finished, HandlerResult, Polled};
 use crate::context::Outbox;
 use crate::context::outcome::conclude;
 use crate::envelope::Envelope;
@@ -73,14 +73,14 @@ impl Actor for Dispatcher {
     ) -> Slot {
         let supervisor = &self.0.supervisor;
         let Some(mut instance) = instance else {
-            if let Outcome::Crashed(error) = outcome {
+            if let HandlerResult::Crashed(error) = outcome {
                 let error = error.raised_by(&cell.id, "a destructor");
                 supervisor.count_crash(cell, &error);
                 discard(reply.map(|reply| reply.answer(Err(error))));
             }
             return None;
         };
-        if let Outcome::Crashed(error) = &outcome {
+        if let HandlerResult::Crashed(error) = &outcome {
             supervisor.count_crash(cell, error);
             conclude(&mut instance.ctx, outcome, reply);
             discard(instance);
@@ -217,12 +217,12 @@ pub(crate) async fn run_with_outbox(
         start(agent_type, instance, &mut envelope, is_request, &mut Batch::empty(), &waker);
     let (mut instance, outcome) = loop {
         polled = match polled {
-            Polled::Done(it) | Polled::Declined(it) => break (Some(it), Outcome::Done),
-            Polled::Replied(it) => break (Some(it), Outcome::Replied(envelope.payload)),
+            Polled::Done(it) | Polled::Declined(it) => break (Some(it), HandlerResult::Done),
+            Polled::Replied(it) => break (Some(it), HandlerResult::Replied(envelope.payload)),
             Polled::Ended(finished) => break (finished.instance, finished.outcome),
             Polled::Waiting(turn) => match catch_panic_async(turn.into_turn()).await {
                 Ok(ended) => ended,
-                Err(panic) => break (None, Outcome::Crashed(panic.into())),
+                Err(panic) => break (None, HandlerResult::Crashed(panic.into())),
             },
         };
     };
@@ -273,11 +273,11 @@ fn start_selected(
         }
         (Ok(None), None) => {
             let payload = Box::new(envelope.payload.take_out());
-            Polled::ended(Some(instance), Outcome::Unhandled(Some(payload)))
+            Polled::ended(Some(instance), HandlerResult::Unhandled(Some(payload)))
         }
         (Err(error), _) => {
             discard(envelope.payload.take_out());
-            Polled::ended(Some(instance), Outcome::Failed(error))
+            Polled::ended(Some(instance), HandlerResult::Failed(error))
         }
     }
 }

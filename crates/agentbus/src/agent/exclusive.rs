@@ -10,7 +10,7 @@ use pin_project_lite::pin_project;
 
 use super::handlers::{Exclusive, begin};
 use super::instance::Instance;
-use crate::cell::{Outcome, Polled};
+use crate::cell::{HandlerResult, Polled};
 use crate::context::{Context, Guard};
 use crate::envelope::Envelope;
 use crate::erased::{Lent, lend, pin_pooled, recycle};
@@ -24,7 +24,7 @@ use crate::unwind::{catch_panic, discard};
 pub(crate) fn exclusive<A, M, R, O, H>(
     handler: H,
     take: impl Fn(&mut Payload) -> Result<M> + Send + Sync + 'static,
-    conclude: impl Fn(O, bool) -> Result<R, Box<Outcome>> + Copy + Send + Sync + 'static,
+    conclude: impl Fn(O, bool) -> Result<R, Box<HandlerResult>> + Copy + Send + Sync + 'static,
 ) -> Exclusive
 where
     A: Any + Send,
@@ -90,14 +90,14 @@ fn prepare<H: Clone, M>(
 #[cold]
 fn refuse(instance: Box<Instance>, envelope: &mut Envelope, error: Error) -> Polled {
     discard(envelope.payload.take_out());
-    Polled::ended(Some(instance), Outcome::Failed(error))
+    Polled::ended(Some(instance), HandlerResult::Failed(error))
 }
 
 /// A handler that has not crashed gives no output only if the agent has another type.
 #[cold]
 fn without_output(instance: Box<Instance>, crash: Option<Error>, agent: &TypeInfo) -> Polled {
-    let wrong_type = || Outcome::Failed(Instance::wrong_type(&instance.ctx.cell, agent));
-    let outcome = crash.map_or_else(wrong_type, Outcome::cut_short);
+    let wrong_type = || HandlerResult::Failed(Instance::wrong_type(&instance.ctx.cell, agent));
+    let outcome = crash.map_or_else(wrong_type, HandlerResult::cut_short);
     Polled::ended(Some(instance), outcome)
 }
 
@@ -115,7 +115,7 @@ pin_project! {
 impl<O, R, F, K, I> Turn<F, K, I>
 where
     F: Future<Output = Option<O>>,
-    K: Fn(O, bool) -> Result<R, Box<Outcome>>,
+    K: Fn(O, bool) -> Result<R, Box<HandlerResult>>,
     I: Fn() -> &'static TypeInfo,
 {
     /// Gives the instance and the reply, or else how the turn has ended. Each caller has its own type
@@ -144,7 +144,7 @@ where
 impl<O, R: Any + Send, F, K, I> Future for Turn<F, K, I>
 where
     F: Future<Output = Option<O>>,
-    K: Fn(O, bool) -> Result<R, Box<Outcome>>,
+    K: Fn(O, bool) -> Result<R, Box<HandlerResult>>,
     I: Fn() -> &'static TypeInfo,
 {
     type Output = Polled;
@@ -152,7 +152,7 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Polled> {
         Poll::Ready(match ready!(self.poll_handler(cx, || ())) {
             Ok((instance, reply)) if instance.ctx.is_request => {
-                Polled::ended(Some(instance), Outcome::Replied(Payload::new(reply)))
+                Polled::ended(Some(instance), HandlerResult::Replied(Payload::new(reply)))
             }
             Ok((mut instance, _)) => {
                 instance.ctx.finish();

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 
 use super::instance::Instance;
-use crate::cell::{Batch, Outcome, Polled};
+use crate::cell::{Batch, HandlerResult, Polled};
 use crate::context::Context;
 use crate::counters::Count;
 use crate::envelope::Envelope;
@@ -71,7 +71,7 @@ pub(crate) type Exclusive = Arc<
     dyn for<'a> Fn(Box<Instance>, &'a mut Envelope, &mut Batch<'a>, &Waker) -> Polled + Send + Sync,
 >;
 pub(super) type Concurrent = Arc<
-    dyn for<'a> Fn(&'a (dyn Any + Sync), Payload, &'a Context) -> BoxFuture<'a, Outcome>
+    dyn for<'a> Fn(&'a (dyn Any + Sync), Payload, &'a Context) -> BoxFuture<'a, HandlerResult>
         + Send
         + Sync,
 >;

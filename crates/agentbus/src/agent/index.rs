@@ -10,13 +10,13 @@ const SLOTS: usize = 32;
 
 /// A hash table of an agent type's message types. Those that collide are in a list.
 pub(super) struct Index {
-    slots: [Option<Entry>; SLOTS],
+    slots: [Option<IndexEntry>; SLOTS],
     /// Which bits of a type's id choose its slot. They are chosen so that few types collide.
     shift: u32,
-    collided: Vec<Entry>,
+    collided: Vec<IndexEntry>,
 }
 
-pub(super) struct Entry {
+pub(super) struct IndexEntry {
     message: TypeId,
     /// Its place among the type's handler groups.
     pub(super) group: usize,
@@ -32,7 +32,7 @@ impl Index {
         let shift = (0..60).max_by_key(|&shift| used(shift)).unwrap_or(0);
         let mut index = Self { slots: Default::default(), shift, collided: Vec::new() };
         for (place, group) in handlers.groups().enumerate() {
-            let entry = Entry {
+            let entry = IndexEntry {
                 message: group.message.id(),
                 group: place,
                 one_way: group.unconditional(Only::Events).cloned(),
@@ -47,18 +47,18 @@ impl Index {
     }
 
     #[inline(always)]
-    pub(super) fn get(&self, message: &TypeInfo) -> Option<&Entry> {
+    pub(super) fn get(&self, message: &TypeInfo) -> Option<&IndexEntry> {
         let likely = self.slots[slot(message.id(), self.shift)].as_ref();
         likely.filter(|entry| entry.message == message.id()).or_else(|| self.search(message))
     }
 
     #[inline(never)]
-    fn search(&self, message: &TypeInfo) -> Option<&Entry> {
+    fn search(&self, message: &TypeInfo) -> Option<&IndexEntry> {
         self.collided.iter().find(|entry| entry.message == message.id())
     }
 }
 
-impl Entry {
+impl IndexEntry {
     #[inline(always)]
     pub(super) fn handler(&self, is_request: bool) -> Option<&Exclusive> {
         if is_request { self.request.as_ref() } else { self.one_way.as_ref() }

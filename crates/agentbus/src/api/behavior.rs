@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 
 use super::handler::HandlerOutput;
 use crate::agent::{Call, Handler, Handlers, Instance, Only, StateAccess, exclusive};
-use crate::cell::Outcome;
+use crate::cell::HandlerResult;
 use crate::context::{Context, guard};
 use crate::error::{BoxError, Error, Result};
 use crate::id::DEFAULT;
@@ -145,7 +145,9 @@ impl<A: Agent> Behavior<A> {
                         Ok(output.into_outcome(ctx.is_request))
                     });
                     let ended = guard(ctx, call).await;
-                    ended.map_or_else(Outcome::cut_short, |ran| ran.unwrap_or_else(Outcome::Failed))
+                    ended.map_or_else(HandlerResult::cut_short, |ran| {
+                        ran.unwrap_or_else(HandlerResult::Failed)
+                    })
                 })
             }),
             |agent| Some(agent.get::<A>()?),
@@ -188,9 +190,9 @@ impl<A: Agent> Behavior<A> {
         E: Into<BoxError> + 'static,
     {
         let outcome = |answer: Result<Option<Payload>, E>| match answer {
-            Ok(Some(reply)) => Outcome::Replied(reply),
-            Ok(None) => Outcome::Unhandled(None),
-            Err(error) => Outcome::Failed(Error::other(error)),
+            Ok(Some(reply)) => HandlerResult::Replied(reply),
+            Ok(None) => HandlerResult::Unhandled(None),
+            Err(error) => HandlerResult::Failed(Error::other(error)),
         };
         let take = |payload: &mut Payload| Ok(payload.take_out());
         let conclude = move |answer, _| Err(Box::new(outcome(answer)));
@@ -212,7 +214,7 @@ impl<A: Agent> Behavior<A> {
                 let (agent, &mut ref ctx) = instance.parts::<A>()?;
                 let call = pin!(async { hook.invoke((agent, ctx)).await.into_outcome(false) });
                 match guard(ctx, call).await? {
-                    Outcome::Failed(error) => Err(error),
+                    HandlerResult::Failed(error) => Err(error),
                     _ => Ok(()),
                 }
             })

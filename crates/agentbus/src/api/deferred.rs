@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use tokio::sync::oneshot;
 
 use super::handler::HandlerOutput;
-use crate::cell::Outcome;
+use crate::cell::HandlerResult;
 use crate::context::{Context, Work};
 use crate::error::{BoxError, Error, ErrorKind, Result};
 use crate::payload::Payload;
@@ -34,7 +34,7 @@ use crate::send_fn::SendFn;
 /// }
 /// ```
 #[must_use = "a deferred reply does nothing unless a handler returns it"]
-pub struct Deferred<R>(Outcome, PhantomData<fn() -> R>);
+pub struct Deferred<R>(HandlerResult, PhantomData<fn() -> R>);
 
 /// Gives the value of a [`Deferred::channel`]. Dropping it fails the caller with
 /// [`Dropped`](ErrorKind::Dropped).
@@ -43,12 +43,12 @@ pub struct Replier<R>(oneshot::Sender<Result<R>>);
 
 impl<R: Send + 'static> Deferred<R> {
     pub(super) fn of(work: Work) -> Self {
-        Self(Outcome::Deferred(Payload::new(work)), PhantomData)
+        Self(HandlerResult::Deferred(Payload::new(work)), PhantomData)
     }
 
     /// The reply is given at once, by a handler that defers others.
     pub fn ready(reply: R) -> Self {
-        Self(Outcome::Replied(Payload::new(reply)), PhantomData)
+        Self(HandlerResult::Replied(Payload::new(reply)), PhantomData)
     }
 
     /// The reply is what `work` gives. The runtime is not idle until then.
@@ -107,11 +107,11 @@ impl<R> Replier<R> {
 
 #[diagnostic::do_not_recommend]
 impl<R, E: Into<BoxError> + 'static> HandlerOutput<R> for Result<Deferred<R>, E> {
-    fn into_outcome(self, is_request: bool) -> Outcome {
+    fn into_outcome(self, is_request: bool) -> HandlerResult {
         match self {
-            Ok(Deferred(Outcome::Replied(_), _)) if !is_request => Outcome::Done,
+            Ok(Deferred(HandlerResult::Replied(_), _)) if !is_request => HandlerResult::Done,
             Ok(deferred) => deferred.0,
-            Err(error) => Outcome::Failed(Error::other(error)),
+            Err(error) => HandlerResult::Failed(Error::other(error)),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What a handler may return.
 
-use crate::cell::Outcome;
+use crate::cell::HandlerResult;
 use crate::error::{BoxError, Error, Result};
 use crate::payload::Payload;
 
@@ -14,11 +14,11 @@ use crate::payload::Payload;
 )]
 pub trait HandlerOutput<R> {
     #[doc(hidden)]
-    fn into_outcome(self, is_request: bool) -> Outcome;
+    fn into_outcome(self, is_request: bool) -> HandlerResult;
 
     /// The reply, if that is all there is to the outcome.
     #[doc(hidden)]
-    fn into_reply(self, is_request: bool) -> Result<R, Box<Outcome>>
+    fn into_reply(self, is_request: bool) -> Result<R, Box<HandlerResult>>
     where
         Self: Sized,
     {
@@ -29,29 +29,29 @@ pub trait HandlerOutput<R> {
 #[diagnostic::do_not_recommend]
 impl<R: Send + 'static, E: Into<BoxError> + 'static> HandlerOutput<R> for Result<R, E> {
     #[inline(always)]
-    fn into_outcome(self, is_request: bool) -> Outcome {
+    fn into_outcome(self, is_request: bool) -> HandlerResult {
         match self {
-            Ok(reply) if is_request => Outcome::Replied(Payload::new(reply)),
-            Ok(_) => Outcome::Done,
-            Err(error) => Outcome::Failed(Error::other(error)),
+            Ok(reply) if is_request => HandlerResult::Replied(Payload::new(reply)),
+            Ok(_) => HandlerResult::Done,
+            Err(error) => HandlerResult::Failed(Error::other(error)),
         }
     }
 
     #[inline(always)]
-    fn into_reply(self, _: bool) -> Result<R, Box<Outcome>> {
-        self.map_err(|error| Box::new(Outcome::Failed(Error::other(error))))
+    fn into_reply(self, _: bool) -> Result<R, Box<HandlerResult>> {
+        self.map_err(|error| Box::new(HandlerResult::Failed(Error::other(error))))
     }
 }
 
 #[diagnostic::do_not_recommend]
 impl HandlerOutput<()> for () {
     #[inline(always)]
-    fn into_outcome(self, is_request: bool) -> Outcome {
+    fn into_outcome(self, is_request: bool) -> HandlerResult {
         Ok::<(), Error>(()).into_outcome(is_request)
     }
 
     #[inline(always)]
-    fn into_reply(self, _: bool) -> Result<(), Box<Outcome>> {
+    fn into_reply(self, _: bool) -> Result<(), Box<HandlerResult>> {
         Ok(())
     }
 }

@@ -28,7 +28,7 @@ pub(crate) use directory::Directory;
 use futures_util::task::{ArcWake, waker_ref};
 pub(crate) use mailbox::Mailbox;
 pub(crate) use state::{CellState, CrashRecord, Housekeeping, Phase, SavedState};
-pub(crate) use turn::{Agents, AnyInstance, Finished, HasInstance, Outcome, Polled, Turn};
+pub(crate) use turn::{Agents, AnyInstance, Finished, HandlerResult, HasInstance, Polled, Turn};
 
 use crate::backpressure::{Bounds, Full, Limit, Load, Room, WhenFull, mailbox_overloaded};
 use crate::commit::CommitSender;
@@ -38,7 +38,7 @@ use crate::error::{Error, Result};
 use crate::id::AgentId;
 use crate::lifecycle::Mode;
 use crate::payload::TypeInfo;
-use crate::reply::{self, Asker, PendingReply, Responder, Stage};
+use crate::reply::{self, Asker, PendingReply, RequestPhase, Responder};
 use crate::report::undeliverable;
 use crate::scheduler::{Job, Nesting, Pool, Ran, Slice};
 use crate::shared::Shared;
@@ -362,7 +362,8 @@ impl Cell {
     /// Goes on as if the request had been queued.
     #[inline(never)]
     fn hand_over(self: &Arc<Self>, polled: Polled, is_filtered: bool) -> PendingReply {
-        let (reply, pending) = reply::filtered_channel(Stage::Begun, Asker::Inside, is_filtered);
+        let (reply, pending) =
+            reply::filtered_channel(RequestPhase::Begun, Asker::Inside, is_filtered);
         if let Polled::Waiting(turn) = polled {
             if let Ran::Yielded = self.park(self.lock(), turn.into_turn(), Some(reply)) {
                 self.kind.pool.push(self.clone());

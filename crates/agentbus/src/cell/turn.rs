@@ -27,12 +27,12 @@ pub(crate) type Turn = BoxFuture<'static, Polled>;
 
 pub(crate) struct Finished {
     pub(crate) instance: Option<AnyInstance>,
-    pub(crate) outcome: Outcome,
+    pub(crate) outcome: HandlerResult,
 }
 
 /// How a handler ended.
 #[expect(missing_debug_implementations, reason = "seals `HandlerOutput`")]
-pub enum Outcome {
+pub enum HandlerResult {
     /// Nothing is left to do: a one-way message was handled, or the turn did its own accounting.
     Done,
     Replied(Payload),
@@ -45,7 +45,7 @@ pub enum Outcome {
     Crashed(Error),
 }
 
-impl Outcome {
+impl HandlerResult {
     /// For a handler that its guard has ended. One that is cancelled stops at an `await`, as it would at a `?`, and
     /// so keeps its instance.
     #[cold]
@@ -112,16 +112,17 @@ impl Polled {
     /// Handlers have their own guard. This one catches destructors, which take the instance.
     #[inline(always)]
     pub(crate) fn catch(poll: impl FnOnce() -> Self) -> Self {
-        catch_panic(poll).unwrap_or_else(|panic| Self::ended(None, Outcome::Crashed(panic.into())))
+        catch_panic(poll)
+            .unwrap_or_else(|panic| Self::ended(None, HandlerResult::Crashed(panic.into())))
     }
 
     #[inline(never)]
-    pub(crate) fn ended(instance: Option<AnyInstance>, outcome: Outcome) -> Self {
+    pub(crate) fn ended(instance: Option<AnyInstance>, outcome: HandlerResult) -> Self {
         Self::Ended(Box::new(Finished { instance, outcome }))
     }
 
     /// For a message that has been accounted for without a turn.
     pub(crate) fn skipped(instance: Option<AnyInstance>) -> Self {
-        instance.map_or_else(|| Self::ended(None, Outcome::Done), Self::Done)
+        instance.map_or_else(|| Self::ended(None, HandlerResult::Done), Self::Done)
     }
 }

@@ -7,7 +7,7 @@ use futures_util::future::OptionFuture;
 use super::guard::guard;
 use super::watch::Watch;
 use super::{Context, Work};
-use crate::cell::{Cell, Outcome};
+use crate::cell::{Cell, HandlerResult};
 use crate::counters::Count;
 use crate::envelope::{Envelope, Header};
 use crate::error::{Error, ErrorKind, Result};
@@ -51,7 +51,7 @@ pub(crate) struct Handled<'a> {
 }
 
 /// Accounts for the context's message.
-pub(crate) fn conclude(ctx: &mut Context, outcome: Outcome, reply: Option<Responder>) {
+pub(crate) fn conclude(ctx: &mut Context, outcome: HandlerResult, reply: Option<Responder>) {
     let Some(message) = ctx.message() else { return };
     let header = ctx.close();
     Handled { cell: &ctx.cell, router: &ctx.router, header, message, reply }.conclude(outcome);
@@ -93,28 +93,28 @@ pub(crate) fn spawn_for(
 }
 
 impl Handled<'_> {
-    pub(crate) fn conclude(self, outcome: Outcome) {
+    pub(crate) fn conclude(self, outcome: HandlerResult) {
         let (cell, router) = (self.cell, self.router);
         let failed = match outcome {
-            Outcome::Done => return,
-            Outcome::Replied(payload) => {
+            HandlerResult::Done => return,
+            HandlerResult::Replied(payload) => {
                 let Self { header, message, reply, .. } = self;
                 return router.reply(Envelope { payload, header, reply }, &cell.id, message);
             }
-            Outcome::Deferred(mut work) => {
+            HandlerResult::Deferred(mut work) => {
                 match (work.take(), router.scheduler.permits.acquire()) {
                     // If the runtime has closed, dropping the work has accounted for the message.
                     (Ok(work), Ok(permit)) => {
                         return drop(self.go_on(work, permit, Role::Deferred));
                     }
-                    (Err(error), _) => Outcome::Failed(error),
+                    (Err(error), _) => HandlerResult::Failed(error),
                     (Ok(work), Err(error)) => {
                         discard(work);
-                        Outcome::Failed(error)
+                        HandlerResult::Failed(error)
                     }
                 }
             }
-            Outcome::Unhandled(payload) if self.header.topic().is_some() => {
+            HandlerResult::Unhandled(payload) if self.header.topic().is_some() => {
                 count_skip(cell);
                 return discard(payload);
             }
@@ -122,7 +122,8 @@ impl Handled<'_> {
         };
         let Self { header, message, reply, .. } = self;
         let reason = failure(&cell.id, &failed, message, reply.is_some());
-        let payload = if let Outcome::Unhandled(Some(it)) = failed { Some(*it) } else { None };
+        let payload =
+            if let HandlerResult::Unhandled(Some(it)) = failed { Some(*it) } else { None };
         cell.kind.counters.add(Count::Failed);
         Failed { header, message, payload, reply }.report(&router.shared, Some(&cell.id), reason);
     }
@@ -149,14 +150,14 @@ impl Handled<'_> {
             let outcome = tokio::select! {
                 biased;
                 Some(()) = OptionFuture::from(erased.as_ref().map(|it| it.cancelled())) => {
-                    Outcome::Failed(Error::erased(&ctx.cell.id))
+                    HandlerResult::Failed(Error::erased(&ctx.cell.id))
                 }
                 result = working => match result {
                     // The caller is the one to hear of its scope's end.
-                    Err(_) if work.is_for_reply && ctx.header.is_cancelled() => Outcome::Done,
-                    result => result.map_or_else(Outcome::Failed, Outcome::Replied),
+                    Err(_) if work.is_for_reply && ctx.header.is_cancelled() => HandlerResult::Done,
+                    result => result.map_or_else(HandlerResult::Failed, HandlerResult::Replied),
                 },
-                Some(()) = OptionFuture::from(caller.map(Responder::abandoned)) => Outcome::Done,
+                Some(()) = OptionFuture::from(caller.map(Responder::abandoned)) => HandlerResult::Done,
             };
             discard(body);
             drop((work_guard, watch, reason));
@@ -169,11 +170,11 @@ impl Handled<'_> {
 /// The error for a handler that has failed, or else for there being none.
 pub(crate) fn failure(
     agent: &AgentId,
-    outcome: &Outcome,
+    outcome: &HandlerResult,
     message: &TypeInfo,
     is_request: bool,
 ) -> Error {
-    if let Outcome::Failed(error) | Outcome::Crashed(error) = outcome {
+    if let HandlerResult::Failed(error) | HandlerResult::Crashed(error) = outcome {
         return error.clone().raised_by(agent, format_args!("handling `{message}`"));
     }
     let how = if is_request { "request" } else { "message" };

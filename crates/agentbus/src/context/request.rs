@@ -15,7 +15,7 @@ use crate::cell::{Called, Cell, Route};
 use crate::envelope::{Envelope, Extras};
 use crate::error::{Error, ErrorKind, Result};
 use crate::payload::{Payload, TypeInfo};
-use crate::reply::{self, Asker, PendingReply, Stage};
+use crate::reply::{self, Asker, PendingReply, RequestPhase};
 use crate::report;
 use crate::router::{self, Filtered, Held, Outgoing, Router, Target, WaitGuard};
 
@@ -192,7 +192,7 @@ impl Sending<'_> {
         if let Filtered::Ready(Ok(())) = filtered {
             return None;
         }
-        let (reply, pending) = reply::channel(Stage::Begun, Asker::Inside);
+        let (reply, pending) = reply::channel(RequestPhase::Begun, Asker::Inside);
         let envelope = Envelope { reply: Some(reply), ..envelope.take() };
         match filtered {
             Filtered::Ready(verdict) => {
@@ -214,7 +214,8 @@ impl Sending<'_> {
         let Self { caller, cell, options, serial } = *self;
         let policy = caller.policy(options);
         let asker = if policy.is_inside { Asker::Inside } else { Asker::Outside };
-        let (reply, pending) = reply::filtered_channel(Stage::Queued, asker, policy.is_filtered);
+        let (reply, pending) =
+            reply::filtered_channel(RequestPhase::Queued, asker, policy.is_filtered);
         envelope.reply = Some(reply);
         let watch = Watch::of_sender(envelope.header.extras.as_deref(), self.timeout());
         let future = future.insert(ReplyFuture { pending, watch, guard: None, rare: None });

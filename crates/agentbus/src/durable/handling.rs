@@ -20,7 +20,7 @@ use super::stored::{StoredMessage, Unfinished};
 use super::transaction::Transaction;
 use super::tries::Tries;
 use crate::agent::{AgentType, Slot, run_with_outbox};
-use crate::cell::{Cell, Finished, Outcome};
+use crate::cell::{Cell, Finished, HandlerResult};
 use crate::context::outcome::{Handled, failure};
 use crate::counters::Count;
 use crate::envelope::Envelope;
@@ -48,7 +48,7 @@ enum CommitError {
     /// It is not the message's doing, so that stays in the store.
     Fault(Error),
     /// The handler has refused it.
-    Failed(Outcome),
+    Failed(HandlerResult),
     /// It cannot be handled as things stand, and is kept as a dead letter even if its caller is told.
     Poison(Error),
 }
@@ -85,7 +85,7 @@ impl Handling<'_> {
         if self.durability.is_fault(&error) {
             CommitError::Fault(error)
         } else {
-            CommitError::Failed(Outcome::Failed(error))
+            CommitError::Failed(HandlerResult::Failed(error))
         }
     }
 
@@ -123,7 +123,7 @@ impl Handling<'_> {
             Ok(outcome) => (outcome, None),
             Err(CommitError::Fault(fault)) => return Err(fault),
             Err(CommitError::Failed(outcome)) => (outcome, Some(false)),
-            Err(CommitError::Poison(error)) => (Outcome::Failed(error), Some(true)),
+            Err(CommitError::Poison(error)) => (HandlerResult::Failed(error), Some(true)),
         };
         let message = self.type_of(mail);
         if let Some(is_poison) = is_poison {
@@ -142,14 +142,14 @@ impl Handling<'_> {
         mail: &mut Unfinished,
         journal: &Arc<Journal>,
         must_read: bool,
-    ) -> Result<Outcome, CommitError> {
+    ) -> Result<HandlerResult, CommitError> {
         let message = mail.stored.message.clone();
         let Some(coder) = self.coder(mail) else {
             if message.topic.is_none() || mail.stored.lease.is_none() {
                 return Err(CommitError::Poison(unknown_wire_name(&message.wire_name)));
             }
             // Its publisher could not know that there is no handler for it.
-            return self.remove_with(mail, Outcome::Unhandled(None)).await;
+            return self.remove_with(mail, HandlerResult::Unhandled(None)).await;
         };
         self.cell.lock().handling = Some(coder.message_type);
         if must_read {
@@ -173,7 +173,7 @@ impl Handling<'_> {
                 self.slot = Some(supervisor.build(cell, None).await.map_err(CommitError::Fault)?);
             }
             if std::mem::take(&mut is_first) && mail.reply.as_ref().is_some_and(|it| !it.begin()) {
-                return self.remove_with(mail, Outcome::Done).await;
+                return self.remove_with(mail, HandlerResult::Done).await;
             }
             let is_last = before.whole() + 1 == agent_type.max_tries;
             let mut alone = None;
@@ -190,7 +190,7 @@ impl Handling<'_> {
                 ran = self.run(mail, journal, payload, counted.as_ref()) => ran,
                 never = hold_for_a_while(alone) => never,
             };
-            if let Outcome::Crashed(cause) = outcome {
+            if let HandlerResult::Crashed(cause) = outcome {
                 roll_back(&transaction);
                 discard((self.slot.take(), counted));
                 supervisor.note_crash(cell, &cause);
@@ -207,7 +207,9 @@ impl Handling<'_> {
             roll_back(&transaction);
             supervisor.states.roll_back(cell, &mut self.slot);
             counted.into_iter().for_each(CountedTry::take_back);
-            let CommitError::Failed(Outcome::Failed(failure)) = &error else { return Err(error) };
+            let CommitError::Failed(HandlerResult::Failed(failure)) = &error else {
+                return Err(error);
+            };
             if cell.take_cancel() {
                 return Err(CommitError::Poison(Error::by_operator()));
             }
@@ -249,11 +251,13 @@ impl Handling<'_> {
         journal: &Journal,
         entry: JournalEntry,
         coder: Coder,
-    ) -> Result<Outcome> {
+    ) -> Result<HandlerResult> {
         match entry {
-            _ if mail.reply.is_none() => Ok(Outcome::Done),
-            JournalEntry::Handled(Some(reply)) => coder.reply.decode(&reply).map(Outcome::Replied),
-            JournalEntry::Refused(failure) => Ok(Outcome::Failed(failure.into())),
+            _ if mail.reply.is_none() => Ok(HandlerResult::Done),
+            JournalEntry::Handled(Some(reply)) => {
+                coder.reply.decode(&reply).map(HandlerResult::Replied)
+            }
+            JournalEntry::Refused(failure) => Ok(HandlerResult::Failed(failure.into())),
             JournalEntry::Deferred => {
                 let work = self.durability.replies.wait(
                     &self.cell.id,
@@ -261,9 +265,9 @@ impl Handling<'_> {
                     coder,
                     mail.stored.lease.clone(),
                 );
-                Ok(Outcome::Deferred(Payload::new(work)))
+                Ok(HandlerResult::Deferred(Payload::new(work)))
             }
-            _ if coder.reply_type.is::<()>() => Ok(Outcome::Replied(Payload::new(()))),
+            _ if coder.reply_type.is::<()>() => Ok(HandlerResult::Replied(Payload::new(()))),
             _ => Err(journal.conflict("has been told, so there is no reply to repeat")),
         }
     }
@@ -308,7 +312,7 @@ impl Handling<'_> {
         journal: &Arc<Journal>,
         payload: Payload,
         counted: Option<&CountedTry<'_>>,
-    ) -> (Arc<Transaction>, Outcome) {
+    ) -> (Arc<Transaction>, HandlerResult) {
         mail.stored.has_begun = true;
         mail.runs = mail.runs.saturating_add(1);
         mail.outlast_scope();
@@ -319,7 +323,7 @@ impl Handling<'_> {
         }
         let transaction = Transaction::new(journal, header, mail.stored.lease.clone());
         let Some(instance) = self.slot.take() else {
-            return (transaction, Outcome::Failed(Error::closed()));
+            return (transaction, HandlerResult::Failed(Error::closed()));
         };
         let message = (Envelope::new(payload, header.clone()), message.is_request);
         let handler = run_with_outbox(self.agent_type, instance, message, transaction.clone());
@@ -337,27 +341,30 @@ impl Handling<'_> {
         mail: &mut Unfinished,
         transaction: &Transaction,
         coder: &Coder,
-        outcome: Outcome,
-    ) -> Result<Outcome, CommitError> {
+        outcome: HandlerResult,
+    ) -> Result<HandlerResult, CommitError> {
         mail.header.check_values().map_err(CommitError::Poison)?;
         let message = &mail.stored.message;
         let (entry, outcome) = match outcome {
-            Outcome::Replied(ref reply) if message.is_request && message.is_key => {
+            HandlerResult::Replied(ref reply) if message.is_request && message.is_key => {
                 let reply = coder.reply.encode(reply).map_err(|error| self.classify(error))?;
                 (JournalEntry::Handled(Some(reply)), outcome)
             }
-            Outcome::Done | Outcome::Replied(_) => (JournalEntry::Handled(None), outcome),
-            Outcome::Unhandled(_) if message.topic.is_some() => {
+            HandlerResult::Done | HandlerResult::Replied(_) => {
                 (JournalEntry::Handled(None), outcome)
             }
-            Outcome::Unhandled(_) => return Err(CommitError::Failed(outcome)),
-            Outcome::Failed(error) | Outcome::Crashed(error) => {
+            HandlerResult::Unhandled(_) if message.topic.is_some() => {
+                (JournalEntry::Handled(None), outcome)
+            }
+            HandlerResult::Unhandled(_) => return Err(CommitError::Failed(outcome)),
+            HandlerResult::Failed(error) | HandlerResult::Crashed(error) => {
                 return Err(self.classify_handlers(mail, error));
             }
-            Outcome::Deferred(_) if transaction.has_deferred.load(Relaxed) => {
-                (JournalEntry::Deferred, if mail.reply.is_some() { outcome } else { Outcome::Done })
-            }
-            Outcome::Deferred(work) => {
+            HandlerResult::Deferred(_) if transaction.has_deferred.load(Relaxed) => (
+                JournalEntry::Deferred,
+                if mail.reply.is_some() { outcome } else { HandlerResult::Done },
+            ),
+            HandlerResult::Deferred(work) => {
                 discard(work);
                 let text = "a durable handler defers its reply with `ctx.defer()`, which is stored";
                 return Err(self.classify(Error::new(ErrorKind::InvalidOption, text)));
@@ -376,7 +383,7 @@ impl Handling<'_> {
             let is_spent =
                 *count >= self.agent_type.max_tries && since.elapsed() >= RELAYED_FAULT_TIMEOUT;
             if is_spent || error.is_final() {
-                return CommitError::Failed(Outcome::Failed(error.into_final()));
+                return CommitError::Failed(HandlerResult::Failed(error.into_final()));
             }
         }
         self.classify(error)
@@ -442,8 +449,8 @@ impl Handling<'_> {
     async fn remove_with(
         &mut self,
         mail: &Unfinished,
-        outcome: Outcome,
-    ) -> Result<Outcome, CommitError> {
+        outcome: HandlerResult,
+    ) -> Result<HandlerResult, CommitError> {
         self.remove(mail).await.map(|()| outcome).map_err(CommitError::Fault)
     }
 

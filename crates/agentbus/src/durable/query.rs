@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::durability::Durability;
 use super::lease::Lease;
 use crate::agent::{AgentType, run_with_outbox};
-use crate::cell::{Cell, Finished, Outcome};
+use crate::cell::{Cell, Finished, HandlerResult};
 use crate::commit::CommitFuture;
 use crate::context::outcome::Handled;
 use crate::context::{OnFailure, Outbox, Work};
@@ -51,9 +51,9 @@ pub(crate) fn begin(
                 let Finished { instance, outcome } =
                     run_with_outbox(&agent_type, reader, query, Arc::new(ReadOnly)).await;
                 discard(instance);
-                header.check_values().map_or_else(Outcome::Failed, |()| outcome)
+                header.check_values().map_or_else(HandlerResult::Failed, |()| outcome)
             }
-            Err(error) => Outcome::Failed(error),
+            Err(error) => HandlerResult::Failed(error),
         };
         Handled { cell: &cell, router: &router, header, message, reply }.conclude(outcome);
         drop(permit);

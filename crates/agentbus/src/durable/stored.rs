@@ -9,7 +9,7 @@ use super::tries::Tries;
 use crate::commit::CommitFuture;
 use crate::envelope::Header;
 use crate::error::{Error, ErrorKind, Result};
-use crate::reply::{Responder, Stage};
+use crate::reply::{RequestPhase, Responder};
 use crate::wire::EncodedMessage;
 
 /// Stands in a durable agent's mailbox for a message that is in the store, or on its way there.
@@ -78,7 +78,8 @@ impl Unfinished {
         // In a cluster, the slot stands in for a caller who may have gone.
         let may_have_gone = self.stored.lease.is_some()
             && (self.stored.is_recovered || self.has_outlasted_scope || self.header.is_cancelled());
-        !may_have_gone && self.reply.as_ref().is_some_and(|it| it.slot().stage() != Stage::Over)
+        !may_have_gone
+            && self.reply.as_ref().is_some_and(|it| it.slot().stage() != RequestPhase::Over)
     }
 
     pub(super) fn check_lease(&self) -> Result<()> {

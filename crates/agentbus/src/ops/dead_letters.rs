@@ -13,7 +13,7 @@ use crate::store::{Cursor, DeadMail};
 /// How many are read at a time.
 const CHUNK: usize = 128;
 /// How many are looked at for one page.
-const MOST_SCANNED: usize = 100 * CHUNK;
+const MAX_SCANNED: usize = 100 * CHUNK;
 
 /// Picks dead letters. Each condition that is set must hold, so the default picks all.
 ///
@@ -107,7 +107,7 @@ pub(super) async fn list(
     limit: usize,
 ) -> Result<Page<DeadLetterView>> {
     let (mut found, mut next) = (Vec::new(), Some(after.key()?));
-    for _ in 0..MOST_SCANNED / CHUNK {
+    for _ in 0..MAX_SCANNED / CHUNK {
         let Some(after) = next.filter(|_| found.len() <= limit) else { break };
         let letters;
         (letters, next) = filter.next(durability, after).await?;

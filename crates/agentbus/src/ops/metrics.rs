@@ -17,7 +17,7 @@ use crate::router::Router;
 use crate::runtime::BusyAgent;
 
 /// How many busy agents an overview has.
-pub(super) const MOST_BUSY: usize = 200;
+pub(super) const MAX_BUSY: usize = 200;
 
 /// The figures of one agent type in one runtime. Counts and histograms begin when
 /// [metrics are enabled](super::Operations::enable_metrics).
@@ -65,7 +65,7 @@ pub(super) fn keep_busiest(busy: &mut Vec<BusyAgent>) {
     busy.sort_by_key(|it| {
         (Reverse(it.busy_for.map_or(0, |it| it.as_secs())), Reverse(it.queued), it.id.clone())
     });
-    busy.truncate(MOST_BUSY);
+    busy.truncate(MAX_BUSY);
 }
 
 /// Looks at each live agent, and yields on the way.

@@ -26,7 +26,7 @@ use crate::envelope::{Envelope, Header};
 use crate::error::{Error, ErrorKind, Result};
 use crate::packet::{CANCELLED, Ending, News, Packet, Report, Signal, TICK};
 use crate::payload::Payload;
-use crate::reply::{self, Asker, PendingReply, Responder, Stage};
+use crate::reply::{self, Asker, PendingReply, RequestPhase, Responder};
 use crate::router::{Destination, Outgoing, Router};
 use crate::scope::ScopeState;
 use crate::trace::Trace;
@@ -130,7 +130,7 @@ impl Arrival {
         packet: &Packet,
         is_filtered: bool,
     ) -> Option<Responder> {
-        let channel = || reply::filtered_channel(Stage::Queued, Asker::Outside, is_filtered);
+        let channel = || reply::filtered_channel(RequestPhase::Queued, Asker::Outside, is_filtered);
         let (responder, pending) = packet.message.is_request.then(channel)?;
         self.expect(reply_news(
             router.clone(),

@@ -51,7 +51,7 @@ pub trait Cluster: Send + Sync + 'static {
     /// stored for it before the call, unless the runtime is not running.
     async fn catch_up(&self, agent: &AgentId) -> Result<bool>;
 
-    /// Has each runtime of the question's audience [answer](super::Node::answer) it. One that has left is left out.
+    /// Has each runtime of the question's recipients [answer](super::Node::answer) it. One that has left is left out.
     async fn ask(&self, question: Question) -> Result<Answers>;
 
     /// If a durable agent lives here: how much of its stored mail this runtime has yet to be given.

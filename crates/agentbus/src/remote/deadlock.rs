@@ -15,7 +15,7 @@ use super::calls::{Call, Calls};
 use crate::error::{Error, ErrorKind};
 use crate::host;
 use crate::id::{AgentId, MessageId};
-use crate::reply::{ReplySlot, Stage};
+use crate::reply::{ReplySlot, RequestPhase};
 use crate::router::{Chain, Router};
 use crate::sync::DashMap;
 
@@ -96,7 +96,7 @@ impl Late {
         host::sleep(wait).await;
         self.0.insert(serial, request.clone());
         let _late = LateGuard(self, serial);
-        while slot.stage() != Stage::Over {
+        while slot.stage() != RequestPhase::Over {
             if let Some(cycle) = find_cycle(calls, request).await {
                 break_cycle(calls, &cycle).await;
             }

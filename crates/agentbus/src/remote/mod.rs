@@ -26,7 +26,7 @@ mod proxies;
 mod scope_news;
 mod sender;
 mod stored;
-mod tenure;
+mod term;
 mod transport;
 mod unanswered;
 
@@ -37,5 +37,5 @@ pub use link::Link;
 pub use node::Node;
 pub use sender::Outgoing;
 pub use stored::Stored;
-pub use tenure::Tenure;
+pub use term::Term;
 pub use transport::{Announcement, Hosting, Transport};

@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use super::arrival::Arrival;
 use super::peers::Remote;
 use super::stored::Stored;
-use super::tenure::Tenure;
+use super::term::Term;
 use crate::backpressure::Limit;
 use crate::error::Result;
 use crate::id::AgentId;
@@ -36,8 +36,8 @@ impl Node {
     }
 
     /// Begins the time for which the agents that `covers` picks live in this runtime.
-    pub fn tenure(&self, covers: impl Fn(&AgentId) -> bool + Send + Sync + 'static) -> Tenure {
-        Tenure::new(self.0.clone(), Arc::new(covers))
+    pub fn term(&self, covers: impl Fn(&AgentId) -> bool + Send + Sync + 'static) -> Term {
+        Term::new(self.0.clone(), Arc::new(covers))
     }
 
     /// As [`receive`](super::Link::receive), for the mail of a durable agent that is in the shared store.

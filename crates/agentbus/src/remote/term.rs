@@ -26,18 +26,18 @@ type Covers = dyn Fn(&AgentId) -> bool + Send + Sync;
 
 /// The time for which some agents live in this runtime. Clones are the same one.
 #[derive(Clone)]
-pub struct Tenure {
+pub struct Term {
     remote: Weak<Remote>,
     covers: Arc<Covers>,
     pub(super) lease: Arc<Lease>,
 }
 
-impl Tenure {
+impl Term {
     pub(super) fn new(remote: Weak<Remote>, covers: Arc<Covers>) -> Self {
         Self { remote, covers, lease: Arc::new(Lease::new()) }
     }
 
-    /// For a packet that is handled under this tenure, and that no earlier owner has had.
+    /// For a packet that is handled under this term, and that no earlier owner has had.
     pub fn stored(&self, number: u64) -> Stored {
         Stored { number, earlier_tries: None, lease: self.lease.clone() }
     }
@@ -105,15 +105,15 @@ impl Tenure {
     pub async fn end(&self) {
         let Some(remote) = self.remote.upgrade().filter(|_| self.lease.end()) else { return };
         self.cells(&remote.exchanges.router).iter().for_each(|cell| drop(self.ask_to_leave(cell)));
-        // What was queued for the store must not be taken for the work of a later tenure.
+        // What was queued for the store must not be taken for the work of a later term.
         if let Some(durability) = &remote.exchanges.durability {
             let _ = durability.flush().await;
         }
     }
 }
 
-impl std::fmt::Debug for Tenure {
+impl std::fmt::Debug for Term {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Tenure").field("is_leaving", &self.lease.is_leaving()).finish()
+        f.debug_struct("Term").field("is_leaving", &self.lease.is_leaving()).finish()
     }
 }

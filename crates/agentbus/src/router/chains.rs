@@ -9,7 +9,7 @@ use super::cycles::{Node, Search, Waits};
 use super::wait::{Role, Wait};
 use crate::cell::Cell;
 use crate::id::{AgentId, MessageId};
-use crate::reply::{ReplySlot, Stage};
+use crate::reply::{ReplySlot, RequestPhase};
 
 /// How many nodes of the wait graph are looked at.
 const BUDGET: usize = 4096;
@@ -38,7 +38,7 @@ pub(super) fn find(
     };
     let queued = callee.lock().mailbox.iter().find_map(|mail| {
         let slot = mail.reply.as_ref().filter(|_| mail.header.given_id() == Some(request))?.slot();
-        (slot.stage() == Stage::Queued).then(|| slot.clone())
+        (slot.stage() == RequestPhase::Queued).then(|| slot.clone())
     });
     let is_for_request = |wait: &Arc<Wait>| {
         let id = || wait.waiter.extras.upgrade()?.own.as_ref()?.id.clone();
@@ -59,10 +59,10 @@ pub(super) fn find(
         if let Node::Wait(wait) = &step.node {
             chain.waiters.push(wait.waiter.cell.id.clone());
             match step.stage {
-                Stage::Begun if is_end(wait.id) => {
+                RequestPhase::Begun if is_end(wait.id) => {
                     chains.push(Chain { last: wait.id, ..chain.clone() })
                 }
-                Stage::Queued => drop(chain.queued.get_or_insert_with(|| wait.slot.clone())),
+                RequestPhase::Queued => drop(chain.queued.get_or_insert_with(|| wait.slot.clone())),
                 _ => {}
             }
         }

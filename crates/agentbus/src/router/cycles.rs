@@ -15,7 +15,7 @@ use crate::cell::{Mailbox, Phase};
 use crate::envelope::Extras;
 use crate::error::{Error, ErrorKind};
 use crate::id::AgentId;
-use crate::reply::Stage;
+use crate::reply::RequestPhase;
 use crate::scope::ScopeState;
 use crate::sync::{DashMap, Mutex};
 
@@ -58,7 +58,7 @@ pub(super) enum NodeKey {
 pub(super) struct Step {
     pub(super) node: Node,
     /// That of a wait, when it was seen.
-    pub(super) stage: Stage,
+    pub(super) stage: RequestPhase,
     pub(super) unexplored: Vec<Node>,
 }
 
@@ -287,12 +287,13 @@ impl<'a> Search<'a> {
     }
 
     pub(super) fn step(&mut self, node: Node) -> Result<Step, OverBudget> {
-        let stage = if let Node::Wait(wait) = &node { stage_of(wait) } else { Stage::Queued };
+        let stage =
+            if let Node::Wait(wait) = &node { stage_of(wait) } else { RequestPhase::Queued };
         let unexplored = match &node {
             Node::Mailbox(agent) => self.waits_of(agent, |it| Box::new(it.before_mailbox())),
             Node::Scope(key) => self.scopes.get(key).cloned().unwrap_or_default(),
             Node::Wait(wait) => match (&wait.on, stage) {
-                (_, Stage::Over) => Vec::new(),
+                (_, RequestPhase::Over) => Vec::new(),
                 (Awaited::Scope(scope, _), _) => vec![Node::Scope(scope.key)],
                 (Awaited::Lock(holder), _) => {
                     let holder = holder.lock().clone();
@@ -300,7 +301,7 @@ impl<'a> Search<'a> {
                         self.waits_of(&agent, |it| Box::new(it.of(role, Some(handling))))
                     })
                 }
-                (Awaited::Room(agent), _) | (Awaited::Reply(agent), Stage::Queued) => {
+                (Awaited::Room(agent), _) | (Awaited::Reply(agent), RequestPhase::Queued) => {
                     vec![Node::Mailbox(agent.clone())]
                 }
                 // A command has no handler. It waits for whichever hook or factory it is running.
@@ -340,15 +341,15 @@ fn scopes_in(mailbox: &Mailbox) -> impl Iterator<Item = u64> {
         .map(|it| it.key)
 }
 
-fn stage_of(wait: &Wait) -> Stage {
+fn stage_of(wait: &Wait) -> RequestPhase {
     match &wait.on {
-        Awaited::Scope(scope, _) if scope.is_settled() => Stage::Over,
+        Awaited::Scope(scope, _) if scope.is_settled() => RequestPhase::Over,
         _ => wait.slot.stage(),
     }
 }
 
 /// Fails the wait that costs least. Returns false if none can be.
-fn break_cycle(cycle: &[(&Wait, Stage)]) -> bool {
+fn break_cycle(cycle: &[(&Wait, RequestPhase)]) -> bool {
     // Giving up on room may lose nothing, and a request that has not begun is safe to send again.
     let cost = |wait: &Wait| match wait.on {
         Awaited::Room(_) => 0,
@@ -356,7 +357,7 @@ fn break_cycle(cycle: &[(&Wait, Stage)]) -> bool {
         Awaited::Reply(_) => 2,
         Awaited::Scope(..) => 3,
     };
-    let queued = cycle.iter().enumerate().filter(|(_, (_, stage))| *stage == Stage::Queued);
+    let queued = cycle.iter().enumerate().filter(|(_, (_, stage))| *stage == RequestPhase::Queued);
     let Some((index, (victim, _))) = queued.min_by_key(|(_, (wait, _))| cost(wait)) else {
         return false;
     };

@@ -17,7 +17,7 @@ use crate::cell::Cell;
 use crate::error::Error;
 use crate::host;
 use crate::id::{AgentId, MessageId};
-use crate::reply::{self, Asker, PendingReply, ReplySlot, Responder, Stage};
+use crate::reply::{self, Asker, PendingReply, ReplySlot, RequestPhase, Responder};
 use crate::scheduler::{Scheduler, TaskKind, next_serial};
 use crate::sync::Ordering::SeqCst;
 use crate::sync::{AtomicBool, AtomicUsize};
@@ -75,7 +75,7 @@ impl WaitGraph {
     }
 
     pub(crate) fn add_breakable(self: &Arc<Self>, waiter: Waiter, on: Awaited) -> BreakableWait {
-        let (responder, pending) = reply::channel(Stage::Queued, Asker::Inside);
+        let (responder, pending) = reply::channel(RequestPhase::Queued, Asker::Inside);
         let guard = self.add(Wait { id: next_serial(), waiter, on, slot: pending.slot().clone() });
         BreakableWait { _guard: guard, pending, _responder: responder }
     }
@@ -165,7 +165,7 @@ impl WaitGraph {
     pub(crate) fn awaited_by(&self, agent: &AgentId) -> Vec<AgentId> {
         let Some(own) = self.waits.by_agent.get(agent) else { return Vec::new() };
         let is_open =
-            |it: &&Arc<Wait>| it.waiter.role.is_handler() && it.slot.stage() != Stage::Over;
+            |it: &&Arc<Wait>| it.waiter.role.is_handler() && it.slot.stage() != RequestPhase::Over;
         let awaited = own.waits.values().filter(is_open).filter_map(|wait| match &wait.on {
             Awaited::Reply(agent) | Awaited::Room(agent) => Some(agent.clone()),
             Awaited::Scope(..) | Awaited::Lock(_) => None,

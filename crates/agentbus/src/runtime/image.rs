@@ -59,7 +59,8 @@ pub(super) struct SavedNote {
     pub(super) name: String,
     pub(super) holder: Option<MessageId>,
     pub(super) expires: u64,
-    pub(super) memo: NoteBody,
+    #[serde(rename = "memo")]
+    pub(super) entry: NoteBody,
 }
 
 impl Image {

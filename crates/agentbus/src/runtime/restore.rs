@@ -168,14 +168,14 @@ fn stage(core: &Core, image: &Image, batch: &mut Batch, in_memory: &mut InMemory
             in_memory.timers.push(Timer { id, message: outgoing, delay, repeat });
         }
     }
-    for SavedNote { agent, message, name, holder, expires, memo } in image.notes.iter().cloned() {
+    for SavedNote { agent, message, name, holder, expires, entry } in image.notes.iter().cloned() {
         let clock = &core.durability()?.writer.clock;
         let expires = if expires == Note::NEVER {
             expires
         } else {
             clock.after(Duration::from_micros(expires))
         };
-        let body = format::encode(&memo)?;
+        let body = format::encode(&entry)?;
         batch.change(Change::SetNote(Note { agent, message, name, holder, expires, body }));
     }
     for (place, (message, reason)) in image.dead_letters.iter().enumerate() {

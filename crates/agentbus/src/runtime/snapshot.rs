@@ -131,9 +131,9 @@ fn add_stored(image: &mut Image, contents: Contents, last_number: u64, now: u64)
         image.dead_letters.push((message, dead.reason));
         image.deaths.push(death);
     }
-    for (note, memo) in notes {
+    for (note, entry) in notes {
         image.notes.push(SavedNote {
-            memo,
+            entry,
             expires: if note.expires == Note::NEVER {
                 Note::NEVER
             } else {

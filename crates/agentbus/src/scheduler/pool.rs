@@ -10,7 +10,7 @@ use std::task::Waker;
 use super::activity::Activity;
 use super::job::{Job, Runnable};
 use super::local;
-use super::queue::{Entry, Queue, Seat, State};
+use super::queue::{Queue, QueueEntry, Seat, State};
 use super::task::{Schedule, Task};
 use crate::host::Host;
 use crate::sync::Ordering::SeqCst;
@@ -105,11 +105,11 @@ impl<J: Job> Pool<J> {
     /// Queues a job behind the others.
     #[inline]
     pub(crate) fn push(&self, job: Arc<J>) {
-        self.push_entry(Entry::new(Runnable::Job(job)));
+        self.push_entry(QueueEntry::new(Runnable::Job(job)));
     }
 
     #[inline(never)]
-    pub(super) fn push_entry(&self, entry: Entry<J>) {
+    pub(super) fn push_entry(&self, entry: QueueEntry<J>) {
         let own = local::worker_of(self.activity.address());
         let index = own.unwrap_or_else(|| local::deal(self.workers()));
         let queue = &self.queues[index];
@@ -199,7 +199,7 @@ impl<J: Job> Pool<J> {
 
 impl<J: Job> Schedule for Pool<J> {
     fn schedule(&self, task: Arc<Task>) {
-        self.push_entry(Entry::new(Runnable::Task(task)));
+        self.push_entry(QueueEntry::new(Runnable::Task(task)));
     }
 }
 

@@ -22,7 +22,7 @@ pub(super) enum Seat {
     Lent,
 }
 
-pub(super) struct Entry<J> {
+pub(super) struct QueueEntry<J> {
     pub(super) runnable: Runnable<J>,
     /// The turns that it has been charged for since it was woken. From a quantum on, it is busy.
     pub(super) turns: u32,
@@ -45,9 +45,9 @@ pub(super) struct Queue<J> {
 }
 
 pub(super) struct State<J> {
-    pub(super) ready: VecDeque<Entry<J>>,
-    pub(super) busy: VecDeque<Entry<J>>,
-    pub(super) housekeeping: VecDeque<Entry<J>>,
+    pub(super) ready: VecDeque<QueueEntry<J>>,
+    pub(super) busy: VecDeque<QueueEntry<J>>,
+    pub(super) housekeeping: VecDeque<QueueEntry<J>>,
     pub(super) seat: Seat,
     pub(super) sleeper: Option<Waker>,
     /// That of the worker's task, once that runs.
@@ -129,7 +129,7 @@ impl<J> Queue<J> {
     }
 
     /// Takes the older half of each queue.
-    pub(super) fn steal_half(&self) -> Vec<Entry<J>> {
+    pub(super) fn steal_half(&self) -> Vec<QueueEntry<J>> {
         let mut guard = self.state.lock();
         let State { ready, busy, housekeeping, .. } = &mut *guard;
         let (of_ready, of_busy) = (ready.len().div_ceil(2), busy.len().div_ceil(2));
@@ -140,7 +140,7 @@ impl<J> Queue<J> {
     }
 }
 
-impl<J> Entry<J> {
+impl<J> QueueEntry<J> {
     #[inline]
     pub(super) fn new(runnable: Runnable<J>) -> Self {
         Self { runnable, turns: 0 }
@@ -154,7 +154,7 @@ impl<J> State<J> {
     }
 
     #[inline]
-    pub(super) fn push(&mut self, entry: Entry<J>) {
+    pub(super) fn push(&mut self, entry: QueueEntry<J>) {
         let queue = match &entry.runnable {
             Runnable::Task(task) if task.kind == TaskKind::Housekeeping => &mut self.housekeeping,
             _ if entry.turns < QUANTUM => &mut self.ready,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::job::{Job, Runnable};
 use super::local;
 use super::pool::Pool;
-use super::queue::{Entry, Queue, Seat};
+use super::queue::{Queue, QueueEntry, Seat};
 use super::slice::{QUANTUM, Ran, Slice};
 use crate::host::{self, Host};
 use crate::sync::Ordering::{Relaxed, SeqCst};
@@ -97,14 +97,14 @@ impl<'a, J: Job> Worker<'a, J> {
     }
 
     /// It is `None` once the pool is shut.
-    fn take_housekeeping(&self) -> Option<Vec<Entry<J>>> {
+    fn take_housekeeping(&self) -> Option<Vec<QueueEntry<J>>> {
         let mut state = self.queue.state.lock();
         (!state.is_shut).then(|| state.housekeeping.drain(..).collect())
     }
 
     /// Returns true if it ran out of jobs rather than time.
     #[inline(never)]
-    fn run_slice(&mut self, housekeeping: Vec<Entry<J>>) -> bool {
+    fn run_slice(&mut self, housekeeping: Vec<QueueEntry<J>>) -> bool {
         let _working = self.pool.activity.enter(self.index);
         self.pool.unparked_by.store(0, SeqCst);
         for task in housekeeping {
@@ -166,9 +166,9 @@ impl<'a, J: Job> Worker<'a, J> {
     }
 
     #[inline]
-    fn charge(&self, runnable: Runnable<J>) -> Entry<J> {
+    fn charge(&self, runnable: Runnable<J>) -> QueueEntry<J> {
         let turns = (self.charged + self.slice.used_quantum() + REQUEUE_TURNS).min(QUANTUM);
-        Entry { runnable, turns: if self.pool.is_shuffled() { 0 } else { turns } }
+        QueueEntry { runnable, turns: if self.pool.is_shuffled() { 0 } else { turns } }
     }
 
     /// Ends the last job's quantum, and takes the next job from the queues. `waiting` joins those first.
@@ -213,7 +213,7 @@ impl<'a, J: Job> Worker<'a, J> {
 
     /// Takes half of the first other queue that has jobs waiting.
     #[cold]
-    fn steal(&self) -> Option<Entry<J>> {
+    fn steal(&self) -> Option<QueueEntry<J>> {
         let mut stolen =
             self.others().map(Queue::steal_half).find(|it| !it.is_empty())?.into_iter();
         let first = stolen.next();
@@ -221,7 +221,7 @@ impl<'a, J: Job> Worker<'a, J> {
         first
     }
 
-    fn adopt(&self, entries: impl Iterator<Item = Entry<J>>) {
+    fn adopt(&self, entries: impl Iterator<Item = QueueEntry<J>>) {
         let mut state = self.queue.state.lock();
         if state.is_shut {
             drop(state);
@@ -239,7 +239,7 @@ impl<'a, J: Job> Worker<'a, J> {
     fn relieve_blocked_workers(&mut self) {
         for (other, index) in self.others().zip(0..) {
             if std::mem::replace(&mut self.seen[index], other.progress()) == self.seen[index] {
-                let next = other.steal_next().map(|job| Entry::new(Runnable::Job(job)));
+                let next = other.steal_next().map(|job| QueueEntry::new(Runnable::Job(job)));
                 self.adopt(next.into_iter().chain(other.steal_half()));
             }
         }

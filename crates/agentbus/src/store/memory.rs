@@ -206,9 +206,9 @@ impl Store for MemoryStore {
         Ok(later.take(limit).map(|(_, mail)| mail.clone()).collect())
     }
 
-    async fn prune(&self, now: u64, most_dead: usize) -> Result<Pruned, BoxError> {
+    async fn prune(&self, now: u64, max_dead: usize) -> Result<Pruned, BoxError> {
         let Tables { mail, dead_mail, notes, .. } = &mut *self.tables.lock();
-        let excess = dead_mail.len().saturating_sub(most_dead);
+        let excess = dead_mail.len().saturating_sub(max_dead);
         (0..excess).for_each(|_| drop(dead_mail.pop_first()));
         if notes.values().all(|note| note.expires > now) {
             return Ok(Pruned { dead_mail: excess, more: false });

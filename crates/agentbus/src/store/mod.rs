@@ -46,7 +46,7 @@ pub trait Store: Send + Sync + 'static {
     /// Applies the commits in order, each whole or not at all, and gives one result for each. It
     /// returns only when those that succeeded would survive a crash. An error promises that
     /// the commit has not been applied and never will be. If the next `recover` may yet find it, the
-    /// error must be one that `may_have_run`, and a shared store must end the agent's tenure too.
+    /// error must be one that `may_have_run`, and a shared store must end the agent's term too.
     async fn commit(&self, commits: Vec<Commit>) -> Vec<Result<(), BoxError>>;
 
     /// The store's identity, which is part of the key of each effect. A store that is new takes
@@ -84,10 +84,10 @@ pub trait Store: Send + Sync + 'static {
     /// Up to `limit` dead letters whose numbers are above `after`, the lowest first.
     async fn dead_mail(&self, after: u64, limit: usize) -> Result<Vec<DeadMail>, BoxError>;
 
-    /// Removes the dead letters with the lowest numbers while there are more than `most_dead`, and
+    /// Removes the dead letters with the lowest numbers while there are more than `max_dead`, and
     /// notes that have expired by `now`, the earliest first. A note stays while any mail or dead
     /// letter has the id of its message or its holder. It may leave some for the next call.
-    async fn prune(&self, now: u64, most_dead: usize) -> Result<Pruned, BoxError>;
+    async fn prune(&self, now: u64, max_dead: usize) -> Result<Pruned, BoxError>;
 
     /// All records but the subscriptions, as of one instant.
     async fn contents(&self) -> Result<Contents, BoxError>;

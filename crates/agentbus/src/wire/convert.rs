@@ -11,7 +11,7 @@ use crate::envelope::{Envelope, Extras, Header, Own};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::{AgentId, MessageId};
 use crate::payload::Payload;
-use crate::reply::{self, Asker, Stage};
+use crate::reply::{self, Asker, RequestPhase};
 use crate::router::{Destination, Outgoing, Router};
 use crate::scheduler::next_serial;
 use crate::trace::Trace;
@@ -125,6 +125,6 @@ pub(crate) fn decode(router: &Router, message: &EncodedMessage, id: Id) -> Resul
         (None, Some(topic)) => Destination::Topic(topic.clone(), copy),
         (None, None) => return Err(Error::new(ErrorKind::InvalidId, "it has no destination")),
     };
-    let reply = message.is_request.then(|| reply::channel(Stage::Queued, Asker::Outside).0);
+    let reply = message.is_request.then(|| reply::channel(RequestPhase::Queued, Asker::Outside).0);
     Ok(Outgoing::new(Envelope { payload, header: header(message, id), reply }, to))
 }

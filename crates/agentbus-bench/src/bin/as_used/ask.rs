@@ -10,9 +10,9 @@ use tracing::Span;
 use crate::form::Form;
 use crate::node::{Ask, Node};
 use crate::spans::Delivery;
-use crate::{MINUTE, Outcome};
+use crate::{MINUTE, Measurement};
 
-pub(crate) async fn run(runtime: Runtime, form: Form, n: u64) -> Result<Outcome, BoxError> {
+pub(crate) async fn run(runtime: Runtime, form: Form, n: u64) -> Result<Measurement, BoxError> {
     runtime.register("node", |_| Node::default()).await?;
     runtime.start().await?;
     let address = runtime.address::<Node>("node/a")?;
@@ -31,11 +31,11 @@ pub(crate) async fn run(runtime: Runtime, form: Form, n: u64) -> Result<Outcome,
     }
     let elapsed = start.elapsed();
     assert_eq!(sum, n);
-    Ok(Outcome { ops: n, elapsed, deliveries: n })
+    Ok(Measurement { ops: n, elapsed, deliveries: n })
 }
 
 /// The same with a task, and a span for each request.
-pub(crate) async fn by_hand(n: u64) -> Result<Outcome, BoxError> {
+pub(crate) async fn by_hand(n: u64) -> Result<Measurement, BoxError> {
     const DELIVERY: Delivery = Delivery {
         agent_type: "node",
         key: "a",
@@ -61,5 +61,5 @@ pub(crate) async fn by_hand(n: u64) -> Result<Outcome, BoxError> {
     }
     let elapsed = start.elapsed();
     assert_eq!(sum, n);
-    Ok(Outcome { ops: n, elapsed, deliveries: n })
+    Ok(Measurement { ops: n, elapsed, deliveries: n })
 }

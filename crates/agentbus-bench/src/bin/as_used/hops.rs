@@ -7,9 +7,9 @@ use agentbus::prelude::*;
 
 use crate::form::Form;
 use crate::node::{Ask, Hop, Node};
-use crate::{MINUTE, Outcome};
+use crate::{MINUTE, Measurement};
 
-pub(crate) async fn run(runtime: Runtime, form: Form, n: u64) -> Result<Outcome, BoxError> {
+pub(crate) async fn run(runtime: Runtime, form: Form, n: u64) -> Result<Measurement, BoxError> {
     runtime.register("left", |_| Node::default()).await?;
     runtime.register("right", |_| Node::default()).await?;
     runtime.start().await?;
@@ -25,5 +25,5 @@ pub(crate) async fn run(runtime: Runtime, form: Form, n: u64) -> Result<Outcome,
     }
     let elapsed = start.elapsed();
     assert_eq!(runtime.send(Ask(0), "left/a").await? + runtime.send(Ask(0), "right/a").await?, n);
-    Ok(Outcome { ops: n, elapsed, deliveries: n + 2 })
+    Ok(Measurement { ops: n, elapsed, deliveries: n + 2 })
 }

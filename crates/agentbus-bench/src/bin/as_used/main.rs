@@ -103,7 +103,7 @@ impl Workload {
 }
 
 /// What a workload that measures a rate has done.
-struct Outcome {
+struct Measurement {
     ops: u64,
     elapsed: Duration,
     /// How many messages were handled, with those that check the result.
@@ -142,10 +142,10 @@ fn main() -> Result<(), BoxError> {
 
 fn rate<F>(form: Form, threads: usize, run: impl FnOnce(Runtime) -> F) -> Result<Value, BoxError>
 where
-    F: Future<Output = Result<Outcome, BoxError>> + Send + 'static,
+    F: Future<Output = Result<Measurement, BoxError>> + Send + 'static,
 {
     form.install_subscriber();
-    let Outcome { ops, elapsed, deliveries } = drive(threads, form.builder(), run)?;
+    let Measurement { ops, elapsed, deliveries } = drive(threads, form.builder(), run)?;
     // The tasks are gone by now, so every span has closed.
     let spans = spans::exported();
     assert_eq!(spans, if form.is_exported() { deliveries } else { 0 }, "`deliver` spans");

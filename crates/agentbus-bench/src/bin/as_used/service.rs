@@ -10,7 +10,7 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use crate::form::Form;
-use crate::{MINUTE, Outcome, console};
+use crate::{MINUTE, Measurement, console};
 
 const CLIENTS: u64 = 64;
 const SESSIONS: u64 = 10_000;
@@ -68,7 +68,7 @@ impl Log {
     }
 }
 
-pub(crate) async fn run(runtime: Runtime, form: Form, n: u64) -> Result<Outcome, BoxError> {
+pub(crate) async fn run(runtime: Runtime, form: Form, n: u64) -> Result<Measurement, BoxError> {
     runtime.register("session", |_| Session).await?;
     runtime.register("tool", |_| Tool).await?;
     runtime.register("log", |_| Log(0)).await?;
@@ -118,7 +118,7 @@ fn key(session: u64) -> String {
 pub(crate) async fn clients<F: Future<Output = usize> + Send>(
     n: u64,
     request: impl Fn(String) -> F + Clone + Send + 'static,
-) -> Outcome {
+) -> Measurement {
     let ops = n.next_multiple_of(CLIENTS);
     let start = Instant::now();
     let mut all = JoinSet::new();
@@ -133,5 +133,5 @@ pub(crate) async fn clients<F: Future<Output = usize> + Send>(
         });
     }
     all.join_all().await;
-    Outcome { ops, elapsed: start.elapsed(), deliveries: 3 * ops }
+    Measurement { ops, elapsed: start.elapsed(), deliveries: 3 * ops }
 }

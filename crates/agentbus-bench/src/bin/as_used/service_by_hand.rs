@@ -12,7 +12,7 @@ use tracing::{Instrument, Span};
 
 use crate::service::{TEXT, clients};
 use crate::spans::Delivery;
-use crate::{MINUTE, Outcome};
+use crate::{MINUTE, Measurement};
 
 type Registry<M> = Arc<RwLock<HashMap<String, UnboundedSender<M>>>>;
 type Turn = (String, Span, oneshot::Sender<usize>, oneshot::Sender<()>);
@@ -21,7 +21,7 @@ type Logged = (usize, Span, oneshot::Sender<()>);
 
 /// With `SPANS`, each message is handled in a span of its own, and otherwise in its sender's. It is
 /// a constant so that the baseline without them pays nothing for the choice.
-pub(crate) async fn run<const SPANS: bool>(n: u64) -> Result<Outcome, BoxError> {
+pub(crate) async fn run<const SPANS: bool>(n: u64) -> Result<Measurement, BoxError> {
     let (sessions, tools, logs) = (Registry::default(), Registry::default(), Registry::default());
     let request = move |key: String| {
         let session = find(&sessions, &key, |inbox| {

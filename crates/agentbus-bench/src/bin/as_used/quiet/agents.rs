@@ -8,7 +8,7 @@ use super::{Load, PIPELINES, Quiet, work};
 use crate::form::Form;
 
 #[derive(Message)]
-struct Job;
+struct Work;
 
 #[derive(Message)]
 struct Link(Address<Busy>);
@@ -19,7 +19,7 @@ struct Busy(Option<Address<Busy>>);
 #[agent]
 impl Busy {
     #[handler]
-    async fn job(&mut self, job: Job, ctx: &Context) -> Result<()> {
+    async fn job(&mut self, job: Work, ctx: &Context) -> Result<()> {
         work();
         match &self.0 {
             Some(next) => ctx.tell(job, next).await,
@@ -93,7 +93,7 @@ pub(super) async fn start(
                 let runtime = runtime.clone();
                 tokio::spawn(async move {
                     loop {
-                        runtime.tell(Job, &parse).await.unwrap();
+                        runtime.tell(Work, &parse).await.unwrap();
                     }
                 });
             }
@@ -101,7 +101,7 @@ pub(super) async fn start(
         Load::Pairs { count, messages } => {
             for first in couples(&runtime, count, true).await? {
                 for _ in 0..messages {
-                    runtime.tell(Job, &first).await?;
+                    runtime.tell(Work, &first).await?;
                 }
             }
         }

@@ -207,16 +207,19 @@ impl<L: Logic> Actor<L> {
             return Ok(Deferred::ready(None));
         }
         let (cx, before) = (host.context(ctx), host.look(state));
-        let responding = async {
-            Attachment::check_all(&message.attachments)?;
-            let answer = host.logic().respond(state, &message, cx).await;
-            answer.inspect(|it| it.iter().for_each(AgentMessage::trace_failure))
+        let response = {
+            // It is large, and each future that it was moved into would have room for it.
+            let responding = std::pin::pin!(async {
+                Attachment::check_all(&message.attachments)?;
+                let answer = host.logic().respond(state, &message, cx).await;
+                answer.inspect(|it| it.iter().for_each(AgentMessage::trace_failure))
+            });
+            host.run(ctx, message.conversation(), responding).await
         };
-        let response = host.run(ctx, message.conversation(), responding).await;
         host.report(ctx, before, state);
         let answer = match response {
             Ok(Some(answer)) => {
-                commit::after_answer(ctx, cx.answer(answer, &message).await).await?
+                commit::after_answer(ctx, Box::pin(cx.answer(answer, &message)).await).await?
             }
             Ok(None) => None,
             Err(error) => {
@@ -224,7 +227,7 @@ impl<L: Logic> Actor<L> {
                 if !ctx.is_request() && ctx.topic().is_none() && message.in_reply_to().is_none() {
                     // As an effect, or a durable handler's failure would take it back.
                     let answer = |_| cx.answer(AgentMessage::failure(&error), &message);
-                    let _ = ctx.effect("failure", answer).await;
+                    let _ = Box::pin(ctx.effect("failure", answer)).await;
                 }
                 return Err(error);
             }

@@ -344,11 +344,12 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Logic for Conversational<
     ) -> Answer {
         let (turns, ctx) = (&self.replies.turns, cx.handler());
         if let Some(purpose) = message.follow_up() {
-            return Ok(Some(follow_up(turns, state, (message, purpose), ctx).await));
+            return Ok(Some(Box::pin(follow_up(turns, state, (message, purpose), ctx)).await));
         }
         match (message.settles(), message.in_reply_to().and(message.requester())) {
             (Some(id), _) if state.find_waiting(id).is_some() => {
-                settle(state, id, Settlement::Answer(Box::new(message.clone())), ctx).await?;
+                Box::pin(settle(state, id, Settlement::Answer(Box::new(message.clone())), ctx))
+                    .await?;
             }
             (_, Some(requester)) => {
                 turns.admit(state, &requester, ctx).await?;

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::agent::{AgentMessage, Caller, deliver, resolve};
+use crate::tool::ChatEvent;
 
 /// Sends a team's answer the way that the request came.
 pub(super) async fn relay(
@@ -28,7 +29,7 @@ pub(super) struct Members<'a> {
 }
 
 impl<'a> Members<'a> {
-    /// A copy of `message` from the team to a member, with that member's id.
+    /// A copy of `message` from the team to a member, with that member's id. The scope is told who is asked.
     pub(super) async fn address(
         self,
         message: AgentMessage,
@@ -36,6 +37,9 @@ impl<'a> Members<'a> {
         caller: Option<Caller>,
     ) -> Result<(AgentMessage, AgentId)> {
         let to = resolve(member, self.ctx.id().key())?;
+        let asked = ChatEvent::Asked { team: self.ctx.id().clone(), agent: to.clone() };
+        // It fails only if the reader has gone.
+        let _ = self.ctx.emit(asked).await;
         Ok((message.request(self.ctx, &to, self.request.conversation(), caller).await?, to))
     }
 

@@ -98,6 +98,14 @@ pub enum ChatEvent {
         /// What has happened, such as one of the reply's [warnings](crate::ChatResponse::warnings).
         text: String,
     },
+    /// A team, a group chat or a graph asks one of its members.
+    #[non_exhaustive]
+    Asked {
+        /// Who asks.
+        team: AgentId,
+        /// The member.
+        agent: AgentId,
+    },
     /// A participant of a group chat has spoken.
     #[non_exhaustive]
     Spoke {

@@ -189,9 +189,9 @@ impl Task {
             Step::Result { .. } if matches!(self.state, State::Waiting) => {
                 vec![self.set_state(State::Working)]
             }
-            Step::End { .. } | Step::Call(_) | Step::Result { .. } => vec![],
+            Step::End { .. } | Step::Call(..) | Step::Result { .. } => vec![],
             Step::Waiting => vec![self.set_state(State::Waiting)],
-            Step::Ask(approval) => {
+            Step::Ask(approval, _) => {
                 self.asked.push(approval.clone());
                 vec![self.set_state(State::InputRequired(approval))]
             }

@@ -138,9 +138,9 @@ impl Events {
         format!("{}:{name}", self.source.input.run_id)
     }
 
-    /// A model may use an id again in a later run.
-    fn call_id(&self, call: &str) -> String {
-        format!("{}:{call}", self.source.run_name)
+    /// It is the same in the runs that resume this one.
+    fn call_id(&self, call: usize) -> String {
+        format!("{}:tool:{call}", self.source.run_name)
     }
 
     fn finish(&mut self, outcome: Value) {
@@ -154,7 +154,7 @@ impl Events {
         let is_last = matches!(step, Step::Answered(_) | Step::Cancelled | Step::Failed(_));
         if self.has_ended || !(self.has_reached_resume || is_last) {
             self.has_reached_resume |=
-                matches!(step, Step::Ask(it) if Some(&it.id) == self.source.resumes.as_ref());
+                matches!(step, Step::Ask(it, _) if Some(&it.id) == self.source.resumes.as_ref());
             return;
         }
         match step {
@@ -175,9 +175,9 @@ impl Events {
                     json!({ "type": "TEXT_MESSAGE_END", "messageId": self.message_id(message) }),
                 );
             }
-            Step::Call(call) => {
+            Step::Call(number, call) => {
                 let (id, parent) =
-                    (self.call_id(call.id()), self.message_id(format!("call:{}", call.id())));
+                    (self.call_id(number), self.message_id(format!("call:{number}")));
                 self.push(json!({
                     "type": "TOOL_CALL_START", "toolCallId": id, "toolCallName": call.name(), "parentMessageId": parent,
                 }));
@@ -185,8 +185,7 @@ impl Events {
                 self.push(json!({ "type": "TOOL_CALL_END", "toolCallId": id }));
             }
             Step::Result { call, text } => {
-                let (id, message) =
-                    (self.call_id(&call), self.message_id(format!("result:{call}")));
+                let (id, message) = (self.call_id(call), self.message_id(format!("result:{call}")));
                 self.push(json!({
                     "type": "TOOL_CALL_RESULT", "messageId": message, "toolCallId": id, "content": text, "role": "tool",
                 }));
@@ -194,17 +193,19 @@ impl Events {
             Step::Waiting => {
                 self.push(json!({ "type": "CUSTOM", "name": "waiting_for_approval", "value": {} }))
             }
-            Step::Ask(approval) => {
+            Step::Ask(approval, call) => {
                 let schema = json!({
                     "type": "object", "properties": { "approved": { "type": "boolean" } }, "required": ["approved"],
                 });
-                let interrupt = json!({
+                let mut interrupt = json!({
                     "id": interrupt_id(&approval.id, &self.source.run_name),
-                    "reason": "tool_call",
+                    "reason": if call.is_some() { "tool_call" } else { "confirmation" },
                     "message": format!("Approve {}({})?", approval.call.name(), approval.call.arguments()),
-                    "toolCallId": self.call_id(approval.call.id()),
                     "responseSchema": schema,
                 });
+                if let Some(call) = call {
+                    interrupt["toolCallId"] = self.call_id(call).into();
+                }
                 self.finish(json!({ "type": "interrupt", "interrupts": [interrupt] }));
             }
             Step::Answered(_) => {

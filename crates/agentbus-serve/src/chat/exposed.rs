@@ -19,7 +19,7 @@ pub type ChatRuns = Runs<AgentMessage, ChatEvent>;
 ///
 /// Each thread of each caller has an agent of its own, which keeps the history. A caller gives it only text and files.
 /// They see what it says, its tool calls and the results of those that succeed. They do not see its reasoning, its
-/// errors, or the agents that it asks. Of a team, they see all members.
+/// errors, or the agents that it asks. Of a team, they see the members that it asks in the same way.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Chat {
@@ -81,8 +81,7 @@ impl Chat {
     }
 
     pub(crate) fn transcript(&self, run: &RunId) -> Transcript {
-        let is_team = self.agent_type.starts_with("team.");
-        Transcript::new((!is_team).then(|| run.agent().clone()), self.caller_approves.clone())
+        Transcript::new(run.agent().clone(), self.caller_approves.clone())
     }
 
     pub(crate) async fn start(

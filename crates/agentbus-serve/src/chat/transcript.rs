@@ -12,7 +12,8 @@ use crate::runs::Run;
 
 pub(crate) type ChatRun = Run<ChatEvent, Option<AgentMessage>>;
 
-/// Messages are known by their numbers. Those of a team's members may overlap.
+/// Messages are known by their numbers, and so are calls, as models use an id again. The messages of a team's members
+/// may overlap.
 pub(crate) enum Step {
     Begin {
         message: usize,
@@ -25,15 +26,15 @@ pub(crate) enum Step {
     End {
         message: usize,
     },
-    Call(ToolCall),
+    Call(usize, ToolCall),
     Result {
-        call: String,
+        call: usize,
         text: String,
     },
     /// A call waits for someone else than the caller.
     Waiting,
-    /// A call waits for the caller.
-    Ask(Approval),
+    /// A call waits for the caller. It has a number if it has been shown.
+    Ask(Approval, Option<usize>),
     Answered(Option<AgentMessage>),
     Cancelled,
     Failed(HttpError),
@@ -46,35 +47,44 @@ struct Message {
 }
 
 pub(crate) struct Transcript {
-    /// The one agent that is shown, unless all are.
-    shown: Option<AgentId>,
+    /// The run's agent, and the members that a team among these has asked.
+    shown: HashSet<AgentId>,
     caller_approves: Arc<[String]>,
     messages: Vec<Message>,
     approvals: HashSet<String>,
+    /// Whose each call is, and the id that its model gave it.
+    calls: Vec<(AgentId, String)>,
     steps: Vec<Step>,
 }
 
 impl Transcript {
-    pub(super) fn new(shown: Option<AgentId>, caller_approves: Arc<[String]>) -> Self {
-        let (messages, approvals, steps) = Default::default();
-        Self { shown, caller_approves, messages, approvals, steps }
+    pub(super) fn new(agent: AgentId, caller_approves: Arc<[String]>) -> Self {
+        let (messages, approvals, calls, steps) = Default::default();
+        Self { shown: [agent].into(), caller_approves, messages, approvals, calls, steps }
     }
 
     pub(crate) fn add(&mut self, event: ChatEvent) -> Vec<Step> {
-        let is_shown = |agent| self.shown.as_ref().is_none_or(|it| it == agent);
+        let is_shown = |agent| self.shown.contains(agent);
         match event {
+            ChatEvent::Asked { team, agent, .. } if is_shown(&team) => {
+                self.close(Some(&agent));
+                self.shown.insert(agent);
+            }
             ChatEvent::Delta { agent, delta: Delta::Text(text), .. } if is_shown(&agent) => {
                 self.say(&agent, text)
             }
             ChatEvent::Spoke { agent, content, .. } if is_shown(&agent) => {
-                if self.open_message(&agent).is_none() {
+                // A team's answer is mostly what one of its members has said.
+                let is_repeat = agent.agent_type().starts_with("team.") && self.has_said(&content);
+                if self.open_message(&agent).is_none() && !is_repeat {
                     self.say(&agent, content);
                 }
                 self.close(Some(&agent));
             }
             ChatEvent::ToolCall { agent, call, .. } if is_shown(&agent) => {
                 self.close(Some(&agent));
-                self.steps.push(Step::Call(call));
+                self.calls.push((agent, call.id().to_owned()));
+                self.steps.push(Step::Call(self.calls.len() - 1, call));
             }
             ChatEvent::ToolResult { agent, observation, .. } if is_shown(&agent) => {
                 let failure = json!({ "error": "the call has failed or been refused" });
@@ -83,12 +93,14 @@ impl Transcript {
                 } else {
                     failure.to_string()
                 };
-                self.steps.push(Step::Result { call: observation.call.id().to_owned(), text });
+                let call = self.number_of(&agent, &observation.call);
+                self.steps.extend(call.map(|call| Step::Result { call, text }));
             }
             ChatEvent::Pending { approval, .. } if self.approvals.insert(approval.id.clone()) => {
                 if self.caller_approves.iter().any(|it| it == approval.call.name()) {
                     self.close(None);
-                    self.steps.push(Step::Ask(approval));
+                    let call = self.number_of(&approval.agent, &approval.call);
+                    self.steps.push(Step::Ask(approval, call));
                 } else {
                     self.steps.push(Step::Waiting);
                 }
@@ -111,7 +123,7 @@ impl Transcript {
             }
             Ok(answer) => {
                 let text = answer.as_ref().map_or("", AgentMessage::text);
-                if !self.messages.iter().any(|it| it.text.trim() == text.trim()) {
+                if !self.has_said(text) {
                     self.say(agent, text.to_owned());
                     self.close(None);
                 }
@@ -122,6 +134,15 @@ impl Transcript {
         };
         self.steps.push(last);
         std::mem::take(&mut self.steps)
+    }
+
+    fn has_said(&self, text: &str) -> bool {
+        self.messages.iter().any(|it| it.text.trim() == text.trim())
+    }
+
+    /// The number of the latest call with this id, if that has been shown.
+    fn number_of(&self, agent: &AgentId, call: &ToolCall) -> Option<usize> {
+        self.calls.iter().rposition(|it| it.0 == *agent && it.1 == call.id())
     }
 
     fn open_message(&self, speaker: &AgentId) -> Option<usize> {

@@ -194,7 +194,7 @@ async fn follow(
         for step in steps {
             match step {
                 // The client is a model's, and cannot speak for its user.
-                Step::Ask(approval) => chat.decide(id, &approval.id, false).await?,
+                Step::Ask(approval, _) => chat.decide(id, &approval.id, false).await?,
                 Step::Answered(answer) => {
                     let answer = answer.unwrap_or_else(|| "".into());
                     return Ok(success(

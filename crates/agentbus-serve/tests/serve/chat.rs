@@ -3,7 +3,8 @@
 use agentbus::MemoryStore;
 use agentbus::prelude::*;
 use agentbus_llm::{
-    Attachment, Conversational, GroupChat, Model, Scripted, Tool, ToolError, ToolLoop,
+    Attachment, ChatMessage, ChatResponse, Conversational, GroupChat, Model, Scripted, Tool,
+    ToolCall, ToolError, ToolLoop,
 };
 use agentbus_serve::{A2a, AgUi, Chat, ChatRuns, Gateway, Mcp};
 use axum::Router;
@@ -29,10 +30,14 @@ async fn app(name: &str, clerk: Scripted) -> Result<Router> {
         .tool(Tool::agent("expert", "Knows", "expert"));
     clerk.tool_loop(streams()).register(&runtime).durable().await?;
     GroupChat::new("pair", ["expert", "clerk"]).max_turns(2).register(&runtime).durable().await?;
+    GroupChat::new("solo", ["clerk"]).max_turns(1).register(&runtime).await?;
+    GroupChat::new("nested", ["team:pair"]).max_turns(1).register(&runtime).await?;
     let chat = Chat::new(&ChatRuns::builder("chat").register(&runtime).await?, name);
     let picture =
         Tool::new("picture", "", async |()| Ok(Attachment::from_base64("image/png", PNG)?));
-    let mcp = Mcp::builder("test").tool(picture).register(&runtime).await?;
+    let sound = Tool::new("sound", "", async |()| Ok(Attachment::new("audio/wav", b"RIFF")?));
+    let table = Tool::new("table", "", async |()| Ok(Attachment::new("text/csv", b"a,b")?));
+    let mcp = Mcp::builder("test").tool(picture).tool(sound).tool(table).register(&runtime).await?;
     runtime.start().await?;
     let gateway =
         Gateway::new(&runtime, |it| Some(it.headers.get("user").map_or("ann", |_| "bo").into()));
@@ -81,11 +86,35 @@ async fn a_caller_sees_no_inner_agent_and_no_cause_of_a_failure() -> Result<()> 
 
 #[tokio::test(start_paused = true)]
 async fn a_caller_sees_each_member_of_a_team_once() -> Result<()> {
-    let app = app("team:pair", Scripted::new().say("I agree")).await?;
-    assert_eq!(
-        said(&ag_ui(&app, "", input(json!("Hi"))).await),
-        "[expert: Inner thoughts][clerk: I agree]"
-    );
+    for team in ["team:pair", "team:nested"] {
+        let app = app(team, Scripted::new().say("I agree")).await?;
+        assert_eq!(
+            said(&ag_ui(&app, "", input(json!("Hi"))).await),
+            "[expert: Inner thoughts][clerk: I agree]"
+        );
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_sees_no_agent_that_a_member_asks() -> Result<()> {
+    let script = Scripted::new().call("expert", json!({ "message": "Well?" })).say("All done");
+    let events = ag_ui(&app("team:solo", script).await?, "", input(json!("Hi"))).await;
+    assert_eq!(said(&events), "(Inner thoughts)[clerk: All done]");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_have_ids_of_their_own_though_the_model_repeats_one() -> Result<()> {
+    let mut same = ChatResponse::calling([("broken", json!({}))]);
+    same.message =
+        ChatMessage::assistant("").with_tool_call(ToolCall::new("c", "broken", json!({})));
+    let app = app("clerk", Scripted::new().say(same.clone()).say(same).say("Done")).await?;
+    let events = ag_ui(&app, "", input(json!("Hi"))).await;
+    let events = field(&events, "data").into_iter().map(|it| it.parse::<Value>().unwrap());
+    let mut ids = Vec::from_iter(events.filter_map(|it| it.get("toolCallId").cloned()));
+    ids.dedup();
+    assert_eq!(ids.len(), 2, "{ids:?}");
     Ok(())
 }
 
@@ -171,7 +200,12 @@ async fn a_task_is_its_callers_alone() -> Result<()> {
 async fn mcp_has_only_the_tools_that_it_was_given() -> Result<()> {
     let app = app("clerk", Scripted::new()).await?;
     let headers = [("accept", "application/json, text/event-stream"), ("host", "shop.example")];
-    for (tool, expected) in [("picture", r#""type":"image""#), ("clerk", "there is no tool")] {
+    for (tool, expected) in [
+        ("picture", r#""type":"image""#),
+        ("sound", r#""type":"audio""#),
+        ("table", r#""text":"a,b""#),
+        ("clerk", "there is no tool"),
+    ] {
         let request = json!({ "jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": { "name": tool } });
         let answer = text(call(&app, "POST /v1/mcp", &headers, request).await).await;
         assert!(answer.contains(expected), "{answer}");

@@ -149,8 +149,16 @@ fn success(text: String, data: Option<Value>, files: &[Attachment]) -> CallToolR
         media_type if media_type.starts_with("image/") => {
             ContentBlock::image(file.base64(), media_type)
         }
+        media_type if media_type.starts_with("audio/") => {
+            ContentBlock::audio(file.base64(), media_type)
+        }
         media_type => {
-            let contents = ResourceContents::blob(file.base64(), format!("attachment:{index}"));
+            let uri = format!("attachment:{index}");
+            // Clients show a model text, and seldom a blob.
+            let contents = match String::from_utf8(file.bytes()) {
+                Ok(text) if media_type != "application/pdf" => ResourceContents::text(text, uri),
+                _ => ResourceContents::blob(file.base64(), uri),
+            };
             ContentBlock::resource(contents.with_mime_type(media_type))
         }
     });
@@ -189,7 +197,10 @@ async fn follow(
         let steps = match event {
             RunEvent::Item(_, event) => transcript.add(event),
             RunEvent::End(result) => transcript.end(id.agent(), result),
-            RunEvent::Reset => continue,
+            RunEvent::Reset => {
+                transcript = chat.transcript(id);
+                continue;
+            }
         };
         for step in steps {
             match step {

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use futures_util::future::OptionFuture;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::oneshot;
@@ -56,6 +55,7 @@ pub struct Attempt {
     pub id: Uuid,
 }
 
+/// The reply says whether the request has been called off.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Emitted {
     /// An event of code that is not rolled back.
@@ -74,15 +74,19 @@ pub struct Committed {
 }
 
 macro_rules! message {
-    ($($message:ty: $name:literal),*) => {$(
+    ($($message:ty: $name:literal => $reply:ty),*) => {$(
         impl Message for $message {
-            type Reply = ();
+            type Reply = $reply;
             const WIRE: Option<Wire<Self>> = Some(Wire::new($name, Codec::Json));
         }
     )*};
 }
 
-message!(EventCopies: "agentbus.EventCopies", Emitted: "agentbus.Emitted", Committed: "agentbus.Committed");
+message!(
+    EventCopies: "agentbus.EventCopies" => (),
+    Emitted: "agentbus.Emitted" => bool,
+    Committed: "agentbus.Committed" => ()
+);
 
 inventory::submit!(Submitted(ValueCoder::of::<EventCopies>));
 
@@ -104,12 +108,12 @@ impl EventCopies {
     }
 }
 
-/// Sends it at once, from no scope and no handler, and gives the wait for its arrival.
+/// Sends it at once, from no scope and no handler, and gives the wait for its reply.
 pub(crate) fn send(
     router: &Arc<Router>,
     to: &EventCopies,
     emitted: Emitted,
-) -> impl Future<Output = Result<()>> + use<> {
+) -> impl Future<Output = Result<bool>> + use<> {
     let (own, to, (done, result)) = (router.clone(), to.live.clone(), oneshot::channel());
     let sending = async move {
         if own.peers.get().is_some() {
@@ -123,7 +127,10 @@ pub(crate) fn send(
             Poll::Ready(request(origin, &mut envelope, &cell, options, &mut reply, cx).0)
         })
         .await?;
-        OptionFuture::from(reply.map(|it| it.reply(&own, &cell))).await.transpose().map(drop)
+        match reply {
+            Some(reply) => reply.reply(&own, &cell).await?.take(),
+            None => envelope.payload.take(),
+        }
     };
     let task = async move { drop(done.send(sending.await)) };
     // If the runtime has closed, the sender is dropped.

@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::quota::Uncount;
 use super::record::{Ending, Finish, Request};
 use super::settings::Settings;
-use super::view::View;
+use super::view::{View, calls_off};
 
 /// How long the end waits for the commit of a handler that has emitted events. After that they are void.
 const SETTLE_WITHIN: Duration = Duration::from_secs(5);
@@ -86,7 +86,10 @@ impl Driver {
             tracing::warn!(run = %self.record, %error, "a run has failed");
         }
         let result = result.map(Arc::from).map_err(|error| (error.kind(), error.to_string()));
-        let plain = self.view.update(|state| state.plain.take());
+        let plain = self.view.update(|state| {
+            state.is_called_off = calls_off(&result);
+            state.plain.take()
+        });
         loop {
             let recorded = async {
                 self.settle(plain, ctx).await?;

@@ -138,9 +138,8 @@ impl Live {
     }
 
     #[handler]
-    async fn add(&mut self, emitted: Emitted, ctx: &Context) -> Result<()> {
-        self.view(ctx).await?.into_iter().zip([emitted]).for_each(|(view, it)| view.add(it));
-        Ok(())
+    async fn add(&mut self, emitted: Emitted, ctx: &Context) -> Result<bool> {
+        Ok(self.view(ctx).await?.is_some_and(|view| view.add(emitted)))
     }
 
     #[handler]

@@ -45,6 +45,8 @@ pub(super) struct State {
     pub(super) plain: Option<Attempt>,
     /// No more events are taken.
     pub(super) is_closed: bool,
+    /// It has been cancelled, or has passed its deadline.
+    pub(super) is_called_off: bool,
     /// How many of the record's pieces the log has.
     pieces: usize,
     result: Option<JsonResult>,
@@ -71,6 +73,10 @@ impl State {
             replier.reply(Some(self.page(after)));
         }
     }
+}
+
+pub(super) fn calls_off(result: &JsonResult) -> bool {
+    matches!(result, Err((ErrorKind::Cancelled | ErrorKind::Timeout, _)))
 }
 
 impl View {
@@ -115,7 +121,8 @@ impl View {
         page
     }
 
-    pub(super) fn add(&self, emitted: Emitted) {
+    /// Says whether the run has been called off.
+    pub(super) fn add(&self, emitted: Emitted) -> bool {
         self.update(|State { log, plain, is_closed, result, .. }| match emitted {
             _ if *is_closed || result.is_some() => {}
             Emitted::Plain(json) => {
@@ -127,6 +134,7 @@ impl View {
                 self.settled.notify_one();
             }
         });
+        self.state.lock().is_called_off
     }
 
     /// Reads what is new in the record, and says whether that still has this run.
@@ -149,6 +157,7 @@ impl View {
                 (None, Some(ending)) => {
                     state.log.roll_back_open();
                     state.log.arrange(&ending.order);
+                    state.is_called_off = calls_off(&ending.result);
                     state.result = Some(ending.result);
                 }
                 (None, None) => {}

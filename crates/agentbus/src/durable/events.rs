@@ -6,7 +6,7 @@ use super::transaction::{Copied, Output, Transaction};
 use crate::cell::Route;
 use crate::context::Context;
 use crate::envelope::{Envelope, Header};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::event_copies::{self, Attempt, Committed, Emitted, EventCopies};
 use crate::event_copies::{MAX_COPIED_BYTES, too_many_events};
 use crate::id::derive;
@@ -17,13 +17,19 @@ use crate::wire::Coder;
 
 /// Sends a copy of an event, and keeps it for the commit if the handler is durable.
 pub(crate) async fn copy(ctx: &Context, to: &EventCopies, json: String) -> Result<()> {
-    let Some(transaction) = Transaction::of(ctx) else {
-        return event_copies::send(&ctx.router, to, Emitted::Plain(json)).await;
+    let is_called_off = match Transaction::of(ctx) {
+        None => event_copies::send(&ctx.router, to, Emitted::Plain(json)).await?,
+        Some(transaction) => {
+            let Some(emitted) = keep(transaction, to, json)? else { return Ok(()) };
+            event_copies::send(&ctx.router, to, emitted).await.unwrap_or_else(|_| {
+                transaction.copied.lock().iter_mut().for_each(|it| it.has_gap = true);
+                false
+            })
+        }
     };
-    if let Some(emitted) = keep(transaction, to, json)?
-        && event_copies::send(&ctx.router, to, emitted).await.is_err()
-    {
-        transaction.copied.lock().iter_mut().for_each(|it| it.has_gap = true);
+    // Stored mail goes on without its scope, and has no other way to hear of the end.
+    if is_called_off && !ctx.is_cancelled() {
+        return Err(Error::new(ErrorKind::Cancelled, "its run has been called off").into_final());
     }
     Ok(())
 }

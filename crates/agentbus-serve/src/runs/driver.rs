@@ -58,17 +58,23 @@ impl Driver {
             live: ctx.id().clone(),
             record: record.clone(),
         };
+        let runtime = ctx.runtime();
+        let open = || {
+            let scope = runtime.scope().timeout(deadline.saturating_duration_since(Instant::now()));
+            scope.message_limit(settings.message_limit).value(copies.clone()).open()
+        };
+        let mut scope = open();
         loop {
             view.update(|state| {
                 let attempt = Attempt { message: view.serial, id: Uuid::new_v4() };
                 state.plain.replace(attempt).into_iter().for_each(|it| state.log.roll_back(it.id));
             });
-            let (runtime, left) =
-                (ctx.runtime(), deadline.saturating_duration_since(Instant::now()));
-            let scope = runtime.scope().timeout(left).message_limit(settings.message_limit);
-            let scope = scope.value(copies.clone()).open();
             match (settings.send)(&scope, message, agent, &id).await {
                 Err(error) if is_transient(&error) && may_repeat(&error, agent, ctx) => {
+                    // A durable handler may still be at work, and must not see a cancel.
+                    if !is_durable(ctx, agent) {
+                        scope = open();
+                    }
                     sleep(RETRY_AFTER).await;
                 }
                 // What the handler has begun may go on.
@@ -85,26 +91,38 @@ impl Driver {
         if let Err(error) = &result {
             tracing::warn!(run = %self.record, %error, "a run has failed");
         }
-        let result = result.map(Arc::from).map_err(|error| (error.kind(), error.to_string()));
+        let mut result = result.map(Arc::from).map_err(|error| (error.kind(), error.to_string()));
         let plain = self.view.update(|state| {
             state.is_called_off = calls_off(&result);
             state.plain.take()
         });
+        let mut was_refused = false;
         loop {
             let recorded = async {
                 self.settle(plain, ctx).await?;
                 let ending =
                     Ending { order: self.view.update(|it| it.log.order()), result: result.clone() };
                 ctx.send(Finish(self.view.serial, ending), &self.record).await?;
+                // This comes first, so that a reader who sees the end has room for the next run. If it fails, the run
+                // stops counting by itself.
+                let quota = self.settings.quota(&self.request.caller)?;
+                let _ = ctx.tell(Uncount(ctx.id().key().to_owned()), quota).await;
                 self.view.refresh(&self.record, ctx).await
             };
             match recorded.await {
                 Err(error) if is_transient(&error) => sleep(RETRY_AFTER).await,
-                recorded => break recorded.map(drop)?,
+                // The result does not fit into the store, and the request must not be sent again for that.
+                Err(error)
+                    if error.kind() != ErrorKind::Closed
+                        && !std::mem::replace(&mut was_refused, true) =>
+                {
+                    tracing::warn!(run = %self.record, %error, "a run's result cannot be kept");
+                    result =
+                        Err((error.kind(), format!("the run's result cannot be kept: {error}")));
+                }
+                recorded => return recorded.map(drop),
             }
         }
-        let quota = self.settings.quota(&self.request.caller)?;
-        ctx.tell(Uncount(ctx.id().key().to_owned()), quota).await
     }
 
     /// Leaves the log with only the events that the record has.

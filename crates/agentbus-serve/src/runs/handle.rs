@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use super::id::{RunId, prefix_of};
 use super::live::{Cancel, Discard, Live};
 use super::log::EventId;
-use super::quota::{Count, Quota, TICKS_COUNTED, TooManyRuns, Uncount};
+use super::quota::{Count, Counted, Quota, TICKS_COUNTED, TooManyRuns, Uncount};
 use super::reader::Run;
 use super::record::{Record, Start};
 use super::settings::{Settings, TICK};
@@ -110,16 +110,16 @@ where
         }
         let (record, quota, limit) =
             (settings.record(&id.key)?, settings.quota(&id.caller)?, settings.max_running);
-        let is_counted =
-            scope.send(Count { key: id.key.clone(), limit: Some(limit) }, &quota).await?;
-        if !is_counted && self.attach(id, EventId::default()).await?.is_none() {
+        let counted = scope.send(Count { key: id.key.clone(), limit: Some(limit) }, &quota).await?;
+        if counted == Counted::Not && self.attach(id, EventId::default()).await?.is_none() {
             let reason = TooManyRuns(limit);
             return Err(Error::new(ErrorKind::Overloaded, reason.to_string()).with_source(reason));
         }
         let start =
             Start { caller: id.caller.clone(), agent: id.agent.clone(), message: message.into() };
         let is_running = scope.send(start, record).await;
-        if !matches!(is_running, Ok(true)) {
+        // A start that has failed must not take the count from a run that was under way before.
+        if is_running.as_ref().map_or(counted == Counted::Now, |it| !it) {
             // If this fails, the run stops counting by itself.
             let _ = runtime.tell(Uncount(id.key.clone()), quota).unscoped().await;
         }

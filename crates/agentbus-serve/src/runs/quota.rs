@@ -25,10 +25,17 @@ impl std::error::Error for TooManyRuns {}
 
 /// Counts the run with this key, unless that would make more than `limit`.
 #[derive(Message, Serialize, Deserialize)]
-#[message(wire = "agentbus.serve.Count", reply = bool)]
+#[message(wire = "agentbus.serve.Count", reply = Counted)]
 pub(super) struct Count {
     pub(super) key: String,
     pub(super) limit: Option<usize>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub(super) enum Counted {
+    Now,
+    Before,
+    Not,
 }
 
 #[derive(Message, Serialize, Deserialize)]
@@ -42,16 +49,15 @@ pub(super) struct Quota(HashMap<String, Instant>);
 #[agent]
 impl Quota {
     #[handler]
-    async fn count(&mut self, Count { key, limit }: Count, _: &Context) -> Result<bool> {
+    async fn count(&mut self, Count { key, limit }: Count, _: &Context) -> Result<Counted> {
         let is_full = |runs: &HashMap<_, _>| limit.is_some_and(|limit| runs.len() >= limit);
         if is_full(&self.0) {
             self.0.retain(|_, counted| counted.elapsed() < TICK * TICKS_COUNTED);
         }
-        let has_room = !is_full(&self.0) || self.0.contains_key(&key);
-        if has_room {
-            self.0.insert(key, Instant::now());
+        if is_full(&self.0) && !self.0.contains_key(&key) {
+            return Ok(Counted::Not);
         }
-        Ok(has_room)
+        Ok(self.0.insert(key, Instant::now()).map_or(Counted::Now, |_| Counted::Before))
     }
 
     #[handler]

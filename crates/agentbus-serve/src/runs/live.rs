@@ -38,11 +38,24 @@ pub(super) struct Discard;
 #[message(wire = "agentbus.serve.Drive")]
 struct Drive;
 
+/// The driver is the deferred reply to this, for which nobody waits. As other spawned work, it would be a failure of the
+/// runtime when a shutdown cuts it off.
+#[derive(Message, Serialize, Deserialize)]
+#[message(wire = "agentbus.serve.Begin")]
+struct Begin;
+
+struct Launch {
+    request: Request,
+    /// Given this, the driver only records it.
+    failure: Option<Error>,
+    begun: CancellationToken,
+}
+
 pub(super) struct Live {
     settings: Arc<Settings>,
     view: Option<Arc<View>>,
     /// It is kept until the driver begins.
-    request: Option<Request>,
+    launch: Option<Launch>,
     /// Whose quota the run counts in, for as long as the driver has a copy.
     caller: Option<Arc<str>>,
     /// Drops the driver.
@@ -53,8 +66,8 @@ pub(super) struct Live {
 
 impl Live {
     pub(super) fn new(settings: Arc<Settings>) -> Self {
-        let (view, request, caller, discard, erased) = Default::default();
-        Self { settings, view, request, caller, discard, erased }
+        let (view, launch, caller, discard, erased) = Default::default();
+        Self { settings, view, launch, caller, discard, erased }
     }
 
     fn record(&self, ctx: &Context) -> Result<AgentId> {
@@ -75,15 +88,16 @@ impl Live {
         }
         let Some(view) = self.view.clone() else { return Ok(None) };
         let is_driven = self.caller.as_ref().is_some_and(|it| Arc::strong_count(it) > 1);
-        if is_driven || self.request.is_some() || view.has_ended() {
+        if is_driven || self.launch.is_some() || view.has_ended() {
             return Ok(Some(view));
         }
         match ctx.send(LoadRequest, &record).await? {
             Some(request) => {
                 let resumed = async { request.continuation()?.resume(ctx, Drive).await }.await;
-                self.request = Some(request);
-                if let Err(error) = resumed {
-                    self.spawn_driver(Some(error), ctx)?;
+                let (is_told, begun) = (resumed.is_ok(), CancellationToken::new());
+                self.launch = Some(Launch { request, failure: resumed.err(), begun });
+                if !is_told {
+                    self.drive(Drive, ctx).await?;
                 }
             }
             None => drop(view.refresh(&record, ctx).await?),
@@ -103,18 +117,35 @@ impl Live {
         let view = View::new(loaded.serial);
         Ok(view.refresh(record, ctx).await?.then(|| Arc::new(view)))
     }
+}
 
-    /// Given a `failure`, the driver only records that.
-    fn spawn_driver(&mut self, failure: Option<Error>, ctx: &Context) -> Result<()> {
-        let (Some(view), Some(request)) = (self.view.clone(), self.request.take()) else {
-            return Ok(());
+#[agent]
+impl Live {
+    #[handler]
+    async fn drive(&mut self, _: Drive, ctx: &Context) -> Result<()> {
+        let Some(begun) = self.launch.as_ref().map(|it| it.begun.clone()) else { return Ok(()) };
+        ctx.spawn(async move |ctx| {
+            begun
+                .run_until_cancelled(ctx.send(Begin, ctx.id()).into_future())
+                .await
+                .unwrap_or(Ok(()))
+        })
+    }
+
+    #[handler]
+    async fn begin(&mut self, _: Begin, ctx: &Context) -> Result<Deferred<()>> {
+        let (Some(view), Some(Launch { request, failure, begun })) =
+            (self.view.clone(), self.launch.take())
+        else {
+            return Ok(Deferred::ready(()));
         };
         let (caller, discard) =
             (self.caller.insert(request.caller.as_str().into()).clone(), self.discard.clone());
         let driver =
             Driver { settings: self.settings.clone(), view, record: self.record(ctx)?, request };
-        ctx.spawn(async move |ctx| {
+        Ok(Deferred::spawn(async move |ctx| {
             let _caller = caller;
+            begun.cancel();
             let driven = async {
                 match failure {
                     Some(error) => driver.finish(Err(error), ctx).await,
@@ -126,15 +157,7 @@ impl Live {
                 Some(Err(error)) if error.kind() != ErrorKind::Closed => Err(error),
                 _ => Ok(()),
             }
-        })
-    }
-}
-
-#[agent]
-impl Live {
-    #[handler]
-    async fn drive(&mut self, _: Drive, ctx: &Context) -> Result<()> {
-        self.spawn_driver(None, ctx)
+        }))
     }
 
     #[handler]

@@ -131,8 +131,7 @@ impl<E: DeserializeOwned, R: DeserializeOwned> Run<E, R> {
                     self.has_more = has_more;
                     return Ok(true);
                 }
-                // A wait is dropped with the agent, when that moves.
-                Err(error) if is_transient(&error) || error.kind() == ErrorKind::Dropped => {
+                Err(error) if is_transient(&error) || is_cut_off(&error) => {
                     if failing_since.get_or_insert_with(Instant::now).elapsed() > OUTAGE {
                         return Err(error);
                     }
@@ -142,6 +141,12 @@ impl<E: DeserializeOwned, R: DeserializeOwned> Run<E, R> {
             }
         }
     }
+}
+
+/// Whether a wait has ended as its agent has moved, or its worker has closed. If that is this one, it refuses the next.
+fn is_cut_off(error: &Error) -> bool {
+    error.kind() == ErrorKind::Dropped
+        || (error.kind() == ErrorKind::Closed && error.may_have_run())
 }
 
 fn decode<T: DeserializeOwned>(json: &str) -> Result<T> {

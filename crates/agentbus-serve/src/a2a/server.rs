@@ -1,5 +1,6 @@
 //! A2A's routes.
 
+use agentbus_llm::AgentMessage;
 use axum::extract::rejection::JsonRejection;
 use axum::extract::{DefaultBodyLimit, FromRef, OriginalUri, State};
 use axum::http::{HeaderMap, header};
@@ -202,8 +203,9 @@ async fn send(chat: &Chat, session: &Session, params: &Value) -> Result<Task, Rp
         parts::decode(given.ok_or_else(|| invalid("the message has no parts"))?, "\n")
             .map_err(|error| RpcError::new(rpc::CONTENT_TYPE_NOT_SUPPORTED, error.to_string()))?;
     let context = text(message, "contextId").ok();
+    let message_id = Uuid::new_v5(&Uuid::nil(), text(message, "messageId")?.as_bytes());
     let Ok(task) = text(message, "taskId") else {
-        let run = Uuid::new_v5(&Uuid::nil(), text(message, "messageId")?.as_bytes()).to_string();
+        let run = message_id.to_string();
         let id = TaskId { context: context.unwrap_or(&run).to_owned(), run };
         chat.start(session, &id.run_id(chat, session)?, question).await?;
         return Ok(Task::read(chat, session, id).await?);
@@ -213,17 +215,23 @@ async fn send(chat: &Chat, session: &Session, params: &Value) -> Result<Task, Rp
     if context.is_some_and(|it| it != id.context) {
         return Err(invalid("the task has another `contextId`"));
     }
-    let asked = task
-        .question()
+    // A message that comes again must not decide the next call.
+    let approves = verdict_of(&question);
+    let named = question.structured_content.as_ref().and_then(|it| it["approval"].as_str());
+    let asked = task.question().map(|it| it.id.clone());
+    let meant = asked.clone().filter(|_| approves.is_some() && named.is_none());
+    let noted = chat.runs.note(&task.run_id, message_id, meant).await?;
+    let approval = named.map(str::to_owned).or(noted).or(asked);
+    let approval = approval
         .ok_or_else(|| RpcError::new(rpc::UNSUPPORTED_OPERATION, "the task needs no input"))?;
-    let data = question.structured_content.clone().unwrap_or_default();
-    let word = question.text().trim().trim_end_matches(['.', '!']).to_lowercase();
-    let approves = match (data["approved"].as_bool(), word.as_str()) {
-        (Some(approves), _) => approves,
-        (None, "yes") => true,
-        (None, "no") => false,
-        _ => return Err(invalid(r#"answer `yes` or `no`, or with the data {"approved": true}"#)),
-    };
-    chat.decide(&task.run_id, data["approval"].as_str().unwrap_or(&asked.id), approves).await?;
+    let approves = approves
+        .ok_or_else(|| invalid(r#"answer `yes` or `no`, or with the data {"approved": true}"#))?;
+    chat.decide(&task.run_id, &approval, approves).await?;
     Ok(Task::read(chat, session, id).await?)
+}
+
+fn verdict_of(answer: &AgentMessage) -> Option<bool> {
+    let word = answer.text().trim().trim_end_matches(['.', '!']).to_lowercase();
+    let of_word = matches!(&*word, "yes" | "no").then(|| word == "yes");
+    answer.structured_content.as_ref().and_then(|it| it["approved"].as_bool()).or(of_word)
 }

@@ -23,7 +23,7 @@ pub type ChatRuns = Runs<AgentMessage, ChatEvent>;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Chat {
-    runs: ChatRuns,
+    pub(crate) runs: ChatRuns,
     agent_type: Arc<str>,
     pub(crate) description: Arc<str>,
     caller_approves: Arc<[String]>,
@@ -97,15 +97,17 @@ impl Chat {
         self.runs.attach(id, EventId::default()).await?.ok_or_else(HttpError::not_found)
     }
 
-    /// The calls of the run that have waited for a person so far.
-    async fn approvals(&self, id: &RunId) -> Result<Vec<Approval>, HttpError> {
+    /// The calls of the run that have waited for a person so far, and whether it has failed.
+    async fn approvals(&self, id: &RunId) -> Result<(Vec<Approval>, bool), HttpError> {
         let (mut run, mut approvals) = (self.attach(id).await?, Vec::new());
         while let Some(event) = run.next_ready().await? {
-            if let RunEvent::Item(_, ChatEvent::Pending { approval, .. }) = event {
-                approvals.push(approval);
+            match event {
+                RunEvent::Item(_, ChatEvent::Pending { approval, .. }) => approvals.push(approval),
+                RunEvent::End(Err(_)) => return Ok((approvals, true)),
+                _ => {}
             }
         }
-        Ok(approvals)
+        Ok((approvals, false))
     }
 
     /// Decides a call of this run, if that is its caller's to do. One that has been decided stays as it is.
@@ -118,16 +120,13 @@ impl Chat {
         let is_meant = |it: &Approval| {
             it.id == approval && self.caller_approves.iter().any(|name| name == it.call.name())
         };
-        let approval = self
-            .approvals(id)
-            .await?
-            .into_iter()
-            .find(is_meant)
-            .ok_or_else(HttpError::not_found)?;
-        let decision = if approves {
-            Decision::approve()
-        } else {
-            Decision::refuse("the user has refused this")
+        let (approvals, has_failed) = self.approvals(id).await?;
+        let approval = approvals.into_iter().find(is_meant).ok_or_else(HttpError::not_found)?;
+        let decision = match approves {
+            // The caller is shown the failure, and would not learn that the call has run.
+            _ if has_failed => Decision::refuse("the request has ended"),
+            true => Decision::approve(),
+            false => Decision::refuse("the user has refused this"),
         };
         Approvals::decide(self.runtime(), approval.agent, &approval.id, decision).await?;
         Ok(())
@@ -135,9 +134,9 @@ impl Chat {
 
     /// Also refuses the run's calls that wait, as they would outlast it.
     pub(crate) async fn cancel(&self, id: &RunId) -> Result<(), HttpError> {
-        let before = self.approvals(id).await?;
+        let (before, _) = self.approvals(id).await?;
         self.runs.cancel(id).await?;
-        for Approval { agent, id, .. } in before.into_iter().chain(self.approvals(id).await?) {
+        for Approval { agent, id, .. } in before.into_iter().chain(self.approvals(id).await?.0) {
             let decision = Decision::refuse("the user has cancelled the request");
             Approvals::decide(self.runtime(), agent, &id, decision).await?;
         }

@@ -151,6 +151,20 @@ where
 }
 
 impl<M, E> Runs<M, E> {
+    /// Keeps the first value that is given for a key with a run that exists, and gives that.
+    #[cfg(feature = "a2a")]
+    pub(crate) async fn note(
+        &self,
+        id: &RunId,
+        key: uuid::Uuid,
+        value: Option<String>,
+    ) -> Result<Option<String>> {
+        self.runtime
+            .send(super::record::Note(key, value), self.settings.record(&id.key)?)
+            .unscoped()
+            .await
+    }
+
     /// The runtime.
     pub fn runtime(&self) -> &Runtime {
         &self.runtime

@@ -1,5 +1,6 @@
 //! What is stored of a run. Its state and its messages are stored formats.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -43,6 +44,11 @@ pub(super) struct Loaded {
 #[derive(Message, Serialize, Deserialize)]
 #[message(wire = "agentbus.serve.LoadRequest", reply = Option<Request>)]
 pub(super) struct LoadRequest;
+
+/// Keeps the value under the key unless that has one. The reply is the value that it then has.
+#[derive(Message, Serialize, Deserialize)]
+#[message(wire = "agentbus.serve.Note", reply = Option<String>)]
+pub(super) struct Note(pub(super) Uuid, pub(super) Option<String>);
 
 #[derive(Clone, Message, Serialize, Deserialize)]
 #[message(wire = "agentbus.serve.Tick")]
@@ -103,6 +109,8 @@ struct Stored {
     pieces: Vec<Committed>,
     /// It sends `Tick`, and after the end `Expire`.
     timer: TimerId,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    notes: BTreeMap<Uuid, String>,
 }
 
 pub(super) struct Record {
@@ -116,6 +124,7 @@ impl Agent for Record {
         behavior.handle(Self::start);
         behavior.handle(Self::add);
         behavior.handle(Self::finish);
+        behavior.handle(Self::note);
         behavior.handle(Self::tick);
         behavior.handle(Self::expire);
         behavior.handle_query(Self::load);
@@ -151,7 +160,8 @@ impl Record {
         let stage = Stage::Running(Request { caller, agent, message, deadline, continuation });
         let tick = ctx.tell(Tick, ctx.id()).unscoped().cancellation_token(CancellationToken::new());
         let (serial, timer) = (Uuid::new_v4(), tick.every(TICK).await?);
-        self.run = Some(Stored { serial, message_digest, stage, pieces: Vec::new(), timer });
+        let (pieces, notes) = Default::default();
+        self.run = Some(Stored { serial, message_digest, stage, pieces, timer, notes });
         self.tell_live(Refresh { is_tick: false }, ctx).await.map(|()| true)
     }
 
@@ -182,6 +192,13 @@ impl Record {
     async fn set_expiry(&self, serial: Uuid, ctx: &Context) -> Result<TimerId> {
         let expire = ctx.tell(Expire(serial), ctx.id()).message_id(format!("expire-{serial}"));
         expire.unscoped().every(self.settings.keep).await
+    }
+
+    async fn note(&mut self, Note(key, value): Note, _: &Context) -> Result<Option<String>> {
+        Ok(self.run.as_mut().and_then(|Stored { notes, .. }| match value {
+            Some(value) => Some(notes.entry(key).or_insert(value).clone()),
+            None => notes.get(&key).cloned(),
+        }))
     }
 
     async fn tick(&mut self, _: Tick, ctx: &Context) -> Result<()> {

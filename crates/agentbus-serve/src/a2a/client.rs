@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::parts;
-use super::rpc::{CARD_PATH, VERSION, VERSION_HEADER};
+use super::rpc::{CARD_PATH, TASK_NOT_FOUND, UNSUPPORTED_OPERATION, VERSION, VERSION_HEADER};
 
 const MAX_REPLY_BYTES: usize = 16 << 20;
 const LONGEST_POLL: Duration = Duration::from_secs(2);
@@ -24,8 +24,8 @@ const CANCEL_WITHIN: Duration = Duration::from_secs(2);
 /// The [`Logic`] of an agent that passes each message on to a remote one, by A2A 1.0 over JSON-RPC.
 ///
 /// Like any other agent, it can then be a [tool](agentbus_llm::Tool::agent) or a member of a team. Each conversation has
-/// a context of its own. If a task needs input, its question is the answer, and the next message goes to that task. A
-/// cancel is passed on. A durable one goes on with the same task after a restart.
+/// a context of its own. If a task needs input, its question is the answer, and the next message goes to that task,
+/// unless that has ended. A cancel is passed on. A durable one goes on with the same task after a restart.
 ///
 /// ```
 /// # use agentbus::prelude::*;
@@ -64,8 +64,16 @@ struct Place {
     task: Option<String>,
 }
 
-/// An error, and whether the same request may succeed later.
-struct Failure(Error, bool);
+struct Failure(Error, Cause);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Cause {
+    /// The same request may succeed later.
+    Passing,
+    /// The task is gone, or takes no message.
+    TaskIsOver,
+    Other,
+}
 
 fn failure(text: impl std::fmt::Display) -> Error {
     Error::other(format!("the remote agent {text}"))
@@ -112,7 +120,7 @@ impl A2aClient {
             self.authorization.iter().fold(request, |it, value| it.header(AUTHORIZATION, value));
         let unreachable = |error: reqwest::Error| {
             let text = format!("at {} cannot be reached", self.card.origin().ascii_serialization());
-            Failure(failure(text).with_source(error.without_url()), true)
+            Failure(failure(text).with_source(error.without_url()), Cause::Passing)
         };
         let mut response =
             request.header(VERSION_HEADER, VERSION).send().await.map_err(unreachable)?;
@@ -121,26 +129,30 @@ impl A2aClient {
             if body.len() + chunk.len() > MAX_REPLY_BYTES {
                 return Err(Failure(
                     failure(format!("has sent more than {} MiB", MAX_REPLY_BYTES >> 20)),
-                    false,
+                    Cause::Other,
                 ));
             }
             body.extend(chunk);
         }
         let may_recover = status.is_server_error() || status.as_u16() == 429;
+        let cause = if may_recover { Cause::Passing } else { Cause::Other };
         match serde_json::from_slice::<Value>(&body) {
             Ok(ref reply) if let Some(text) = reply["error"]["message"].as_str() => {
-                Err(Failure(failure(format!("has refused: {text:.500}")), may_recover))
+                let is_over = [TASK_NOT_FOUND, UNSUPPORTED_OPERATION]
+                    .iter()
+                    .any(|it| reply["error"]["code"] == *it);
+                let cause = if is_over { Cause::TaskIsOver } else { cause };
+                Err(Failure(failure(format!("has refused: {text:.500}")), cause))
             }
             Ok(ref mut reply) if status.is_success() => Ok(reply.take()),
-            _ => Err(Failure(
-                failure(format!("has answered {status}, with no JSON of A2A")),
-                may_recover,
-            )),
+            _ => {
+                Err(Failure(failure(format!("has answered {status}, with no JSON of A2A")), cause))
+            }
         }
     }
 
     async fn discover(&self) -> Result<Endpoint, Failure> {
-        let lasting = |error| Failure(error, false);
+        let lasting = |error| Failure(error, Cause::Other);
         let connect = |url| agentbus_llm::http_client(url)?.build().map_err(Error::other);
         let card = self.fetch(connect(&self.card).map_err(lasting)?.get(self.card.clone())).await?;
         let is_ours = |it: &&Value| {
@@ -171,6 +183,19 @@ impl A2aClient {
         Ok(self.fetch(client.post(url.clone()).json(&request)).await?["result"].clone())
     }
 
+    /// A message for a task that has ended meanwhile begins a new one.
+    async fn send(&self, mut message: Value) -> Result<Value> {
+        loop {
+            let params =
+                json!({ "message": message, "configuration": { "returnImmediately": true } });
+            let had_task = message.as_object_mut().and_then(|it| it.remove("taskId")).is_some();
+            match self.call("SendMessage", params).await {
+                Err(Failure(_, Cause::TaskIsOver)) if had_task => {}
+                sent => return sent.map_err(|Failure(error, _)| error),
+            }
+        }
+    }
+
     /// Asks for the task until it is no longer at work.
     async fn poll(&self, mut task: Value) -> Result<Value> {
         let (id, mut pause, mut answered) =
@@ -180,7 +205,7 @@ impl A2aClient {
             pause = (pause * 3 / 2).min(LONGEST_POLL);
             match self.call("GetTask", json!({ "id": id, "historyLength": 0 })).await {
                 Ok(now) => (task, answered) = (now, Instant::now()),
-                Err(Failure(_, true)) if answered.elapsed() < OUTAGE => {}
+                Err(Failure(_, Cause::Passing)) if answered.elapsed() < OUTAGE => {}
                 Err(Failure(error, _)) => return Err(error),
             }
         }
@@ -195,13 +220,51 @@ impl A2aClient {
                 ErrorKind::Timeout,
                 format!("the remote agent has taken over {:?}", self.timeout),
             ),
-            // A durable handler runs again without its scope, and still wants the answer.
-            Err(error) if ctx.is_durable() => return Err(error),
+            // It runs again after the restart, and still wants the answer.
+            Err(error) if ctx.is_durable() && !is_called_off(&error, ctx) => return Err(error),
             Err(error) => error,
         };
         let _ = timeout(CANCEL_WITHIN, self.call("CancelTask", json!({ "id": id }))).await;
         Err(error)
     }
+
+    async fn exchange(
+        &self,
+        place: &mut Place,
+        question: &AgentMessage,
+        ctx: &Context,
+    ) -> Result<AgentMessage> {
+        let mut message = json!({ "role": "ROLE_USER", "parts": parts::encode(question) });
+        for (name, id) in [("contextId", place.context.clone()), ("taskId", place.task.clone())] {
+            id.into_iter().for_each(|id| message[name] = id.into());
+        }
+        let send = |key: String| async move {
+            message["messageId"] = key.into();
+            let mut sending = std::pin::pin!(self.send(message));
+            match ctx.cancellable(&mut sending).await {
+                Ok(sent) => sent,
+                // The task can be cancelled only once its id is known.
+                Err(cancelled) => timeout(CANCEL_WITHIN, sending).await.map_err(|_| cancelled)?,
+            }
+        };
+        let sent = ctx.effect("a2a.send", send).await?;
+        place.task = None;
+        let text = |value: &Value| value.as_str().map(str::to_owned);
+        if let Some(message) = sent.get("message") {
+            place.context = text(&message["contextId"]).or(place.context.take());
+            return Ok(parts::decode(parts_of(message), "\n")?);
+        }
+        let task = ctx.effect("a2a.wait", |_| self.wait(sent["task"].clone(), ctx)).await?;
+        let waiting = text(&task["id"]).filter(|_| state_of(&task) == "INPUT_REQUIRED");
+        *place = Place { context: text(&task["contextId"]), task: waiting };
+        answer_of(&task)
+    }
+}
+
+/// Whether the sender has given up, rather than a runtime having closed or lost its worker.
+fn is_called_off(error: &Error, ctx: &Context) -> bool {
+    use ErrorKind::{Closed, Store, Transport, WorkerLost};
+    ctx.is_cancelled() && !matches!(error.kind(), Closed | Store | Transport | WorkerLost)
 }
 
 fn state_of(task: &Value) -> &str {
@@ -248,31 +311,12 @@ impl Logic for A2aClient {
         let (ctx, requester) =
             (cx.handler(), json!([question.source, question.meta.get("conversation")]).to_string());
         let place = contexts.entry(requester).or_default();
-        let mut message = json!({ "role": "ROLE_USER", "parts": parts::encode(question) });
-        for (name, id) in [("contextId", place.context.clone()), ("taskId", place.task.take())] {
-            id.into_iter().for_each(|id| message[name] = id.into());
+        match self.exchange(place, question, ctx).await {
+            // After a failure it would run again without its scope.
+            Err(error) if ctx.is_durable() && is_called_off(&error, ctx) => {
+                Ok(Some(AgentMessage::error(format!("the answer was cut short: {error}"))))
+            }
+            answer => answer.map(Some),
         }
-        let send = |key: String| async move {
-            message["messageId"] = key.into();
-            let params =
-                json!({ "message": message, "configuration": { "returnImmediately": true } });
-            let mut sending = std::pin::pin!(self.call("SendMessage", params));
-            let sent = match ctx.cancellable(&mut sending).await {
-                Ok(sent) => sent,
-                // The task can be cancelled only once its id is known.
-                Err(cancelled) => timeout(CANCEL_WITHIN, sending).await.map_err(|_| cancelled)?,
-            };
-            sent.map_err(|Failure(error, _)| error)
-        };
-        let sent = ctx.effect("a2a.send", send).await?;
-        let text = |value: &Value| value.as_str().map(str::to_owned);
-        if let Some(message) = sent.get("message") {
-            place.context = text(&message["contextId"]).or(place.context.take());
-            return Ok(Some(parts::decode(parts_of(message), "\n")?));
-        }
-        let task = ctx.effect("a2a.wait", |_| self.wait(sent["task"].clone(), ctx)).await?;
-        let waiting = text(&task["id"]).filter(|_| state_of(&task) == "INPUT_REQUIRED");
-        *place = Place { context: text(&task["contextId"]), task: waiting };
-        answer_of(&task).map(Some)
     }
 }

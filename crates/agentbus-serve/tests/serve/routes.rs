@@ -177,6 +177,8 @@ async fn a_request_and_a_run_continue_the_clients_trace() -> Result<()> {
     let exporter = InMemorySpanExporter::default();
     let provider = SdkTracerProvider::builder().with_simple_exporter(exporter.clone()).build();
     let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("test"));
+    // With only one dispatcher, tracing asks that of the thread which first meets a span, and that may be another test's.
+    let _second = tracing::Dispatch::new(tracing_subscriber::registry());
     let _guard = tracing::subscriber::set_default(tracing_subscriber::registry().with(layer));
     let world = World::new(Some(&MemoryStore::new())).await?;
     let app = app(&world, gateway(&world));

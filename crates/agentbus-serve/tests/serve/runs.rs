@@ -70,8 +70,19 @@ async fn a_shutdown_is_no_end_of_a_run() -> Result<()> {
     let world = World::new(Some(&store)).await?;
     let id = world.start("1", "a b c d").await?;
     Reader::default().read(&world, &id, 1).await?;
-    world.runtime.shutdown(SECOND).await?;
+    world.runtime.shutdown(SECOND).await?.failures.map_or(Ok(()), Err)?;
     assert_eq!(whole(&World::new(Some(&store)).await?, &id).await?, "a b c d | 0 | ann 1");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plain_agents_run_begins_anew_after_a_shutdown() -> Result<()> {
+    let (store, id) = (MemoryStore::new(), RunId::new("ann", "helper/a", "1")?);
+    let world = World::new(Some(&store)).await?;
+    world.runs.start(&world.runtime.scope().open(), &id, Say("a b c d".into())).await?;
+    Reader::default().read(&world, &id, 1).await?;
+    world.runtime.shutdown(2 * SECOND).await?.failures.map_or(Ok(()), Err)?;
+    assert_eq!(whole(&World::new(Some(&store)).await?, &id).await?, "a b c d | 0 | nobody 1");
     Ok(())
 }
 
@@ -123,6 +134,8 @@ async fn a_caller_has_only_so_many_runs_under_way() -> Result<()> {
     sleep(200 * SECOND).await;
     assert_eq!(world.start("2", "b").await.unwrap_err().kind(), ErrorKind::Overloaded);
     world.start("1", &long).await?;
+    assert_eq!(world.start("1", "other").await.unwrap_err().kind(), ErrorKind::Conflict);
+    assert_eq!(world.start("2", "b").await.unwrap_err().kind(), ErrorKind::Overloaded);
     let others = RunId::new("bo", "speaker/b", "2")?;
     world.runs.start(&world.runtime.scope().open(), &others, Say("b".into())).await?;
     world.runs.cancel(&id).await?;
@@ -144,6 +157,16 @@ async fn events_are_kept_up_to_a_bound() -> Result<()> {
             "{error}"
         );
     }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_that_cannot_be_stored_ends_the_run() -> Result<()> {
+    let world = World::new(Some(&MemoryStore::new())).await?;
+    let id = RunId::new("ann", "helper/a", "1")?;
+    world.runs.start(&world.runtime.scope().open(), &id, Say("a !huge".into())).await?;
+    let ended = tokio::time::timeout(100 * SECOND, whole(&world, &id)).await;
+    assert_eq!(ended.expect("it does not end")?, "a | 0 | Codec");
     Ok(())
 }
 

@@ -54,6 +54,7 @@ impl Speaker {
                 "!fail" => return Err(Error::other("the password is sesame")),
                 "!attempt" => ctx.emit(Word(attempt.to_string())).await?,
                 "!large" => ctx.emit(Word("é".repeat(1 << 19))).await?,
+                "!huge" => return Ok("x".repeat(17 << 20)),
                 "!ask" => drop(ctx.send(Say("inner".into()), ("helper", ctx.id().key())).await?),
                 _ => ctx.emit(Word(word.to_owned())).await?,
             }

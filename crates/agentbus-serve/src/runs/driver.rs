@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use agentbus::__private::{Attempt, Committed, EventCopies, is_durable, too_many_events};
-use agentbus::MessageId;
 use agentbus::prelude::*;
+use agentbus::{MessageId, Scope};
 use tokio::time::{Instant, sleep, timeout_at};
 use uuid::Uuid;
 
@@ -23,6 +23,24 @@ pub(super) struct Driver {
     pub(super) view: Arc<View>,
     pub(super) record: AgentId,
     pub(super) request: Request,
+    /// The run is gone, and the driver is dropped.
+    pub(super) discard: CancellationToken,
+}
+
+/// The request's scope. A driver that ends with its worker leaves it be, as another goes on with the run.
+struct Held<'a> {
+    scope: Scope,
+    driver: &'a Driver,
+    deadline: Instant,
+}
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        let Driver { view, discard, .. } = self.driver;
+        if !view.stop.is_cancelled() && !discard.is_cancelled() && Instant::now() < self.deadline {
+            self.scope.clone().detach();
+        }
+    }
 }
 
 /// Whether the error is about the way to an agent, which may be open again soon.
@@ -63,22 +81,26 @@ impl Driver {
             let scope = runtime.scope().timeout(deadline.saturating_duration_since(Instant::now()));
             scope.message_limit(settings.message_limit).value(copies.clone()).open()
         };
-        let mut scope = open();
+        let mut held = Held { scope: open(), driver: self, deadline };
         loop {
             view.update(|state| {
                 let attempt = Attempt { message: view.serial, id: Uuid::new_v4() };
                 state.plain.replace(attempt).into_iter().for_each(|it| state.log.roll_back(it.id));
             });
-            match (settings.send)(&scope, message, agent, &id).await {
+            match (settings.send)(&held.scope, message, agent, &id).await {
                 Err(error) if is_transient(&error) && may_repeat(&error, agent, ctx) => {
                     // A durable handler may still be at work, and must not see a cancel.
                     if !is_durable(ctx, agent) {
-                        scope = open();
+                        held.scope = open();
                     }
                     sleep(RETRY_AFTER).await;
                 }
+                Err(error) if error.kind() != ErrorKind::Closed => {
+                    held.scope.cancel();
+                    return Err(error);
+                }
                 // What the handler has begun may go on.
-                result => return result.inspect(|_| scope.detach()),
+                result => return result,
             }
         }
     }
@@ -106,7 +128,7 @@ impl Driver {
                 // This comes first, so that a reader who sees the end has room for the next run. If it fails, the run
                 // stops counting by itself.
                 let quota = self.settings.quota(&self.request.caller)?;
-                let _ = ctx.tell(Uncount(ctx.id().key().to_owned()), quota).await;
+                let _ = ctx.send(Uncount(ctx.id().key().to_owned()), quota).await;
                 self.view.refresh(&self.record, ctx).await
             };
             match recorded.await {

@@ -141,8 +141,8 @@ impl Live {
         };
         let (caller, discard) =
             (self.caller.insert(request.caller.as_str().into()).clone(), self.discard.clone());
-        let driver =
-            Driver { settings: self.settings.clone(), view, record: self.record(ctx)?, request };
+        let (settings, record) = (self.settings.clone(), self.record(ctx)?);
+        let driver = Driver { settings, view, record, request, discard };
         Ok(Deferred::spawn(async move |ctx| {
             let _caller = caller;
             begun.cancel();
@@ -152,7 +152,7 @@ impl Live {
                     None => driver.run(ctx).await,
                 }
             };
-            match discard.run_until_cancelled(driven).await {
+            match driver.discard.run_until_cancelled(driven).await {
                 // The run goes on after the next start.
                 Some(Err(error)) if error.kind() != ErrorKind::Closed => Err(error),
                 _ => Ok(()),

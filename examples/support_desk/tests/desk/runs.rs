@@ -120,6 +120,28 @@ async fn runs_outlast_a_kill_on_postgres() {
     outlast_a_kill(["--postgres", &server.url()], 2).await;
 }
 
+/// The answers take longer than the worker waits, and some have their agent on one worker and their run on the other.
+#[cfg(unix)]
+#[tokio::test]
+async fn runs_outlast_a_worker_that_shuts_down() {
+    let server = postgres_server::PostgresServer::start();
+    let place = ["--postgres", &server.url()];
+    let (stays, mut leaves) = (Desk::start(place).await, Desk::start(place).await);
+    let inputs = Vec::from_iter((0..16).map(|n| input(&format!("c{n}"), "count 500")));
+    for input in &inputs {
+        Screen::default().watch(&leaves, input, |it| !it.text.is_empty()).await;
+    }
+    let signal = format!("kill {}", leaves.process.id().unwrap());
+    assert!(std::process::Command::new("sh").args(["-c", &signal]).status().unwrap().success());
+    let watch = async |input| {
+        let mut screen = Screen::default();
+        screen.watch(&stays, input, |_| false).await;
+        assert_eq!(screen.text, count(500));
+    };
+    futures_util::future::join_all(inputs.iter().map(watch)).await;
+    assert!(leaves.process.wait().await.unwrap().success());
+}
+
 #[tokio::test]
 async fn with_sign_in_a_caller_reaches_only_their_own() {
     let folder = tempfile::tempdir().unwrap();

@@ -31,13 +31,15 @@ function save() {
 /** @param {string} [status] */
 function render(status) {
   const [messages, list] = [[...chat.messages, ...said.values()], element("messages")];
+  // A reader who has scrolled back stays there.
+  const pane = element("pane");
+  const follows = pane.scrollHeight - pane.scrollTop - pane.clientHeight < 8 || messages.at(-1)?.role === "user";
   while (list.children.length > messages.length) list.lastChild?.remove();
   messages.forEach(({ role, content }, index) => {
     const item = list.children[index] ?? list.appendChild(document.createElement("li"));
     item.className = role;
     if (item.textContent !== content) item.textContent = content;
   });
-  list.lastElementChild?.scrollIntoView({ block: "end" });
   if (status !== undefined) element("status").textContent = status;
   element("hint").hidden = messages.length > 0;
   element("refunded").textContent = chat.refunded ? `Refunded: ${(chat.refunded / 100).toFixed(2)}` : "";
@@ -45,6 +47,7 @@ function render(status) {
   element("question-text").textContent = chat.interrupt?.message ?? "";
   element("send").disabled = Boolean(chat.run ?? chat.interrupt);
   element("stop").hidden = !chat.run;
+  if (follows) pane.scrollTop = pane.scrollHeight;
 }
 
 /** @param {string} status */

@@ -26,6 +26,7 @@ pub(crate) fn router(has_sign_in: bool) -> Router<Gateway> {
         .route("/", file("text/html; charset=utf-8", include_str!("../page/index.html")))
         .route("/chat.css", file("text/css", include_str!("../page/chat.css")))
         .route("/chat.js", file("text/javascript", include_str!("../page/chat.js")))
+        .route("/favicon.ico", get(StatusCode::NO_CONTENT))
         .route("/customers/{name}/messages", post(say))
         .route("/customers/{name}/approval", get(waiting).post(decide))
         .route("/approvals", get(all_waiting))

@@ -47,6 +47,12 @@ async fn an_answer_and_a_refund_outlast_a_reload_and_a_kill() {
 
     say(&browser, "cancel 7").await;
     browser.sees("//*[@id = 'question'][not(@hidden)]").await;
+    let below = "((it) => it.scrollHeight - it.scrollTop - it.clientHeight)(document.querySelector('main'))";
+    assert_eq!(
+        browser.evaluate(&format!("{below} < 2")).await,
+        true,
+        "the question hides the call"
+    );
     browser.visit(&desk.url).await;
     browser.click("//*[@id = 'approve']").await;
     say(&browser, "<img src=x>").await;

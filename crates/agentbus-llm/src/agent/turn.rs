@@ -328,11 +328,14 @@ pub(super) fn answer_or_fail(
     progress: &Progress,
     ctx: &Context,
 ) -> Result<AgentMessage> {
-    let must_commit = progress.has_run_tool() || ctx.is_cancelled();
+    // A handler that has lost its scope hears of a cancel when it emits.
+    let is_cancelled =
+        ctx.is_cancelled() || (error.kind() == agentbus::ErrorKind::Cancelled && error.is_final());
+    let must_commit = progress.has_run_tool() || is_cancelled;
     if !(must_commit && commit::would_be_lost(ctx, &error) || question.must_answer_with(&error)) {
         return Err(error);
     }
-    if ctx.is_cancelled() {
+    if is_cancelled {
         return Ok(called_off(&error));
     }
     let answer = AgentMessage::failure(&error);

@@ -17,7 +17,7 @@ pub type ChatRuns = Runs<AgentMessage, ChatEvent>;
 
 /// Exposes one type of model-driven agent, or a team, to a protocol. Cloning is cheap.
 ///
-/// Each thread of each caller has an agent of its own, which keeps the history. A caller gives it only text and files.
+/// Each thread of each caller has an agent of its own, which keeps the history. A caller gives it only text, data and files.
 /// They see what it says, its tool calls and the results of those that succeed. They do not see its reasoning, its
 /// errors, or the agents that it asks. Of a team, they see the members that it asks in the same way.
 #[derive(Clone, Debug)]

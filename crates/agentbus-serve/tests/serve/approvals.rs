@@ -151,7 +151,7 @@ async fn no_tool_begins_after_a_cancel_that_follows_a_restart() -> Result<()> {
     sleep(200 * SECOND).await;
     assert!(shop.done.lock().is_empty());
     assert_eq!(shop.ag_ui(order()).await["outcome"]["type"], "cancelled");
-    Ok(())
+    shop.runtime.close().await
 }
 
 #[tokio::test(start_paused = true)]

@@ -88,7 +88,10 @@ impl Events {
                 self.transcript.add(event)
             }
             Some(RunEvent::End(result)) => self.transcript.end(self.source.run.agent(), result),
-            Some(RunEvent::Reset) => return Ok(self.reset()),
+            Some(RunEvent::Reset) => {
+                self.reset();
+                return Ok(());
+            }
             None => Vec::new(),
         };
         for step in steps {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use agentbus::MemoryStore;
 use agentbus::prelude::*;
 use agentbus_llm::{
-    AgentMessage, Approvals, ChatResponse, Conversational, Model, Persona, Scripted, Tool, ToolLoop,
+    AgentMessage, Approvals, ChatResponse, Conversational, Graph, Model, Persona, Scripted, Tool,
+    ToolLoop,
 };
 use agentbus_serve::{A2a, A2aClient, AgUi, Chat, ChatRuns, Gateway};
 use axum::Router;
@@ -32,7 +33,10 @@ impl Shop {
         let done = Arc::<Mutex<Vec<_>>>::default();
         let tool = |name| {
             let done = done.clone();
-            Tool::new(name, "", async move |()| Ok(done.lock().push(name)))
+            Tool::new(name, "", async move |()| {
+                done.lock().push(name);
+                Ok(())
+            })
         };
         Approvals::register(&runtime).await?;
         Conversational::new("clerk", "", Model::new(script))
@@ -181,6 +185,33 @@ async fn a_run_that_waits_longer_than_ids_are_kept_is_handled_once() -> Result<(
     sleep(60 * SECOND).await;
     assert_eq!(script.requests().len(), 1);
     assert_eq!(shop.ag_ui(approving(&interrupted)).await["outcome"]["type"], "success");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_graph_stops_for_a_person_and_for_a_call_of_an_agent_that_a_node_asks() -> Result<()> {
+    let script = Scripted::new().call("pay", json!({})).say("Secretly paid");
+    let mut shop = Shop::open(&MemoryStore::new(), script).await?;
+    let front = Scripted::new().say("Sure?").call("clerk", json!({ "message": "Pay" })).say("Done");
+    for name in ["greeter", "buyer"] {
+        let agent = Conversational::new(name, "", Model::new(front.clone()));
+        agent.tool(Tool::agent("clerk", "Pays", "clerk")).register(&shop.runtime).await?;
+    }
+    let graph = Graph::builder("sale").edge("greeter", "human").edge("human", "buyer").build()?;
+    graph.register(&shop.runtime).durable().await?;
+    let runs = ChatRuns::builder("sales").register(&shop.runtime).await?;
+    let chat = Chat::new(&runs, "team:sale").caller_approves(["pay"]);
+    shop.app = AgUi::new(&Gateway::loopback(&shop.runtime, "ann"), &chat).router();
+
+    assert_eq!(shop.ag_ui(order()).await["outcome"]["type"], "success");
+    let mut next = order();
+    next["runId"] = json!("2");
+    let interrupted = shop.ag_ui(next).await;
+    assert_eq!(interrupted["outcome"]["interrupts"][0]["reason"], "confirmation");
+    let rest = text(call(&shop.app, "POST /ag-ui", &[], approving(&interrupted)).await).await;
+    assert_eq!(rest.matches("TEXT_MESSAGE_START").count(), 1, "{rest}");
+    assert!(rest.contains(r#""delta":"Done""#) && rest.contains("success"), "{rest}");
+    assert_eq!(*shop.done.lock(), ["pay"]);
     Ok(())
 }
 

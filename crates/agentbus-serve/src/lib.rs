@@ -20,7 +20,7 @@ mod ag_ui;
 #[cfg(feature = "chat")]
 #[cfg_attr(
     not(all(feature = "a2a", feature = "ag-ui")),
-    allow(dead_code, reason = "each protocol uses a part")
+    allow(dead_code, unused_imports, reason = "each protocol uses a part")
 )]
 mod chat;
 #[cfg(feature = "axum")]

@@ -101,14 +101,6 @@ pub use tool::{
 pub use usage::Usage;
 pub use window::Window;
 
-/// For the other agentbus crates, which depend on this exact version. It is outside the
-/// compatibility promise, and may change in any release.
-#[doc(hidden)]
-pub mod __private {
-    pub use crate::line_file::LineFile;
-    pub use crate::version::Version;
-}
-
 /// Runs the examples in the manual.
 #[cfg(doctest)]
 mod manual {

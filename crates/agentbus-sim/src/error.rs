@@ -94,9 +94,7 @@ impl Error {
         Self(Box::new(Details { kind, text: source.to_string(), source: Some(source.into()) }))
     }
 
-    /// Puts `place` in front of the text. Like `__private`, it is outside the compatibility
-    /// promise.
-    #[doc(hidden)]
+    /// Puts `place` in front of the text, to say where it happened.
     #[must_use]
     pub fn at(mut self, place: impl fmt::Display) -> Self {
         self.0.text = format!("{place}: {}", self.0.text);
@@ -138,6 +136,17 @@ impl StdError for Error {
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         Self::from_source(ErrorKind::Io, error)
+    }
+}
+
+impl From<agentbus_files::Error> for Error {
+    fn from(error: agentbus_files::Error) -> Self {
+        let kind = match error.kind() {
+            agentbus_files::ErrorKind::Invalid => ErrorKind::Invalid,
+            agentbus_files::ErrorKind::TooLarge => ErrorKind::LimitExceeded,
+            _ => ErrorKind::Io,
+        };
+        Self::from_source(kind, error)
     }
 }
 

@@ -110,16 +110,6 @@ pub use turn::Turn;
 pub use values::Values;
 pub use world::World;
 
-/// For agentbus-workspace, which depends on this exact version. It is outside the
-/// compatibility promise, and may change in any release.
-#[doc(hidden)]
-pub mod __private {
-    pub use crate::error::InFile;
-    pub use crate::files::atomic::write_atomically_with;
-    pub use crate::files::json_lines::{JsonLines, JsonLinesReader};
-    pub use crate::files::text::read_text_from;
-}
-
 /// Runs the examples in the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/simulation.md")]

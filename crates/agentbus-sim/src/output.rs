@@ -1,13 +1,14 @@
 //! The folder that a run writes to.
 
-use std::fs::{self, File, TryLockError};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+use agentbus_files::Lock;
 
 use crate::error::{Error, ErrorKind, InFile, Result};
 use crate::replay::{self, Extent, Replay, Writer};
 
-const LOCK: &str = ".lock";
 const CHECKPOINT: &str = "checkpoint.jsonl";
 
 /// A folder for a run's results. No other run can take it until every clone is dropped.
@@ -17,7 +18,7 @@ const CHECKPOINT: &str = "checkpoint.jsonl";
 pub struct OutputDir {
     path: PathBuf,
     mode: Mode,
-    _lock: Arc<File>,
+    _lock: Arc<Lock>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -33,7 +34,7 @@ impl OutputDir {
     pub fn create(path: impl Into<PathBuf>) -> Result<Self> {
         let path = path.into();
         fs::create_dir_all(&path).in_file(&path)?;
-        match names(&path)?.iter().any(|name| name != LOCK) {
+        match names(&path)?.iter().any(|name| name != Lock::FILE) {
             true => Err(Error::new(ErrorKind::Occupied, "the folder is not empty")).in_file(&path),
             false => Self::lock(path, Mode::Create),
         }
@@ -101,14 +102,9 @@ impl OutputDir {
     }
 
     fn lock(path: PathBuf, mode: Mode) -> Result<Self> {
-        let lock =
-            File::options().create(true).append(true).open(path.join(LOCK)).in_file(&path)?;
-        match lock.try_lock() {
-            Ok(()) => Ok(Self { path, mode, _lock: Arc::new(lock) }),
-            Err(TryLockError::Error(error)) => Err(error).in_file(&path),
-            Err(TryLockError::WouldBlock) => {
-                Err(Error::new(ErrorKind::Occupied, "another run is using it")).in_file(&path)
-            }
+        match Lock::file(path.join(Lock::FILE))? {
+            Some(lock) => Ok(Self { path, mode, _lock: Arc::new(lock) }),
+            None => Err(Error::new(ErrorKind::Occupied, "another run is using it")).in_file(&path),
         }
     }
 }

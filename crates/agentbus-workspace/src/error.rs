@@ -1,6 +1,6 @@
 //! Shorthands for making the errors of `agentbus-sim`.
 
-pub(crate) use agentbus_sim::__private::InFile;
+pub(crate) use agentbus_sim::files::InFile;
 pub use agentbus_sim::{Error, ErrorKind, Result};
 
 pub(crate) fn invalid(text: impl Into<String>) -> Error {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use agentbus_llm::__private::Version;
+use agentbus_files::Version;
 use agentbus_sim::{Memory, Profile, SavedMemory, Values};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};

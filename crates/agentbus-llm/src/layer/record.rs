@@ -1,6 +1,6 @@
 //! Writes each call to a file of JSON lines.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -38,7 +38,6 @@ pub(super) enum Outcome {
 
 struct Recorded {
     inner: Model,
-    path: PathBuf,
     file: LineFile,
     attempt: String,
 }
@@ -51,15 +50,14 @@ impl Model {
     /// A caller's calls with a [label](Call::with_label) supersede those with the same label that
     /// an earlier `record` left in the file, so work that is done again replays as it last went.
     pub fn record(self, path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref().to_owned();
-        let file = LineFile::open(&path).map_err(|error| unwritable(&path, &error))?;
+        let file = LineFile::open(path).map_err(unwritable)?;
         let attempt = uuid::Uuid::new_v4().to_string();
-        Ok(Self::new(Recorded { inner: self, path, file, attempt }))
+        Ok(Self::new(Recorded { inner: self, file, attempt }))
     }
 }
 
-fn unwritable(path: &Path, error: &dyn std::error::Error) -> Error {
-    Error::config(format!("cannot write the recording {}: {error}", path.display()))
+fn unwritable(error: agentbus_files::Error) -> Error {
+    Error::config(format!("cannot write the recording {error}"))
 }
 
 impl Recorded {
@@ -73,10 +71,7 @@ impl Recorded {
             request: call.request().canonical(),
             outcome,
         };
-        let mut line =
-            serde_json::to_vec(&entry).map_err(|error| unwritable(&self.path, &error))?;
-        line.push(b'\n');
-        self.file.append(&line).map_err(|error| unwritable(&self.path, &error))
+        self.file.append_json([entry]).map_err(unwritable)
     }
 }
 

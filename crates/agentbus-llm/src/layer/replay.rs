@@ -1,10 +1,10 @@
 //! Answers from a recording, with no provider.
 
 use std::collections::{HashMap, VecDeque};
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use agentbus::BoxError;
+use agentbus_files::Lines;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -14,8 +14,6 @@ use crate::chat::ChatResponse;
 use crate::client::{Call, ModelClient};
 use crate::error::{Error, ErrorKind, Result, excerpt};
 use crate::model::Model;
-
-const LONGEST_LINE: u64 = 256 << 20;
 
 struct Replayed {
     name: String,
@@ -37,7 +35,7 @@ struct Track {
 }
 
 struct Take {
-    line: usize,
+    line: u64,
     outcome: Outcome,
 }
 
@@ -52,36 +50,21 @@ impl Model {
     /// Any other damage is an error that names its line.
     pub fn replay(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref().to_owned();
-        let (name, tape) = read(&path).map_err(|cause| {
-            Error::config(format!("cannot read the recording {}: {cause}", path.display()))
-        })?;
+        let (name, tape) = read(&path)
+            .map_err(|cause| Error::config(format!("cannot read the recording {cause}")))?;
         Ok(Self::new(Replayed { name, path, tape: Mutex::new(tape) }))
     }
 }
 
-fn read(path: &Path) -> Result<(String, Tape), String> {
-    let mut file = BufReader::new(File::open(path).map_err(|error| error.to_string())?);
-    let (mut name, mut tape, mut bytes) = (None, Tape::default(), Vec::new());
-    for line in 1.. {
-        let at = |cause: &dyn std::fmt::Display| format!("line {line}: {cause}");
-        bytes.clear();
-        let read = (&mut file).take(LONGEST_LINE).read_until(b'\n', &mut bytes);
-        match read.map_err(|error| at(&error))? {
-            0 => break,
-            length if length as u64 == LONGEST_LINE => return Err(at(&"it is over 256 MiB")),
-            _ => {}
-        }
-        // Not as text, since a cut may fall within a character.
-        let json = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
-        if json.is_empty() {
-            continue;
-        }
+fn read(path: &Path) -> Result<(String, Tape), BoxError> {
+    let (mut lines, mut name, mut tape) = (Lines::open(path)?, None, Tape::default());
+    while let Some((line, json)) = lines.next_line()? {
         let entry = match serde_json::from_slice(json) {
             Err(error) if error.is_eof() && json.starts_with(b"{") => {
                 tracing::warn!(path = %path.display(), line, "skipped a line that is cut short");
                 continue;
             }
-            entry => entry.map_err(|error| at(&error))?,
+            entry => entry.map_err(|error| format!("{}: line {line}: {error}", path.display()))?,
         };
         let Entry { model, caller, label, attempt, mut request, outcome, .. } = entry;
         name.get_or_insert(model);

@@ -1,6 +1,5 @@
 //! Downloads the model's files, once.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use crate::error::{Error, Result};
@@ -34,12 +33,9 @@ pub(super) async fn fetch(folder: &Path, file: &str) -> Result<()> {
     let folder = folder.to_owned();
     let write = move || {
         std::fs::create_dir_all(&folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(&bytes)?;
-        file.as_file().sync_all()?;
-        file.persist(path).map(drop).map_err(|failed| failed.error)
+        agentbus_files::write_atomically(path, bytes)
     };
-    let written =
-        tokio::task::spawn_blocking(write).await.unwrap_or_else(|error| Err(error.into()));
+    let written = tokio::task::spawn_blocking(write).await;
+    let written = written.unwrap_or_else(|error| Err(std::io::Error::from(error).into()));
     written.map_err(|error| Error::config(error.to_string()))
 }

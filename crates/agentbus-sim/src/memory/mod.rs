@@ -8,7 +8,7 @@ mod stream;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use agentbus_llm::__private::Version;
+use agentbus_files::Version;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

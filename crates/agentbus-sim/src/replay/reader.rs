@@ -3,10 +3,11 @@
 use std::ops::{Bound, RangeBounds};
 use std::path::{Path, PathBuf};
 
+use agentbus_files::JsonLines;
+
 use super::schema::{Schema, part_path};
 use super::spreadsheet;
 use crate::error::{Error, Result};
-use crate::files::json_lines::JsonLines;
 use crate::values::Values;
 
 pub(crate) const FOLDER: &str = "replay";
@@ -93,11 +94,11 @@ impl Table<'_> {
             .map(move |part| part_path(&folder, &name, part))
             .take_while(|path| path.exists())
             .flat_map(|path| {
-                let (rows, failure) = match JsonLines::read::<Values>(path) {
-                    Ok(rows) => (Some(rows), None),
+                let (rows, failure) = match JsonLines::open(path) {
+                    Ok(rows) => (Some(rows.values::<Values>()), None),
                     Err(error) => (None, Some(Err(error))),
                 };
-                rows.into_iter().flatten().chain(failure)
+                rows.into_iter().flatten().chain(failure).map(|row| Ok(row?))
             })
             .filter(move |row| row.as_ref().map_or(true, &wanted))
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use agentbus_llm::__private::Version;
+use agentbus_files::Version;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 

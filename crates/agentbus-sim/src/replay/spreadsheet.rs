@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::path::Path;
 
+use agentbus_files::write_atomically_with;
 use csv::{QuoteStyle, WriterBuilder};
 use serde_json::Value;
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::files::atomic::write_atomically_with;
+use crate::error::{Error, ErrorKind, InFile, Result};
 use crate::values::{Values, plain};
 
 pub(super) fn write(
@@ -15,10 +15,10 @@ pub(super) fn write(
     columns: &[&str],
     rows: impl Iterator<Item = Result<Values>>,
 ) -> Result<()> {
-    let unwritten = |error| Error::from_source(ErrorKind::Io, error);
+    let unwritten = |error| Error::from_source(ErrorKind::Io, error).at(path.display());
     write_atomically_with(path, |file| {
         // Without the mark, Excel reads the file in the system's legacy encoding.
-        file.write_all("\u{feff}".as_bytes())?;
+        file.write_all("\u{feff}".as_bytes()).in_file(path)?;
         let mut csv = WriterBuilder::new().quote_style(QuoteStyle::NonNumeric).from_writer(file);
         let header = columns.iter().map(|&name| defuse(name.into()).into_owned());
         csv.write_record(header).map_err(unwritten)?;
@@ -27,7 +27,7 @@ pub(super) fn write(
             let cells = columns.iter().map(|&name| cell(&row[name]).into_owned());
             csv.write_record(cells).map_err(unwritten)?;
         }
-        Ok(csv.flush()?)
+        csv.flush().in_file(path)
     })
 }
 

@@ -5,12 +5,12 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use agentbus_files::LineFile;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::schema::{Column, Schema, check_name, parse_part, part_path};
 use crate::error::{Error, InFile, Result};
-use crate::files::json_lines::JsonLines;
 use crate::values::{brief, storable};
 
 const PART_SIZE: u64 = 64 << 20;
@@ -146,7 +146,7 @@ impl Writer {
 
         self.describe(&table, &fields)?;
         let buffer = self.buffers.entry(table).or_default();
-        JsonLines::encode(&Line { stamp, fields: &fields }, buffer)?;
+        LineFile::encode(&Line { stamp, fields: &fields }, buffer)?;
         if buffer.len() >= BUFFER_SIZE { self.flush() } else { Ok(()) }
     }
 
@@ -187,7 +187,7 @@ impl Writer {
                 parts.push(Part::default());
             }
             let at = parts.len() - 1;
-            JsonLines::open(part_path(&self.folder, &table, at))?.append_encoded(&lines)?;
+            LineFile::open(part_path(&self.folder, &table, at))?.append(&lines)?;
             parts[at].add(&lines);
         }
         Ok(())
@@ -198,7 +198,7 @@ impl Writer {
         self.flush()?;
         for (table, parts) in &self.extent.parts {
             for at in 0..parts.len() {
-                JsonLines::open(part_path(&self.folder, table, at))?.sync()?;
+                LineFile::open(part_path(&self.folder, table, at))?.sync()?;
             }
         }
         Ok(self.extent.clone())

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use agentbus_llm::__private::Version;
+use agentbus::__private::check_finite;
+use agentbus_files::{JsonLines, LineFile, Version, write_atomically_with};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -11,8 +12,6 @@ use crate::chat::Chat;
 use crate::economy::{Books, Household};
 use crate::environment::SavedEnvironment;
 use crate::error::{Error, InFile, Result};
-use crate::files::atomic::write_atomically_with;
-use crate::files::json_lines::{JsonLines, JsonLinesReader};
 use crate::replay::Extent;
 use crate::space::Position;
 
@@ -76,7 +75,8 @@ impl Checkpoint {
             let mut line = Vec::new();
             items.iter().try_for_each(|item| {
                 line.clear();
-                JsonLines::encode(item, &mut line)?;
+                check_finite(item).map_err(|cause| Error::invalid(cause.to_string()))?;
+                LineFile::encode(item, &mut line)?;
                 Ok(file.write_all(&line)?)
             })
         }
@@ -101,32 +101,25 @@ impl Checkpoint {
     /// Reads a file that [`save`](Self::save) wrote. It blocks.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let mut file = JsonLines::read::<Label>(path)?;
-        let label = file.next().transpose()?.unwrap_or_default();
+        let mut file = JsonLines::open(path)?;
+        let label: Label = file.next_value()?.unwrap_or_default();
         if label.format != FORMAT {
             return Err(Error::invalid("it is not a checkpoint")).in_file(path);
         }
-        let (mut head, file) = read(file, 1, path)?;
-        let (positions, file) = read(file, label.positions, path)?;
-        let (households, file) = read(file, label.households, path)?;
-        let (chats, file) = read(file, label.chats, path)?;
-        let (agents, _) = read(file, label.agents, path)?;
-        Ok(Self { head: head.remove(0), positions, households, chats, agents })
+        Ok(Self {
+            head: read(&mut file, 1, path)?.remove(0),
+            positions: read(&mut file, label.positions, path)?,
+            households: read(&mut file, label.households, path)?,
+            chats: read(&mut file, label.chats, path)?,
+            agents: read(&mut file, label.agents, path)?,
+        })
     }
 }
 
 /// Exactly `count` lines.
-fn read<Before, T: DeserializeOwned>(
-    file: JsonLinesReader<Before>,
-    count: usize,
-    path: &Path,
-) -> Result<(Vec<T>, JsonLinesReader<T>)> {
-    let mut file = file.of();
-    let items: Vec<T> = file.by_ref().take(count).collect::<Result<_>>()?;
-    match items.len() == count {
-        true => Ok((items, file)),
-        false => Err(Error::invalid("the checkpoint is cut short")).in_file(path),
-    }
+fn read<T: DeserializeOwned>(file: &mut JsonLines, count: usize, path: &Path) -> Result<Vec<T>> {
+    let cut_short = || Error::invalid("the checkpoint is cut short");
+    (0..count).map(|_| file.next_value()?.ok_or_else(cut_short).in_file(path)).collect()
 }
 
 impl std::fmt::Debug for Checkpoint {

@@ -6,7 +6,6 @@ mod context;
 mod deadlines;
 mod economy;
 mod environment;
-mod files;
 mod formats;
 mod memory;
 mod population;

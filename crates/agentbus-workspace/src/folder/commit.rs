@@ -7,8 +7,7 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Seek, SeekFrom};
 use std::path::Path;
 
-use agentbus_llm::__private::Version;
-use agentbus_sim::__private::JsonLines;
+use agentbus_files::{LineFile, Version};
 use agentbus_sim::files::write_atomically;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -89,8 +88,8 @@ impl Commit {
             let path = append.file.path(root);
             let missing = append.missing(&path).in_file(&path)?;
             make_parent(&path)?;
-            let log = JsonLines::open(path)?;
-            log.append_all(missing)?;
+            let log = LineFile::open(path)?;
+            log.append_json(missing)?;
             log.sync()?;
         }
         for Replacement { file, checksum: before, text } in &self.replacements {

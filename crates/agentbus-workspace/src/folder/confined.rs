@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
-use agentbus_sim::__private::read_text_from;
+use agentbus_files::read_text_from;
 use agentbus_sim::files::write_atomically;
 use cap_std::fs::Dir;
 

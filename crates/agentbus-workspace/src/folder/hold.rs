@@ -1,21 +1,17 @@
 //! Holds a workspace against every other user.
 
-use std::fs::{self, File, TryLockError};
+use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
+use agentbus_files::Lock;
 use tokio::sync::Mutex;
 
 use super::commit::Commit;
-use super::layout::{LOCK, MEMORY, RUNTIME};
+use super::layout::{MEMORY, RUNTIME};
 use crate::disk::{self, if_exists};
 use crate::error::{InFile, Result, occupied};
-
-/// A holder that has just been dropped or killed may need a moment to let go.
-const TRIES: u32 = 25;
-const PAUSE: Duration = Duration::from_millis(10);
 
 /// A workspace that this process holds, until the last clone and the last job are gone.
 #[derive(Clone, Debug)]
@@ -24,14 +20,12 @@ pub(crate) struct Folder {
     lock: Arc<Mutex<Lock>>,
 }
 
-#[derive(Debug)]
-struct Lock(File);
-
 impl Folder {
     pub(crate) async fn hold(path: PathBuf) -> Result<Self> {
         disk::run(move || {
             let root = path.canonicalize().in_file(&path)?;
-            let lock = Lock::take(&root).in_file(&path)?;
+            let text = "the workspace is in use, by another process or elsewhere in this one";
+            let lock = Lock::folder(&root)?.ok_or_else(|| occupied(text)).in_file(&path)?;
             Ok(Self { root: root.into(), lock: Arc::new(Mutex::new(lock)) })
         })
         .await
@@ -82,26 +76,4 @@ fn remove_drafts(folder: &Path) -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-impl Lock {
-    fn take(root: &Path) -> Result<Self> {
-        let file = if cfg!(unix) { File::open(root)? } else { File::create(root.join(LOCK))? };
-        for _ in 0..TRIES {
-            match file.try_lock() {
-                Ok(()) => return Ok(Self(file)),
-                Err(TryLockError::WouldBlock) => std::thread::sleep(PAUSE),
-                Err(TryLockError::Error(error)) => return Err(error.into()),
-            }
-        }
-        Err(occupied("the workspace is in use, by another process or elsewhere in this one"))
-    }
-}
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        // Closing alone is not enough while a script that is being started shares the descriptor.
-        // If this fails, closing still lets go.
-        let _ = self.0.unlock();
-    }
 }

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use agentbus_files::Lock;
 use agentbus_sim::files::read_text;
 use serde::{Deserialize, Serialize};
 
@@ -11,8 +12,6 @@ use crate::error::{InFile, Result, invalid};
 pub(crate) const SKILLS: &str = "custom/skills";
 pub(super) const MEMORY: &str = "memory";
 pub(super) const RUNTIME: &str = "state/runtime";
-/// What is locked where a folder cannot be.
-pub(super) const LOCK: &str = ".lock";
 pub(super) const LARGEST_FILE: u64 = 64 << 20;
 
 const AGENTS: &str = "agents";
@@ -73,7 +72,7 @@ pub(super) const PROTECTED: [&str; 9] = [
     MEMORY,
     RUNTIME,
     SKILLS,
-    LOCK,
+    Lock::FILE,
 ];
 
 pub(crate) fn workspace_in(run: &Path, id: u64) -> PathBuf {

@@ -3,6 +3,7 @@
 use std::ops::{Deref, DerefMut};
 use std::path::Path;
 
+use agentbus_files::LongIntegers;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -18,6 +19,7 @@ pub(crate) struct Stored<T> {
     /// That text as we would write it.
     unchanged: String,
     value: T,
+    long_integers: LongIntegers,
 }
 
 impl<T: Serialize + DeserializeOwned> Stored<T> {
@@ -35,8 +37,11 @@ impl<T: Serialize + DeserializeOwned> Stored<T> {
 
     fn read_or(root: &Path, file: Own, missing: impl FnOnce() -> Result<T>) -> Result<Self> {
         let found = file.read(root)?;
-        let value = found.as_deref().map_or_else(missing, parse_json).in_file(file.path(root))?;
-        Ok(Self { file, found, unchanged: serde_json::to_string_pretty(&value)?, value })
+        let (text, long_integers) = found.as_deref().map(LongIntegers::quote).unzip();
+        let value = text.as_deref().map_or_else(missing, parse_json).in_file(file.path(root))?;
+        let (unchanged, long_integers) =
+            (serde_json::to_string_pretty(&value)?, long_integers.unwrap_or_default());
+        Ok(Self { file, found, unchanged, value, long_integers })
     }
 
     pub(crate) fn stage(&self, commit: &mut Commit) -> Result<()> {
@@ -48,7 +53,8 @@ impl<T: Serialize + DeserializeOwned> Stored<T> {
         read_back
             .map_err(|error| error.at("it could not be read back"))
             .in_file(self.file.name())?;
-        commit.replace(self.file, self.found.as_deref(), text + "\n")
+        let text = format!("{}\n", self.long_integers.unquote(&text));
+        commit.replace(self.file, self.found.as_deref(), text)
     }
 }
 

@@ -1,6 +1,5 @@
 //! What a person remembers: a log of episodes, and a summary of those that last.
 
-mod backwards;
 mod episode;
 mod log;
 mod store;

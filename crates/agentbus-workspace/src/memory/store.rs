@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use agentbus::Context;
-use agentbus_llm::__private::Version;
+use agentbus_files::Version;
 use agentbus_llm::Model;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};

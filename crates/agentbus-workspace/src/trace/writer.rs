@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
-use agentbus_sim::__private::JsonLines;
+use agentbus_files::LineFile;
 use serde_json::Value;
 use tokio::sync::oneshot;
 
@@ -80,5 +80,5 @@ fn serve(folder: &Path, queue: &Receiver<Job>) {
 /// The file is closed again, as 256 open ones would be a quarter of the usual limit.
 fn append(folder: &Path, shard: &str, lines: Vec<Value>) -> Result<()> {
     std::fs::create_dir_all(folder).in_file(folder)?;
-    JsonLines::open(folder.join(format!("trace_{shard}.jsonl")))?.append_all(lines)
+    Ok(LineFile::open(folder.join(format!("trace_{shard}.jsonl")))?.append_json(lines)?)
 }

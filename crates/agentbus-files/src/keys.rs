@@ -15,6 +15,11 @@ pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
     near.min_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, other)| other)
 }
 
+/// The end of a message that suggests the [`nearest`] name. It is empty if none is near.
+pub fn did_you_mean<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(name, known).map(|it| format!("; did you mean `{it}`?")).unwrap_or_default()
+}
+
 /// A warning that names a key, and the [`nearest`] known one.
 ///
 /// ```
@@ -22,6 +27,5 @@ pub fn nearest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
 /// assert_eq!(warning, "the key `max_turn` is unknown and has no effect; did you mean `max_turns`?");
 /// ```
 pub fn unknown_key<'a>(key: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let hint = nearest(key, known).map(|it| format!("; did you mean `{it}`?")).unwrap_or_default();
-    format!("the key `{key}` is unknown and has no effect{hint}")
+    format!("the key `{key}` is unknown and has no effect{}", did_you_mean(key, known))
 }

@@ -30,7 +30,7 @@ pub use backwards::LinesBackwards;
 pub use error::{Error, ErrorKind, Result};
 pub use integers::LongIntegers;
 pub use json_lines::JsonLines;
-pub use keys::{nearest, unknown_key};
+pub use keys::{did_you_mean, nearest, unknown_key};
 pub use line_file::LineFile;
 pub use lines::Lines;
 pub use lock::Lock;

@@ -101,7 +101,7 @@ fn population(workload: &str, single: bool) -> Result<()> {
         );
         match before.replace(seconds) {
             Some(before) => {
-                println!(", {:.1} times as long{}", seconds / before, mark(seconds / before, 12.0))
+                println!(", {:.1} times as long{}", seconds / before, mark(seconds / before, 11.0))
             }
             None => println!(),
         }

@@ -6,6 +6,7 @@ use serde::de::DeserializeOwned;
 use crate::block::{Blocks, Hook};
 use crate::chat::Chat;
 use crate::error::Result;
+use crate::folders::Folders;
 use crate::memory::{Attribute, DEFAULT_CAPACITY, SUMMARY};
 use crate::profile::Profile;
 use crate::respond;
@@ -45,6 +46,25 @@ pub trait SimAgent: Send + Sync + 'static {
         text: &str,
         turn: &mut Turn<'_>,
     ) -> impl Future<Output = Result<()>> + Send;
+
+    /// What this kind of agent is, for a person or a model that chooses among kinds. The default is
+    /// the name of its type.
+    fn description(&self) -> String {
+        std::any::type_name::<Self>().to_owned()
+    }
+
+    /// How to configure one, for a model that writes profiles. The default lists the attributes.
+    fn init_description(&self) -> String {
+        let lines = self.attributes().into_iter().map(|attribute| format!("\n- {attribute}"));
+        let start =
+            "A profile has an id, and may have `name`, `background_story` and other fields.";
+        lines.fold(start.to_owned(), |text, line| text + &line)
+    }
+
+    /// Where its agents keep files that checkpoints must hold, if they do.
+    fn folders(&self) -> Option<Folders> {
+        None
+    }
 
     /// The keys that the agent's status declares.
     fn attributes(&self) -> Vec<Attribute> {
@@ -107,7 +127,7 @@ pub trait SimAgent: Send + Sync + 'static {
     }
 
     /// Answers an interviewer. By default the model does, in the first person, from the
-    /// `background_story`, ten matches in the status and three in the stream.
+    /// whole profile, ten matches in the status and three in the stream.
     fn do_interview(
         &self,
         _state: &mut Self::State,

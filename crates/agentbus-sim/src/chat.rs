@@ -19,6 +19,10 @@ pub struct Chat {
 }
 
 impl Chat {
+    pub(crate) fn new(from: Option<u64>, to: u64, text: (Arc<str>, Arc<str>)) -> Self {
+        Self { from, to, message_type: text.0, content: text.1 }
+    }
+
     /// One message for each recipient, which `exists` must know.
     pub(crate) fn to_each(
         from: Option<u64>,

@@ -6,10 +6,12 @@ use crate::economy::Order;
 use crate::environment::Action;
 use crate::replay::Record;
 use crate::space::Position;
+use crate::town::Departure;
 
 pub(crate) enum Effect {
     Chat(Box<Chat>),
     Move(Position),
+    Travel(Departure),
     Order(Order),
     Action(Box<Action>),
     Record(Box<Record>),

@@ -57,8 +57,10 @@ mod effect;
 mod environment;
 mod error;
 pub mod files;
+mod folders;
 mod memory;
 mod meter;
+mod neighbours;
 mod output;
 mod population;
 mod profile;
@@ -74,8 +76,10 @@ mod survey;
 mod template;
 mod time;
 mod toolbox;
+pub mod town;
 mod turn;
 mod values;
+mod warnings;
 mod world;
 
 pub use serde_json::json;
@@ -88,16 +92,17 @@ pub use environment::{
     EnvRequest, EnvResponse, Environment, Module, ModuleTools, Reading, Writing,
 };
 pub use error::{Error, ErrorKind, Result};
+pub use folders::Folders;
 pub use memory::{
     Attribute, Bm25, Cosine, Document, Entry, Memory, SavedMemory, Search, Similarity, StatusMatch,
     StatusMemory, StreamMemory, ValueType,
 };
 pub use output::OutputDir;
-pub use population::load_population;
+pub use population::{load_population, load_population_as};
 pub use profile::Profile;
 pub use random::Random;
 pub use replay::{Replay, Table};
-pub use report::{Chart, Report};
+pub use report::{Chart, Estimate, Map, Report};
 pub use roles::{Citizen, Institution, Situation};
 pub use simulation::{
     Activity, Checkpoint, Failure, Outcome, Responses, Simulation, SimulationBuilder,

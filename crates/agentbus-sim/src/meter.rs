@@ -1,9 +1,9 @@
-//! Measures the time that is spent waiting for models.
+//! Measures the time that is spent waiting for models, and the tokens that they use.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentbus_llm::Embedder;
+use agentbus_llm::{Embedder, Usage};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -18,6 +18,8 @@ struct Counts {
     under_way: u64,
     since: Option<Instant>,
     busy: Duration,
+    usage: Usage,
+    without_usage: u64,
 }
 
 impl Meter {
@@ -25,6 +27,19 @@ impl Meter {
     pub(crate) fn read(&self) -> (u64, Duration) {
         let counts = self.0.lock();
         (counts.calls, counts.busy + counts.since.map_or(Duration::ZERO, |since| since.elapsed()))
+    }
+
+    /// Adds the tokens of an answer, if its provider gave them.
+    pub(crate) fn count_usage(&self, usage: Option<Usage>) {
+        let counts = &mut *self.0.lock();
+        counts.usage = counts.usage + usage.unwrap_or_default();
+        counts.without_usage += u64::from(usage.is_none());
+    }
+
+    /// The tokens since this was last called, and the answers that gave none.
+    pub(crate) fn take_usage(&self) -> (Usage, u64) {
+        let counts = &mut *self.0.lock();
+        (std::mem::take(&mut counts.usage), std::mem::take(&mut counts.without_usage))
     }
 
     /// Counts a call until the result is dropped.

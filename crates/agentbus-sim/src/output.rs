@@ -7,13 +7,14 @@ use std::sync::Arc;
 use agentbus_files::Lock;
 
 use crate::error::{Error, ErrorKind, InFile, Result};
+use crate::folders::pack_path;
 use crate::replay::{self, Extent, Replay, Writer};
 
 const CHECKPOINT: &str = "checkpoint.jsonl";
 
 /// A folder for a run's results. No other run can take it until every clone is dropped.
 ///
-/// A simulation writes `replay/` and `checkpoint.jsonl` in it. Opening one blocks.
+/// A simulation writes `replay/` and its checkpoint in it. Opening one blocks.
 #[derive(Clone, Debug)]
 pub struct OutputDir {
     path: PathBuf,
@@ -49,7 +50,8 @@ impl OutputDir {
     }
 
     /// Takes the folder of an earlier run, to [resume](crate::SimulationBuilder::resume) in it.
-    /// Resuming drops the rows that were recorded after the checkpoint.
+    /// Resuming drops the rows that were recorded after the checkpoint, and takes the run's
+    /// [folders](crate::Folders) back to it.
     pub fn reopen(path: impl Into<PathBuf>) -> Result<Self> {
         let path = path.into();
         Replay::open(&path)?;
@@ -89,12 +91,25 @@ impl OutputDir {
             (Mode::Overwrite, _) => {
                 let earlier = Replay::open(&self.path).ok();
                 let exports = earlier.iter().flat_map(Replay::tables).map(|it| self.csv_path(it));
-                for file in exports.chain([self.checkpoint_path()]).filter(|file| file.exists()) {
+                for file in exports
+                    .chain([self.checkpoint_path(), pack_path(&self.checkpoint_path())])
+                    .filter(|file| file.exists())
+                {
                     fs::remove_file(&file).in_file(&file)?;
                 }
             }
         }
         Ok((Writer::create(tables)?, false))
+    }
+
+    /// Whether it goes on with an earlier run.
+    pub(crate) fn is_reopened(&self) -> bool {
+        matches!(self.mode, Mode::Reopen)
+    }
+
+    /// Whether what an earlier run did in it may be replaced.
+    pub(crate) fn replaces(&self) -> bool {
+        !matches!(self.mode, Mode::Create)
     }
 
     fn csv_path(&self, table: &str) -> PathBuf {

@@ -10,6 +10,8 @@ use serde_json::Value;
 use crate::error::{Error, Result};
 use crate::values::{brief, plain, storable};
 
+pub(crate) const LABEL: &str = "agent_label";
+
 /// An agent's id and the facts that it starts with. Cloning is cheap.
 ///
 /// A few fields have a meaning: `name`, `background_story`, the position `x` and `y` in metres,
@@ -75,6 +77,12 @@ impl Profile {
     /// The agent's id, which is its key on the runtime.
     pub fn id(&self) -> u64 {
         self.id
+    }
+
+    /// The id that the agent has in its population file, if that is no number. It is the field
+    /// `agent_label`, which is also a column of each of the agent's rows in the replay tables.
+    pub fn label(&self) -> Option<&str> {
+        self.get(LABEL)?.as_str()
     }
 
     /// The field `name`, or else `Agent_` and the id.

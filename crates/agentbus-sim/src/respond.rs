@@ -1,16 +1,18 @@
 //! How a citizen answers chat, interviews and surveys, unless its agent says otherwise.
 
-use agentbus_llm::{ChatRequest, OutputFormat};
+use agentbus_llm::ChatRequest;
 use serde_json::Value;
 
 use crate::chat::Chat;
 use crate::error::Result;
 use crate::memory::Entry;
-use crate::survey::{Answer, Question, QuestionKind, Survey, object};
+use crate::profile::LABEL;
+use crate::survey::{Answer, Survey};
 use crate::turn::Turn;
-use crate::values::Values;
+use crate::values::{Values, plain, shorten};
 
 const STATUS_MATCHES: usize = 10;
+const MAX_FACT: usize = 4000;
 
 pub(crate) fn acknowledge(chat: &Chat, turn: &Turn<'_>) -> String {
     let text = format!("{} received: {}", turn.name(), chat.content());
@@ -28,41 +30,19 @@ pub(crate) async fn survey(survey: &Survey, turn: &mut Turn<'_>) -> Result<Vec<A
     turn.toolbox().model()?;
     let mut answers = Vec::new();
     for question in survey.questions() {
-        answers.push(Answer::new(question, answer(survey, question, turn).await));
+        let opening = in_character(&question.title, turn).await;
+        answers.push(survey.ask(question, answers.last(), opening, turn).await);
     }
     Ok(answers)
 }
 
-async fn answer(survey: &Survey, question: &Question, turn: &mut Turn<'_>) -> Result<Value> {
-    let schema = object([("answer".to_owned(), question.schema())].into_iter().collect());
-    let prompt = format!(
-        "You are filling in the survey \"{}\". {}\nQuestion: {}\n\
-         Answer with only JSON that follows this schema: {schema}",
-        survey.title(),
-        survey.description(),
-        question.title,
-    );
-    let request = in_character(&question.title, turn).await?.user(prompt);
-    let mut reply: Value =
-        turn.structured(&request.format(OutputFormat::JsonSchema(schema))).await?;
-    let answer = reply.get_mut("answer").map(Value::take).unwrap_or_default();
-    Ok(match (&question.kind, answer) {
-        // Each choice once, in the survey's order, so that equal answers are equal values.
-        (QuestionKind::Checkbox(choices), Value::Array(ticked)) => {
-            choices.iter().filter(|&choice| ticked.iter().any(|it| it == choice)).cloned().collect()
-        }
-        (QuestionKind::Rating(_), Value::Number(rating)) if rating.is_f64() => {
-            rating.as_f64().map(|rating| rating as i64).into()
-        }
-        (_, answer) => answer,
-    })
-}
-
 /// A request that tells the model who it is, and what it knows that bears on `subject`.
-async fn in_character(subject: &str, turn: &mut Turn<'_>) -> Result<ChatRequest> {
+pub(crate) async fn in_character(subject: &str, turn: &mut Turn<'_>) -> Result<ChatRequest> {
     let similarity = turn.toolbox().similarity();
-    let facts = turn.status_mut().search(subject, STATUS_MATCHES, similarity).await?;
-    let facts: String = facts.iter().map(|fact| format!("- {}\n", fact.text)).collect();
+    let matches = turn.status_mut().search(subject, STATUS_MATCHES, similarity).await?;
+    let mut facts =
+        profile_facts(turn, |key| matches.iter().any(|it| it.key.eq_ignore_ascii_case(key)));
+    facts.extend(matches.iter().map(|fact| format!("- {}\n", fact.text)));
     let memories = Entry::format_all(&turn.recall(subject).await?);
     let story = turn.memory().render("${profile.background_story}", &Values::new());
     Ok(ChatRequest::new().system(format!(
@@ -70,4 +50,30 @@ async fn in_character(subject: &str, turn: &mut Turn<'_>) -> Result<ChatRequest>
          Your background: {story}\nAbout you:\n{facts}What you remember:\n{memories}",
         turn.name(),
     )))
+}
+
+/// A line for each field of the profile, with the value that it has now, unless it `is_told` elsewhere.
+pub(crate) fn profile_facts(turn: &Turn<'_>, is_told: impl Fn(&str) -> bool) -> String {
+    let (status, toolbox) = (turn.status(), turn.toolbox());
+    let household = toolbox.ledger().and_then(|ledger| ledger.household(turn.id())).ok();
+    let fact = |key: &str| {
+        let live = match key {
+            "name" | "background_story" | "id" | LABEL => return None,
+            "balance" => household.map(|it| it.balance.to_string().into()),
+            "wage" => household.map(|it| it.wage.to_string().into()),
+            "x" => toolbox.location().map(|it| it.x().round().to_string().into()),
+            "y" => toolbox.location().map(|it| it.y().round().to_string().into()),
+            _ => None,
+        };
+        let value: &Value = live.as_ref().or(status.get(key))?;
+        let usual = || format!("My {key} is {}", plain(value));
+        let text = status.wording(key, value).unwrap_or_else(usual);
+        Some(format!("- {}\n", shorten(&text, MAX_FACT)))
+    };
+    status
+        .profile()
+        .fields()
+        .filter(|(key, _)| !is_told(key))
+        .filter_map(|(key, _)| fact(key))
+        .collect()
 }

@@ -1,15 +1,14 @@
 //! Where agents are, and who is near whom.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::OnceLock;
 
-use rstar::RTree;
-use rstar::primitives::GeomWithData;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
+use crate::neighbours::Neighbours;
 use crate::profile::Profile;
+use crate::roster::Roster;
 
 const FARTHEST: f64 = 1e12;
 
@@ -35,6 +34,12 @@ impl Position {
     /// The second coordinate.
     pub fn y(self) -> f64 {
         self.0[1]
+    }
+
+    /// The metres to another point, in a straight line.
+    pub fn distance(self, other: Self) -> f64 {
+        // Unlike `hypot`, this rounds alike on every system.
+        ((self.x() - other.x()).powi(2) + (self.y() - other.y()).powi(2)).sqrt()
     }
 
     /// Where the profile's `x` and `y` put an agent, if it has them.
@@ -68,30 +73,35 @@ impl fmt::Display for Position {
     }
 }
 
-/// Every position. Moves come in batches between which there are only searches, so the tree is
+/// Every position. Moves come in batches between which there are only searches, so the index is
 /// built whole at the first search after a batch, and never if nobody searches.
 #[derive(Debug, Default)]
 pub(crate) struct Space {
-    positions: BTreeMap<u64, Position>,
-    tree: OnceLock<RTree<GeomWithData<[f64; 2], u64>>>,
+    roster: Roster,
+    /// In the order of the roster.
+    positions: Vec<Option<Position>>,
+    index: OnceLock<Neighbours>,
 }
 
 impl Space {
-    pub(crate) fn new(positions: impl IntoIterator<Item = (u64, Position)>) -> Self {
-        Self { positions: positions.into_iter().collect(), tree: OnceLock::new() }
+    /// Nobody has a position yet.
+    pub(crate) fn new(roster: Roster) -> Self {
+        Self { positions: vec![None; roster.ids().len()], roster, index: OnceLock::new() }
     }
 
-    pub(crate) fn all(&self) -> Vec<(u64, Position)> {
-        self.positions.iter().map(|(&agent, &position)| (agent, position)).collect()
+    pub(crate) fn all(&self) -> impl Iterator<Item = (u64, Position)> {
+        self.roster.ids().iter().zip(&self.positions).filter_map(|(&id, at)| Some((id, (*at)?)))
     }
 
     pub(crate) fn position(&self, agent: u64) -> Option<Position> {
-        self.positions.get(&agent).copied()
+        self.positions[self.roster.place(agent)?]
     }
 
     pub(crate) fn place(&mut self, agent: u64, position: Position) {
-        if self.positions.insert(agent, position) != Some(position) {
-            self.tree.take();
+        if let Some(at) = self.roster.place(agent)
+            && self.positions[at].replace(position) != Some(position)
+        {
+            self.index.take();
         }
     }
 
@@ -100,12 +110,9 @@ impl Space {
         let Some(centre) = self.position(agent).filter(|_| radius >= 0.0) else {
             return Vec::new();
         };
-        let tree = self.tree.get_or_init(|| {
-            let points = self.positions.iter().map(|(&id, at)| GeomWithData::new(at.0, id));
-            RTree::bulk_load(points.collect())
-        });
-        let found = tree.locate_within_distance(centre.0, radius * radius);
-        let mut ids: Vec<_> = found.map(|point| point.data).filter(|&id| id != agent).collect();
+        let points = || self.all().map(|(id, at)| (at.0, id)).collect();
+        let mut ids = self.index.get_or_init(|| Neighbours::new(points())).within(centre.0, radius);
+        ids.retain(|&id| id != agent);
         ids.sort_unstable();
         ids
     }

@@ -1,5 +1,6 @@
 //! An agent's handle to everything outside it.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,15 +10,18 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde::Serialize;
 use tracing::Instrument;
+use tracing::field::Empty;
 
 use crate::chat::Chat;
 use crate::economy::{Ledger, Money, Order};
 use crate::effect::Effect;
 use crate::environment::{EnvRequest, EnvResponse, Environment};
 use crate::error::{Error, Result};
+use crate::folders::folder_in;
 use crate::memory::Similarity;
 use crate::replay::Record;
-use crate::space::Position;
+use crate::roster::Roster;
+use crate::space::{Position, Space};
 use crate::world::{Services, World};
 
 const MOST_EFFECTS: usize = 100_000;
@@ -33,6 +37,8 @@ pub struct Toolbox(Arc<Desk>);
 struct Desk {
     agent: u64,
     services: Arc<Services>,
+    /// Where the folders of its kind are.
+    folders: Option<Arc<Path>>,
     pending: Mutex<Pending>,
 }
 
@@ -52,7 +58,9 @@ impl Toolbox {
     /// A toolbox for one agent with no simulation around it, such as for testing a block. It has
     /// no ledger and no replay tables, and [`finish_step`](Self::finish_step) moves its clock.
     pub fn new(world: World, agent: u64) -> Result<Self> {
-        Ok(Self::of(agent, Arc::new(world.open(None, None)?)))
+        let services = world.open(None, None)?;
+        *services.environment.space().write() = Space::new(Roster::new([agent]));
+        Ok(Self::of(agent, Arc::new(services), None))
     }
 
     /// The id of the agent whose toolbox this is.
@@ -105,6 +113,25 @@ impl Toolbox {
         self.add([Effect::Move(position)])
     }
 
+    /// Has this agent leave for a place in the [town](crate::town), so many seconds after this step
+    /// began. It takes the way that is quickest when it leaves. An agent that is on the road cannot
+    /// turn, and one that has never been in the town is simply put at the place.
+    pub fn travel_to(&self, place: &str, after_seconds: u64) -> Result<()> {
+        let (town, time) = (self.environment().town()?, self.environment().time());
+        self.add([Effect::Travel(town.departure(self.id(), place, time.after(after_seconds)?)?)])
+    }
+
+    /// This agent's folder, if it is in a simulation and its kind has [folders](crate::Folders). The
+    /// agent makes it when it needs it.
+    pub fn folder(&self) -> Option<PathBuf> {
+        self.0.folders.as_ref().map(|root| folder_in(root, self.id()))
+    }
+
+    /// Logs a warning, and adds it to the [outcome's](crate::Outcome::warnings).
+    pub fn warn(&self, text: &str) {
+        self.0.services.warnings.add(text);
+    }
+
     /// Sends each recipient a message of this type, of up to 1 MiB. It arrives before their next
     /// step. If one of them does not exist, none gets it.
     pub fn send_chat(
@@ -142,9 +169,24 @@ impl Toolbox {
         self.add([Effect::Record(Box::new(Record::of_user(table, row)?))])
     }
 
-    /// A `tracing` span at `DEBUG` level, with the fields `otel.name` and `agent.id`.
+    /// A `tracing` span at `DEBUG` level within the current one, with the fields `otel.name` and
+    /// `agent.id`. Record the field `error` to mark it as failed. `SpanExt` of agentbus-workspace
+    /// reads its ids, and adds attributes.
     pub fn trace_span(&self, name: &str) -> tracing::Span {
-        tracing::debug_span!("agent.span", otel.name = name, agent.id = self.id())
+        tracing::debug_span!("agent.span", otel.name = name, agent.id = self.id(), error = Empty)
+    }
+
+    /// As [`trace_span`](Self::trace_span), within the span that has these ids, of 32 and 16 hex digits.
+    pub fn trace_span_in(&self, name: &str, trace_id: &str, parent_span_id: &str) -> tracing::Span {
+        let agent = self.id();
+        tracing::debug_span!(
+            "agent.span",
+            otel.name = name,
+            agent.id = agent,
+            error = Empty,
+            trace_id,
+            parent_span_id
+        )
     }
 
     /// As [`Turn::ask_env`](crate::Turn::ask_env), for a tool that has no turn at hand. Give it the
@@ -184,17 +226,18 @@ impl Toolbox {
             match effect {
                 Effect::Chat(chat) => chats.push(*chat),
                 Effect::Move(position) => environment.space().write().place(self.id(), position),
+                Effect::Travel(departure) => environment.depart(self.id(), departure),
                 Effect::Action(action) => {
                     drop(environment.carry_out(self.id(), *action, Duration::MAX).await?)
                 }
                 Effect::Order(_) | Effect::Record(_) => {}
             }
         }
-        environment.advance().await.map(|()| chats)
+        environment.advance().await.map(|_| chats)
     }
 
-    pub(crate) fn of(agent: u64, services: Arc<Services>) -> Self {
-        Self(Arc::new(Desk { agent, services, pending: Mutex::default() }))
+    pub(crate) fn of(agent: u64, services: Arc<Services>, folders: Option<Arc<Path>>) -> Self {
+        Self(Arc::new(Desk { agent, services, folders, pending: Mutex::default() }))
     }
 
     pub(crate) fn order(&self, order: Order) -> Result<()> {
@@ -268,6 +311,6 @@ impl ModelClient for Metered {
         let _running = self.desk.services.meter.start();
         let response = ModelClient::complete(&self.model, call).await;
         self.desk.pending.lock().calls_ended += 1;
-        response
+        response.inspect(|response| self.desk.services.meter.count_usage(response.usage))
     }
 }

@@ -7,7 +7,7 @@ use agentbus::__private::{check_finite, to_json};
 use agentbus::BoxError;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Number, Value};
 
 use crate::error::{Error, Result};
 
@@ -181,9 +181,21 @@ pub(crate) fn plain(value: &Value) -> Cow<'_, str> {
 
 /// The start of a value's JSON, for an error message.
 pub(crate) fn brief(value: &Value) -> String {
-    let text = value.to_string();
-    match text.char_indices().nth(60) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text,
+    shorten(&value.to_string(), 60)
+}
+
+pub(crate) fn shorten(text: &str, chars: usize) -> String {
+    text.char_indices()
+        .nth(chars)
+        .map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+/// A whole number without its fraction, as spreadsheets and models may write 30 as `30.00`.
+pub(crate) fn simplest(number: Number) -> Number {
+    match number.as_f64() {
+        Some(float) if number.is_f64() && float.fract() == 0.0 && float.abs() < 9e15 => {
+            (float as i64).into()
+        }
+        _ => number,
     }
 }

@@ -12,7 +12,9 @@ use crate::memory::{Bm25, Cosine, Similarity};
 use crate::meter::{Meter, MeteredEmbedder};
 use crate::roster::Roster;
 use crate::time::SimTime;
+use crate::town::TownMap;
 use crate::values::storable;
+use crate::warnings::Warnings;
 
 /// The settings of all that agents share: the clock, models, facts and modules.
 ///
@@ -82,6 +84,12 @@ impl World {
         self
     }
 
+    /// Gives the agents [places and roads](crate::town).
+    pub fn town(mut self, map: TownMap) -> Self {
+        self.beginning.town = Some(map);
+        self
+    }
+
     pub(crate) fn open(self, roster: Option<Roster>, ledger: Option<Ledger>) -> Result<Services> {
         storable(&self.beginning.facts, 0)?;
         let meter = Arc::new(Meter::default());
@@ -92,7 +100,8 @@ impl World {
             None => Arc::new(Bm25),
         });
         let (environment, models) = (Environment::new(self.beginning, self.tick)?, self.models);
-        Ok(Services { environment, models, embedder, similarity, meter, roster, ledger })
+        let warnings = Warnings::default();
+        Ok(Services { environment, models, embedder, similarity, meter, warnings, roster, ledger })
     }
 }
 
@@ -109,6 +118,7 @@ pub(crate) struct Services {
     pub(crate) embedder: Option<Arc<dyn Embedder>>,
     pub(crate) similarity: Arc<dyn Similarity>,
     pub(crate) meter: Arc<Meter>,
+    pub(crate) warnings: Warnings,
     /// Everyone in the simulation, if there is one.
     pub(crate) roster: Option<Roster>,
     pub(crate) ledger: Option<Ledger>,

@@ -25,7 +25,7 @@ pub(crate) fn sample(count: u64, seed: u64) -> Result<Vec<Profile>> {
 /// Names the columns of a file that have no effect, and fails if all but `id` are such.
 pub(crate) fn check_columns(people: &[Profile], file: &Path) -> Result<()> {
     let (mut any_used, mut unused) = (false, BTreeSet::new());
-    for (column, _) in people.iter().flat_map(Profile::fields) {
+    for (column, _) in people.iter().flat_map(Profile::fields).filter(|it| it.0 != "agent_label") {
         match COLUMNS.contains(&column) {
             true => any_used = true,
             false => drop(unused.insert(column)),

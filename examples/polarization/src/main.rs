@@ -104,7 +104,7 @@ async fn run(options: Options) -> Result<()> {
     };
 
     let tables = folder(output.path().join("warm-up"))?;
-    let mut trunk = town(&tables).start().await?;
+    let mut trunk = town(&tables).arm("warm-up").start().await?;
     // An earlier run's results must not stay beside this one's tables.
     let [summary_file, page] = ["summary.json", "report.html"].map(|it| output.path().join(it));
     [&summary_file, &page]
@@ -121,7 +121,7 @@ async fn run(options: Options) -> Result<()> {
     let mut branches = Vec::new();
     for (name, exposure) in BRANCHES {
         let tables = folder(output.path().join(name))?;
-        let mut fork = town(&tables).resume(&checkpoint).await?;
+        let mut fork = town(&tables).arm(name).resume(&checkpoint).await?;
         let (everyone, mut polarization) = (fork.citizens(), before.clone());
         fork.intervene(everyone.clone(), exposure).await?;
         let failed = watch(&mut fork, options.steps, &mut polarization).await?;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use agentbus_sim::{Answer, Chart, Report};
+use agentbus_sim::{Answer, Chart, Estimate, Report};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -32,10 +32,14 @@ pub(crate) fn of(about: &str, question: &str, branches: &[Branch]) -> Report {
         Chart::new("Citizens who gave each answer in the survey", "Support for the plan");
     for branch in branches {
         course = course.line(branch.name, (0..).map(f64::from).zip(branch.polarization.clone()));
-        let counts =
-            (0..=10).map(|rating| (f64::from(rating), branch.count("support", rating) as f64));
-        answers = answers.line(branch.name, counts);
+        let counts = (0..=10).map(|rating| (rating, branch.count("support", rating) as f64));
+        answers = answers.bars(branch.name, counts);
     }
+    let shares = branches.iter().map(|branch| {
+        let [yes, no] = ["Yes", "No"].map(|answer| branch.count("compromise", answer));
+        (branch.name, Estimate::share(yes, yes + no))
+    });
+    let compromise = Chart::new("Share who would compromise, with its 95% interval", "Branch");
     let totals = branches.iter().map(|it| {
         let distance = format!("{:.2}", it.polarization.last().unwrap_or(&0.0));
         let unanswered =
@@ -53,6 +57,7 @@ pub(crate) fn of(about: &str, question: &str, branches: &[Branch]) -> Report {
         .text(&format!("{about} It reproduces no published result."))
         .chart(course)
         .chart(answers)
+        .chart(compromise.bars("Share", shares))
         .table(
             ["Branch", "Distance from neutral", "Would compromise", "Unanswered", "Failed turns"],
             totals,

@@ -27,7 +27,8 @@ fn three_branches_share_their_past_and_then_part() {
     });
     assert!(control[..4] == echo[..4] && control[..4] == opposing[..4]);
     assert!(echo[13] > control[13] && control[13] > opposing[13]);
-    assert_eq!(read("report.html").matches("<svg").count(), 2);
+    assert_eq!(read("report.html").matches("<svg").count(), 3);
+    assert!(read("control/core_survey.csv").lines().nth(1).unwrap().contains("\"control\""));
     assert!(read("echo-chamber/core_chat.csv").contains("(not shown)"));
 
     assert_eq!(run(&[]).status.code(), Some(1));

@@ -23,6 +23,7 @@ use crate::error::{Error, Result};
 use crate::space::{Position, Space};
 use crate::template::UNKNOWN;
 use crate::time::SimTime;
+use crate::town::{Departure, Town, TownMap, TrafficReport};
 use crate::values::plain;
 
 /// What agents can sense. Nothing in it changes while they take their turns.
@@ -30,6 +31,7 @@ pub struct Environment {
     tick: u64,
     now: RwLock<Now>,
     space: RwLock<Space>,
+    town: Option<Town>,
     router: Router,
 }
 
@@ -47,6 +49,7 @@ struct Now {
 pub(crate) struct Beginning {
     pub(crate) time: SimTime,
     pub(crate) facts: BTreeMap<String, Value>,
+    pub(crate) town: Option<TownMap>,
     modules: Vec<Arc<dyn AnyModule>>,
 }
 
@@ -100,6 +103,13 @@ impl Environment {
         self.space.read().near(agent, radius)
     }
 
+    /// The places, and who is where, if the world has a town.
+    pub fn town(&self) -> Result<&Town> {
+        self.town
+            .as_ref()
+            .ok_or_else(|| Error::not_found("there is no town; add one to the `World`"))
+    }
+
     /// Each module's name and description, on a line.
     pub fn description(&self) -> String {
         self.router.description()
@@ -124,9 +134,10 @@ impl Environment {
     }
 
     pub(crate) fn new(beginning: Beginning, tick: u64) -> Result<Self> {
-        let Beginning { time, facts, modules } = beginning;
+        let Beginning { time, facts, town, modules } = beginning;
         let now = RwLock::new(Now { time, facts, ..Now::default() });
-        Ok(Self { tick, now, space: RwLock::default(), router: Router::new(modules)? })
+        let town = town.map(Town::new).transpose()?;
+        Ok(Self { tick, now, space: RwLock::default(), town, router: Router::new(modules)? })
     }
 
     pub(crate) fn set_fact(&self, key: String, value: Value) {
@@ -135,6 +146,10 @@ impl Environment {
 
     pub(crate) fn space(&self) -> &RwLock<Space> {
         &self.space
+    }
+
+    pub(crate) fn depart(&self, agent: u64, departure: Departure) {
+        self.town.iter().for_each(|town| town.depart(agent, departure, &mut self.space.write()));
     }
 
     pub(crate) async fn observe(
@@ -172,21 +187,23 @@ impl Environment {
         Ok(result)
     }
 
-    /// Steps the modules, and then moves the clock on.
-    pub(crate) async fn advance(&self) -> Result<()> {
+    /// Steps the modules and the traffic, and then moves the clock on.
+    pub(crate) async fn advance(&self) -> Result<Option<TrafficReport>> {
         let time = self.time();
         for module in &self.router.modules {
             let stepped = module.step(self.tick, time).await;
             stepped.map_err(|error| error.at(format_args!("the module `{}`", module.name())))?;
         }
+        let end = time.after(self.tick)?;
+        let traffic = self.town.as_ref().map(|town| town.advance(end, &mut self.space.write()));
         let now = &mut *self.now.write();
         now.results.retain(|_, results| {
             results.retain(|(step, _)| *step == now.step);
             !results.is_empty()
         });
-        now.time = time.after(self.tick)?;
+        now.time = end;
         now.step = now.step.saturating_add(1);
-        Ok(())
+        Ok(traffic)
     }
 
     pub(crate) async fn save(&self) -> Result<SavedEnvironment> {

@@ -61,6 +61,15 @@ pub struct Attribute {
     template: Option<String>,
 }
 
+/// Its name, type, default and description, on one line.
+impl fmt::Display for Attribute {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}`: {}", self.name, self.value_type)?;
+        self.default().map_or(Ok(()), |default| write!(f, ", by default {default}"))?;
+        write!(f, "{}{}", if self.description.is_empty() { "" } else { ". " }, self.description)
+    }
+}
+
 impl Attribute {
     /// An attribute that searches do not cover. A default of `null` means that it starts unset.
     pub fn new(name: impl Into<String>, value_type: ValueType, default: impl Into<Value>) -> Self {

@@ -28,7 +28,7 @@ pub struct Document {
     #[serde(skip)]
     words: OnceLock<Box<[u64]>>,
     #[serde(skip)]
-    embedding: OnceLock<Embedding>,
+    embedding: OnceLock<Box<Embedding>>,
 }
 
 #[derive(Clone)]
@@ -176,7 +176,9 @@ impl Similarity for Cosine {
             None => {
                 let vector = vectors.next().ok_or_else(too_few)?;
                 let score = cosine_similarity(&query, &vector);
-                document.embedding.get_or_init(|| Embedding { by: self.0.clone(), vector });
+                document
+                    .embedding
+                    .get_or_init(|| Box::new(Embedding { by: self.0.clone(), vector }));
                 Ok(score)
             }
         };

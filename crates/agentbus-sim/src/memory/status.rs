@@ -157,6 +157,11 @@ impl StatusMemory {
         Ok(found.collect())
     }
 
+    /// A value as its attribute words it, if that is embedded.
+    pub(crate) fn wording(&self, key: &str, value: &Value) -> Option<String> {
+        self.attribute(self.spelling(key))?.wording(value)
+    }
+
     /// The key as its attribute spells it, or else as the profile does.
     fn spelling<'a>(&'a self, key: &'a str) -> &'a str {
         let loose = || self.attributes.iter().find(|it| it.name().eq_ignore_ascii_case(key));

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::ops::RangeInclusive;
+use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +25,35 @@ pub struct Entry {
     day: u64,
     second_of_day: u32,
     location: Option<Position>,
-    metadata: Values,
+    /// Most entries have none, and a stream is most of an agent's memory.
+    #[serde(with = "boxed")]
+    metadata: Option<Box<Values>>,
+}
+
+static NO_METADATA: LazyLock<Values> = LazyLock::new(Values::new);
+
+mod boxed {
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    use crate::values::Values;
+
+    pub(super) fn of(values: Values) -> Option<Box<Values>> {
+        let is_empty = values.iter().next().is_none();
+        (!is_empty).then(|| Box::new(values))
+    }
+
+    pub(super) fn serialize<S: Serializer>(
+        values: &Option<Box<Values>>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
+        values.as_deref().unwrap_or(&super::NO_METADATA).serialize(to)
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Option<Box<Values>>, D::Error> {
+        Values::deserialize(from).map(of)
+    }
 }
 
 impl Entry {
@@ -60,7 +89,7 @@ impl Entry {
 
     /// Whatever else was stored with it.
     pub fn metadata(&self) -> &Values {
-        &self.metadata
+        self.metadata.as_deref().unwrap_or(&NO_METADATA)
     }
 
     /// Entries as text for a prompt, one on each line, or `Nothing`.
@@ -175,6 +204,7 @@ impl StreamMemory {
             }
         }
         let (day, second_of_day) = (time.day(), time.second_of_day());
+        let metadata = boxed::of(metadata);
         let entry = Entry { id, topic, description, day, second_of_day, location, metadata };
         self.entries.push_back(entry);
         Ok(id)

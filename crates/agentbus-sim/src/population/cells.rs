@@ -1,6 +1,15 @@
-//! Gives a table's cells their types.
+//! The ways in which one cell of a table can be read.
 
+use agentbus_files::LongIntegers;
 use serde_json::{Number, Value};
+
+use crate::values::simplest;
+
+/// What R, pandas, Excel, SPSS, Stata and databases write for a number that is missing.
+const MISSING: [&str; 13] = [
+    "NA", "N/A", "NaN", "<NA>", "NULL", "None", ".", "\\N", "#N/A", "#NULL!", "#DIV/0!", "#VALUE!",
+    "#NUM!",
+];
 
 /// The sign that parts a number from its fraction.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -9,59 +18,46 @@ pub(super) enum Decimal {
     Comma,
 }
 
-/// Which decimal signs some cells have shown beyond doubt, as `2.5` does and `2.500` does not.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Evidence {
-    point: bool,
-    comma: bool,
+pub(super) fn is_missing(cell: &str) -> bool {
+    MISSING.iter().any(|mark| mark.eq_ignore_ascii_case(cell))
 }
 
-impl Evidence {
-    pub(super) fn note(&mut self, cell: &str) {
-        let (point, comma) = (number(cell, Decimal::Point), number(cell, Decimal::Comma));
-        self.point |= point.is_some() && comma.is_none();
-        self.comma |= comma.is_some() && point.is_none();
-    }
-
-    pub(super) fn and(self, other: Self) -> Self {
-        Self { point: self.point || other.point, comma: self.comma || other.comma }
-    }
-
-    pub(super) fn decimal(self) -> Option<Decimal> {
-        (self.point != self.comma).then_some(if self.point {
-            Decimal::Point
-        } else {
-            Decimal::Comma
-        })
-    }
+pub(super) fn boolean(cell: &str) -> Option<bool> {
+    ["false", "true"].iter().position(|word| word.eq_ignore_ascii_case(cell)).map(|at| at == 1)
 }
 
-/// A cell's value, or why it has two. `decimal` is the sign that the column is known to use.
-pub(super) fn value(cell: &str, decimal: Option<Decimal>) -> Result<Value, String> {
-    Ok(match (number(cell, Decimal::Point), number(cell, Decimal::Comma)) {
-        (Some(point), Some(comma)) if point != comma => match decimal {
-            Some(Decimal::Point) => point.into(),
-            Some(Decimal::Comma) => comma.into(),
-            None => {
-                return Err(format!(
-                    "`{cell}` could be {point} or {comma}; write it without a thousands \
-                     separator, or with other than three decimals"
-                ));
-            }
-        },
-        (Some(number), _) | (_, Some(number)) => number.into(),
-        _ if cell.eq_ignore_ascii_case("true") => true.into(),
-        _ if cell.eq_ignore_ascii_case("false") => false.into(),
-        _ if cell.starts_with(['[', '{']) => {
-            serde_json::from_str(cell).unwrap_or_else(|_| cell.into())
-        }
-        _ => cell.replace("\r\n", "\n").into(),
-    })
+/// `="02139"` is how exports keep Excel from dropping a zero.
+pub(super) fn text(cell: &str) -> String {
+    let inner = cell.strip_prefix("=\"").and_then(|rest| rest.strip_suffix('"'));
+    inner.filter(|inner| !inner.contains('"')).unwrap_or(cell).replace("\r\n", "\n")
+}
+
+/// A list or an object, in JSON or as pandas writes one that holds plain text.
+pub(super) fn nested(cell: &str) -> Option<Value> {
+    if !cell.starts_with(['[', '{']) {
+        return None;
+    }
+    let parse = |json: &str| serde_json::from_str(&LongIntegers::quote(json).0).ok();
+    parse(cell).or_else(|| (!cell.contains('"')).then(|| parse(&cell.replace('\'', "\"")))?)
+}
+
+/// Whole numbers with commas between them, such as `1,3,4`.
+pub(super) fn whole_numbers(cell: &str) -> Option<Vec<u64>> {
+    let item = |item: &str| {
+        let is_plain = item == "0" || item.starts_with(|c| matches!(c, '1'..='9'));
+        item.parse().ok().filter(|_| is_plain)
+    };
+    cell.split(',').map(str::trim).map(item).collect()
+}
+
+/// The items of a cell that is known to be a list.
+pub(super) fn items(cell: &str) -> impl Iterator<Item = &str> {
+    cell.split([',', ';', '|']).map(str::trim).filter(|item| !item.is_empty())
 }
 
 /// The cell as a number, if it is one when written with this decimal sign. Codes with leading
 /// zeros, and whole numbers too long to hold exactly, are not.
-fn number(cell: &str, decimal: Decimal) -> Option<Number> {
+pub(super) fn number(cell: &str, decimal: Decimal) -> Option<Number> {
     let (sign, thousands) = if decimal == Decimal::Point { ('.', ',') } else { (',', '.') };
     let unsigned = cell.strip_prefix(['-', '−']);
     let minus = if unsigned.is_some() { "-" } else { "" };
@@ -85,16 +81,6 @@ fn number(cell: &str, decimal: Decimal) -> Option<Number> {
         return (!number.is_f64() || scientific).then(|| simplest(number));
     };
     format!("{minus}{whole}.{fraction}").parse().ok().map(simplest)
-}
-
-/// Spreadsheets write 30 as `30.00` if the column is so formatted.
-fn simplest(number: Number) -> Number {
-    match number.as_f64() {
-        Some(float) if number.is_f64() && float.fract() == 0.0 && float.abs() < 9e15 => {
-            (float as i64).into()
-        }
-        _ => number,
-    }
 }
 
 /// A whole number from 0 up, also if it was written with a fraction of zero.

@@ -1,38 +1,36 @@
-//! Gathers a file's people, and gives them their ids.
+//! Gathers a file's people, and makes their profiles.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::cells;
+use super::ids::{Ids, id_rank};
+use crate::economy::GOVERNMENT;
 use crate::error::{Error, InFile, Result};
-use crate::profile::{Origin, Profile};
-use crate::values::{brief, storable};
+use crate::profile::{LABEL, Origin, Profile};
+use crate::values::storable;
 
-const MOST_COLUMNS: usize = 4096;
-const MOST_PEOPLE: usize = 10_000_000;
+const MAX_PEOPLE: usize = 10_000_000;
+
+/// The columns of the table `core_agent_profile`, but for those that it may lack.
+const EXPORTED: [&str; 6] = ["step", "t", "agent_id", "kind", "name", "profile"];
+
+pub(super) type Fields = Vec<(Arc<str>, Value)>;
 
 /// The people read so far.
 pub(super) struct Census<'a> {
     pub(super) path: &'a Path,
-    people: Vec<Profile>,
-    /// Where each id that the file gave was found.
-    rows: HashMap<u64, u64>,
+    people: Vec<(Origin, Fields)>,
+    /// The best name for the id column that has been seen, with its rank.
+    id_column: Option<(usize, Arc<str>)>,
     unit: Option<Arc<str>>,
 }
 
 impl<'a> Census<'a> {
     pub(super) fn new(path: &'a Path) -> Self {
-        Self { path, people: Vec::new(), rows: HashMap::new(), unit: None }
-    }
-
-    pub(super) fn finish(self) -> Result<Vec<Profile>> {
-        match self.people.is_empty() {
-            true => Err(Error::invalid("there are no people in the file")).in_file(self.path),
-            false => Ok(self.people),
-        }
+        Self { path, people: Vec::new(), id_column: None, unit: None }
     }
 
     /// A place in the file, which is counted in one `unit` throughout: rows, lines or items.
@@ -42,58 +40,79 @@ impl<'a> Census<'a> {
         Origin { file_and_unit: unit.clone(), number }
     }
 
-    pub(super) fn add(&mut self, origin: Origin, mut fields: Vec<(Arc<str>, Value)>) -> Result<()> {
-        if self.people.len() == MOST_PEOPLE {
-            return Err(Error::limit(format!("{origin}: a file may hold {MOST_PEOPLE} people")));
+    pub(super) fn add(&mut self, origin: Origin, fields: Fields) -> Result<()> {
+        if self.people.len() == MAX_PEOPLE {
+            return Err(Error::limit(format!("{origin}: a file may hold {MAX_PEOPLE} people")));
         }
+        let Some(mut fields) = unless_exported(fields) else { return Ok(()) };
+        fields.retain(|(_, value)| !value.is_null());
         for (key, value) in &mut fields {
             if value.is_array() || value.is_object() {
                 let place = format_args!("{origin}, column `{key}`");
                 *value = storable(&*value, 1).map_err(|error| error.at(place))?;
             }
+            let is_better = |rank: &usize| self.id_column.as_ref().is_none_or(|it| *rank < it.0);
+            if let Some(rank) = id_rank(key).filter(is_better) {
+                self.id_column = Some((rank, key.clone()));
+            }
         }
-        let given = fields.iter().position(|(key, _)| &**key == "id");
-        let given = given.map(|at| fields.swap_remove(at).1).filter(|id| !id.is_null());
-        let id = self.identify(given.as_ref(), origin.number);
-        let id = id.map_err(|fault| Error::invalid(format!("{origin}, column `id`: {fault}")))?;
-        self.people.push(Profile::of(id, fields, Some(origin)));
+        self.people.push((origin, fields));
         Ok(())
     }
 
-    fn identify(&mut self, given: Option<&Value>, row: u64) -> Result<u64, String> {
-        let mixed = || "give everyone an id, or no one".to_owned();
-        let Some(given) = given else {
-            return self.rows.is_empty().then_some(self.people.len() as u64 + 1).ok_or_else(mixed);
+    pub(super) fn finish(mut self) -> Result<Vec<Profile>> {
+        if self.people.is_empty() {
+            return Err(Error::invalid("there are no people in the file")).in_file(self.path);
+        }
+        let ids = match self.id_column.take() {
+            Some((_, column)) => self.identify(&column)?,
+            None => (1..=self.people.len() as u64).collect(),
         };
-        if self.rows.len() != self.people.len() {
-            return Err(mixed());
+        let people = ids.into_iter().zip(self.people);
+        Ok(people.map(|(id, (origin, fields))| Profile::of(id, fields, Some(origin))).collect())
+    }
+
+    fn identify(&mut self, column: &str) -> Result<Vec<u64>> {
+        let take = |(_, fields): &mut (Origin, Fields)| {
+            let at = fields.iter().position(|(key, _)| **key == *column);
+            at.map(|at| fields.swap_remove(at).1).unwrap_or_default()
+        };
+        let given: Vec<_> = self.people.iter_mut().map(take).collect();
+        let ids = Ids::of(&given, |at| self.people[at].0.number).map_err(|(at, fault)| {
+            Error::invalid(format!("{}, column `{column}`: {fault}", self.people[at].0))
+        })?;
+        if ids.need_resolving() {
+            let mut columns = BTreeMap::<_, Vec<_>>::new();
+            let fields = self.people.iter_mut().flat_map(|(_, fields)| fields);
+            for (key, value) in fields.filter(|(key, _)| &**key != "name") {
+                columns.entry(key.clone()).or_default().push(value);
+            }
+            columns.values_mut().for_each(|column| ids.resolve(column));
         }
-        let id = cells::whole(given).or_else(|| given.as_str()?.trim().parse().ok());
-        let id = id.ok_or_else(|| format!("{} is not a whole number from 0 up", brief(given)))?;
-        match self.rows.insert(id, row) {
-            None => Ok(id),
-            Some(first) => Err(format!("the id {id} is used twice, at {first} and here")),
+        if ids.are_labels {
+            let key = Arc::<str>::from(LABEL);
+            for ((_, fields), label) in self.people.iter_mut().zip(given) {
+                fields.retain(|(other, _)| *other != key);
+                fields.push((key.clone(), label));
+            }
         }
+        Ok(ids.of_people)
     }
 }
 
-/// The keys for these column names. Two names that differ only in case or spacing are an error.
-pub(super) fn keys<'a>(
-    names: impl Iterator<Item = &'a str>,
-    origin: &Origin,
-) -> Result<Vec<Arc<str>>> {
-    let keys: Vec<Arc<str>> = names.take(MOST_COLUMNS + 1).map(|name| key(name).into()).collect();
-    if keys.len() > MOST_COLUMNS {
-        return Err(Error::limit(format!("{origin}: there may be {MOST_COLUMNS} columns")));
-    }
-    let mut sorted: Vec<_> = keys.iter().filter(|key| !key.is_empty()).collect();
-    sorted.sort();
-    match sorted.array_windows().find(|[a, b]| a == b) {
-        Some([key, _]) => Err(Error::invalid(format!("{origin}: two columns are named `{key}`"))),
-        None => Ok(keys),
-    }
-}
-
-pub(super) fn key(name: &str) -> String {
-    name.split_whitespace().collect::<Vec<_>>().join("_").to_lowercase()
+/// A row of our own table `core_agent_profile` gives the profile that it holds, or nothing if it
+/// is that of an economy's own institution.
+fn unless_exported(mut fields: Fields) -> Option<Fields> {
+    let place = |name: &str| fields.iter().position(|(key, _)| **key == *name);
+    let [Some(_), Some(_), Some(id), Some(_), Some(_), Some(profile)] = EXPORTED.map(place) else {
+        return Some(fields);
+    };
+    let Some(own) = fields[profile].1.as_object_mut().map(std::mem::take) else {
+        return Some(fields);
+    };
+    let id = fields[id].1.take();
+    let is_built_in = own.is_empty() && id.as_u64().is_some_and(|id| id >= GOVERNMENT);
+    let own =
+        own.into_iter().filter(|(key, _)| key != "id").map(|(key, value)| (key.into(), value));
+    (!is_built_in).then(|| own.chain([("id".into(), id)]).collect())
 }

@@ -3,7 +3,9 @@
 use serde_json::value::RawValue;
 use serde_json::{Deserializer, Map, Value};
 
-use super::census::{Census, keys};
+use super::census::Census;
+use super::ids::id_rank;
+use super::names::keys;
 use crate::error::{Error, InFile, Result};
 use crate::profile::Origin;
 use crate::values::brief;
@@ -36,12 +38,14 @@ fn list_within(value: &RawValue) -> Result<Option<Vec<&RawValue>>> {
     }
     let fields: std::collections::BTreeMap<String, &RawValue> = serde_json::from_str(value.get())?;
     let ambiguous = |what: &str| {
-        Err(Error::invalid(format!("{what}; write the people as a list: [{{\"id\": 1, …}}, …]")))
+        Err(Error::invalid(format!(
+            "{what}; write the people as a list: [{{\"id\": 1, …}}, …], as pandas does with `orient=\"records\"`"
+        )))
     };
     if !fields.is_empty() && fields.values().all(|it| it.get().starts_with('{')) {
         return ambiguous("the object could be one person, or hold one under each key");
     }
-    let has_id = fields.keys().any(|key| key.eq_ignore_ascii_case("id"));
+    let has_id = fields.keys().any(|key| id_rank(key).is_some());
     let of_objects = |list: &str| list.trim_start().starts_with('{');
     let mut lists =
         fields.iter().filter(|(_, it)| it.get().strip_prefix('[').is_some_and(of_objects));
@@ -54,7 +58,11 @@ fn list_within(value: &RawValue) -> Result<Option<Vec<&RawValue>>> {
         ))),
         (Some((_, list)), None) => Ok(Some(serde_json::from_str(list.get())?)),
         // An object that holds only an empty list is an empty population, not a person.
-        (None, _) => Ok(fields.values().all(|it| it.get() == "[]").then(Vec::new)),
+        (None, _) if fields.values().all(|it| it.get() == "[]") => Ok(Some(Vec::new())),
+        (None, _) if fields.values().all(|it| it.get().starts_with('[')) => {
+            ambiguous("the object could be one person, or hold a table as lists")
+        }
+        (None, _) => Ok(None),
     }
 }
 

@@ -35,6 +35,11 @@ fn cell(value: &Value) -> Cow<'_, str> {
     match value {
         Value::Null => "".into(),
         Value::Number(_) => plain(value),
+        Value::Array(_) | Value::Object(_) => match plain(value) {
+            json if defuse(json.clone()) == json => json,
+            // An escape keeps the value, where a `'` within it would not.
+            json => json.replace(';', "\\u003b").into(),
+        },
         _ => defuse(plain(value)),
     }
 }

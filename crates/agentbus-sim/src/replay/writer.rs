@@ -39,6 +39,14 @@ impl Record {
         }
     }
 
+    /// Puts a column before the others, unless the row has one of that name.
+    pub(crate) fn prepend(&mut self, name: &str, value: Option<&str>) {
+        if let Some(value) = value.filter(|_| !self.fields.contains_key(name)) {
+            let first = [(name.to_owned(), value.into())];
+            self.fields = first.into_iter().chain(std::mem::take(&mut self.fields)).collect();
+        }
+    }
+
     pub(crate) fn new(table: &str, row: Value) -> Result<Self> {
         match row {
             Value::Object(fields) => Ok(Self { table: table.to_owned(), fields }),

@@ -1,83 +1,137 @@
-//! Line charts, drawn as SVG.
+//! Charts of lines and bars, drawn as SVG.
 
+use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
 
+use super::axis::{label, span};
+use super::estimate::Estimate;
+use super::figure::{colour, figure};
 use crate::error::{Error, Result};
+use crate::values::shorten;
 
-/// The Okabe–Ito colours, which people with colour blindness can tell apart.
-const COLOURS: [RGBColor; 7] = [
-    RGBColor(0, 114, 178),
-    RGBColor(213, 94, 0),
-    RGBColor(0, 158, 115),
-    RGBColor(204, 121, 167),
-    RGBColor(230, 159, 0),
-    RGBColor(86, 180, 233),
-    RGBColor(0, 0, 0),
-];
-
-/// Values beyond this are left out, as the span of an axis must be finite.
+/// Values beyond this count as missing, as the span of an axis must be finite.
 const LARGEST: f64 = 1e100;
+const MAX_CATEGORIES: usize = 100;
+/// About as many characters as fit along the horizontal axis.
+const AXIS_CHARS: usize = 60;
 
-/// A line chart for a [`Report`](crate::Report).
+type Plot<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
+type Drawn = Result<(), agentbus::BoxError>;
+
+/// A chart of lines or of bars for a [`Report`](crate::Report). A value that is missing or not finite
+/// leaves a gap in its line, and has no bar.
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Chart {
-    pub(super) title: String,
+    title: String,
     x_label: String,
-    lines: Vec<(String, Vec<(f64, f64)>)>,
+    series: Vec<Series>,
+    /// The bars of each stand at its place in this list.
+    categories: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+struct Series {
+    name: String,
+    is_bars: bool,
+    points: Vec<Option<(f64, Estimate)>>,
 }
 
 impl Chart {
-    /// A chart with no lines yet. The title says what is on the vertical axis.
+    /// An empty chart. The title says what is on the vertical axis.
     pub fn new(title: impl Into<String>, x_label: impl Into<String>) -> Self {
-        Self { title: title.into(), x_label: x_label.into(), lines: Vec::new() }
+        let (title, x_label) = (title.into(), x_label.into());
+        Self { title, x_label, series: Vec::new(), categories: Vec::new() }
     }
 
-    /// Adds a line through these points. Those that are not finite are left out.
+    /// Adds a line through these points.
     pub fn line(
-        mut self,
+        self,
         name: impl Into<String>,
         points: impl IntoIterator<Item = (f64, f64)>,
     ) -> Self {
-        let drawable = |(x, y): &(f64, f64)| x.abs() <= LARGEST && y.abs() <= LARGEST;
-        self.lines.push((name.into(), points.into_iter().filter(drawable).collect()));
+        self.line_with_intervals(name, points)
+    }
+
+    /// Adds a line with a band around it, where its values have intervals.
+    pub fn line_with_intervals(
+        mut self,
+        name: impl Into<String>,
+        points: impl IntoIterator<Item = (f64, impl Into<Estimate>)>,
+    ) -> Self {
+        let points = points.into_iter().map(|(x, y)| drawable(x, y.into())).collect();
+        self.series.push(Series { name: name.into(), is_bars: false, points });
         self
     }
 
-    /// Each line's name with its colour in CSS, if there is more than one line.
-    pub(super) fn legend(&self) -> impl Iterator<Item = (&str, String)> {
-        let lines = self.lines.iter().zip(COLOURS.iter().cycle()).filter(|_| self.lines.len() > 1);
-        lines.map(|((name, _), RGBColor(r, g, b))| (name.as_str(), format!("rgb({r},{g},{b})")))
+    /// Adds a bar for each category, with a whisker for its interval. Those of several calls stand
+    /// side by side. A chart with more than 100 categories cannot be drawn.
+    pub fn bars(
+        mut self,
+        name: impl Into<String>,
+        bars: impl IntoIterator<Item = (impl ToString, impl Into<Estimate>)>,
+    ) -> Self {
+        let mut points = Vec::new();
+        for (category, value) in bars {
+            let category = category.to_string();
+            let known = self.categories.iter().position(|other| *other == category);
+            let at = known.unwrap_or(self.categories.len());
+            self.categories.extend((known.is_none() && at <= MAX_CATEGORIES).then_some(category));
+            points.push(drawable(at as f64, value.into()));
+        }
+        self.series.push(Series { name: name.into(), is_bars: true, points });
+        self
     }
 
-    pub(super) fn svg(&self) -> Result<String> {
+    pub(super) fn to_html(&self) -> Result<String> {
+        if self.categories.len() > MAX_CATEGORIES {
+            let text = format!("a chart may have {MAX_CATEGORIES} categories of bars");
+            return Err(Error::limit(text).at(&self.title));
+        }
         let mut svg = String::new();
         self.draw(&mut svg).map_err(|cause| Error::other(cause).at("cannot draw a chart"))?;
-        Ok(svg)
+        let names = self.series.iter().map(|it| &*it.name).filter(|_| self.series.len() > 1);
+        Ok(figure(&self.title, &svg, names))
     }
 
-    fn draw(&self, svg: &mut String) -> Result<(), agentbus::BoxError> {
-        let points = || self.lines.iter().flat_map(|(_, points)| points);
-        let xs = span(points().map(|point| point.0), 0.0);
-        let ys = span(points().map(|point| point.1), 0.06);
+    fn draw(&self, svg: &mut String) -> Drawn {
+        let points = || self.series.iter().flat_map(|series| series.points.iter().flatten());
+        let (count, has_bars) = (self.categories.len(), !self.categories.is_empty());
+        let slots = [-0.5, count as f64 - 0.5].into_iter().filter(|_| has_bars);
+        let xs = span(points().map(|point| point.0).chain(slots), 0.0);
+        let ends = |(_, it): &(f64, Estimate)| {
+            let (low, high) = it.interval.unwrap_or((it.value, it.value));
+            [it.value, low, high]
+        };
+        let values = points().flat_map(ends).chain(has_bars.then_some(0.0));
+        let mut ys = span(values.clone(), 0.06);
+        if has_bars && values.into_iter().all(|value| value >= 0.0) {
+            ys.start = 0.0;
+        }
         let (x_span, y_span) = (xs.end - xs.start, ys.end - ys.start);
         let whole_xs = points().all(|point| point.0.fract() == 0.0);
-        let x_text = |&x: &f64| match whole_xs && (x - x.round()).abs() > 1e-6 {
-            true => String::new(),
-            false => label(x, x_span),
+        // Of many categories, only every few can be named.
+        let every = count.div_ceil(AXIS_CHARS / 4).max(1);
+        let x_text = |&x: &f64| match self.categories.get(x.round() as usize) {
+            _ if (whole_xs || has_bars) && (x - x.round()).abs() > 1e-6 => String::new(),
+            Some(_) if !(x.round() as usize).is_multiple_of(every) => String::new(),
+            Some(category) => shorten(category, AXIS_CHARS * every / count),
+            None => label(x, x_span),
         };
 
         let area = SVGBackend::with_string(svg, (520, 290)).into_drawing_area();
-        let mut chart = ChartBuilder::on(&area)
+        let mut plot = ChartBuilder::on(&area)
             .margin(8)
             .margin_right(18)
             .x_label_area_size(42)
             .y_label_area_size(62)
             .build_cartesian_2d(xs, ys)?;
-        chart
-            .configure_mesh()
-            .x_desc(&self.x_label)
-            .x_labels(8)
+        let mut mesh = plot.configure_mesh();
+        if has_bars {
+            mesh.disable_x_mesh();
+        }
+        mesh.x_desc(&self.x_label)
+            .x_labels(if has_bars { count + 1 } else { 8 })
             .y_labels(7)
             .x_label_formatter(&x_text)
             .y_label_formatter(&|&y| label(y, y_span))
@@ -86,35 +140,64 @@ impl Chart {
             .bold_line_style(BLACK.mix(0.08))
             .axis_style(BLACK.mix(0.5))
             .draw()?;
-        for ((_, points), colour) in self.lines.iter().zip(COLOURS.iter().cycle()) {
-            let line = LineSeries::new(points.iter().copied(), colour.filled().stroke_width(2));
-            chart.draw_series(line.point_size(if points.len() == 1 { 4 } else { 0 }))?;
+        let width = 0.8 / self.series.iter().filter(|series| series.is_bars).count().max(1) as f64;
+        let mut left = -0.4;
+        for (at, series) in self.series.iter().enumerate() {
+            if series.is_bars {
+                series.draw_bars(&mut plot, colour(at), left, width)?;
+                left += width;
+            } else {
+                series.draw_line(&mut plot, colour(at))?;
+            }
         }
         Ok(area.present()?)
     }
 }
 
-/// The range of some values, with a margin, and never empty.
-fn span(values: impl Iterator<Item = f64> + Clone, margin: f64) -> std::ops::Range<f64> {
-    let low = values.clone().reduce(f64::min).unwrap_or(0.0);
-    let high = values.reduce(f64::max).unwrap_or(1.0);
-    let size = low.abs().max(high.abs());
-    let is_flat = high - low <= (size * 1e-9).max(1e-12);
-    let room = if is_flat { (size * 0.1).max(1.0) } else { (high - low) * margin };
-    low - room..high + room
+impl Series {
+    fn draw_line(&self, plot: &mut Plot<'_, '_>, colour: RGBColor) -> Drawn {
+        let interval =
+            |point: &Option<(f64, Estimate)>| point.and_then(|(x, y)| Some((x, y.interval?)));
+        for run in self.points.split(|point| interval(point).is_none()) {
+            match &run.iter().filter_map(interval).collect::<Vec<_>>()[..] {
+                [] => {}
+                &[(x, ends)] => whisker(plot, x, ends, colour)?,
+                band => {
+                    let lows = band.iter().map(|&(x, (low, _))| (x, low));
+                    let outline = lows.chain(band.iter().rev().map(|&(x, (_, high))| (x, high)));
+                    plot.draw_series([Polygon::new(Vec::from_iter(outline), colour.mix(0.18))])?;
+                }
+            }
+        }
+        for run in self.points.split(Option::is_none).filter(|run| !run.is_empty()) {
+            let points = run.iter().flatten().map(|(x, y)| (*x, y.value));
+            let line = LineSeries::new(points, colour.filled().stroke_width(2));
+            plot.draw_series(line.point_size(if run.len() == 1 { 4 } else { 0 }))?;
+        }
+        Ok(())
+    }
+
+    fn draw_bars(&self, plot: &mut Plot<'_, '_>, colour: RGBColor, left: f64, width: f64) -> Drawn {
+        for &(x, Estimate { value, interval }) in self.points.iter().flatten() {
+            let corners = [(x + left, 0.0), (x + left + width, value)];
+            // The outline shows a zero, where a missing value has nothing.
+            plot.draw_series(
+                [colour.filled(), colour.into()].map(|it| Rectangle::new(corners, it)),
+            )?;
+            interval.map_or(Ok(()), |ends| whisker(plot, x + left + width / 2.0, ends, BLACK))?;
+        }
+        Ok(())
+    }
 }
 
-/// A number on an axis, in thousands or more where those tell its ticks apart.
-fn label(value: f64, span: f64) -> String {
-    let units = [(1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")];
-    let unit = units.into_iter().find(|(unit, _)| value.abs() >= *unit && span >= unit / 10.0);
-    let (unit, suffix) = unit.unwrap_or((1.0, ""));
-    let decimals = (2.0 - (span / unit).log10().floor()).clamp(0.0, 15.0) as usize;
-    let text = format!("{:.decimals$}", value / unit);
-    let text = if decimals > 0 { text.trim_end_matches('0').trim_end_matches('.') } else { &text };
-    match text {
-        _ if value.abs() >= 1e16 => format!("{value:.2e}"),
-        "-0" => "0".to_owned(),
-        _ => format!("{text}{suffix}"),
-    }
+fn whisker(plot: &mut Plot<'_, '_>, x: f64, (low, high): (f64, f64), colour: RGBColor) -> Drawn {
+    let cap = |y| EmptyElement::at((x, y)) + PathElement::new([(-3, 0), (3, 0)], colour);
+    plot.draw_series([PathElement::new([(x, low), (x, high)], colour)])?;
+    Ok(plot.draw_series([low, high].map(cap)).map(drop)?)
+}
+
+fn drawable(x: f64, y: Estimate) -> Option<(f64, Estimate)> {
+    let fits = |number: f64| number.abs() <= LARGEST;
+    let interval = y.interval.filter(|&(low, high)| fits(low) && fits(high));
+    (fits(x) && fits(y.value)).then_some((x, Estimate { interval, ..y }))
 }

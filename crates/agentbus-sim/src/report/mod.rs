@@ -1,6 +1,10 @@
 //! One self-contained page of results.
 
+mod axis;
 mod chart;
+mod estimate;
+mod figure;
+mod map;
 
 use std::fmt::Display;
 use std::path::Path;
@@ -8,12 +12,14 @@ use std::path::Path;
 use html_escape::encode_text;
 
 pub use self::chart::Chart;
+pub use self::estimate::Estimate;
+pub use self::map::Map;
 use crate::error::Result;
 use crate::files::write_atomically;
 
 const MOST_ROWS: usize = 1000;
 
-/// An HTML page of text, charts and tables. It needs no other file, no network and no script, and
+/// An HTML page of text, charts, maps and tables. It needs no other file, no network and no script, and
 /// whatever text it is given is shown as text.
 ///
 /// ```
@@ -36,8 +42,14 @@ pub struct Report {
 #[derive(Clone, Debug)]
 enum Section {
     Html(String),
-    /// Charts that follow each other stand side by side.
-    Charts(Vec<Chart>),
+    /// Figures that follow each other stand side by side.
+    Figures(Vec<Figure>),
+}
+
+#[derive(Clone, Debug)]
+enum Figure {
+    Chart(Chart),
+    Map(Map),
 }
 
 impl Report {
@@ -57,12 +69,13 @@ impl Report {
     }
 
     /// Adds a chart.
-    pub fn chart(mut self, chart: Chart) -> Self {
-        match self.sections.last_mut() {
-            Some(Section::Charts(charts)) => charts.push(chart),
-            _ => self.sections.push(Section::Charts(vec![chart])),
-        }
-        self
+    pub fn chart(self, chart: Chart) -> Self {
+        self.figure(Figure::Chart(chart))
+    }
+
+    /// Adds a map.
+    pub fn map(self, map: Map) -> Self {
+        self.figure(Figure::Map(map))
     }
 
     /// Adds a table of the first 1,000 rows, and says so if there are more.
@@ -102,8 +115,12 @@ impl Report {
         for section in &self.sections {
             body += &match section {
                 Section::Html(html) => format!("{html}\n"),
-                Section::Charts(charts) => {
-                    let figures: Result<String> = charts.iter().map(figure).collect();
+                Section::Figures(figures) => {
+                    let figures = figures.iter().map(|figure| match figure {
+                        Figure::Chart(chart) => chart.to_html(),
+                        Figure::Map(map) => map.to_html(),
+                    });
+                    let figures: Result<String> = figures.collect();
                     format!("<div class=\"charts\">\n{}</div>\n", figures?)
                 }
             };
@@ -124,6 +141,14 @@ impl Report {
         write_atomically(path, self.to_html()?)
     }
 
+    fn figure(mut self, figure: Figure) -> Self {
+        match self.sections.last_mut() {
+            Some(Section::Figures(figures)) => figures.push(figure),
+            _ => self.sections.push(Section::Figures(vec![figure])),
+        }
+        self
+    }
+
     fn html(mut self, html: String) -> Self {
         self.sections.push(Section::Html(html));
         self
@@ -132,13 +157,4 @@ impl Report {
 
 fn element(tag: &str, attributes: &str, text: &str) -> String {
     format!("<{tag}{attributes}>{}</{tag}>", encode_text(text))
-}
-
-fn figure(chart: &Chart) -> Result<String> {
-    let key = |(name, colour): (&str, String)| {
-        format!("<span><i style=\"background:{colour}\"></i>{}</span>", encode_text(name))
-    };
-    let legend: String = chart.legend().map(key).collect();
-    let (caption, svg) = (element("figcaption", "", &chart.title), chart.svg()?);
-    Ok(format!("<figure>{caption}\n{svg}<div class=\"legend\">{legend}</div></figure>\n"))
 }

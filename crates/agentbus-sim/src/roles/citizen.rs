@@ -11,6 +11,7 @@ use crate::economy::{FULL_TIME, Household, Money, Order, Propensities};
 use crate::error::{Error, Result};
 use crate::memory::{Attribute, ValueType};
 use crate::random::Random;
+use crate::respond::profile_facts;
 use crate::turn::Turn;
 use crate::values::{Values, plain};
 
@@ -55,7 +56,7 @@ impl Citizen {
         Self(Some(Arc::new(rule)))
     }
 
-    /// Asks the default model, which also sees the `background_story` and `policy_awareness`.
+    /// Asks the default model, which also sees the profile and `policy_awareness`.
     pub fn by_model() -> Self {
         Self(None)
     }
@@ -107,8 +108,12 @@ async fn ask(situation: &Situation, turn: &Turn<'_>) -> Result<Propensities> {
     let about = "Your background: ${profile.background_story}\n\
                  The latest policy that you know of: ${status.policy_awareness}";
     let about = turn.memory().render(about, &Values::new());
-    let request =
-        ChatRequest::new().system(format!("You are {}.\n{about}", turn.name())).user(format!(
+    let is_told = |key: &str| ["wage", "balance", "employer", "x", "y", AWARENESS].contains(&key);
+    let facts = Some(profile_facts(turn, is_told)).filter(|facts| !facts.is_empty());
+    let facts = facts.map(|facts| format!("\nAbout you:\n{facts}")).unwrap_or_default();
+    let request = ChatRequest::new()
+        .system(format!("You are {}.\n{about}{facts}", turn.name()))
+        .user(format!(
             "Your wage is {wage} an hour. A full month of 168 hours pays {full_income}, of which \
          {full_tax} is tax. A unit of goods costs {mean_price}. You have saved {balance}, which \
          earns {:.2}% a year. Last month you earned {income}, spent {spent}, paid {tax} in tax and \
@@ -123,6 +128,10 @@ async fn ask(situation: &Situation, turn: &Turn<'_>) -> Result<Propensities> {
 
 impl SimAgent for Citizen {
     type State = ();
+
+    fn description(&self) -> String {
+        "A citizen who chooses in each period how much to work and to spend".into()
+    }
 
     fn attributes(&self) -> Vec<Attribute> {
         let awareness = Attribute::new(AWARENESS, ValueType::Text, Value::Null);

@@ -8,12 +8,15 @@ use agentbus::Runtime;
 use super::cast::{Cast, Census, Kind};
 use super::checkpoint::Checkpoint;
 use super::journal::{Journal, Timeouts, read_timeouts};
+use super::outbox::Outbox;
 use super::phase::Stage;
 use super::resident::Load;
 use super::running::{Settings, Simulation};
 use crate::agent::SimAgent;
 use crate::economy::{BANK, BUREAU, Bookkeeper, Books, Economy, GOVERNMENT, Ledger};
+use crate::environment::Environment;
 use crate::error::{Error, Result};
+use crate::folders::{Claimant, Tracker};
 use crate::output::OutputDir;
 use crate::profile::Profile;
 use crate::replay::Replay;
@@ -30,6 +33,7 @@ pub struct SimulationBuilder {
     residents: Vec<(String, usize)>,
     economy: Option<Economy>,
     seed: Option<u64>,
+    arm: Option<String>,
     deadline: Duration,
     max_concurrent: usize,
     recorded: Option<Replay>,
@@ -47,6 +51,7 @@ impl Simulation {
             residents: Vec::new(),
             economy: None,
             seed: None,
+            arm: None,
             deadline: Duration::from_secs(600),
             max_concurrent: 4096,
             recorded: None,
@@ -88,6 +93,12 @@ impl SimulationBuilder {
     /// The seed of all random numbers. The default is 0, or in resuming the checkpoint's.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed: Some(seed), ..self }
+    }
+
+    /// Names this run's arm of an experiment, such as `control`. Each row of the replay tables and
+    /// their CSV files then has it in the column `arm`. A run that goes on in its folder keeps its arm.
+    pub fn arm(self, name: impl Into<String>) -> Self {
+        Self { arm: Some(name.into()), ..self }
     }
 
     /// How long a turn may wait in real time, ten minutes by default. A turn past it is recorded as
@@ -145,6 +156,10 @@ impl SimulationBuilder {
     /// The agents' kinds, ids and profiles must be those that it was made with. Behaviour, models,
     /// tax policy and seed may differ, which makes this a fork. In a
     /// [reopened](OutputDir::reopen) folder the tables go on, and in another they begin here.
+    ///
+    /// The agents' [folders](crate::Folders) become what they were at the checkpoint. In a reopened
+    /// output folder, the run's own are taken back. Those of another run are never changed: the fork
+    /// gets new ones beside them, which [`Simulation::folder`] finds.
     pub async fn resume(self, checkpoint: &Checkpoint) -> Result<Simulation> {
         self.build(Some(checkpoint)).await
     }
@@ -155,16 +170,18 @@ impl SimulationBuilder {
         let fingerprint = checkpoint.map(|it| check_population(it, &census)).transpose()?;
         let timeouts = self.recorded.as_ref().map_or(Ok(Timeouts::new()), read_timeouts)?;
         let ledger = self.economy.as_ref().map(|economy| open_ledger(economy, &census, checkpoint));
-        let (ledger, space) = (ledger.transpose()?, open_space(&census, checkpoint)?);
+        let (ledger, arm) = (ledger.transpose()?, self.arm_after(checkpoint)?);
         let services = Arc::new(self.world.open(Some(census.roster.clone()), ledger.clone())?);
-        *services.environment.space().write() = space;
+        open_space(&services.environment, &census, checkpoint)?;
+        let output = self.settings.output.as_ref();
+        let mut folders = open_folders(&census, checkpoint, output, arm.as_deref())?;
 
         let mut bookkeeper = None;
         if let Some(ledger) = ledger {
             self.runtime.register("ledger", move |_| Bookkeeper(ledger.clone())).await?;
             bookkeeper = Some(self.runtime.address("ledger/default")?);
         }
-        let cast = Cast::new(self.runtime, census, &services).await?;
+        let cast = Cast::new(self.runtime, census, &services, &folders).await?;
         if let Some(checkpoint) = checkpoint {
             services.environment.load(&checkpoint.head.environment).await?;
             for (address, saved) in cast.addresses.iter().zip(&checkpoint.agents) {
@@ -179,18 +196,23 @@ impl SimulationBuilder {
         let tables = checkpoint.and_then(|checkpoint| checkpoint.head.tables.as_ref());
         let begun = self.settings.output.as_ref().map(|output| output.begin(tables)).transpose()?;
         let (writer, goes_on) = begun.unzip();
-        let mut journal = Journal::new(writer, &services.environment);
+        folders.begin(checkpoint.and_then(|checkpoint| checkpoint.folders.as_ref()))?;
+        folders.warnings.drain(..).for_each(|warning| services.warnings.add(&warning));
+        let mut journal = Journal::new(writer, cast.census.clone(), arm, &services.environment);
         if goes_on == Some(false) {
-            journal.profiles(&cast.census)?;
+            journal.profiles()?;
             journal.flush()?;
         }
 
         let seed = self.seed.or(checkpoint.map(|it| it.head.seed)).unwrap_or(0);
         let (deadline, max_concurrent) = (self.deadline, self.max_concurrent);
+        let mut outbox = Outbox::default();
+        outbox.extend(checkpoint.iter().flat_map(|checkpoint| &checkpoint.chats).cloned());
         let mut simulation = Simulation {
             stage: Stage { cast, services, bookkeeper, seed, deadline, max_concurrent, timeouts },
             journal,
-            outbox: checkpoint.map(|checkpoint| checkpoint.chats.clone()).unwrap_or_default(),
+            outbox,
+            folders,
             count: checkpoint.map(|checkpoint| checkpoint.head.count).unwrap_or_default(),
             settings: Settings { period: self.economy.map(|it| it.period), ..self.settings },
             fingerprint,
@@ -220,6 +242,21 @@ impl SimulationBuilder {
         match self.kinds.iter().flat_map(|kind| &kind.profiles).find(|it| it.id() >= GOVERNMENT) {
             Some(profile) => Err(profile.fault("id", "with an economy, ids must be below 10^12")),
             None => Ok(()),
+        }
+    }
+
+    fn arm_after(&self, checkpoint: Option<&Checkpoint>) -> Result<Option<String>> {
+        let is_reopened = self.settings.output.as_ref().is_some_and(OutputDir::is_reopened);
+        match (checkpoint.filter(|_| is_reopened).map(|it| &it.head.arm), &self.arm) {
+            (_, Some(arm)) if arm.trim().is_empty() => {
+                Err(Error::invalid("the arm's name is empty"))
+            }
+            (Some(before), Some(arm)) if before.as_ref() != Some(arm) => {
+                Err(Error::invalid(format!(
+                    "the rows in the reopened folder are not of the arm `{arm}`; give a fork a new folder"
+                )))
+            }
+            (before, arm) => Ok(before.unwrap_or(arm).clone()),
         }
     }
 
@@ -287,11 +324,42 @@ fn open_ledger(
     Ok(Ledger::new(economy, books.ok_or_else(unfit)?))
 }
 
-fn open_space(census: &Census, checkpoint: Option<&Checkpoint>) -> Result<Space> {
-    if let Some(checkpoint) = checkpoint {
-        return Ok(Space::new(checkpoint.positions.iter().copied()));
+fn open_space(
+    environment: &Environment,
+    census: &Census,
+    checkpoint: Option<&Checkpoint>,
+) -> Result<()> {
+    let mut space = Space::new(census.roster.clone());
+    match checkpoint {
+        Some(checkpoint) => checkpoint.positions.iter().for_each(|&(id, at)| space.place(id, at)),
+        None => census.people().try_for_each(|(_, profile)| {
+            Position::of(profile)
+                .map(|at| at.into_iter().for_each(|at| space.place(profile.id(), at)))
+        })?,
     }
-    let placed = |profile: &Profile| Ok(Position::of(profile)?.map(|it| (profile.id(), it)));
-    let positions = census.people().filter_map(|(_, profile)| placed(profile).transpose());
-    Ok(Space::new(positions.collect::<Result<Vec<_>>>()?))
+    // A fork can add a town, as it can a module.
+    if let Some((roads, checkpoint)) = checkpoint.and_then(|it| Some((it.head.roads.as_ref()?, it)))
+    {
+        environment.town()?.load(roads, &checkpoint.travellers)?;
+    } else if let Ok(town) = environment.town() {
+        census.people().try_for_each(|(_, profile)| town.settle(profile, &mut space))?;
+    }
+    *environment.space().write() = space;
+    Ok(())
+}
+
+fn open_folders(
+    census: &Census,
+    checkpoint: Option<&Checkpoint>,
+    output: Option<&OutputDir>,
+    arm: Option<&str>,
+) -> Result<Tracker> {
+    let replaces_output = output.is_some_and(OutputDir::replaces);
+    let run = Claimant { output: output.map(OutputDir::path), replaces_output, arm };
+    let saved = checkpoint.and_then(|checkpoint| checkpoint.folders.as_ref());
+    let mut folders = Tracker::open(census.folders(), saved, &run)?;
+    if let Some(checkpoint) = checkpoint.filter(|_| saved.is_none()) {
+        folders.check_unsaved(checkpoint.step(), &run)?;
+    }
+    Ok(folders)
 }

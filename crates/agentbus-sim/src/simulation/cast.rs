@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::resident::{Breed, Resident, Stowed};
 use crate::error::{Error, Result};
+use crate::folders::{KindFolders, Tracker};
 use crate::memory::declare;
 use crate::profile::Profile;
 use crate::roster::Roster;
@@ -62,6 +63,21 @@ impl Census {
         self.roster.place(id).ok_or_else(|| no_agent(id))
     }
 
+    pub(super) fn profile(&self, id: u64) -> Option<&Profile> {
+        self.roster.place(id).map(|place| &self.people[place].1)
+    }
+
+    /// The kinds that have folders.
+    pub(super) fn folders(&self) -> Vec<KindFolders> {
+        let of_kind = |(at, kind): (usize, &Kind)| {
+            let folders = kind.breed.folders()?;
+            let own = self.people.iter().filter(|(kind, _)| *kind == at);
+            let agents = own.map(|(_, profile)| profile.id()).collect();
+            Some(KindFolders { kind: kind.name.clone(), folders, agents })
+        };
+        self.kinds.iter().enumerate().filter_map(of_kind).collect()
+    }
+
     /// A checksum of every agent's id, kind and profile.
     pub(super) fn fingerprint(&self) -> Result<u32> {
         let (mut hasher, mut json) = (crc32fast::Hasher::new(), Vec::new());
@@ -101,10 +117,11 @@ impl Cast {
         runtime: Runtime,
         census: Census,
         services: &Arc<Services>,
+        folders: &Tracker,
     ) -> Result<Self> {
         let census = Arc::new(census);
         for kind in 0..census.kinds.len() {
-            register(&runtime, &census, kind, services).await?;
+            register(&runtime, &census, kind, services, folders).await?;
         }
         match runtime.start().await {
             Err(error) if error.kind() != agentbus::ErrorKind::AlreadyStarted => Err(error)?,
@@ -136,16 +153,18 @@ async fn register(
     census: &Arc<Census>,
     at: usize,
     services: &Arc<Services>,
+    folders: &Tracker,
 ) -> Result<()> {
     let Kind { name, breed, max_resident, .. } = &census.kinds[at];
     let attributes =
         declare(breed.attributes()).map_err(|error| error.at(format_args!("`{name}`")))?;
+    let root = folders.root(name);
     let (breed, census, services) = (breed.clone(), census.clone(), services.clone());
     let factory = move |id: &AgentId| {
         let place = id.key().parse().ok().and_then(|id| census.roster.place(id));
         let known = place.map(|place| &census.people[place]).filter(|(kind, _)| *kind == at);
         let (_, profile) = known.ok_or_else(|| Error::not_found("it is not in the simulation"))?;
-        let toolbox = Toolbox::of(profile.id(), services.clone());
+        let toolbox = Toolbox::of(profile.id(), services.clone(), root.clone());
         breed.clone().create(profile, attributes.clone(), toolbox)
     };
     let mut registration = runtime.register_fallible(name, factory).direct_subscription(false);

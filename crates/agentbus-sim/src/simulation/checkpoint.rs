@@ -12,13 +12,15 @@ use crate::chat::Chat;
 use crate::economy::{Books, Household};
 use crate::environment::SavedEnvironment;
 use crate::error::{Error, InFile, Result};
+use crate::folders::SavedFolders;
 use crate::replay::Extent;
 use crate::space::Position;
+use crate::town::{SavedRoads, Traveller};
 
 const FORMAT: &str = "agentbus-sim checkpoint";
 
 /// All that has changed in a simulation since it began: the clock, facts, positions, modules,
-/// accounts, chat on its way, and each agent's state and memory.
+/// accounts, chat and trips on their way, and each agent's state, memory and [folder](crate::Folders).
 ///
 /// It holds no behaviour, profile, model or key. [Resume](crate::SimulationBuilder::resume) it
 /// with a builder that has the same agents, as often as you like.
@@ -30,6 +32,9 @@ pub struct Checkpoint {
     pub(super) chats: Vec<Chat>,
     /// By place.
     pub(super) agents: Vec<Box<RawValue>>,
+    pub(super) travellers: Vec<(u64, Traveller)>,
+    /// Version 1 says nothing of folders.
+    pub(super) folders: Option<SavedFolders>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -40,6 +45,8 @@ pub(super) struct Head {
     pub(super) environment: SavedEnvironment,
     pub(super) books: Option<Books>,
     pub(super) tables: Option<Extent>,
+    pub(super) arm: Option<String>,
+    pub(super) roads: Option<SavedRoads>,
 }
 
 /// What a simulation counts, beside its steps.
@@ -56,11 +63,13 @@ pub(super) struct Count {
 #[serde(default)]
 struct Label {
     format: String,
-    version: Version<1>,
+    version: Version<2>,
     positions: usize,
     households: usize,
     chats: usize,
     agents: usize,
+    travellers: usize,
+    folders: Option<usize>,
 }
 
 impl Checkpoint {
@@ -70,6 +79,9 @@ impl Checkpoint {
     }
 
     /// Writes it as JSON lines, [atomically](crate::files::write_atomically). It blocks.
+    ///
+    /// The contents of any folders go to a second file, whose name is this one's with `.pack` added.
+    /// Keep the two together. Saving to the same path again adds only what has changed.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         fn lines<T: Serialize>(file: &mut dyn std::io::Write, items: &[T]) -> Result<()> {
             let mut line = Vec::new();
@@ -80,6 +92,7 @@ impl Checkpoint {
                 Ok(file.write_all(&line)?)
             })
         }
+        let (path, folders) = (path.as_ref(), self.folders.as_ref().map(SavedFolders::lines));
         let label = Label {
             format: FORMAT.to_owned(),
             version: Version,
@@ -87,15 +100,24 @@ impl Checkpoint {
             households: self.households.len(),
             chats: self.chats.len(),
             agents: self.agents.len(),
+            travellers: self.travellers.len(),
+            folders: folders.as_ref().map(Vec::len),
         };
-        write_atomically_with(path, |file| {
+        let all = |file: &mut dyn std::io::Write| {
             lines(file, &[label])?;
             lines(file, &[&self.head])?;
             lines(file, &self.positions)?;
             lines(file, &self.households)?;
             lines(file, &self.chats)?;
-            lines(file, &self.agents)
-        })
+            lines(file, &self.agents)?;
+            lines(file, &self.travellers)?;
+            lines(file, folders.as_deref().unwrap_or_default())
+        };
+        let write = || write_atomically_with(path, |file| all(file).in_file(path));
+        match &self.folders {
+            Some(folders) => folders.save(path, write),
+            None => write(),
+        }
     }
 
     /// Reads a file that [`save`](Self::save) wrote. It blocks.
@@ -112,6 +134,11 @@ impl Checkpoint {
             households: read(&mut file, label.households, path)?,
             chats: read(&mut file, label.chats, path)?,
             agents: read(&mut file, label.agents, path)?,
+            travellers: read(&mut file, label.travellers, path)?,
+            folders: match label.folders {
+                Some(count) => Some(SavedFolders::load(read(&mut file, count, path)?, path)?),
+                None => None,
+            },
         })
     }
 }

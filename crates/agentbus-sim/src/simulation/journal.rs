@@ -1,6 +1,7 @@
 //! The built-in replay tables.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -10,7 +11,9 @@ use super::outcome::{Activity, Failure};
 use super::resident::{Said, Task};
 use crate::environment::Environment;
 use crate::error::{ErrorKind, Result};
+use crate::profile::{LABEL, Profile};
 use crate::replay::{Extent, Record, Replay, Stamp, Writer};
+use crate::town::{Town, TrafficReport};
 
 const FAILURES: &str = "core_failure";
 
@@ -42,18 +45,28 @@ pub(super) fn read_timeouts(replay: &Replay) -> Result<Timeouts> {
 /// Records what happens, if there is an output folder.
 pub(super) struct Journal {
     writer: Option<Writer>,
+    census: Arc<Census>,
+    pub(super) arm: Option<String>,
     step: u64,
     time: String,
 }
 
 impl Journal {
-    pub(super) fn new(writer: Option<Writer>, environment: &Environment) -> Self {
-        Self { writer, step: environment.step(), time: environment.time().to_string() }
+    pub(super) fn new(
+        writer: Option<Writer>,
+        census: Arc<Census>,
+        arm: Option<String>,
+        environment: &Environment,
+    ) -> Self {
+        Self { writer, census, arm, step: environment.step(), time: environment.time().to_string() }
     }
 
-    pub(super) fn record(&mut self, agent_id: Option<u64>, record: Record) -> Result<()> {
-        let stamp = Stamp { step: self.step, t: &self.time, agent_id };
-        self.writer.as_mut().map_or(Ok(()), |writer| writer.push(stamp, record))
+    pub(super) fn record(&mut self, agent_id: Option<u64>, mut record: Record) -> Result<()> {
+        let Some(writer) = &mut self.writer else { return Ok(()) };
+        let profile = agent_id.and_then(|id| self.census.profile(id));
+        record.prepend("arm", self.arm.as_deref());
+        record.prepend(LABEL, profile.and_then(Profile::label));
+        writer.push(Stamp { step: self.step, t: &self.time, agent_id }, record)
     }
 
     /// The row is made only if it will be written.
@@ -69,8 +82,8 @@ impl Journal {
         }
     }
 
-    pub(super) fn profiles(&mut self, census: &Census) -> Result<()> {
-        census.people().try_for_each(|(kind, profile)| {
+    pub(super) fn profiles(&mut self) -> Result<()> {
+        self.census.clone().people().try_for_each(|(kind, profile)| {
             self.row("core_agent_profile", Some(profile.id()), || {
                 let fields: BTreeMap<_, _> = profile.fields().collect();
                 json!({"kind": kind.name, "name": profile.name(), "profile": fields})
@@ -128,10 +141,30 @@ impl Journal {
         })
     }
 
+    pub(super) fn traffic(&mut self, town: &Town, report: TrafficReport) -> Result<()> {
+        let TrafficReport { departures, travelling, arrivals } = report;
+        let seconds = |milliseconds: u64| milliseconds as f64 / 1000.0;
+        for trip in &arrivals {
+            self.row("town_trip", Some(trip.agent), || {
+                json!({
+                    "from": town.places()[trip.from].name(),
+                    "to": town.places()[trip.to].name(),
+                    "departure": seconds(trip.departure),
+                    "seconds": seconds(trip.duration),
+                    "delay_seconds": seconds(trip.delay),
+                    "metres": trip.metres.round() as u64,
+                })
+            })?;
+        }
+        self.row("town_traffic", None, || {
+            json!({"departures": departures, "arrivals": arrivals.len(), "travelling": travelling})
+        })
+    }
+
     /// Records the step that has ended, and stamps later rows with the next.
     pub(super) fn end_step(&mut self, environment: &Environment) -> Result<()> {
         self.row("core_simulation_timeline", None, || json!({"tick": environment.tick()}))?;
-        *self = Self::new(self.writer.take(), environment);
+        (self.step, self.time) = (environment.step(), environment.time().to_string());
         self.flush()
     }
 

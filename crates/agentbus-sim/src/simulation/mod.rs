@@ -4,6 +4,7 @@ mod builder;
 mod cast;
 mod checkpoint;
 mod journal;
+mod outbox;
 mod outcome;
 mod phase;
 mod resident;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
+use agentbus_llm::Usage;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorKind};
@@ -67,12 +68,19 @@ pub struct Outcome {
     pub model_time: Duration,
     /// The number of those calls.
     pub model_calls: u64,
+    /// The tokens of the models' answers, as their providers counted them.
+    pub usage: Usage,
+    /// The answers that came with no count, and so are missing from [`usage`](Self::usage).
+    pub answers_without_usage: u64,
     /// The turns that called a model.
     pub model_turns: u64,
     /// How many of those failed.
     pub failed_model_turns: u64,
     /// The agent whose turn took longest, and how long.
     pub slowest_turn: Option<(u64, Duration)>,
+    /// What may be wrong though nothing failed, such as a mistyped key. Each text is here once, and
+    /// there are at most 100. Those of starting or resuming are in the first outcome.
+    pub warnings: Vec<String>,
 }
 
 impl Outcome {
@@ -106,6 +114,16 @@ impl fmt::Display for Outcome {
         let runtime = self.runtime_time();
         write!(f, "{turns} turns in {elapsed:.2?}: {runtime:.2?} in the runtime, and ")?;
         write!(f, "{model_time:.2?} waiting for {model_calls} model calls")?;
+        if self.usage.total() > 0 {
+            let at_least = if self.answers_without_usage > 0 { "at least " } else { "" };
+            let Usage { input_tokens, output_tokens, .. } = self.usage;
+            write!(f, ", with {at_least}{input_tokens} tokens in and {output_tokens} out")?;
+        }
+        match &self.warnings[..] {
+            [] => {}
+            [only] => write!(f, "; warning: {only}")?,
+            all @ [first, ..] => write!(f, "; {} warnings, the first being {first}", all.len())?,
+        }
         self.failures.first().map_or(Ok(()), |first| {
             write!(f, "; {failure_count} failed ({timed_out} timed out), the first being {first}")
         })

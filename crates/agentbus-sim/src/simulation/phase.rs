@@ -12,15 +12,16 @@ use tokio::task::coop::consume_budget;
 
 use super::cast::Cast;
 use super::journal::{Journal, Timeouts, TurnId};
+use super::outbox::Outbox;
 use super::outcome::{Activity, Failure, Outcome};
 use super::resident::{Done, Said, Take, Task};
-use crate::chat::Chat;
 use crate::economy::{Bookkeeper, Order, Settle};
 use crate::effect::Effect;
 use crate::environment::Action;
 use crate::error::{Error, ErrorKind, Result};
 use crate::random::{Random, mix};
 use crate::space::Position;
+use crate::town::Departure;
 use crate::world::Services;
 
 /// What stays the same while a simulation runs.
@@ -41,28 +42,28 @@ pub(super) enum Plan<'a> {
         task: Task,
         index: u64,
     },
-    /// Each message, with its recipient's place and its index among that one's messages.
-    Chats(&'a [(usize, u64, Chat)]),
+    /// The messages, and for each its recipient's place and its index among that one's messages.
+    Chats(&'a Outbox, &'a [(usize, u64)]),
 }
 
 impl Plan<'_> {
     fn len(&self) -> usize {
         match self {
             Self::Same { places, .. } => places.len(),
-            Self::Chats(chats) => chats.len(),
+            Self::Chats(chats, _) => chats.len(),
         }
     }
 
     fn turn(&self, n: usize) -> (usize, u64, Task) {
         match self {
             Self::Same { places, task, index } => (places[n], *index, task.clone()),
-            Self::Chats(chats) => (chats[n].0, chats[n].1, Task::Chat(chats[n].2.clone())),
+            Self::Chats(chats, turns) => (turns[n].0, turns[n].1, Task::Chat(chats.get(n))),
         }
     }
 
     /// Whether this turn is the same agent's as the one before, and so begins when that ends.
     fn follows(&self, n: usize) -> bool {
-        matches!(self, Self::Chats(chats) if chats.get(n).is_some_and(|&(_, index, _)| index > 0))
+        matches!(self, Self::Chats(_, turns) if turns.get(n).is_some_and(|&(_, index)| index > 0))
     }
 }
 
@@ -71,7 +72,7 @@ pub(super) struct Phase<'a> {
     pub(super) stage: &'a Stage,
     pub(super) journal: &'a mut Journal,
     /// The chat for the next step.
-    pub(super) outbox: &'a mut Vec<Chat>,
+    pub(super) outbox: &'a mut Outbox,
     pub(super) outcome: &'a mut Outcome,
     pub(super) progress: Option<&'a ProgressBar>,
 }
@@ -80,6 +81,7 @@ pub(super) struct Phase<'a> {
 #[derive(Default)]
 struct Deferred {
     moves: Vec<(u64, Position)>,
+    departures: Vec<(u64, Departure)>,
     orders: Vec<(u64, Order)>,
     actions: Vec<(u64, Box<Action>)>,
     said: Vec<(u64, Said)>,
@@ -149,6 +151,7 @@ impl Phase<'_> {
             match effect {
                 Effect::Chat(chat) => self.outbox.push(*chat),
                 Effect::Move(position) => deferred.moves.push((agent, position)),
+                Effect::Travel(departure) => deferred.departures.push((agent, departure)),
                 Effect::Order(order) => deferred.orders.push((agent, order)),
                 Effect::Action(action) => deferred.actions.push((agent, action)),
                 Effect::Record(record) => self.journal.record(Some(agent), *record)?,
@@ -170,11 +173,12 @@ impl Phase<'_> {
         deferred: Deferred,
         then_trade: bool,
     ) -> Result<Vec<(u64, Said)>> {
-        let (stage, Deferred { moves, orders, actions, said }) = (self.stage, deferred);
+        let (stage, Deferred { moves, departures, orders, actions, said }) = (self.stage, deferred);
         let environment = &stage.services.environment;
         for (agent, position) in moves {
             environment.space().write().place(agent, position);
         }
+        departures.into_iter().for_each(|(agent, departure)| environment.depart(agent, departure));
         for (agent, action) in actions {
             let result = environment.carry_out(agent, *action, stage.deadline).await?;
             self.journal.row("core_env_action", Some(agent), || result)?;

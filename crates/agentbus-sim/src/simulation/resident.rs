@@ -20,6 +20,7 @@ use crate::agent::{SimAgent, step};
 use crate::chat::Chat;
 use crate::effect::Effect;
 use crate::error::{Error, ErrorKind, Result};
+use crate::folders::Folders;
 use crate::memory::{Attribute, Memory, SURVEY_RESPONSES, SavedMemory};
 use crate::profile::Profile;
 use crate::survey::{Answer, Survey};
@@ -118,6 +119,7 @@ pub(super) trait Mind: Send {
 /// Makes the agents of one kind.
 pub(super) trait Breed: Send + Sync {
     fn attributes(&self) -> Vec<Attribute>;
+    fn folders(&self) -> Option<Folders>;
     fn create(
         self: Arc<Self>,
         profile: &Profile,
@@ -129,6 +131,10 @@ pub(super) trait Breed: Send + Sync {
 impl<A: SimAgent> Breed for A {
     fn attributes(&self) -> Vec<Attribute> {
         SimAgent::attributes(self)
+    }
+
+    fn folders(&self) -> Option<Folders> {
+        SimAgent::folders(self)
     }
 
     fn create(

@@ -1,6 +1,7 @@
 //! A simulation that has started.
 
 use std::any::type_name;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,6 +13,7 @@ use tokio::time::Instant;
 
 use super::checkpoint::{Checkpoint, Count, Head};
 use super::journal::Journal;
+use super::outbox::Outbox;
 use super::outcome::{Outcome, Responses};
 use super::phase::{Phase, Plan, Stage};
 use super::resident::{Resident, Said, Save, Task};
@@ -19,11 +21,12 @@ use crate::chat::Chat;
 use crate::economy::Ledger;
 use crate::environment::Environment;
 use crate::error::{Error, ErrorKind, Result};
+use crate::folders::Tracker;
 use crate::memory::Memory;
-use crate::meter::Meter;
 use crate::output::OutputDir;
 use crate::survey::{Answer, Survey};
 use crate::values::storable;
+use crate::world::Services;
 
 /// A society of agents that moves on in steps. [`Simulation::builder`] makes one.
 ///
@@ -39,7 +42,8 @@ use crate::values::storable;
 pub struct Simulation {
     pub(super) stage: Stage,
     pub(super) journal: Journal,
-    pub(super) outbox: Vec<Chat>,
+    pub(super) outbox: Outbox,
+    pub(super) folders: Tracker,
     pub(super) count: Count,
     pub(super) settings: Settings,
     /// That of the population, once a checkpoint has needed it.
@@ -100,6 +104,7 @@ impl Simulation {
         survey: &Survey,
     ) -> Result<Responses<Vec<Answer>>> {
         let answers = |said| if let Said::Answers(answers) = said { Some(answers) } else { None };
+        survey.warnings().iter().for_each(|warning| self.stage.services.warnings.add(warning));
         self.aside(&self.places(agents)?, Task::Survey(survey.clone()), answers).await
     }
 
@@ -112,7 +117,7 @@ impl Simulation {
     ) -> Result<()> {
         let exists = |agent| self.stage.services.check_exists(agent);
         let chats = Chat::to_each(None, agents, (message_type, content), exists);
-        self.outbox.append(&mut chats.collect::<Result<_>>()?);
+        self.outbox.extend(chats.collect::<Result<Vec<_>>>()?);
         Ok(())
     }
 
@@ -132,6 +137,11 @@ impl Simulation {
     /// The ids of the agents that are no institution, in order.
     pub fn citizens(&self) -> Vec<u64> {
         self.stage.cast.citizens.iter().map(|&place| self.stage.cast.id(place)).collect()
+    }
+
+    /// An agent's folder, if its kind has [folders](crate::Folders).
+    pub fn folder(&self, agent: u64) -> Option<&Path> {
+        self.folders.folder(agent)
     }
 
     /// The clock, facts, space and modules.
@@ -169,6 +179,7 @@ impl Simulation {
     }
 
     /// Captures the simulation as it is now, and waits until the replay tables are on disk.
+    /// Of the agents' folders, it reads what has changed since the last time, which blocks.
     /// Dropping the future changes nothing.
     pub async fn checkpoint(&mut self) -> Result<Checkpoint> {
         self.check_whole()?;
@@ -184,11 +195,15 @@ impl Simulation {
         let mut books = services.ledger.as_ref().map(|ledger| ledger.books().clone());
         let households = books.as_mut().map(|books| std::mem::take(&mut books.households));
         let (seed, count, tables) = (*seed, self.count, self.journal.sync()?);
+        let (roads, travellers) = services.environment.town().ok().map(|town| town.save()).unzip();
+        let arm = self.journal.arm.clone();
         Ok(Checkpoint {
-            head: Head { seed, fingerprint, count, environment, books, tables },
-            positions: services.environment.space().read().all(),
+            head: Head { seed, fingerprint, count, environment, books, tables, arm, roads },
+            positions: services.environment.space().read().all().collect(),
+            travellers: travellers.unwrap_or_default(),
+            folders: Some(self.folders.save()?),
             households: households.unwrap_or_default(),
-            chats: self.outbox.clone(),
+            chats: (0..self.outbox.len()).map(|n| self.outbox.get(n)).collect(),
             agents,
         })
     }
@@ -230,19 +245,19 @@ impl Simulation {
         let is_due = self.settings.period.is_some_and(|period| since_period >= period);
         let set_due = |is_due| services.ledger.iter().for_each(|ledger| ledger.set_due(is_due));
 
-        let mut chats = Vec::with_capacity(self.outbox.len());
-        for chat in std::mem::take(&mut self.outbox) {
-            chats.push((cast.census.place(chat.recipient())?, 0, chat));
-        }
-        chats.sort_by_key(|(place, _, chat)| (*place, chat.sender()));
-        for own in chats.chunk_by_mut(|a, b| a.0 == b.0) {
-            own.iter_mut().zip(0..).for_each(|(chat, index)| chat.1 = index);
+        let mut chats = std::mem::take(&mut self.outbox);
+        chats.sort();
+        let mut turns = Vec::<(usize, u64)>::with_capacity(chats.len());
+        for n in 0..chats.len() {
+            let place = cast.census.place(chats.recipient(n))?;
+            let earlier = turns.last().filter(|last| last.0 == place);
+            turns.push((place, earlier.map_or(0, |(_, index)| index + 1)));
         }
 
         let (journal, outbox) = (&mut self.journal, &mut self.outbox);
         let mut phase = Phase { stage: &self.stage, journal, outbox, outcome, progress };
-        phase.run(Plan::Chats(&chats), false).await?;
-        drop(chats);
+        phase.run(Plan::Chats(&chats, &turns), false).await?;
+        drop((chats, turns));
         set_due(is_due);
         phase
             .run(Plan::Same { places: &cast.citizens, task: Task::Step, index: 0 }, is_due)
@@ -254,7 +269,9 @@ impl Simulation {
             }
         }
         set_due(false);
-        services.environment.advance().await?;
+        if let Some(traffic) = services.environment.advance().await? {
+            self.journal.traffic(services.environment.town()?, traffic)?;
+        }
         let since_period = self.settings.period.map_or(0, |period| since_period % period);
         self.count = Count { asides: 0, since_period };
         self.journal.end_step(&services.environment)
@@ -313,19 +330,27 @@ impl std::fmt::Debug for Simulation {
 
 struct Stopwatch {
     started: Instant,
-    meter: Arc<Meter>,
+    services: Arc<Services>,
     before: (u64, Duration),
 }
 
 impl Stopwatch {
     fn start(stage: &Stage) -> Self {
-        let meter = stage.services.meter.clone();
-        Self { started: Instant::now(), before: meter.read(), meter }
+        let services = stage.services.clone();
+        Self { started: Instant::now(), before: services.meter.read(), services }
     }
 
     fn stop(self, outcome: Outcome) -> Outcome {
-        let (calls, busy) = self.meter.read();
-        let (model_calls, model_time) = (calls - self.before.0, busy.saturating_sub(self.before.1));
-        Outcome { elapsed: self.started.elapsed(), model_calls, model_time, ..outcome }
+        let Services { meter, warnings, .. } = &*self.services;
+        let ((calls, busy), (usage, answers_without_usage)) = (meter.read(), meter.take_usage());
+        Outcome {
+            elapsed: self.started.elapsed(),
+            model_calls: calls - self.before.0,
+            model_time: busy.saturating_sub(self.before.1),
+            usage,
+            answers_without_usage,
+            warnings: warnings.take(),
+            ..outcome
+        }
     }
 }

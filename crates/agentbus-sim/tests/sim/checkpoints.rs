@@ -66,7 +66,7 @@ async fn a_damaged_checkpoint_is_refused() {
     for (text, words) in [
         (whole.trim_end().rsplit_once('\n').unwrap().0, "cut short"),
         (&whole[..200], "line 2"),
-        (&whole.replacen("\"version\":1", "\"version\":9", 1), "its version is 9"),
+        (&whole.replacen("\"version\":2", "\"version\":9", 1), "its version is 9"),
         ("{}", "not a checkpoint"),
     ] {
         std::fs::write(&file, text).unwrap();

@@ -152,8 +152,8 @@ async fn a_run_goes_on_in_its_folder_with_its_recording_and_its_timeouts() {
 
 #[test]
 fn newer_formats_are_refused_whatever_else_they_hold() {
-    let (copy, words) = (copy_of_fixture(), "its version is 2, which needs a newer release");
-    let newer = r#"{"version": 2, "tables": 0, "agents": [], "stream": 0}"#;
+    let (copy, words) = (copy_of_fixture(), "its version is 3, which needs a newer release");
+    let newer = r#"{"version": 3, "tables": 0, "agents": [], "stream": 0}"#;
     let checkpoint = copy.path().join("checkpoint.jsonl");
     fs::write(&checkpoint, newer).unwrap();
     assert_fails(Checkpoint::load(checkpoint), ErrorKind::Invalid, words);

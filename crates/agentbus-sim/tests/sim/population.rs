@@ -1,8 +1,13 @@
 //! Populations from files, as people save them.
 
-use agentbus_sim::{ErrorKind, Profile, Result, json, load_population};
+use agentbus_sim::economy::Economy;
+use agentbus_sim::{
+    ErrorKind, OutputDir, Profile, Result, ValueType, World, json, load_population,
+    load_population_as,
+};
+use serde_json::Value;
 
-use crate::support::{assert_fails, profile};
+use crate::support::{assert_fails, builder, idle, profile, rows};
 
 fn load(name: &str, contents: impl AsRef<[u8]>) -> Result<Vec<Profile>> {
     let folder = tempfile::tempdir().unwrap();
@@ -83,7 +88,21 @@ fn what_is_ambiguous_or_broken_is_refused_with_its_row_and_column() {
         ),
         ("id,name\n1,Ada\n1,Bo\n", "row 3, column `id`: the id 1 is used twice"),
         ("id,name\n1,Ada\n,Bo\n", "row 3, column `id`: give everyone an id"),
-        ("id,name\nx1,Ada\n", "row 2, column `id`: \"x1\" is not a whole number"),
+        ("id,wage\n1,20\n2,30\nTotal,50\n", "row 4, column `id`: \"Total\" is not a whole number"),
+        ("id,name\nP1,Ada\nP1,Bo\n", "row 3, column `id`: the id P1 is used twice"),
+        (
+            "id,friends\n1,\"2,3\"\n2,1\n",
+            "row 2, column `friends`: `2,3` could be a list or a number",
+        ),
+        ("id,friends\n101,\"102,103\"\n103,\"101,102,103\"\n", "could be a list or a number"),
+        ("id;pay\n1;1.5\n2;2,05\n", "column `pay`: `2,05` and `1.5` have different decimal signs"),
+        (
+            "id,country\n1,DE\n2,NA\n",
+            "row 3, column `country`: `NA` could be text or a missing value",
+        ),
+        ("\"id\" \"name\"\n\"1\" 7 \"Ada\"\n", "parted by spaces"),
+        ("name age\nAda 30\n", "parted by spaces"),
+        (r#"{"columns": ["age"], "index": [0, 1], "data": [[30], [41]]}"#, "hold a table as lists"),
         ("id,name\n1,Ada\n2,Bo,Jr\n", "row 3, column 3: `Jr` has no heading"),
         ("id,Name,name\n1,Ada,Bo\n", "row 1: two columns are named `name`"),
         ("id,name\n1,\"Ada\n2,Bo\n", "row 2 opens a quotation mark"),
@@ -121,4 +140,172 @@ fn only_other_amounts_can_settle_a_columns_decimal_sign() {
 fn the_only_line_of_a_json_lines_file_is_one_person() {
     let ada = json!({"name": "Ada", "children": [{"name": "Bo"}]});
     assert_eq!(load("people.jsonl", ada.to_string()).unwrap(), [profile(1, ada)]);
+}
+
+fn column(text: &str, name: &str) -> Value {
+    load("people.csv", text).unwrap().iter().map(|it| json!(it.get(name))).collect()
+}
+
+fn ids(text: &str) -> Vec<u64> {
+    load("people", text).unwrap().iter().map(Profile::id).collect()
+}
+
+#[test]
+fn a_column_has_one_type_which_all_of_its_cells_decide() {
+    for (cells, expected) in [
+        ("\"2,3\"|\"1,3,4\"|5", json!([[2, 3], [1, 3, 4], [5]])),
+        ("\"1,234\"|\"2, 3\"", json!([[1, 234], [2, 3]])),
+        ("02139|10115", json!(["02139", "10115"])),
+        ("\"=\"\"02139\"\"\"|10115", json!(["02139", "10115"])),
+        ("1.10|1.2.3", json!(["1.10", "1.2.3"])),
+        ("true|maybe", json!(["true", "maybe"])),
+        ("30|prefer not to say", json!(["30", "prefer not to say"])),
+        ("[1]|[see above]", json!(["[1]", "[see above]"])),
+        ("7|123456789012345678901234567890", json!(["7", "123456789012345678901234567890"])),
+        ("9007199254740993|18446744073709551615", json!([9007199254740993_u64, u64::MAX])),
+        ("30|#N/A|NaN|.|2.5", json!([30, null, null, null, 2.5])),
+        ("\"1,250,000\"|800", json!([1_250_000, 800])),
+    ] {
+        let body: String =
+            (1..).zip(cells.split('|')).map(|(id, it)| format!("{id},{it}\n")).collect();
+        assert_eq!(column(&format!("id,a\n{body}"), "a"), expected, "{cells}");
+    }
+    assert_eq!(column("id,a,score\n1,\"2,3\",0.5\n", "a"), json!([[2, 3]]));
+    assert_eq!(column("id;a\n1;2,3\n2;1,3,4\n", "a"), json!([[2, 3], [1, 3, 4]]));
+    assert_eq!(column("id,a,age\n1,DE,\n2,NA,30\n", "a"), json!(["DE", "NA"]));
+}
+
+#[test]
+fn the_caller_can_settle_a_columns_type() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "id,Friends,zip,pay,tags\n1,\"2,3\",10115,\"2,5\",a; b\n").unwrap();
+    let types = [
+        ("friends", ValueType::List),
+        ("ZIP", ValueType::Text),
+        ("pay", ValueType::Number),
+        ("tags", ValueType::List),
+    ];
+    let fields = json!({"friends": [2, 3], "zip": "10115", "pay": 2.5, "tags": ["a", "b"]});
+    assert_eq!(load_population_as(&file, types).unwrap(), [profile(1, fields)]);
+    assert_fails(
+        load_population_as(&file, [("frends", ValueType::List)]),
+        ErrorKind::Invalid,
+        "mean `friends`?",
+    );
+    assert_fails(
+        load_population_as(&file, [types[0], types[2], ("tags", ValueType::Number)]),
+        ErrorKind::Invalid,
+        "`a; b` is not a number",
+    );
+}
+
+#[test]
+fn the_ids_are_those_of_the_file_whatever_its_column_is_called() {
+    for text in [
+        "agent_id,age\n7,30\n9,41\n",
+        "\"\",\"Agent.ID\",\"age\"\n\"1\",7,30\n\"2\",9,41\n",
+        "Respondent ID;age\n7;30\n9;41\n",
+        "agent_id,id\n1,7\n2,9\n",
+        "id,age\n007,30\n009,41\n",
+        "Sample people\nid,age\nP007,30\nP009,41\n",
+        r#"[{"agentId": 7}, {"agentId": 9}]"#,
+        "{\"id\": \"P007\"}\n{\"id\": \"P009\"}",
+    ] {
+        assert_eq!(ids(text), [7, 9], "{text}");
+    }
+}
+
+#[test]
+fn labels_are_kept_and_friends_point_at_the_right_people() {
+    let text = "id,friends,spouse,grade\nP007,\"P009,P012\",P009,P\nP009,P007,P007,A\n";
+    let ada = json!({"agent_label": "P007", "friends": [9, 12], "spouse": 9, "grade": "P"});
+    assert_eq!(load("people.csv", text).unwrap()[0], profile(7, ada));
+    let text = "id,name,friends\nada,ada,\"['bo', 'cy']\"\nbo,Bo,[]\ncy,Cy,['ada']\n";
+    let ada = json!({"agent_label": "ada", "name": "ada", "friends": [2, 3]});
+    assert_eq!(load("people.csv", text).unwrap()[0], profile(1, ada));
+    assert_eq!(column("id,friends\n007,009\n009,\"007;010\"\n", "friends"), json!([[9], [7, 10]]));
+}
+
+/// These are as R 4 and pandas 3 wrote them.
+#[test]
+fn data_frames_give_the_same_people_as_r_and_pandas_export_them() {
+    let expected = [
+        profile(
+            1,
+            json!({"name": "Ada", "age": 30, "pay": 21.5, "zip": "02139", "owner": true, "friends": [2, 100000]}),
+        ),
+        profile(
+            2,
+            json!({"name": "Zoë, A", "pay": 1250, "zip": "10115", "owner": false, "friends": [1]}),
+        ),
+        profile(100000, json!({"age": 41, "zip": "94110", "friends": [1, 2]})),
+    ];
+    let r = r#""","id","name","age","pay","zip","owner","friends"
+"1",1,"Ada",30,21.5,"02139",TRUE,"2,100000"
+"2",2,"Zoë, A",NA,1250,"10115",FALSE,"1"
+"3",1e+05,NA,41,NA,"94110",NA,"1,2"
+"#;
+    let r2 = r#""";"id";"name";"age";"pay";"zip";"owner";"friends"
+"1";1;"Ada";30;21,5;"02139";TRUE;"2,100000"
+"2";2;"Zoë, A";NA;1250;"10115";FALSE;"1"
+"3";1e+05;NA;41;NA;"94110";NA;"1,2"
+"#;
+    let r_table = r2[3..].replace(';', "\t").replace("21,5", "21.5");
+    let pandas = r#",id,name,age,pay,zip,owner,friends
+0,1,Ada,30.0,21.5,02139,True,"[2, 100000]"
+1,2,"Zoë, A",,1250.0,10115,False,[1]
+2,100000,,41.0,,94110,,"[1, 2]"
+"#;
+    let pandas2 = "id;name;age;pay;zip;owner;friends\n1;Ada;30,0;21,5;02139;True;[2, 100000]\n\
+                   2;Zoë, A;;1250,0;10115;False;[1]\n100000;;41,0;;94110;;[1, 2]\n";
+    for text in [r, r2, &r_table, pandas, pandas2, &format!("sep=;\r\n{pandas2}")] {
+        assert_eq!(load("people.csv", text).unwrap(), expected, "{text}");
+    }
+    assert_eq!(column("\"id\",\"a\"\n1,\"NA\"\n2,\"DE\"\n3,NA\n", "a"), json!(["NA", "DE", null]));
+    assert_fails(load("people.xlsx", "PK"), ErrorKind::Invalid, "export it as CSV");
+}
+
+#[test]
+fn the_rows_of_labels_in_a_qualtrics_export_are_no_people() {
+    let (head, people) = (
+        "StartDate,ResponseId,Q1\nStart Date,Response ID,How old are you?\n",
+        "2030-05-01 08:00:00,R_3kf8a,30\n2030-05-01 09:00:00,R_1zq2b,41\n",
+    );
+    let import_ids =
+        ["startDate", "_recordId", "QID1"].map(|it| format!(r#""{{""ImportId"":""{it}""}}""#));
+    for text in [format!("{head}{}\n{people}", import_ids.join(",")), format!("{head}{people}")] {
+        assert_eq!(column(&text, "q1"), json!([30, 41]));
+        assert_eq!(column(&text, "agent_label"), json!(["R_3kf8a", "R_1zq2b"]));
+    }
+}
+
+#[test]
+fn a_long_integer_in_json_keeps_its_digits() {
+    let people = load("people.json", r#"[{"code": 18446744073709551617}]"#).unwrap();
+    assert_eq!(people[0].get("code"), Some(&json!("18446744073709551617")));
+}
+
+#[tokio::test]
+async fn our_own_export_gives_the_people_that_it_was_made_from() {
+    let text = "id,name,zip,friends,motto\nP007,-Ada,02139,P009,a;=b\nP009,,10115,\"P007,P009\",\n";
+    let (people, folder) = (load("people.csv", text).unwrap(), tempfile::tempdir().unwrap());
+    let output = OutputDir::create(folder.path()).unwrap();
+    let town =
+        builder(World::new()).agents("citizen", idle(), people.clone()).economy(Economy::new());
+    town.arm("control")
+        .output(output.clone())
+        .start()
+        .await
+        .unwrap()
+        .intervene([9], "Hello")
+        .await
+        .unwrap();
+    output.export_csv().unwrap();
+    for file in ["core_agent_profile.csv", "replay/core_agent_profile.00.jsonl"] {
+        assert_eq!(load_population(folder.path().join(file)).unwrap(), people, "{file}");
+    }
+    assert_eq!(
+        rows(folder.path(), "core_intervention", &["agent_id", "agent_label"]),
+        json!([[9, "P009"]])
+    );
 }

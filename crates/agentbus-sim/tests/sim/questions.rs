@@ -1,6 +1,6 @@
 //! Interventions, chat, interviews and surveys.
 
-use agentbus_llm::Scripted;
+use agentbus_llm::{ChatResponse, Scripted, Usage};
 use agentbus_sim::economy::{BANK, Economy};
 use agentbus_sim::{
     Answer, Attribute, Chat, Citizen, ErrorKind, OutputDir, QuestionKind, Result, SimAgent, Survey,
@@ -98,6 +98,43 @@ async fn an_interview_draws_on_the_story_ten_status_matches_and_related_memories
     }
     assert_eq!(prompt.matches("- My ").count(), 10);
     assert_eq!(messages[1].text(), "How are your roses?");
+}
+
+#[tokio::test]
+async fn every_default_prompt_has_the_profile_as_it_is_now() {
+    let choice = r#"{"work": 1, "consumption": 0}"#;
+    let script = Scripted::new().say(choice).say(r#"{"answer": "Yes"}"#).say("Well.");
+    let ada = profile(1, json!({"age": 36, "party": "Green", "balance": 100}));
+    let town = builder(scripted(&script).tick(Economy::PERIOD)).economy(Economy::new());
+    let mut simulation = town.agents("citizen", Citizen::by_model(), [ada]).start().await.unwrap();
+    run(&mut simulation, 1).await;
+    simulation
+        .survey([1], &survey(json!([{"type": "boolean", "name": "a"}])).unwrap())
+        .await
+        .unwrap();
+    simulation.interview([1], "How are you?").await.unwrap();
+
+    let balance = simulation.ledger().unwrap().balance(1).unwrap();
+    let now =
+        format!("About you:\n- My age is 36\n- My balance is {balance}\n- My party is Green\n");
+    let expected = ["About you:\n- My age is 36\n- My party is Green\n", &now, &now];
+    assert_eq!(script.requests().len(), 3);
+    for (request, words) in script.requests().iter().zip(expected) {
+        assert!(request.messages[0].text().contains(words), "{request:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_outcome_adds_up_the_tokens_and_counts_the_answers_that_gave_none() {
+    let counted = |input, output| ChatResponse::from("Well.").with_usage(Usage::new(input, output));
+    let script =
+        Scripted::new().say(counted(10, 1)).say(counted(200, 20)).say("Well.").say(counted(3, 4));
+    let mut simulation = society(scripted(&script), idle(), 3).start().await.unwrap();
+    let first = simulation.interview(1..=3, "How are you?").await.unwrap().outcome;
+    assert_eq!((first.usage, first.answers_without_usage), (Usage::new(210, 21), 1));
+    assert!(first.to_string().contains("at least 210 tokens in and 21 out"), "{first}");
+    let second = simulation.interview([1], "And now?").await.unwrap().outcome;
+    assert_eq!((second.usage, second.answers_without_usage), (Usage::new(3, 4), 0));
 }
 
 #[tokio::test]

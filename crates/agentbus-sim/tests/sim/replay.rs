@@ -104,3 +104,34 @@ fn two_runs_cannot_hold_one_folder() {
         "another run is using it",
     );
 }
+
+#[tokio::test]
+async fn every_row_has_its_arm_and_a_resumed_run_keeps_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let town = |output| {
+        let agent = doing(|_, turn| turn.toolbox().record("diary", json!({"n": u64::MAX})));
+        society(World::new(), agent, 1).output(output)
+    };
+    let mut first =
+        town(OutputDir::create(folder.path()).unwrap()).arm("treated").start().await.unwrap();
+    run(&mut first, 1).await;
+    let (checkpoint, reopen) =
+        (first.checkpoint().await.unwrap(), || OutputDir::reopen(folder.path()).unwrap());
+    drop(first);
+    assert_fails(
+        town(reopen()).arm("control").resume(&checkpoint).await,
+        ErrorKind::Invalid,
+        "`control`",
+    );
+    run(&mut town(reopen()).resume(&checkpoint).await.unwrap(), 1).await;
+    reopen().export_csv().unwrap();
+
+    assert_eq!(
+        rows(folder.path(), "core_simulation_timeline", &["arm"]),
+        json!([["treated"], ["treated"]])
+    );
+    assert_eq!(
+        read(folder.path(), "diary.csv").matches(",1,\"treated\",18446744073709551615\n").count(),
+        2
+    );
+}

@@ -299,3 +299,18 @@ async fn chat_arrives_in_the_order_of_senders_whichever_phase_it_was_sent_in() {
     }
     assert_eq!(simulation.state::<Vec<Option<u64>>>(2).await.unwrap(), [None, Some(1), Some(3)]);
 }
+
+#[tokio::test]
+async fn long_and_short_messages_reach_each_recipient_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let output = agentbus_sim::OutputDir::create(folder.path()).unwrap();
+    let mut simulation =
+        society(World::new(), crate::support::idle(), 2).output(output).start().await.unwrap();
+    let texts = ["é".repeat(40_000), String::new(), "Zoë".into(), "b".repeat(2000)];
+    texts.iter().for_each(|text| simulation.send_chat([2, 1], "nöte", text).unwrap());
+    run(&mut simulation, 1).await;
+    let expected =
+        [1, 2].into_iter().flat_map(|id| texts.iter().map(move |it| json!([id, "nöte", it])));
+    let chats = crate::support::rows(folder.path(), "core_chat", &["agent_id", "type", "content"]);
+    assert!(chats == expected.collect::<serde_json::Value>());
+}

@@ -5,12 +5,14 @@ use agentbus_sim::SimTime;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Result;
-use crate::mind::Mind;
-use crate::prompt::Occasion;
-use crate::tools::{Answer, Purpose};
+use crate::extras::Extras;
+use crate::home::unless_cancelled;
+use crate::overview::Overview;
+use crate::react;
+use crate::tools::{self, Answer};
 use crate::trace::traced;
-use crate::work::{Home, Work, unless_cancelled};
-use crate::{react, time};
+use crate::transaction::Transaction;
+use crate::workspace::Workspace;
 
 /// A question, which is also the message that asks it. The reply is the answer.
 ///
@@ -44,36 +46,27 @@ impl Ask {
     /// Gives the answer, and the person as it is afterwards if that may have changed.
     pub(crate) async fn put(
         self,
-        home: &Home,
+        workspace: &Workspace,
         ctx: Option<&Context>,
-    ) -> Result<(String, Option<Mind>)> {
-        let span = tracing::debug_span!("agent.ask", agent.id = home.toolbox.id());
+    ) -> Result<(String, Option<(Overview, Extras)>)> {
+        let work = workspace.begin(self.time).await?;
+        let mut work = if self.readonly { work.readonly() } else { work };
+        let span = tracing::debug_span!("agent.ask", agent.id = work.toolbox().id());
         let asking = async {
-            let (answer, mut work) = unless_cancelled(ctx, Box::pin(self.think(home, ctx))).await?;
-            if work.readonly {
-                return Ok((answer, None));
-            }
-            home.store(&mut work.mind).await?;
-            Ok((answer, Some(work.mind)))
+            let answer = unless_cancelled(ctx, Box::pin(self.think(&mut work, ctx))).await?;
+            Ok((answer, Some(work.commit().await?).filter(|_| !self.readonly)))
         };
         traced(span, asking).await
     }
 
-    async fn think(self, home: &Home, ctx: Option<&Context>) -> Result<(String, Work)> {
-        let mind = home.read().await?;
-        let now = match (self.time, &mind.character.identity.current_time) {
-            (Some(given), _) => time::of(given)?,
-            (None, Some(last_step)) => last_step.time,
-            (None, None) => time::of(home.toolbox.environment().time())?,
-        };
-        let mut work = Work { home: home.clone(), mind, now, readonly: self.readonly };
+    async fn think(&self, work: &mut Transaction, ctx: Option<&Context>) -> Result<String> {
         let task =
             format!("Answer this in your own voice, by calling `finish`:\n{}", self.question);
-        let occasion = Occasion { task, ..Occasion::default() };
-        let outcome = react::run(&mut work, Purpose::Question, occasion, ctx).await?;
+        let tools = tools::standard(work).with(tools::finish_question());
+        let mut request = work.prompt(&task).await?;
+        let outcome = work.react(&mut request, &tools, ctx).await?;
         let answer = react::finished(&outcome)?.map_or(outcome.text, |it: Answer| it.answer);
-        let answer = Some(answer.trim()).filter(|answer| !answer.is_empty()).unwrap_or("done");
-        Ok((answer.to_owned(), work))
+        Ok(Some(answer.trim()).filter(|answer| !answer.is_empty()).unwrap_or("done").to_owned())
     }
 }
 

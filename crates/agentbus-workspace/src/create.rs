@@ -34,7 +34,7 @@ impl Blueprint {
         for folder in ["state", "memory"].map(|name| root.join(name)) {
             fs::create_dir_all(&folder).in_file(folder)?;
         }
-        self.identity.complete(root, &self.config)?;
+        self.identity.complete(&self.config)?;
         let identity = serde_json::to_string_pretty(&self.identity)? + "\n";
         write_atomically(Own::Config.path(root), self.config_text)?;
         write_atomically(Own::Agent.path(root), identity)

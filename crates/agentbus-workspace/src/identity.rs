@@ -1,7 +1,6 @@
 //! `AGENT.json`: who the person is, and how far it has come.
 
 use std::collections::BTreeSet;
-use std::path::Path;
 
 use agentbus_files::Version;
 use serde::{Deserialize, Serialize};
@@ -65,8 +64,8 @@ impl Identity {
         Ok(Self { agent_id: Some(id), profile, ..Self::default() })
     }
 
-    /// Fills in what the file left out, and what follows from the folder and its configuration.
-    pub(crate) fn complete(&mut self, root: &Path, config: &Config) -> Result<()> {
+    /// Fills in what the file left out, and what follows from its configuration.
+    pub(crate) fn complete(&mut self, config: &Config) -> Result<()> {
         let id = self.agent_id.or_else(|| read_id(self.unknown.get("id")));
         let id = *self.agent_id.insert(id.ok_or_else(|| invalid("it has no `agent_id`"))?);
         let names = [self.name.as_deref(), self.profile.get("name").and_then(Value::as_str)];
@@ -82,7 +81,8 @@ impl Identity {
         default_activated.extend(self.default_activated_skills.take().into_iter().flatten());
         default_activated.extend(config.default_activated_skill_ids.iter().cloned());
 
-        self.workspace.insert("root".into(), root.to_string_lossy().into());
+        // Its own path would make a fork differ from the run that it equals.
+        self.workspace.insert("root".into(), ".".into());
         self.workspace.insert("agent_json_path".into(), Own::Agent.name().into());
         self.memory.insert("enabled".into(), json!(config.has_memory()));
         self.memory.insert("summary_path".into(), Own::Summary.name().into());

@@ -1,4 +1,4 @@
-//! Person agents that keep all that they are in a readable folder, in AgentSociety 2's layout.
+//! Folders, skills, memory and TODOs for agents, in AgentSociety 2's layout.
 //!
 //! In each step a [`Person`] reads its folder, lets a model work with its files, skills, memory
 //! and TODOs, and stores the result all at once.
@@ -8,13 +8,16 @@
 //! | Make a workspace, and step or ask its person | [`Person`], [`Ask`] |
 //! | Add skills, tools or a prompt of your own | [`Setup`] |
 //! | Put many on a runtime, or in a simulation | [`Persons`] |
-//! | Write their spans as JSON lines | [`TraceLayer`] |
+//! | Compose another agent from the same parts | [`Workspace`], [`Transaction`], [`tools`] |
+//! | Give any agent skills, or a tool that runs code | [`ScriptTools`] |
+//! | Set what scripts may reach | [`Sandbox`] |
+//! | Write spans as JSON lines | [`TraceLayer`], [`SpanExt`] |
 //!
-//! [`Error`] is that of [`agentbus_sim`]. Skill scripts are trusted code: they run with the rights
-//! of this process.
+//! [`Error`] is that of [`agentbus_sim`].
 
 #![warn(missing_debug_implementations, clippy::unwrap_used, clippy::expect_used, clippy::panic)]
 
+mod arguments;
 mod ask;
 mod config;
 mod create;
@@ -22,6 +25,7 @@ mod disk;
 mod error;
 mod extras;
 mod folder;
+mod home;
 mod identity;
 mod memory;
 mod mind;
@@ -30,26 +34,34 @@ mod person;
 mod persons;
 mod prompt;
 mod react;
+mod script;
+mod script_tools;
 mod setup;
 mod skill;
 mod step;
 mod text;
 mod time;
 mod todo;
-mod tools;
+pub mod tools;
 mod trace;
-mod work;
+mod transaction;
+mod workspace;
 
 pub use ask::Ask;
 pub use error::{Error, ErrorKind, Result};
 pub use extras::Extras;
+pub use memory::{EpisodeKind, NewEpisode};
 pub use overview::{Overview, SkillOverview};
 pub use person::Person;
 pub use persons::Persons;
+pub use script::{Sandbox, ScriptCall, ScriptOutput};
+pub use script_tools::ScriptTools;
 pub use setup::Setup;
-pub use skill::{Hook, HookResult, ScriptCall};
+pub use skill::{Hook, HookResult};
 pub use step::{Step, StepReport};
-pub use trace::TraceLayer;
+pub use trace::{SpanExt, TraceLayer};
+pub use transaction::Transaction;
+pub use workspace::Workspace;
 
 /// Runs the examples in the manual.
 #[cfg(doctest)]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use agentbus_files::Version;
+use agentbus_files::{Version, did_you_mean};
 use agentbus_sim::{Memory, Profile, SavedMemory, Values};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -13,10 +13,13 @@ use crate::error::{InFile, Result};
 use crate::extras::Extras;
 use crate::folder::{Commit, Own, Stored};
 use crate::identity::Identity;
-use crate::memory::Memories;
+use crate::memory::{Memories, Moment};
+use crate::react::observation;
 use crate::setup::Setup;
 use crate::skill::{Catalog, Skill, Source};
 use crate::todo::Todos;
+
+const MAX_NEWS: usize = 100;
 
 /// `state/runtime/values.json`: what AgentSociety 2's files have no place for.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -26,7 +29,7 @@ pub(crate) struct Kept {
     memory: SavedMemory,
     context: Values,
     /// The id of the first entry of the stream that no step has seen.
-    pub(crate) first_unread: u64,
+    first_unread: u64,
     /// The default skills that have had their one activation.
     defaults_applied: BTreeSet<String>,
     todo_ids_made: u64,
@@ -46,11 +49,12 @@ pub(crate) struct Character {
 impl Character {
     pub(crate) fn read(root: &Path, setup: &Setup, of_environment: Vec<Source>) -> Result<Self> {
         let mut identity = Stored::<Identity>::read(root, Own::Agent)?;
-        let config = Stored::read(root, Own::Config)?;
-        identity.complete(root, &config).in_file(Own::Agent.path(root))?;
+        let config = Stored::<Config>::read(root, Own::Config)?;
+        identity.complete(&config).in_file(Own::Agent.path(root))?;
         let kept = Stored::read_or_default(root, Own::Values)?;
         let sources = [setup.sources(root, &config), of_environment].concat();
-        let catalog = Catalog::discover(sources, &setup.0.runner);
+        let mut catalog = Catalog::discover(sources, &setup.0.runner);
+        catalog.warnings.extend(config.warnings());
         let mut character = Self { config, identity, kept, catalog };
         character.settle_skills();
         Ok(character)
@@ -78,6 +82,13 @@ impl Character {
                 }
                 Err(error) => warnings.push(format!("a default skill is not active: {error}")),
             }
+        }
+        let names = || self.catalog.iter().flat_map(|skill| [&*skill.id, &skill.name]);
+        // Outside a simulation, the environment's skills are not there.
+        let listed = self.config.disabled_skill_ids.iter().filter(|name| !name.starts_with("env:"));
+        for name in listed.filter(|name| names().all(|known| known != *name)).take(100) {
+            let hint = did_you_mean(name, names());
+            warnings.push(format!("config.json: there is no skill `{name}` to disable{hint}"));
         }
         self.catalog.warnings.extend(warnings);
     }
@@ -109,6 +120,8 @@ pub(crate) struct Mind {
     pub(crate) extras: Extras,
     pub(crate) memories: Option<Memories>,
     pub(crate) todos: Option<Todos>,
+    /// The id after that of the last entry that the stream had in the folder.
+    next_entry: u64,
 }
 
 impl Mind {
@@ -127,8 +140,31 @@ impl Mind {
             profile.and_then(|it| Memory::new(it, [])).in_file(Own::Agent.path(root))?;
         memory.load(kept.memory.clone());
         let (fields, context) = (identity.unknown.clone(), kept.context.clone());
+        let next_entry =
+            memory.stream().entries().next_back().map_or(0, |it| it.id().saturating_add(1));
         let extras = Extras { fields, memory, context };
-        Ok(Self { character, extras, memories, todos: todos.transpose()? })
+        Ok(Self { character, extras, memories, todos: todos.transpose()?, next_entry })
+    }
+
+    /// The last entries of the stream that no step has seen, as observations.
+    pub(crate) fn news(&self) -> Vec<Value> {
+        let entries = self.extras.memory.stream().entries();
+        let older = entries.len().saturating_sub(MAX_NEWS);
+        let unread = entries.skip(older).filter(|it| it.id() >= self.character.kept.first_unread);
+        unread.map(|it| observation(0, it.topic(), &Ok(it.description().into()))).collect()
+    }
+
+    /// Counts a step, which has seen the news that there was when the folder was read.
+    pub(crate) fn count_step(&mut self, now: Moment, world: String) {
+        let Character { identity, kept, .. } = &mut self.character;
+        identity.initialized_at.get_or_insert_with(|| now.time.into());
+        if !world.is_empty() {
+            identity.world_description = world;
+        }
+        identity.step_count = now.step;
+        identity.tick = Some(now.tick);
+        identity.current_time = Some(now.time.into());
+        kept.first_unread = kept.first_unread.max(self.next_entry);
     }
 
     pub(crate) fn changes(&mut self) -> Result<Commit> {

@@ -23,7 +23,7 @@ pub struct Overview {
     pub tick: Option<u64>,
     /// All of its skills, in the order of their discovery.
     pub skills: Vec<SkillOverview>,
-    /// Why other skills were skipped, and which default ones were not found.
+    /// Why other skills were skipped, and which keys, paths and names have no effect.
     pub warnings: Vec<String>,
 }
 

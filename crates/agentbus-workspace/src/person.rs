@@ -12,12 +12,11 @@ use crate::create::{Blueprint, make_folder};
 use crate::disk;
 use crate::error::{InFile, Result};
 use crate::extras::Extras;
-use crate::folder::Folder;
-use crate::mind::{Character, Mind};
+use crate::mind::Character;
 use crate::overview::Overview;
 use crate::setup::Setup;
 use crate::step::{Step, StepReport};
-use crate::work::Home;
+use crate::workspace::Workspace;
 
 /// A person, which holds its workspace against all others until it is dropped. That takes one open
 /// file. It is an agent that handles [`Step`] and [`Ask`].
@@ -46,7 +45,7 @@ use crate::work::Home;
 /// ```
 #[derive(Debug)]
 pub struct Person {
-    home: Home,
+    workspace: Workspace,
     overview: Overview,
     extras: Extras,
 }
@@ -72,9 +71,9 @@ impl Person {
     /// mutating requests wait for [`Toolbox::finish_step`]. If the future is dropped, the workspace is
     /// let go once the work on its files that has begun is done.
     pub async fn open(path: impl Into<PathBuf>, setup: &Setup, toolbox: Toolbox) -> Result<Self> {
-        let home = Home { folder: Folder::hold(path.into()).await?, setup: setup.clone(), toolbox };
-        let Mind { character, extras, .. } = home.read().await?;
-        Ok(Self { home, overview: Overview::of(&character), extras })
+        let workspace = Workspace::open(path, setup, toolbox).await?;
+        let work = workspace.begin(None).await?;
+        Ok(Self { overview: work.overview(), extras: work.extras().clone(), workspace })
     }
 
     /// Looks at a workspace, also one that is held. It changes nothing and runs no script, so the
@@ -90,7 +89,7 @@ impl Person {
 
     /// Where its workspace is.
     pub fn path(&self) -> &Path {
-        self.home.folder.root()
+        self.workspace.path()
     }
 
     /// The person as it was opened, or last stored.
@@ -109,9 +108,9 @@ impl Person {
         step: Step,
         ctx: impl Into<Option<&Context>>,
     ) -> Result<StepReport> {
-        let (ctx, mind) = (ctx.into(), self.home.read().await?);
-        let (report, mind) = step.take(&self.home, mind, ctx).await?;
-        self.keep(mind);
+        let (ctx, work) = (ctx.into(), self.workspace.begin_step(step.tick(), step.time()).await?);
+        let (report, after) = step.take(work, ctx).await?;
+        (self.overview, self.extras) = after;
         Ok(report)
     }
 
@@ -121,24 +120,19 @@ impl Person {
         question: impl Into<Ask>,
         ctx: impl Into<Option<&Context>>,
     ) -> Result<String> {
-        let (answer, changed) = question.into().put(&self.home, ctx.into()).await?;
-        if let Some(mind) = changed {
-            self.keep(mind);
+        let (answer, changed) = question.into().put(&self.workspace, ctx.into()).await?;
+        if let Some(after) = changed {
+            (self.overview, self.extras) = after;
         }
         Ok(answer)
     }
 
     /// Changes the program's own values and stores them, unless `change` fails.
     pub async fn update(&mut self, change: impl FnOnce(&mut Extras) -> Result<()>) -> Result<()> {
-        let mut mind = self.home.read().await?;
-        change(&mut mind.extras)?;
-        self.home.store(&mut mind).await?;
-        self.keep(mind);
+        let mut work = self.workspace.begin(None).await?;
+        change(work.extras_mut())?;
+        (self.overview, self.extras) = work.commit().await?;
         Ok(())
-    }
-
-    fn keep(&mut self, Mind { character, extras, .. }: Mind) {
-        (self.overview, self.extras) = (Overview::of(&character), extras);
     }
 }
 

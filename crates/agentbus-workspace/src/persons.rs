@@ -6,20 +6,21 @@ use std::sync::Arc;
 
 use agentbus::{AgentId, Registration, Runtime};
 use agentbus_llm::Models;
-use agentbus_sim::{Chat, SimAgent, Toolbox, Turn, Values, World};
+use agentbus_sim::{Answer, Chat, Folders, SimAgent, Survey, Toolbox, Turn, Values, World};
 use serde_json::{Map, Value};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::Semaphore;
 
 use crate::ask::Ask;
+use crate::config::KEYS;
 use crate::create::{Blueprint, is_workspace, make_folder};
 use crate::error::{Error, InFile, Result, invalid};
-use crate::folder::workspace_in;
+use crate::folder::folders_in;
+use crate::home::Home;
 use crate::person::Person;
 use crate::setup::Setup;
 use crate::step::Step;
 use crate::text::abridge;
-use crate::time;
-use crate::work::Home;
+use crate::workspace::Workspace;
 
 const LONGEST_NEWS: usize = 4000;
 
@@ -28,7 +29,8 @@ const LONGEST_NEWS: usize = 4000;
 /// It is a kind of agent for a [`Simulation`](agentbus_sim::Simulation). There a person holds its
 /// workspace only during its turns, and one that has none gets it from its profile. Chat and
 /// interventions, up to 4,000 characters each, are among the observations of its next step. An
-/// interview is a readonly [`Ask`].
+/// interview is a readonly [`Ask`], and a survey has the same profile and memory before it. A
+/// checkpoint holds the workspaces, and the skills in `<run>/custom/skills`.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Persons {
@@ -56,9 +58,10 @@ impl Persons {
         Self { places: Semaphore::new(persons.clamp(1, Semaphore::MAX_PERMITS)).into(), ..self }
     }
 
-    /// Where the workspace of the person with this id is.
+    /// Where the workspace of the person with this id is. A fork may have been given another, which
+    /// [`Simulation::folder`](agentbus_sim::Simulation::folder) finds.
     pub fn workspace(&self, id: u64) -> PathBuf {
-        workspace_in(&self.run, id)
+        folders_in(&self.run).of(id)
     }
 
     /// Registers a type whose keys are the ids of existing workspaces. Each [`Person`] opens at its
@@ -79,11 +82,18 @@ impl Persons {
         runtime.register_async(agent_type, open).releasable()
     }
 
-    /// Holds the workspace of the agent whose turn it is, and makes it if there is none.
-    async fn enter(&self, turn: &mut Turn<'_>) -> Result<(SemaphorePermit<'_>, Home)> {
-        let place = self.places.acquire().await.map_err(Error::other)?;
+    /// Holds the workspace of the agent whose turn it is, and makes it if there is none. This is for a
+    /// [`SimAgent`] of your own, whose [`folders`](SimAgent::folders) should give those of these
+    /// persons. If the future is dropped, the workspace is let go.
+    pub async fn open(&self, turn: &mut Turn<'_>) -> Result<Workspace> {
+        let permit = self.places.clone().acquire_owned().await.map_err(Error::other)?;
         let (profile, config) = (turn.status().profile().clone(), self.config.clone());
-        let folder = make_folder(self.workspace(turn.id())).await?;
+        let path = turn.toolbox().folder().unwrap_or_else(|| {
+            turn.toolbox()
+                .warn("checkpoints lack the workspaces of an agent that has no `folders`");
+            self.workspace(turn.id())
+        });
+        let folder = make_folder(path).await?;
         let furnish = move |root: &std::path::Path| {
             if is_workspace(root)? {
                 return Ok(());
@@ -94,17 +104,17 @@ impl Persons {
             Blueprint::new(Values::of(fields)?, config)?.write(root)
         };
         folder.run(furnish).await?;
-        Ok((place, Home { folder, setup: self.setup.clone(), toolbox: turn.toolbox().clone() }))
+        let (setup, toolbox) = (self.setup.clone(), turn.toolbox().clone());
+        Ok(Workspace::new(Home { folder, setup, toolbox, _permit: Some(permit.into()) }))
     }
 
     /// Adds an entry to the person's stream, which its next step will see.
     async fn tell(&self, topic: &str, text: &str, turn: &mut Turn<'_>) -> Result<()> {
-        let (_place, home) = self.enter(turn).await?;
-        let mut mind = home.read().await?;
+        let mut work = self.open(turn).await?.begin(Some(turn.time())).await?;
         let (time, location) = (turn.time(), turn.toolbox().location());
         let text = abridge(text, LONGEST_NEWS);
-        mind.extras.memory.stream_mut().add(time, location, topic, &text, Values::new())?;
-        home.store(&mut mind).await?;
+        work.extras_mut().memory.stream_mut().add(time, location, topic, &text, Values::new())?;
+        work.commit().await?;
         turn.remember(topic, text).map(drop)
     }
 }
@@ -112,20 +122,37 @@ impl Persons {
 impl SimAgent for Persons {
     type State = ();
 
+    fn description(&self) -> String {
+        "A person who lives in a folder. In each step a model observes, uses files, skills and a \
+         TODO list, and notes what it will remember."
+            .into()
+    }
+
+    fn init_description(&self) -> String {
+        let keys =
+            KEYS.map(|(key, default, meaning)| format!("\n- `{key}` ({default}): {meaning}"));
+        format!(
+            "A person has a profile and a configuration, which are JSON objects. The profile needs \
+             an `id`, which is a whole number, and may have a `name` and any other facts, all of \
+             which the person knows. Each key of the configuration has a default:{}",
+            keys.concat()
+        )
+    }
+
+    fn folders(&self) -> Option<Folders> {
+        Some(folders_in(&self.run))
+    }
+
     async fn forward(&self, (): &mut (), turn: &mut Turn<'_>) -> Result<()> {
-        let (_place, home) = self.enter(turn).await?;
-        let (mind, now) = (home.read().await?, time::of(turn.time())?);
-        // A checkpoint does not hold the folders, so a resumed run can be behind them.
-        if let Some(last) = &mind.character.identity.current_time
-            && last.time >= now
-        {
-            let (last, now) = (time::format(last.time), time::format(now));
+        let (tick, now) = (turn.tick(), turn.time());
+        let work = self.open(turn).await?.begin_step(tick, now).await?;
+        // The folder may be from an earlier run, or ahead of a checkpoint of version 1.
+        if let Some(last) = work.overview().current_time.filter(|last| *last >= now) {
             let fault = format!("its last step was at {last}, so it cannot take one at {now}");
-            return Err(invalid(fault)).in_file(home.folder.root());
+            return Err(invalid(fault)).in_file(work.path());
         }
-        let step = Step::new(turn.tick(), turn.time());
-        let (report, _) = step.take(&home, mind, turn.handler()).await?;
-        // Surveys and the host look here.
+        let (report, _) = Step::new(tick, now).take(work, turn.handler()).await?;
+        // The host looks here.
         turn.status_mut().set("status_summary", &report.summary)?;
         turn.remember("step", report.summary).map(drop)
     }
@@ -152,7 +179,19 @@ impl SimAgent for Persons {
         question: &str,
         turn: &mut Turn<'_>,
     ) -> Result<String> {
-        let (_place, home) = self.enter(turn).await?;
-        Ok(Ask::new(question).at(turn.time()).put(&home, turn.handler()).await?.0)
+        let workspace = self.open(turn).await?;
+        Ok(Ask::new(question).at(turn.time()).put(&workspace, turn.handler()).await?.0)
+    }
+
+    async fn do_survey(
+        &self,
+        (): &mut (),
+        survey: &Survey,
+        turn: &mut Turn<'_>,
+    ) -> Result<Vec<Answer>> {
+        let work = self.open(turn).await?.begin(Some(turn.time())).await?.readonly();
+        let opening = work.parts("").await?.for_survey(&self.setup);
+        work.commit().await?;
+        survey.fill_in(&opening, turn).await
     }
 }

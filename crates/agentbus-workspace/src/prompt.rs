@@ -1,15 +1,16 @@
 //! The messages with which a loop opens.
 
 use agentbus_llm::ChatRequest;
+use agentbus_sim::{Memory, Values};
+use chrono::NaiveDateTime;
 use serde_json::{Value, json};
 
-use crate::disk;
 use crate::error::Result;
 use crate::mind::{Character, Mind};
+use crate::setup::Setup;
 use crate::skill::Skill;
 use crate::text::abridge;
 use crate::time;
-use crate::work::Work;
 
 /// What seldom changes comes first, so that a provider can cache it.
 const INSTRUCTION: &str = "\
@@ -29,59 +30,85 @@ const SITUATION: &str = "\
 It is now ${context.prompt.time}.
 ${context.prompt.task}";
 
-/// What is particular to one step or question.
-#[derive(Default)]
+/// For questions that are answered at once, with no tools.
+const RESPONDENT: &str = "\
+You are ${context.prompt.name}, a person in a simulated world. Answer as that person would, from \
+what you know.
+<world>\n${context.prompt.world}\n</world>
+<profile>\n${context.prompt.profile}\n</profile>";
+
+/// What one piece of work has added to the prompt.
+#[derive(Debug, Default)]
 pub(crate) struct Occasion {
-    pub(crate) task: String,
     pub(crate) hooks: Vec<Value>,
     pub(crate) observations: Vec<Value>,
 }
 
-pub(crate) async fn open(work: &Work, occasion: Occasion) -> Result<ChatRequest> {
-    let Mind { character, extras, memories, todos } = &work.mind;
-    let Character { identity, config, .. } = character;
-    let summary = memories.as_ref().map(|it| abridge(it.summary(), config.summary_chars()));
-    let recent = memories.iter().flat_map(|it| it.recent(config.recent_episodes()));
-    let episodes = lines(recent.map(|episode| episode.brief()));
-    let skills = skills(character).await;
-    let parts = json!({
-        "name": identity.name(),
-        "world": world(work),
-        "profile": identity.profile.to_string(),
-        "skills": skills,
-        "memory": summary.unwrap_or_default(),
-        "episodes": episodes,
-        "todos": todos.as_ref().map(|it| it.view(work.now).to_string()).unwrap_or_default(),
-        "hooks": lines(occasion.hooks),
-        "observations": lines(occasion.observations),
-        "time": time::format(work.now),
-        "task": occasion.task,
-    });
-    let (settings, mut context) = (&work.home.setup.0, extras.context.clone());
-    context.set("prompt", parts)?;
-    let render = |own: &Option<String>, standard| {
-        extras.memory.render(own.as_deref().unwrap_or(standard), &context)
-    };
-    Ok(ChatRequest::new()
-        .system(render(&settings.instruction, INSTRUCTION))
-        .user(render(&settings.situation, SITUATION)))
+/// All that a template can use.
+pub(crate) struct Prompt<'a> {
+    memory: &'a Memory,
+    context: Values,
 }
 
-/// The environment's description, or the last one known if it has no modules.
-pub(crate) fn world(work: &Work) -> String {
-    let live = Some(work.home.toolbox.environment().description()).filter(|it| !it.is_empty());
-    live.unwrap_or_else(|| work.mind.character.identity.world_description.clone())
+impl<'a> Prompt<'a> {
+    /// If the environment has no description of the `world`, the last one known is used.
+    pub(crate) async fn of(
+        mind: &'a Mind,
+        occasion: &Occasion,
+        world: String,
+        now: NaiveDateTime,
+        task: &str,
+    ) -> Result<Self> {
+        let Mind { character, extras, memories, todos, .. } = mind;
+        let Character { identity, config, .. } = character;
+        let summary = memories.as_ref().map(|it| abridge(it.summary(), config.summary_chars()));
+        let recent = memories.iter().flat_map(|it| it.recent(config.recent_episodes()));
+        let episodes = lines(recent.map(|episode| episode.brief()));
+        let skills = skills(character).await;
+        let parts = json!({
+            "name": identity.name(),
+            "world": if world.is_empty() { &identity.world_description } else { &world },
+            "profile": identity.profile.to_string(),
+            "skills": skills,
+            "memory": summary.unwrap_or_default(),
+            "episodes": episodes,
+            "todos": todos.as_ref().map(|it| it.view(now).to_string()).unwrap_or_default(),
+            "hooks": lines(occasion.hooks.clone()),
+            "observations": lines([occasion.observations.clone(), mind.news()].concat()),
+            "time": time::format(now),
+            "task": task,
+        });
+        let mut context = extras.context.clone();
+        context.set("prompt", parts)?;
+        Ok(Self { memory: &extras.memory, context })
+    }
+
+    pub(crate) fn render(&self, template: &str) -> String {
+        self.memory.render(template, &self.context)
+    }
+
+    pub(crate) fn for_tools(&self, setup: &Setup) -> ChatRequest {
+        let (instruction, situation) = self.messages(setup, INSTRUCTION);
+        ChatRequest::new().system(instruction).user(situation)
+    }
+
+    /// One message, as each question follows it, and some models refuse two of a user's in a row.
+    pub(crate) fn for_survey(&self, setup: &Setup) -> ChatRequest {
+        let (instruction, situation) = self.messages(setup, RESPONDENT);
+        ChatRequest::new().system(format!("{instruction}\n{situation}"))
+    }
+
+    fn messages(&self, Setup(settings): &Setup, instruction: &str) -> (String, String) {
+        let instruction = settings.instruction.as_deref().unwrap_or(instruction);
+        (self.render(instruction), self.render(settings.situation.as_deref().unwrap_or(SITUATION)))
+    }
 }
 
 async fn skills(character: &Character) -> String {
     let entry = |it: &&Skill| format!("- {} ({}): {}\n", it.name, it.id, it.description);
     let mut text: String = character.visible().iter().map(entry).collect();
     for skill in character.activated() {
-        let owned = skill.clone();
-        let files = disk::run(move || owned.files()).await;
-        let files = files.map_or_else(|error| format!("unknown ({error})"), |it| it.join(", "));
-        let Skill { id, instructions, .. } = skill;
-        text += &format!("<active id=\"{id}\">\n{instructions}\n\nFiles: {files}\n</active>\n");
+        text += &format!("<active id=\"{}\">\n{}\n</active>\n", skill.id, skill.in_full().await);
     }
     text
 }

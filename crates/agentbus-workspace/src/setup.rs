@@ -11,7 +11,8 @@ use agentbus_sim::Values;
 
 use crate::config::Config;
 use crate::folder::{SKILLS, run_of};
-use crate::skill::{Runner, ScriptCall, Source};
+use crate::script::{Runner, Sandbox, ScriptCall};
+use crate::skill::Source;
 
 /// Skills, tools and prompts that come from the program. Cloning is cheap.
 ///
@@ -53,11 +54,16 @@ impl Setup {
         self.with(|settings| settings.extra.push(dir.into()))
     }
 
-    /// Runs scripts with this extension through `program`. At first `py` has `python3`, `sh` has
-    /// `sh` and `js` has `node`. A script with another extension must be executable.
+    /// Runs scripts with this extension through `program`. Others run through the program of their
+    /// `#!` line, or else `python3` for `py`, `node` for `js`, `sh` or `bash`, or else must be executable.
     pub fn interpreter(self, extension: &str, program: impl Into<PathBuf>) -> Self {
         let extension = extension.trim_start_matches('.').to_lowercase();
-        self.with(|settings| drop(settings.runner.interpreters.insert(extension, program.into())))
+        self.with(|settings| drop(settings.runner.interpreters.0.insert(extension, program.into())))
+    }
+
+    /// Sets what scripts may reach. By default that is their skill and their workspace.
+    pub fn sandbox(self, sandbox: Sandbox) -> Self {
+        self.with(|settings| settings.runner.sandbox = sandbox)
     }
 
     /// How long a hook may run, and a script for which the model sets no time. The default is 30 s.
@@ -67,6 +73,7 @@ impl Setup {
 
     /// Makes a function stand for the script with this name in the skill with this id. No such file
     /// need exist. What it returns is the script's output, and a timeout drops its future.
+    /// It is part of the program, and so is not confined.
     pub fn function<F>(
         self,
         skill_id: impl Into<String>,
@@ -101,11 +108,11 @@ impl Setup {
 
     /// Where a workspace's skills are looked for, in order, but for the environment's.
     pub(crate) fn sources(&self, root: &Path, config: &Config) -> Vec<Source> {
-        let source = |namespace: &str, dir| Source { namespace: namespace.to_owned(), dir };
-        let own = run_of(root).into_iter().chain([root]).map(|dir| dir.join(SKILLS));
-        let extra = config.extra_skill_paths.iter().chain(&self.0.extra).map(|dir| root.join(dir));
-        let built_in = self.0.built_in.iter().map(|dir| source("built-in", dir.clone()));
-        built_in.chain(own.chain(extra).map(|dir| source("custom", dir))).collect()
+        let own = run_of(root).into_iter().chain([root]).map(|dir| Source::usual(dir.join(SKILLS)));
+        let extra = config.extra_skill_paths.iter().chain(&self.0.extra);
+        let extra = extra.map(|dir| Source::named("custom", root.join(dir)));
+        let built_in = self.0.built_in.iter().map(|dir| Source::named("built-in", dir.clone()));
+        built_in.chain(own).chain(extra).collect()
     }
 
     fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {

@@ -1,26 +1,21 @@
 //! One step of a person's life.
 
 use agentbus::{Context, Message};
-use agentbus_llm::LoopOutcome;
-use agentbus_sim::{EnvRequest, SimTime};
+use agentbus_sim::SimTime;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
 
 use crate::error::Result;
-use crate::memory::{Moment, NewEpisode};
-use crate::mind::Mind;
-use crate::prompt::{self, Occasion};
+use crate::extras::Extras;
+use crate::home::unless_cancelled;
+use crate::overview::Overview;
 use crate::skill::{Hook, HookResult};
-use crate::text::{abridge, cut};
-use crate::tools::{Purpose, Recollection};
+use crate::text::cut;
+use crate::tools;
 use crate::trace::traced;
-use crate::work::{Home, Work, unless_cancelled};
-use crate::{react, time};
+use crate::transaction::Transaction;
 
 const SPAN: &str = "agent.step";
 const LONGEST_SUMMARY: usize = 160;
-const MOST_NEWS: usize = 100;
-const LONGEST_OBSERVATION: usize = 64_000;
 
 /// A step, which is also the message that has a person take it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Message, Serialize, Deserialize)]
@@ -38,7 +33,8 @@ pub struct StepReport {
     pub summary: String,
     /// What came of each hook, in order.
     pub hooks: Vec<HookResult>,
-    /// What else went wrong without ending the step: a skipped skill, or a failed consolidation.
+    /// What else went wrong without ending the step: a mistyped key, a skipped skill, or a failed
+    /// consolidation.
     pub warnings: Vec<String>,
 }
 
@@ -58,114 +54,40 @@ impl Step {
         self.time
     }
 
-    /// Takes the step from `mind`, which has just been read, and gives the person as it is after.
+    /// Takes the step that `work` has begun, and gives the person as it is after.
     pub(crate) async fn take(
         self,
-        home: &Home,
-        mind: Mind,
+        mut work: Transaction,
         ctx: Option<&Context>,
-    ) -> Result<(StepReport, Mind)> {
+    ) -> Result<(StepReport, (Overview, Extras))> {
         // A simulation has opened the span already.
         let span = Some(tracing::Span::current())
             .filter(|current| current.metadata().is_some_and(|it| it.name() == SPAN))
-            .unwrap_or_else(|| tracing::debug_span!(SPAN, agent.id = home.toolbox.id()));
+            .unwrap_or_else(|| tracing::debug_span!(SPAN, agent.id = work.toolbox().id()));
         let stepping = async {
-            let living = Box::pin(self.live(home, mind, ctx));
-            let (report, mut mind) = unless_cancelled(ctx, living).await?;
-            home.store(&mut mind).await?;
-            report.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-            Ok((report, mind))
+            let report = unless_cancelled(ctx, Box::pin(self.live(&mut work, ctx))).await?;
+            Ok((report, work.commit().await?))
         };
         traced(span, stepping).await
     }
 
-    async fn live(
-        self,
-        home: &Home,
-        mut mind: Mind,
-        ctx: Option<&Context>,
-    ) -> Result<(StepReport, Mind)> {
-        let step = mind.character.identity.step_count.saturating_add(1);
-        let now = Moment { step, tick: self.tick, time: time::of(self.time)? };
-        let mut hooks = run_hooks(Hook::PreStep, home, &mind, now).await;
-        if !hooks.is_empty() {
-            // They may have edited the files.
-            mind = home.read().await?;
-        }
-        let mut work = Work { home: home.clone(), mind, now: now.time, readonly: false };
-        advance(&mut work, now);
+    /// A person's step, which uses only what any agent can.
+    async fn live(self, work: &mut Transaction, ctx: Option<&Context>) -> Result<StepReport> {
+        let mut hooks = work.run_hooks(Hook::PreStep).await?;
+        work.observe(ctx).await;
+        let task = format!(
+            "Decide what you do in the next {} seconds, do it, and then call `finish`.",
+            self.tick
+        );
+        let tools = tools::standard(work).with(tools::finish_step());
+        let mut request = work.prompt(&task).await?;
+        let outcome = work.react(&mut request, &tools, ctx).await?;
+        hooks.extend(work.run_hooks(Hook::PostStep).await?);
 
-        let seen = observe(&mut work, ctx).await;
-        let said = hooks.iter().filter(|hook| hook.ok && !hook.stdout.trim().is_empty());
-        let occasion = Occasion {
-            task: format!(
-                "Decide what you do in the next {} seconds, do it, and then call `finish`.",
-                now.tick
-            ),
-            hooks: said.map(|it| json!({"skill": it.skill_id, "output": it.stdout})).collect(),
-            observations: seen.clone(),
-        };
-        let outcome = react::run(&mut work, Purpose::Step, occasion, ctx).await?;
-        let mut mind = work.mind;
-        hooks.extend(run_hooks(Hook::PostStep, home, &mind, now).await);
-
-        let episodes = match react::finished(&outcome)? {
-            Some(Recollection { memories }) => memories,
-            None => vec![fallback(&seen, &outcome, now)],
-        };
-        let first = episodes.first().map_or("", |episode| episode.text.trim());
-        let summary = cut(first, LONGEST_SUMMARY).to_owned();
-        let mut warnings = mind.character.catalog.warnings.clone();
-        if let Some(memories) = &mut mind.memories {
-            memories.add(episodes, home.toolbox.id(), now);
-            let (config, model) = (&mind.character.config, home.toolbox.model()?);
-            if let Err(error) = memories.consolidate(config, now, &model, ctx).await {
-                warnings.push(format!("MEMORY.md was left as it is: {error}"));
-            }
-        }
-        Ok((StepReport { summary, hooks, warnings }, mind))
+        let episodes = work.episodes_of(&outcome)?;
+        let summary = cut(episodes.first().map_or("", |it| it.text()), LONGEST_SUMMARY).to_owned();
+        episodes.into_iter().for_each(|episode| work.add_episode(episode));
+        work.consolidate(ctx).await?;
+        Ok(StepReport { summary, hooks, warnings: work.warnings() })
     }
-}
-
-async fn run_hooks(hook: Hook, home: &Home, mind: &Mind, now: Moment) -> Vec<HookResult> {
-    let (skills, runner) = (mind.character.activated(), &home.setup.0.runner);
-    hook.run(skills, runner, home.folder.root(), home.toolbox.id(), now).await
-}
-
-fn advance(work: &mut Work, now: Moment) {
-    let world = prompt::world(work);
-    let identity = &mut work.mind.character.identity;
-    identity.initialized_at.get_or_insert_with(|| now.time.into());
-    identity.world_description = world;
-    identity.step_count = now.step;
-    identity.tick = Some(now.tick);
-    identity.current_time = Some(now.time.into());
-}
-
-/// Turn 0: what the environment shows, and what has reached the person since its last step.
-async fn observe(work: &mut Work, ctx: Option<&Context>) -> Vec<Value> {
-    let shown = work.home.toolbox.ask_env(EnvRequest::observe(), ctx).await;
-    let shown = shown.map(|it| abridge(&it.answer, LONGEST_OBSERVATION).into());
-    let mut seen = vec![react::observation(0, "observe", &shown.map_err(|it| it.to_string()))];
-
-    let (stream, kept) = (work.mind.extras.memory.stream(), &mut work.mind.character.kept);
-    for entry in stream.entries().skip(stream.entries().len().saturating_sub(MOST_NEWS)) {
-        if entry.id() >= kept.first_unread {
-            seen.push(react::observation(0, entry.topic(), &Ok(entry.description().into())));
-            kept.first_unread = entry.id().saturating_add(1);
-        }
-    }
-    seen
-}
-
-/// What is remembered when the model never said.
-fn fallback(seen: &[Value], outcome: &LoopOutcome, now: Moment) -> NewEpisode {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let seen = seen.iter().map(|it| (text(&it["action"]), text(&it["observation"])));
-    let done = outcome.observations.iter().map(|it| (it.call.name().to_owned(), it.text()));
-    let parts = seen.chain(done).filter(|(_, text)| !matches!(text.trim(), "" | "{}"));
-    let parts = parts.take(5).map(|(action, text)| format!("{action}: {}", cut(&text, 160)));
-    let story = Some(parts.collect::<Vec<_>>().join("; ")).filter(|story| !story.is_empty());
-    let story = story.as_deref().unwrap_or("Nothing was seen or done.");
-    NewEpisode::fallback(&format!("Step {} ran out of turns. {story}", now.step))
 }

@@ -1,60 +1,56 @@
-//! One piece of a person's work, from reading its folder to storing what changed.
+//! A folder that an agent holds.
 
-use agentbus::Context;
-use agentbus_sim::Toolbox;
-use chrono::NaiveDateTime;
+use std::path::{Path, PathBuf};
 
-use crate::error::{InFile, Result, invalid};
+use agentbus_sim::{SimTime, Toolbox};
+
+use crate::error::Result;
 use crate::folder::Folder;
-use crate::mind::Mind;
+use crate::home::Home;
 use crate::setup::Setup;
-use crate::skill::Source;
+use crate::time;
+use crate::transaction::Transaction;
 
-/// What outlasts a piece of work.
+/// A workspace that this process holds against all others, until it and its transactions are dropped.
+///
+/// This is where an agent of your own begins. Each [`Transaction`] reads the folder afresh, and has
+/// the parts that [`Person`](crate::Person) is made of.
 #[derive(Clone, Debug)]
-pub(crate) struct Home {
-    pub(crate) folder: Folder,
-    pub(crate) setup: Setup,
-    pub(crate) toolbox: Toolbox,
-}
+pub struct Workspace(Home);
 
-impl Home {
-    /// Each piece of work starts from the files, so edits by hand count and nothing goes stale.
-    pub(crate) async fn read(&self) -> Result<Mind> {
-        let dirs = self.toolbox.environment().skill_dirs().into_iter();
-        let sources = dirs.map(|(module, dir)| Source { namespace: format!("env:{module}"), dir });
-        let (setup, sources) = (self.setup.clone(), sources.collect());
-        let mind = self.folder.run_recovered(move |root| Mind::read(root, &setup, sources)).await?;
-        match (mind.character.identity.id(), self.toolbox.id()) {
-            (found, expected) if found == expected => Ok(mind),
-            (found, expected) => {
-                let fault = format!("this is the workspace of agent {found}, not {expected}");
-                Err(invalid(fault)).in_file(self.folder.root())
-            }
-        }
+impl Workspace {
+    /// Takes hold of a folder that [`Person::create`](crate::Person::create) has made. In a
+    /// simulation, use [`Persons::open`](crate::Persons::open). The toolbox must be that of the
+    /// workspace's agent. If the future is dropped, the folder is let go.
+    pub async fn open(path: impl Into<PathBuf>, setup: &Setup, toolbox: Toolbox) -> Result<Self> {
+        let (folder, setup) = (Folder::hold(path.into()).await?, setup.clone());
+        Ok(Self(Home { folder, setup, toolbox, _permit: None }))
     }
 
-    pub(crate) async fn store(&self, mind: &mut Mind) -> Result<()> {
-        let commit = mind.changes()?;
-        self.folder.run(|root| commit.store(root)).await
+    pub(crate) fn new(home: Home) -> Self {
+        Self(home)
     }
-}
 
-/// The state of the model's tools.
-pub(crate) struct Work {
-    pub(crate) home: Home,
-    pub(crate) mind: Mind,
-    pub(crate) now: NaiveDateTime,
-    pub(crate) readonly: bool,
-}
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        self.0.folder.root()
+    }
 
-/// Drops `work`, and with it any script, once the handler's message is cancelled.
-pub(crate) async fn unless_cancelled<T>(
-    ctx: Option<&Context>,
-    work: impl Future<Output = Result<T>>,
-) -> Result<T> {
-    match ctx {
-        Some(ctx) => ctx.cancellable(work).await?,
-        None => work.await,
+    /// Begins work that is no step, at this time or else at that of the last step. It finishes any
+    /// save that was interrupted. Dropping the future changes nothing else.
+    pub async fn begin(&self, time: Option<SimTime>) -> Result<Transaction> {
+        let mind = self.0.read().await?;
+        let now = match (time, &mind.character.identity.current_time) {
+            (Some(given), _) => time::of(given)?,
+            (None, Some(last_step)) => last_step.time,
+            (None, None) => time::of(self.0.toolbox.environment().time())?,
+        };
+        Ok(Transaction::new(self.0.clone(), mind, now, None))
+    }
+
+    /// As [`begin`](Self::begin), for a step that begins at `time` and lasts `tick` seconds. It is
+    /// counted when it is committed.
+    pub async fn begin_step(&self, tick: u64, time: SimTime) -> Result<Transaction> {
+        Ok(Transaction::new(self.0.clone(), self.0.read().await?, time::of(time)?, Some(tick)))
     }
 }

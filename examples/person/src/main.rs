@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
+use agentbus_files::LongIntegers;
 use agentbus_llm::{Model, OpenAi, RetryPolicy};
 use agentbus_sim::files::{read_text, write_atomically};
 use agentbus_sim::{Error, Result, SimTime, Toolbox, World};
-use agentbus_workspace::{Ask, Person, Setup, Step};
+use agentbus_workspace::{Ask, Person, Sandbox, Setup, Step};
 use clap::{Args, Parser};
 use serde_json::{Value, json};
 
@@ -45,6 +46,9 @@ enum Command {
         /// How long each lasts, in simulated seconds
         #[arg(long, default_value_t = 3600, value_parser = clap::value_parser!(u64).range(1..))]
         tick: u64,
+        /// Where scripts cannot be confined, as outside Linux, run them with all of your rights
+        #[arg(long)]
+        trust_scripts: bool,
         #[command(flatten)]
         server: Server,
     },
@@ -90,14 +94,18 @@ async fn main() -> ExitCode {
 async fn run(command: Command) -> Result<()> {
     match command {
         Command::Create { dir, profile, config } => create(&dir, &profile, config).await,
-        Command::Step { dir, steps, tick, server } => step(&dir, steps, tick, &server).await,
+        Command::Step { dir, steps, tick, trust_scripts, server } => {
+            let sandbox = if trust_scripts { Sandbox::best_effort() } else { Sandbox::new() };
+            step(open(&dir, sandbox, &server).await?, steps, tick).await
+        }
         Command::Ask { dir, question, server } => ask(&dir, question, &server).await,
         Command::Inspect { dir } => inspect(&dir).await,
     }
 }
 
 async fn create(dir: &Path, profile: &Path, config: Option<PathBuf>) -> Result<()> {
-    let profile: Value = serde_json::from_str(&read_text(profile, LARGEST_INPUT)?)
+    let text = read_text(profile, LARGEST_INPUT)?;
+    let profile: Value = serde_json::from_str(&LongIntegers::quote(&text).0)
         .map_err(|fault| Error::other(format!("{}: {fault}", profile.display())))?;
     let config = match config {
         Some(file) => read_text(file, LARGEST_INPUT)?,
@@ -112,8 +120,7 @@ async fn create(dir: &Path, profile: &Path, config: Option<PathBuf>) -> Result<(
     Ok(())
 }
 
-async fn step(dir: &Path, steps: u64, tick: u64, server: &Server) -> Result<()> {
-    let mut person = open(dir, server).await?;
+async fn step(mut person: Person, steps: u64, tick: u64) -> Result<()> {
     for _ in 0..steps {
         let last = person.overview();
         let next = last.current_time.map(|time| time.after(last.tick.unwrap_or(tick)));
@@ -129,7 +136,7 @@ async fn step(dir: &Path, steps: u64, tick: u64, server: &Server) -> Result<()> 
 }
 
 async fn ask(dir: &Path, question: String, server: &Server) -> Result<()> {
-    let mut person = open(dir, server).await?;
+    let mut person = open(dir, Sandbox::new(), server).await?;
     warn(&person.overview().warnings);
     let answer = person.ask(Ask::new(question), None).await?;
     Ok(writeln!(std::io::stdout(), "{answer}")?)
@@ -145,7 +152,7 @@ async fn inspect(dir: &Path) -> Result<()> {
     Ok(writeln!(std::io::stdout(), "{found:#}")?)
 }
 
-async fn open(dir: &Path, Server { base_url, model }: &Server) -> Result<Person> {
+async fn open(dir: &Path, sandbox: Sandbox, Server { base_url, model }: &Server) -> Result<Person> {
     let id = Person::inspect(dir, &Setup::new()).await?.id;
     let model = match OpenAi::if_configured(base_url.as_deref(), model.as_deref())? {
         Some(client) => Model::new(client)
@@ -156,7 +163,8 @@ async fn open(dir: &Path, Server { base_url, model }: &Server) -> Result<Person>
             Model::new(script::model())
         }
     };
-    Person::open(dir, &Setup::new(), Toolbox::new(World::new().model(model), id)?).await
+    Person::open(dir, &Setup::new().sandbox(sandbox), Toolbox::new(World::new().model(model), id)?)
+        .await
 }
 
 fn warn(warnings: &[String]) {

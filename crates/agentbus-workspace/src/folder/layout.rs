@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use agentbus_files::Lock;
+use agentbus_sim::Folders;
 use agentbus_sim::files::read_text;
 use serde::{Deserialize, Serialize};
 
@@ -75,11 +76,11 @@ pub(super) const PROTECTED: [&str; 9] = [
     Lock::FILE,
 ];
 
-pub(crate) fn workspace_in(run: &Path, id: u64) -> PathBuf {
-    run.join(AGENTS).join(format!("agent_{id:04}"))
+pub(crate) fn folders_in(run: &Path) -> Folders {
+    Folders::new(run.join(AGENTS)).shared(run.join(SKILLS))
 }
 
-/// The run's folder, if the workspace is in one.
+/// The run's folder, if the workspace is in one. Those of forks are in `agents.<name>`.
 pub(crate) fn run_of(root: &Path) -> Option<&Path> {
-    root.parent().filter(|parent| parent.ends_with(AGENTS))?.parent()
+    root.parent().filter(|parent| parent.file_prefix().is_some_and(|it| it == AGENTS))?.parent()
 }

@@ -18,27 +18,57 @@ pub(crate) struct Moment {
     pub(crate) time: NaiveDateTime,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+/// What an episode is about, which decides whether it reaches `MEMORY.md`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Kind {
+#[non_exhaustive]
+pub enum EpisodeKind {
+    /// Something promised.
     Commitment,
+    /// Who someone is to the agent.
     Relationship,
+    /// What it likes or dislikes.
     Preference,
+    /// What it wants to reach.
     Goal,
+    /// A quarrel.
     Conflict,
+    /// The end of one.
     Resolution,
+    /// Who it is.
     Identity,
+    /// Something seen.
     Observation,
+    /// Something usual.
     Routine,
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct NewEpisode {
+/// A plain list of the kinds, where a derived schema would have a branch for each comment.
+fn kinds(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    use EpisodeKind::*;
+    let all = [
+        Commitment,
+        Relationship,
+        Preference,
+        Goal,
+        Conflict,
+        Resolution,
+        Identity,
+        Observation,
+        Routine,
+    ];
+    schemars::json_schema!({"type": "string", "enum": all})
+}
+
+/// Something to remember.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct NewEpisode {
     /// One fact, in a sentence that can stand alone.
     #[schemars(length(min = 1, max = LONGEST_TEXT))]
-    pub(crate) text: String,
+    text: String,
     #[serde(rename = "type")]
-    kind: Kind,
+    #[schemars(schema_with = "kinds")]
+    kind: EpisodeKind,
     /// From 0 for trivial to 1 for life-changing.
     #[schemars(range(min = 0, max = 1))]
     importance: f64,
@@ -59,15 +89,28 @@ fn step_result() -> String {
 }
 
 impl NewEpisode {
+    /// An episode with the first 1,000 characters of `text`, and an importance from 0 to 1.
+    pub fn new(kind: EpisodeKind, importance: f64, text: &str) -> Self {
+        Self {
+            text: cut(text, LONGEST_TEXT).to_owned(),
+            kind,
+            importance: if importance.is_nan() { 0.0 } else { importance.clamp(0.0, 1.0) },
+            keywords: Vec::new(),
+            refs: Vec::new(),
+            source: step_result(),
+        }
+    }
+
+    /// What happened.
+    pub fn text(&self) -> &str {
+        self.text.trim()
+    }
+
     /// What is remembered of a step that ran out of turns.
     pub(crate) fn fallback(text: &str) -> Self {
         Self {
-            text: cut(text, LONGEST_TEXT).to_owned(),
-            kind: Kind::Observation,
-            importance: 0.4,
-            keywords: Vec::new(),
-            refs: Vec::new(),
             source: "step_result_fallback".into(),
+            ..Self::new(EpisodeKind::Observation, 0.4, text)
         }
     }
 
@@ -133,21 +176,22 @@ impl Episode {
     /// Whether it belongs in the summary.
     pub(super) fn is_candidate(&self) -> bool {
         match self.kind() {
-            Some(Kind::Commitment | Kind::Goal) => self.importance() >= 0.6,
-            Some(Kind::Observation) => self.importance() >= 0.85,
-            Some(Kind::Routine) | None => false,
+            Some(EpisodeKind::Commitment | EpisodeKind::Goal) => self.importance() >= 0.6,
+            Some(EpisodeKind::Observation) => self.importance() >= 0.85,
+            Some(EpisodeKind::Routine) | None => false,
             Some(_) => true,
         }
     }
 
     /// Whether the summary should have it at once.
     pub(super) fn is_urgent(&self, high_importance: f64) -> bool {
-        let can_wait = matches!(self.kind(), Some(Kind::Identity | Kind::Observation));
+        let can_wait =
+            matches!(self.kind(), Some(EpisodeKind::Identity | EpisodeKind::Observation));
         self.is_candidate() && (!can_wait || self.importance() >= high_importance)
     }
 
-    fn kind(&self) -> Option<Kind> {
-        Kind::deserialize(self.0.get("type")?).ok()
+    fn kind(&self) -> Option<EpisodeKind> {
+        EpisodeKind::deserialize(self.0.get("type")?).ok()
     }
 
     fn importance(&self) -> f64 {

@@ -5,6 +5,7 @@ mod log;
 mod store;
 mod summary;
 
-pub(crate) use episode::{Episode, Moment, NewEpisode};
+pub(crate) use episode::{Episode, Moment};
+pub use episode::{EpisodeKind, NewEpisode};
 pub(crate) use log::{newest_first, oldest_first};
 pub(crate) use store::Memories;

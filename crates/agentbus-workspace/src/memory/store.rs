@@ -42,6 +42,7 @@ pub(crate) struct Memories {
     /// The end of the log, oldest first.
     latest: Vec<Episode>,
     added: Vec<Episode>,
+    is_rewritten: bool,
 }
 
 impl Memories {
@@ -52,7 +53,7 @@ impl Memories {
         let count = config.recent_episodes().max(config.pending_threshold() + LOOK_BACK);
         let mut latest = log::newest_first(root, count, |_| true)?;
         latest.reverse();
-        Ok(Self { progress, found, summary, latest, added: Vec::new() })
+        Ok(Self { progress, found, summary, latest, added: Vec::new(), is_rewritten: false })
     }
 
     pub(crate) fn summary(&self) -> &str {
@@ -64,16 +65,14 @@ impl Memories {
         &self.latest[self.latest.len().saturating_sub(count)..]
     }
 
-    pub(crate) fn add(&mut self, episodes: Vec<NewEpisode>, agent: u64, now: Moment) {
+    pub(crate) fn add(&mut self, episode: NewEpisode, agent: u64, now: Moment) {
         let progress = &mut *self.progress;
         // The log is ahead of the counter if `state.json` was lost.
         let counters = self.latest.iter().filter_map(Episode::counter);
         progress.episode_counter = counters.fold(progress.episode_counter, u64::max);
-        for episode in episodes {
-            progress.episode_counter = progress.episode_counter.saturating_add(1);
-            progress.pending_episode_count = progress.pending_episode_count.saturating_add(1);
-            self.added.push(episode.stamp(agent, progress.episode_counter, now));
-        }
+        progress.episode_counter = progress.episode_counter.saturating_add(1);
+        progress.pending_episode_count = progress.pending_episode_count.saturating_add(1);
+        self.added.push(episode.stamp(agent, progress.episode_counter, now));
     }
 
     /// Has the model rewrite the summary, if that is due. After a failure, nothing has changed.
@@ -95,12 +94,13 @@ impl Memories {
         self.summary =
             summary::rewrite(&self.summary, &candidates, config.summary_chars(), model, ctx)
                 .await?;
+        self.is_rewritten = true;
         let progress = &mut *self.progress;
         progress.pending_episode_count = 0;
         progress.last_consolidated_step = now.step;
         progress.last_consolidated_tick = Some(now.tick);
         progress.last_consolidated_episode_id =
-            self.added.last().and_then(Episode::id).map(str::to_owned);
+            self.added.last().or(self.latest.last()).and_then(Episode::id).map(str::to_owned);
         Ok(())
     }
 
@@ -113,7 +113,7 @@ impl Memories {
     }
 
     pub(crate) fn stage(&self, commit: &mut Commit) -> Result<()> {
-        if self.added.is_empty() {
+        if self.added.is_empty() && !self.is_rewritten {
             return Ok(());
         }
         commit.append(Own::Episodes, self.added.iter().map(|episode| json!(episode)).collect());

@@ -6,10 +6,13 @@ use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
 use futures_util::future::maybe_done;
+use tempfile::TempDir;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 use tokio::sync::Semaphore;
 
+use super::confine;
+use super::sandbox::{Mode, Rights};
 use crate::disk;
 use crate::error::{Error, InFile, Result};
 
@@ -21,6 +24,15 @@ const LAST_OUTPUT: Duration = Duration::from_secs(2);
 /// Each takes three open files. It is one for the process, as the limit on those is.
 static RUNNING: Semaphore = Semaphore::const_new(32);
 
+/// A program that is ready to start.
+pub(super) struct Launch {
+    pub(super) command: Command,
+    pub(super) mode: Mode,
+    pub(super) rights: Rights,
+    /// Its temporary folder.
+    pub(super) scratch: TempDir,
+}
+
 pub(super) struct Ended {
     /// There is none after a timeout.
     pub(super) status: Option<ExitStatus>,
@@ -29,15 +41,17 @@ pub(super) struct Ended {
 }
 
 /// When the program ends or times out, or the future is dropped, its children are killed too.
-pub(super) async fn run(mut command: Command, timeout: Duration) -> Result<Ended> {
+pub(super) async fn run(
+    prepare: impl FnOnce() -> Result<Launch> + Send + 'static,
+    timeout: Duration,
+) -> Result<Ended> {
     let _permit = RUNNING.acquire().await.map_err(Error::other)?;
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
-    #[cfg(unix)]
-    command.process_group(0);
-    let (mut child, group) = disk::run(move || {
-        let child = command.spawn().in_file(command.as_std().get_program())?;
+    // In this order, the group is killed before its folder is removed.
+    let (_scratch, mut child, group) = disk::run(|| {
+        let Launch { command, mode, rights, scratch } = prepare()?;
+        let child = spawn(command, mode, &rights)?;
         let group = Group::of(&child);
-        Ok((child, group))
+        Ok((scratch, child, group))
     })
     .await?;
 
@@ -60,6 +74,35 @@ pub(super) async fn run(mut command: Command, timeout: Duration) -> Result<Ended
         status
     };
     Ok(Ended { status, stdout: decode(&stdout), stderr: decode(&stderr) })
+}
+
+/// A thread of its own gives up its rights and starts the program, which inherits that. So no code
+/// has to run between `fork` and `exec`.
+fn spawn(mut command: Command, mode: Mode, rights: &Rights) -> Result<Child> {
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    #[cfg(unix)]
+    command.process_group(0);
+    let runtime = tokio::runtime::Handle::current();
+    let start = || {
+        let confined = if mode == Mode::Off { Ok(()) } else { confine::this_thread(rights) };
+        match confined {
+            Err(cause) if mode == Mode::Required => {
+                return Err(Error::other(format!(
+                    "no script runs, as it cannot be confined here: {cause}. The program can \
+                     consent with `Sandbox::best_effort`"
+                )));
+            }
+            Err(cause) => tracing::warn!(%cause, "a script runs without being confined"),
+            Ok(()) => {}
+        }
+        let _runtime = runtime.enter();
+        command.spawn().in_file(command.as_std().get_program())
+    };
+    std::thread::scope(|scope| {
+        let thread =
+            std::thread::Builder::new().name("script".into()).spawn_scoped(scope, start)?;
+        thread.join().map_err(|_| Error::other("starting the script panicked"))?
+    })
 }
 
 /// Reads to the end, so that the program never waits, and keeps the start.

@@ -1,6 +1,7 @@
-//! Runs a skill's script, as a subprocess or as a Rust function.
+//! Runs a skill's script or a model's code, as a subprocess or as a Rust function.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::panic::AssertUnwindSafe;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,16 +10,18 @@ use std::time::Duration;
 use agentbus::BoxError;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use serde::Serialize;
 use tokio::process::Command;
 
-use super::manifest::Skill;
-use super::process::{self, Ended};
+use super::interpreter::Interpreters;
+use super::outcome::{Fault, ScriptOutput};
+use super::process::{self, Launch};
+use super::sandbox::Sandbox;
 use crate::disk;
+use crate::error::{InFile, Result};
 use crate::folder::Confined;
 
 /// All that a script gets of this process's environment.
-const INHERITED: [&str; 6] = ["PATH", "LANG", "LC_ALL", "TZ", "TMPDIR", "SYSTEMROOT"];
+const INHERITED: [&str; 5] = ["PATH", "LANG", "LC_ALL", "TZ", "SYSTEMROOT"];
 
 type Function = dyn Fn(ScriptCall) -> BoxFuture<'static, Result<String, BoxError>> + Send + Sync;
 
@@ -39,132 +42,132 @@ pub struct ScriptCall {
     pub work_dir: PathBuf,
 }
 
-#[derive(Debug, Serialize)]
-pub(crate) struct Outcome {
-    pub(super) ok: bool,
-    pub(super) exit_code: Option<i32>,
-    pub(super) stdout: String,
-    pub(super) stderr: String,
-    error_type: Fault,
-}
-
-#[derive(Debug, Serialize)]
-#[serde(rename_all = "snake_case")]
-enum Fault {
-    None,
-    Validation,
-    Timeout,
-    Runtime,
-}
-
-impl Outcome {
-    pub(crate) fn success(stdout: String) -> Self {
-        let (exit_code, stderr) = (Some(0), String::new());
-        Self { ok: true, exit_code, stdout, stderr, error_type: Fault::None }
-    }
-
-    pub(crate) fn refused(why: impl ToString) -> Self {
-        Self::failure(Fault::Validation, why)
-    }
-
-    fn failure(error_type: Fault, why: impl ToString) -> Self {
-        let (stdout, stderr) = (String::new(), process::decode(why.to_string().as_bytes()));
-        Self { ok: false, exit_code: None, stdout, stderr, error_type }
-    }
-
-    fn of(Ended { status, stdout, mut stderr }: Ended, timeout: Duration) -> Self {
-        let error_type = match status {
-            Some(status) if status.success() => Fault::None,
-            Some(_) => Fault::Runtime,
-            None => {
-                stderr.insert_str(0, &format!("the script was stopped after {timeout:?}\n"));
-                Fault::Timeout
-            }
-        };
-        let (ok, exit_code) = (matches!(error_type, Fault::None), status.and_then(|it| it.code()));
-        Self { ok, exit_code, stdout, stderr, error_type }
-    }
-}
-
 /// How scripts are run.
 #[derive(Clone)]
 pub(crate) struct Runner {
-    /// By extension.
-    pub(crate) interpreters: BTreeMap<String, PathBuf>,
+    pub(crate) interpreters: Interpreters,
     /// By the skill's id and the script's name.
     pub(crate) functions: BTreeMap<(String, String), Arc<Function>>,
     pub(crate) timeout: Duration,
+    pub(crate) sandbox: Sandbox,
+}
+
+enum Program {
+    Script(PathBuf, ScriptCall),
+    Code { extension: String, code: String },
 }
 
 impl Default for Runner {
     fn default() -> Self {
-        let interpreters = [("py", "python3"), ("sh", "sh"), ("js", "node")];
-        let interpreters = interpreters.map(|(ending, program)| (ending.into(), program.into()));
-        let timeout = Duration::from_secs(30);
-        Self { interpreters: interpreters.into(), functions: BTreeMap::new(), timeout }
+        let (interpreters, functions, sandbox) = Default::default();
+        Self { interpreters, functions, timeout: Duration::from_secs(30), sandbox }
     }
 }
 
 impl Runner {
-    pub(super) fn has_function(&self, skill: &str, script: &str) -> bool {
+    pub(crate) fn has_function(&self, skill: &str, script: &str) -> bool {
         self.functions.contains_key(&(skill.to_owned(), script.to_owned()))
     }
 
-    /// Runs `script`, or else the skill's default one.
+    /// The extensions of the languages that code can be in.
+    pub(crate) fn languages(&self) -> Vec<String> {
+        self.interpreters.extensions()
+    }
+
+    /// Runs the script with this path within the call's skill. `seconds` is the time that a model has set.
     pub(crate) async fn run(
         &self,
-        skill: &Skill,
-        script: Option<&str>,
-        argv: Vec<String>,
-        work_dir: &Path,
-        timeout: Duration,
-    ) -> Outcome {
-        let Some(script) = script.or(skill.script.as_deref()).map(str::to_owned) else {
-            return Outcome::refused(format!("the skill `{}` has no default script", skill.id));
-        };
-        let call = ScriptCall {
-            argv,
-            skill_id: skill.id.clone(),
-            skill_name: skill.name.clone(),
-            skill_dir: skill.dir.clone(),
-            work_dir: work_dir.to_owned(),
-        };
-        if let Some(function) = self.functions.get(&(skill.id.clone(), script.clone())) {
-            return call_function(&**function, call, timeout).await;
+        script: &str,
+        call: ScriptCall,
+        seconds: Option<f64>,
+    ) -> ScriptOutput {
+        if let Some(function) = self.functions.get(&(call.skill_id.clone(), script.to_owned())) {
+            return call_function(&**function, call, self.timeout(seconds)).await;
         }
-        let dir = skill.dir.clone();
+        let (dir, script, work_dir) =
+            (call.skill_dir.clone(), script.to_owned(), call.work_dir.clone());
         match disk::run(move || Confined::open(&dir)?.locate(&script)).await {
-            Ok(script) => match process::run(self.command(&script, call), timeout).await {
-                Ok(ended) => Outcome::of(ended, timeout),
-                Err(error) => Outcome::failure(Fault::Runtime, error),
-            },
-            Err(error) => Outcome::refused(error),
+            Ok(script) => self.start(Program::Script(script, call), work_dir, seconds).await,
+            Err(error) => ScriptOutput::refused(error),
         }
     }
 
-    fn command(&self, script: &Path, call: ScriptCall) -> Command {
-        let ending = script.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        let interpreter = self.interpreters.get(&ending);
-        let mut command = Command::new(interpreter.map_or(script, PathBuf::as_path));
+    /// Runs code as a script with this extension, which is one of the [`languages`](Self::languages).
+    pub(crate) async fn run_code(
+        &self,
+        extension: String,
+        code: String,
+        work_dir: PathBuf,
+        seconds: Option<f64>,
+    ) -> ScriptOutput {
+        if !self.languages().contains(&extension) {
+            return ScriptOutput::refused(format!("the languages are {:?}", self.languages()));
+        }
+        self.start(Program::Code { extension, code }, work_dir, seconds).await
+    }
+
+    async fn start(
+        &self,
+        program: Program,
+        work_dir: PathBuf,
+        seconds: Option<f64>,
+    ) -> ScriptOutput {
+        let (this, timeout) = (self.clone(), self.timeout(seconds));
+        match process::run(move || this.prepare(program, &work_dir), timeout).await {
+            Ok(ended) => ScriptOutput::of(ended, timeout),
+            Err(error) => ScriptOutput::failure(Fault::Runtime, error),
+        }
+    }
+
+    fn timeout(&self, seconds: Option<f64>) -> Duration {
+        let given =
+            seconds.filter(|it| *it > 0.0).and_then(|it| Duration::try_from_secs_f64(it).ok());
+        given.unwrap_or(self.timeout)
+    }
+
+    fn prepare(&self, program: Program, work_dir: &Path) -> Result<Launch> {
+        let scratch = tempfile::tempdir().in_file(std::env::temp_dir())?;
+        let (script, call) = match program {
+            Program::Script(script, call) => (script, Some(call)),
+            Program::Code { extension, code } => {
+                let script = scratch.path().join("code_to_run").with_extension(extension);
+                std::fs::write(&script, code).in_file(&script)?;
+                (script, None)
+            }
+        };
+        let mut words = self.interpreters.command(&script);
+        words.push(script.into());
+        words.extend(call.iter().flat_map(|call| &call.argv).map(OsString::from));
+        let skill_dir = call.as_ref().map(|call| &*call.skill_dir);
+        let mut command = Command::new(&words[0]);
         command
-            .args(interpreter.map(|_| script))
-            .args(call.argv)
-            .current_dir(&call.work_dir)
+            .args(&words[1..])
+            .current_dir(work_dir)
             .env_clear()
             .envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))))
             .envs([("PYTHONUTF8", "1"), ("PYTHONDONTWRITEBYTECODE", "1")])
-            .envs([("SKILL_ID", call.skill_id), ("SKILL_NAME", call.skill_name)])
-            .envs([("SKILL_DIR", call.skill_dir), ("AGENT_WORK_DIR", call.work_dir)]);
-        command
+            // A script in `scripts/` may import from the top of its skill.
+            .env("PYTHONPATH", skill_dir.unwrap_or(work_dir))
+            .envs([("AGENT_WORK_DIR", work_dir), ("TMPDIR", scratch.path())]);
+        if let Some(ScriptCall { skill_id, skill_name, skill_dir, .. }) = &call {
+            command
+                .envs([("SKILL_ID", skill_id), ("SKILL_NAME", skill_name)])
+                .env("SKILL_DIR", skill_dir);
+        }
+        let own = [work_dir, scratch.path()];
+        let rights = self.sandbox.rights(&self.interpreters.folders(), skill_dir, own);
+        Ok(Launch { command, mode: self.sandbox.mode, rights, scratch })
     }
 }
 
-async fn call_function(function: &Function, call: ScriptCall, timeout: Duration) -> Outcome {
+async fn call_function(function: &Function, call: ScriptCall, timeout: Duration) -> ScriptOutput {
     let running = AssertUnwindSafe(async { function(call).await }).catch_unwind();
     match tokio::time::timeout(timeout, running).await {
-        Ok(Ok(Ok(output))) => Outcome::success(process::decode(output.as_bytes())),
-        Ok(Ok(Err(error))) => Outcome::failure(Fault::Runtime, error),
-        Ok(Err(_)) => Outcome::failure(Fault::Runtime, "the function panicked"),
-        Err(_) => Outcome::failure(Fault::Timeout, format!("it was stopped after {timeout:?}")),
+        Ok(Ok(Ok(output))) => ScriptOutput::success(process::decode(output.as_bytes())),
+        Ok(Ok(Err(error))) => ScriptOutput::failure(Fault::Runtime, error),
+        Ok(Err(_)) => ScriptOutput::failure(Fault::Runtime, "the function panicked"),
+        Err(_) => {
+            ScriptOutput::failure(Fault::Timeout, format!("it was stopped after {timeout:?}"))
+        }
     }
 }

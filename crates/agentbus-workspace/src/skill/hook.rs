@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::manifest::Skill;
-use super::script::{Outcome, Runner};
 use crate::memory::Moment;
+use crate::script::{Runner, ScriptOutput};
 use crate::text::cut;
 use crate::time;
 
@@ -69,8 +69,8 @@ impl Hook {
                 continue;
             }
             let argv = vec!["--args-json".to_owned(), arguments.to_string()];
-            let Outcome { ok, exit_code, stdout, stderr, .. } =
-                runner.run(skill, script, argv, work_dir, runner.timeout).await;
+            let ScriptOutput { ok, exit_code, stdout, stderr, .. } =
+                skill.run(runner, script, argv, work_dir, None).await;
             let [stdout, stderr] = [stdout, stderr].map(|text| cut(&text, MOST_CHARS).to_owned());
             if !ok {
                 tracing::warn!(skill = skill.id, hook = ?self, stderr, "a hook failed");

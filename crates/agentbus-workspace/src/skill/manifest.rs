@@ -2,15 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
+use agentbus_files::did_you_mean;
 use agentbus_sim::files::read_text;
-use serde::Deserialize;
 
-use crate::error::{InFile, Result, invalid};
+use super::front_matter::{self, FrontMatter, Hooks};
+use crate::disk;
+use crate::error::{InFile, Result};
 use crate::folder::Confined;
+use crate::script::{Runner, ScriptCall, ScriptOutput};
 
 pub(super) const FILE: &str = "SKILL.md";
 const LARGEST_FILE: u64 = 256 << 10;
-const DEEPEST_YAML: usize = 16;
 const FILES_LISTED: usize = 200;
 
 #[derive(Clone, Debug)]
@@ -25,31 +27,17 @@ pub(crate) struct Skill {
     pub(super) post_step: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
-struct FrontMatter {
-    name: Option<String>,
-    description: Option<String>,
-    script: Option<String>,
-    hooks: Option<Hooks>,
-}
-
-#[derive(Default, Deserialize)]
-struct Hooks {
-    pre_step: Option<String>,
-    post_step: Option<String>,
-}
-
 impl Skill {
-    /// `is_function` says whether a skill's id and a script's name stand for a Rust function.
+    /// Also gives warnings of what in the file has no effect.
     pub(super) fn read(
         dir: &Path,
         namespace: &str,
-        is_function: impl Fn(&str, &str) -> bool,
-    ) -> Result<Self> {
+        runner: &Runner,
+    ) -> Result<(Self, Vec<String>)> {
         let path = dir.join(FILE);
         let text = read_text(&path, LARGEST_FILE)?.replace("\r\n", "\n").replace('\r', "\n");
-        let (yaml, instructions) = split(&text).in_file(&path)?;
-        let FrontMatter { name, description, script, hooks } = parse(yaml).in_file(&path)?;
+        let (front, instructions, mut warnings) = front_matter::read(&text).in_file(&path)?;
+        let FrontMatter { name, description, script, hooks } = front;
         let name = match name.as_deref().map(str::trim) {
             None | Some("") => dir.file_name().unwrap_or_default().to_string_lossy().into_owned(),
             Some(name) => name.to_owned(),
@@ -59,11 +47,21 @@ impl Skill {
         let Hooks { pre_step, post_step } = hooks.unwrap_or_default();
         let [script, pre_step, post_step] = [script, pre_step, post_step].map(|script| {
             let script = script?.trim().replace('\\', "/");
-            (is_function(&id, &script) || files.locate(&script).is_ok()).then_some(script)
+            if runner.has_function(&id, &script) || files.locate(&script).is_ok() {
+                return Some(script);
+            }
+            let all = files.list(".").map(|listing| listing.files).unwrap_or_default();
+            let hint = did_you_mean(&script, all.iter().map(String::as_str));
+            warnings.push(format!("the script `{script}` is no file in the skill's folder{hint}"));
+            None
         });
         let description = description.unwrap_or_default().trim().to_owned();
         let instructions = instructions.trim().to_owned();
-        Ok(Self { id, name, description, instructions, dir, script, pre_step, post_step })
+        let warnings = warnings.iter().map(|it| format!("{}: {it}", path.display())).collect();
+        Ok((
+            Self { id, name, description, instructions, dir, script, pre_step, post_step },
+            warnings,
+        ))
     }
 
     /// Whether an environment module offers it.
@@ -71,44 +69,45 @@ impl Skill {
         self.id.starts_with("env:")
     }
 
+    /// Its instructions, and a list of its files.
+    pub(crate) async fn in_full(&self) -> String {
+        let this = self.clone();
+        let files = disk::run(move || this.files()).await;
+        let files = files.map_or_else(|error| format!("unknown ({error})"), |it| it.join(", "));
+        format!("{}\n\nFiles: {files}", self.instructions)
+    }
+
+    pub(crate) async fn read_file(&self, path: String) -> Result<String> {
+        let dir = self.dir.clone();
+        disk::run(move || Confined::open(&dir)?.read(&path)).await
+    }
+
+    /// Runs `script`, or else its default one. `seconds` is the time that a model has set.
+    pub(crate) async fn run(
+        &self,
+        runner: &Runner,
+        script: Option<&str>,
+        argv: Vec<String>,
+        work_dir: &Path,
+        seconds: Option<f64>,
+    ) -> ScriptOutput {
+        let Some(script) = script.filter(|path| !path.is_empty()).or(self.script.as_deref()) else {
+            return ScriptOutput::refused(format!("the skill `{}` has no default script", self.id));
+        };
+        let call = ScriptCall {
+            argv,
+            skill_id: self.id.clone(),
+            skill_name: self.name.clone(),
+            skill_dir: self.dir.clone(),
+            work_dir: work_dir.to_owned(),
+        };
+        runner.run(script, call, seconds).await
+    }
+
     /// The first 200 of its files, but for hidden ones.
-    pub(crate) fn files(&self) -> Result<Vec<String>> {
+    fn files(&self) -> Result<Vec<String>> {
         let is_hidden = |part: &str| part.starts_with('.') || part == "__pycache__";
         let files = Confined::open(&self.dir)?.list(".")?.files.into_iter();
         Ok(files.filter(|file| !file.split('/').any(is_hidden)).take(FILES_LISTED).collect())
     }
-}
-
-/// The front matter keeps its first `---`, so that its lines have the file's numbers.
-fn split(text: &str) -> Result<(&str, &str)> {
-    let is_rule = |line: &str| line.trim_end() == "---";
-    let (mut end, mut opened) = (0, None);
-    for (number, line) in (1..).zip(text.split_inclusive('\n')) {
-        let start = end;
-        end += line.len();
-        match opened {
-            Some(_) if is_rule(line) => return Ok((&text[..start], &text[end..])),
-            None if is_rule(line) => opened = Some(number),
-            None if !line.trim().is_empty() => break,
-            _ => {}
-        }
-    }
-    match opened {
-        Some(line) => {
-            Err(invalid(format!("the front matter from line {line} has no closing `---`")))
-        }
-        None => Ok(("", text)),
-    }
-}
-
-fn parse(yaml: &str) -> Result<FrontMatter> {
-    if yaml.is_empty() {
-        return Ok(FrontMatter::default());
-    }
-    let options = serde_saphyr::options! {
-        budget: serde_saphyr::budget! { max_depth: DEEPEST_YAML },
-        with_snippet: false,
-    };
-    let front: Result<Option<FrontMatter>, _> = serde_saphyr::from_str_with_options(yaml, options);
-    front.map(Option::unwrap_or_default).map_err(|fault| invalid(fault.to_string()))
 }

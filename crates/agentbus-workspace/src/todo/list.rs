@@ -62,6 +62,10 @@ impl Todos {
         json!({"todos": todos, "count": todos.len(), "active_todo_id": self.list.active_todo_id})
     }
 
+    pub(crate) fn items(&self) -> impl Iterator<Item = Value> {
+        self.list.todos.iter().map(|todo| json!(todo))
+    }
+
     pub(crate) fn add(&mut self, fields: Patch, now: NaiveDateTime) -> Result<Value> {
         if self.list.todos.len() >= MOST_ITEMS {
             return Err(too_much(format!("the list may have {MOST_ITEMS} items")));

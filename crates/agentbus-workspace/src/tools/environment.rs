@@ -1,12 +1,14 @@
 //! The tool that reaches the environment's modules.
 
-use agentbus_llm::{Tool, ToolContext, ToolError};
+use std::sync::LazyLock;
+
+use agentbus_llm::{Tool, ToolContext, ToolError, Toolset};
 use agentbus_sim::{EnvRequest, Values};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use crate::work::Work;
+use crate::transaction::Transaction;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Request {
@@ -20,21 +22,29 @@ pub(super) struct Request {
     pub(super) ctx: Option<Map<String, Value>>,
 }
 
-pub(super) fn all() -> Vec<Tool<Work>> {
-    let run =
-        async |work: &mut Work, request, tool: ToolContext<'_>| ask(work, request, tool).await;
+// Made once, as that derives and compiles their schemas.
+pub(super) static ALL: LazyLock<Vec<Tool<Transaction>>> = LazyLock::new(all);
+
+/// `ask_env`, which reaches the environment's modules.
+pub fn environment() -> Toolset<Transaction> {
+    ALL.iter().cloned().collect()
+}
+
+fn all() -> Vec<Tool<Transaction>> {
+    let run = async |work: &mut Transaction, request, tool: ToolContext<'_>| {
+        ask(work, request, tool).await
+    };
     vec![Tool::with_state("ask_env", "Looks at the world around you, or acts in it.", run)]
 }
 
 pub(super) async fn ask(
-    work: &Work,
+    work: &Transaction,
     Request { instruction, variables, readonly, ctx }: Request,
     tool: ToolContext<'_>,
 ) -> Result<String, ToolError> {
     let request = match readonly.unwrap_or(work.readonly) {
         true => EnvRequest::readonly(instruction),
-        false if work.readonly => return Err("you may only look now, and change nothing".into()),
-        false => EnvRequest::mutating(instruction),
+        false => work.check_writable().map(|()| EnvRequest::mutating(instruction))?,
     };
     let mut context = Values::of(ctx)?;
     context.set("variables", variables)?;

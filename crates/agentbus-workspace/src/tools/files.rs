@@ -1,6 +1,8 @@
 //! Tools for the workspace's files.
 
-use agentbus_llm::{Tool, ToolContext, ToolError};
+use std::sync::LazyLock;
+
+use agentbus_llm::{Tool, ToolContext, ToolError, Toolset};
 use regex::{Regex, RegexBuilder};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -9,7 +11,7 @@ use serde_json::{Value, json};
 use crate::error::{Result, invalid};
 use crate::folder::Confined;
 use crate::text::abridge;
-use crate::work::Work;
+use crate::transaction::Transaction;
 
 const MOST_LISTED: usize = 1000;
 const MOST_MATCHES: usize = 1000;
@@ -46,17 +48,26 @@ struct Grep {
     limit: Option<usize>,
 }
 
-pub(super) fn reading() -> Vec<Tool<Work>> {
-    let read = async |work: &mut Work, Read { path }, _: ToolContext<'_>| {
+// Made once, as that derives and compiles their schemas.
+pub(super) static READING: LazyLock<Vec<Tool<Transaction>>> = LazyLock::new(reading);
+pub(super) static WRITING: LazyLock<Vec<Tool<Transaction>>> = LazyLock::new(writing);
+
+/// `read`, `list`, `grep`, `write` and `append`, which cannot leave the workspace.
+pub fn files() -> Toolset<Transaction> {
+    READING.iter().chain(WRITING.iter()).cloned().collect()
+}
+
+fn reading() -> Vec<Tool<Transaction>> {
+    let read = async |work: &mut Transaction, Read { path }, _: ToolContext<'_>| {
         in_workspace(work, move |files| files.read(&path)).await
     };
-    let list = async |work: &mut Work, List { path }, _: ToolContext<'_>| {
+    let list = async |work: &mut Transaction, List { path }, _: ToolContext<'_>| {
         let mut found = in_workspace(work, |files| files.list(&path.unwrap_or_default())).await?;
         let is_cut = found.is_cut || found.files.len() > MOST_LISTED;
         found.files.truncate(MOST_LISTED);
         Ok(json!({"files": found.files, "truncated": is_cut}))
     };
-    let grep = async |work: &mut Work, Grep { pattern, path, limit }, _: ToolContext<'_>| {
+    let grep = async |work: &mut Transaction, Grep { pattern, path, limit }, _: ToolContext<'_>| {
         let limit = limit.unwrap_or(100).min(MOST_MATCHES);
         in_workspace(work, move |files| {
             let pattern = RegexBuilder::new(&pattern).size_limit(1 << 20).build();
@@ -72,19 +83,21 @@ pub(super) fn reading() -> Vec<Tool<Work>> {
     ]
 }
 
-pub(super) fn writing() -> Vec<Tool<Work>> {
+fn writing() -> Vec<Tool<Transaction>> {
     let tool = |name, description, append| {
-        let write = async move |work: &mut Work, Write { path, content }, _: ToolContext<'_>| {
-            // Scripts are trusted, so the model must not be able to write one.
-            let catalog = &work.mind.character.catalog;
-            let skills = catalog.iter().map(|skill| &skill.dir);
-            let reserved: Vec<_> = catalog.sources.iter().chain(skills).cloned().collect();
-            in_workspace(work, move |files| {
-                files.write(&path, &content, append, &reserved)?;
-                Ok(format!("wrote {} bytes to {path}", content.len()))
-            })
-            .await
-        };
+        let write =
+            async move |work: &mut Transaction, Write { path, content }, _: ToolContext<'_>| {
+                work.check_writable()?;
+                // A script may have more rights than the model, so the model must not be able to write one.
+                let catalog = &work.mind.character.catalog;
+                let skills = catalog.iter().map(|skill| &skill.dir);
+                let reserved: Vec<_> = catalog.sources.iter().chain(skills).cloned().collect();
+                in_workspace(work, move |files| {
+                    files.write(&path, &content, append, &reserved)?;
+                    Ok(format!("wrote {} bytes to {path}", content.len()))
+                })
+                .await
+            };
         Tool::with_state(name, description, write)
     };
     vec![
@@ -94,7 +107,7 @@ pub(super) fn writing() -> Vec<Tool<Work>> {
 }
 
 async fn in_workspace<T: Send + 'static>(
-    work: &Work,
+    work: &Transaction,
     job: impl FnOnce(&Confined<'_>) -> Result<T> + Send + 'static,
 ) -> Result<T, ToolError> {
     Ok(work.home.folder.run(|root| job(&Confined::open(root)?)).await?)

@@ -6,22 +6,8 @@ use agentbus_llm::Tool;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::memory::NewEpisode;
-use crate::work::Work;
-
-/// What the loop runs for.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Purpose {
-    Step,
-    Question,
-}
-
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Recollection {
-    /// What is worth remembering of this step, the main thing first.
-    #[schemars(length(min = 1, max = 8))]
-    pub(crate) memories: Vec<NewEpisode>,
-}
+use crate::react::Recollection;
+use crate::transaction::Transaction;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub(crate) struct Answer {
@@ -29,8 +15,8 @@ pub(crate) struct Answer {
     pub(crate) answer: String,
 }
 
-static STEP: LazyLock<Tool<Work>> = LazyLock::new(|| {
-    let check = async |it: Recollection| match it.memories.iter().any(|it| is_blank(&it.text)) {
+static STEP: LazyLock<Tool<Transaction>> = LazyLock::new(|| {
+    let check = async |it: Recollection| match it.memories.iter().any(|it| is_blank(it.text())) {
         true => Err("each memory needs some text".into()),
         false => Ok(it),
     };
@@ -38,7 +24,7 @@ static STEP: LazyLock<Tool<Work>> = LazyLock::new(|| {
         .ends_loop_alone()
 });
 
-static QUESTION: LazyLock<Tool<Work>> = LazyLock::new(|| {
+static QUESTION: LazyLock<Tool<Transaction>> = LazyLock::new(|| {
     let check = async |it: Answer| match is_blank(&it.answer) {
         true => Err("the answer is empty".into()),
         false => Ok(it),
@@ -46,13 +32,14 @@ static QUESTION: LazyLock<Tool<Work>> = LazyLock::new(|| {
     Tool::new("finish", "Gives your answer. Call it alone, and last.", check).ends_loop_alone()
 });
 
-impl Purpose {
-    pub(super) fn finish(self) -> Tool<Work> {
-        match self {
-            Self::Step => STEP.clone(),
-            Self::Question => QUESTION.clone(),
-        }
-    }
+/// `finish`, which ends the loop with one to eight [episodes](Transaction::episodes_of).
+pub fn finish_step() -> Tool<Transaction> {
+    STEP.clone()
+}
+
+/// `finish`, which ends the loop with `{"answer": text}`.
+pub fn finish_question() -> Tool<Transaction> {
+    QUESTION.clone()
 }
 
 fn is_blank(text: &str) -> bool {

@@ -1,8 +1,9 @@
 //! Tools for looking up episodes.
 
 use std::path::Path;
+use std::sync::LazyLock;
 
-use agentbus_llm::{Tool, ToolContext, ToolError};
+use agentbus_llm::{Tool, ToolContext, ToolError, Toolset};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 use crate::error::Result;
 use crate::memory::{Episode, newest_first, oldest_first};
 use crate::time;
-use crate::work::Work;
+use crate::transaction::Transaction;
 
 const MOST_EPISODES: usize = 1000;
 
@@ -51,19 +52,27 @@ struct Range {
     limit: Option<usize>,
 }
 
-pub(super) fn all() -> Vec<Tool<Work>> {
-    let recent = async |work: &mut Work, Recent { limit }, _: ToolContext<'_>| {
+// Made once, as that derives and compiles their schemas.
+pub(super) static ALL: LazyLock<Vec<Tool<Transaction>>> = LazyLock::new(all);
+
+/// `memory_recent`, `memory_search`, `memory_read` and `memory_range`, which look up stored episodes.
+pub fn memory() -> Toolset<Transaction> {
+    ALL.iter().cloned().collect()
+}
+
+fn all() -> Vec<Tool<Transaction>> {
+    let recent = async |work: &mut Transaction, Recent { limit }, _: ToolContext<'_>| {
         look_up(work, move |root| {
             Ok(newest_first(root, at_most(limit, 8), |_| true)?.into_iter().rev().collect())
         })
         .await
     };
-    let search = async |work: &mut Work, Search { query, limit }, _: ToolContext<'_>| {
+    let search = async |work: &mut Transaction, Search { query, limit }, _: ToolContext<'_>| {
         let query = query.trim().to_lowercase();
         look_up(work, move |root| newest_first(root, at_most(limit, 20), |it| it.mentions(&query)))
             .await
     };
-    let read = async |work: &mut Work, Read { ids }, _: ToolContext<'_>| {
+    let read = async |work: &mut Transaction, Read { ids }, _: ToolContext<'_>| {
         look_up(work, move |root| {
             let is_wanted =
                 |episode: &Episode| ids.iter().any(|id| Some(id.trim()) == episode.id());
@@ -71,7 +80,7 @@ pub(super) fn all() -> Vec<Tool<Work>> {
         })
         .await
     };
-    let range = async |work: &mut Work, range: Range, _: ToolContext<'_>| {
+    let range = async |work: &mut Transaction, range: Range, _: ToolContext<'_>| {
         look_up(work, move |root| range.find(root)).await
     };
     vec![
@@ -108,7 +117,7 @@ fn at_most(limit: Option<usize>, default: usize) -> usize {
 }
 
 async fn look_up(
-    work: &Work,
+    work: &Transaction,
     find: impl FnOnce(&Path) -> Result<Vec<Episode>> + Send + 'static,
 ) -> Result<Value, ToolError> {
     Ok(json!({"episodes": work.home.folder.run(find).await?}))

@@ -1,12 +1,14 @@
 //! Tools for the TODO list.
 
-use agentbus_llm::{Tool, ToolContext, ToolError, ToolSpec};
+use std::sync::LazyLock;
+
+use agentbus_llm::{Tool, ToolContext, ToolError, ToolSpec, Toolset};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::todo::{Patch, Status, Todos};
-use crate::work::Work;
+use crate::todo::{Patch, Status};
+use crate::transaction::Transaction;
 
 #[derive(Deserialize, JsonSchema)]
 struct List {
@@ -47,34 +49,45 @@ struct Clear {
     keep_recent: Option<usize>,
 }
 
-pub(super) fn reading() -> Vec<Tool<Work>> {
-    let list = async |work: &mut Work, List { status, limit }, _: ToolContext<'_>| {
-        Ok(todos(work)?.list(status, limit))
+// Made once, as that derives and compiles their schemas.
+pub(super) static READING: LazyLock<Vec<Tool<Transaction>>> = LazyLock::new(reading);
+pub(super) static WRITING: LazyLock<Vec<Tool<Transaction>>> = LazyLock::new(writing);
+
+/// `todo_list`, and the six tools that change the list.
+pub fn todos() -> Toolset<Transaction> {
+    READING.iter().chain(WRITING.iter()).cloned().collect()
+}
+
+fn reading() -> Vec<Tool<Transaction>> {
+    let list = async |work: &mut Transaction, List { status, limit }, _: ToolContext<'_>| {
+        Ok(work.mind.todos.as_ref().ok_or("the TODO list is turned off")?.list(status, limit))
     };
     vec![Tool::with_state("todo_list", "Lists your TODOs.", list)]
 }
 
-pub(super) fn writing() -> Vec<Tool<Work>> {
-    let add = async |work: &mut Work, fields: Patch, _: ToolContext<'_>| {
+fn writing() -> Vec<Tool<Transaction>> {
+    let add = async |work: &mut Transaction, fields: Patch, _: ToolContext<'_>| {
         let now = work.now;
-        Ok(todos(work)?.add(fields, now)?)
+        Ok(work.todos_mut()?.add(fields, now)?)
     };
-    let update = async |work: &mut Work, Update { todo_id, patch }, _: ToolContext<'_>| {
+    let update = async |work: &mut Transaction, Update { todo_id, patch }, _: ToolContext<'_>| {
         change(work, &todo_id, patch)
     };
-    let start = async |work: &mut Work, Start { todo_id }, _: ToolContext<'_>| {
+    let start = async |work: &mut Transaction, Start { todo_id }, _: ToolContext<'_>| {
         change(work, &todo_id, Patch { blocking_reason: Some(None), ..to(Status::Active) })
     };
-    let complete = async |work: &mut Work, Complete { todo_id, outcome }, _: ToolContext<'_>| {
-        change(work, &todo_id, Patch { notes: outcome, ..to(Status::Done) })
-    };
-    let defer = async |work: &mut Work, Defer { todo_id, reason, new_due }, _: ToolContext<'_>| {
-        let (blocking_reason, due) = (Some(Some(reason)), new_due.map(Some));
-        change(work, &todo_id, Patch { blocking_reason, due, ..to(Status::Deferred) })
-    };
-    let clear = async |work: &mut Work, Clear { keep_recent }, _: ToolContext<'_>| {
+    let complete =
+        async |work: &mut Transaction, Complete { todo_id, outcome }, _: ToolContext<'_>| {
+            change(work, &todo_id, Patch { notes: outcome, ..to(Status::Done) })
+        };
+    let defer =
+        async |work: &mut Transaction, Defer { todo_id, reason, new_due }, _: ToolContext<'_>| {
+            let (blocking_reason, due) = (Some(Some(reason)), new_due.map(Some));
+            change(work, &todo_id, Patch { blocking_reason, due, ..to(Status::Deferred) })
+        };
+    let clear = async |work: &mut Transaction, Clear { keep_recent }, _: ToolContext<'_>| {
         let now = work.now;
-        Ok(json!({"archived": todos(work)?.archive(keep_recent.unwrap_or(2), now)}))
+        Ok(json!({"archived": work.todos_mut()?.archive(keep_recent.unwrap_or(2), now)}))
     };
     let mut with_title = ToolSpec::of::<Patch>("", "").parameters().clone();
     with_title["required"] = json!(["title"]);
@@ -92,11 +105,7 @@ fn to(status: Status) -> Patch {
     Patch { status: Some(status), ..Patch::default() }
 }
 
-fn change(work: &mut Work, id: &str, patch: Patch) -> Result<Value, ToolError> {
+fn change(work: &mut Transaction, id: &str, patch: Patch) -> Result<Value, ToolError> {
     let now = work.now;
-    Ok(todos(work)?.update(id, patch, now)?)
-}
-
-fn todos(work: &mut Work) -> Result<&mut Todos, ToolError> {
-    work.mind.todos.as_mut().ok_or_else(|| "the TODO list is turned off".into())
+    Ok(work.todos_mut()?.update(id, patch, now)?)
 }

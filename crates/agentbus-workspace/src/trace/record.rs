@@ -12,6 +12,7 @@ use crate::text::abridge;
 pub(super) const AGENT_ID: &str = "agent.id";
 const SCHEMA_VERSION: u64 = 1;
 const LONGEST_VALUE: usize = 1000;
+const MAX_ATTRIBUTES: usize = 128;
 const MOST_EVENTS: usize = 32;
 
 /// What a span hands down to its children.
@@ -20,6 +21,12 @@ pub(super) struct Lineage {
     trace_id: String,
     span_id: String,
     agent: Value,
+}
+
+impl Lineage {
+    pub(super) fn ids(&self) -> (String, String) {
+        (self.trace_id.clone(), self.span_id.clone())
+    }
 }
 
 pub(super) struct Record {
@@ -108,6 +115,18 @@ impl Fields {
         let id = self.0.get(name)?.as_str().filter(is_id)?.to_ascii_lowercase();
         self.0.remove(name);
         Some(id)
+    }
+
+    /// A value that is too long is kept as the start of its text.
+    pub(super) fn add(&mut self, key: &str, value: Value) {
+        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let short = abridge(&text, LONGEST_VALUE);
+        if self.0.len() < MAX_ATTRIBUTES || self.0.contains_key(key) {
+            self.0.insert(
+                abridge(key, LONGEST_VALUE),
+                if short == text { value } else { short.into() },
+            );
+        }
     }
 
     fn set(&mut self, field: &Field, value: impl Into<Value>) {

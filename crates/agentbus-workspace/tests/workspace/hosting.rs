@@ -93,6 +93,38 @@ async fn a_person_steps_beside_citizens_and_hears_chat_and_interventions() {
 }
 
 #[tokio::test]
+async fn a_survey_and_an_interview_see_the_profile_the_memory_and_unread_news() {
+    let (run, model) = (fast_folder(), routine());
+    let ada = Profile::with_fields(7, json!({"age": 36, "party": "Green"})).unwrap();
+    let persons = Persons::new(run.path(), Setup::new()).config(json!({"enable_memroy": false}));
+    let town = Simulation::builder(
+        Runtime::single_threaded(),
+        World::new().model(Model::new(model.clone())),
+    );
+    let mut town = town.agents("person", persons.clone(), [ada]).start().await.unwrap();
+    let warning = "config.json: the key `enable_memroy` is unknown and has no effect; did you mean `enable_memory`?";
+    assert_eq!(town.step().await.unwrap().warnings, [warning]);
+    std::fs::write(persons.workspace(7).join("MEMORY.md"), "I owe the miller.").unwrap();
+    town.intervene([7], "The mill has closed").await.unwrap();
+
+    let survey = json!({"elements": [{"type": "boolean", "name": "votes"}]}).to_string();
+    drop(model.clone().say(r#"{"answer": "Yes"}"#).say(answer("Well.")));
+    let answers = town.survey([7], &survey.parse().unwrap()).await.unwrap().answers;
+    assert_eq!(answers[&7][0].answer, "Yes");
+    town.interview([7], "How are you?").await.unwrap();
+    town.step().await.unwrap();
+    let prompts: Vec<_> = model.requests()[1..].iter().map(text_of).collect();
+    for words in
+        [r#""age":36"#, "Green", "I owe the miller.", "Nothing happened.", "The mill has closed"]
+    {
+        assert!(
+            prompts.len() == 3 && prompts.iter().all(|it| it.contains(words)),
+            "{words}: {prompts:#?}"
+        );
+    }
+}
+
+#[tokio::test]
 async fn a_simulation_that_is_behind_a_folder_repeats_no_step() {
     let home = Home::new(json!({})).await;
     home.step([]).await;
@@ -143,8 +175,7 @@ async fn step_within_the_file_limit(test: &str, count: u64, files: u64, run: Tem
 #[cfg(unix)]
 #[tokio::test(flavor = "multi_thread")]
 async fn more_persons_than_open_files_take_a_step() {
-    // In memory if it can be, as most of the time would go to waiting for the disk.
-    let run = TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap();
+    let run = fast_folder();
     step_within_the_file_limit("more_persons_than_open_files_take_a_step", 600, 512, run).await;
 }
 

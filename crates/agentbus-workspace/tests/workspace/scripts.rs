@@ -68,7 +68,7 @@ async fn a_failure_says_whether_the_script_was_invalid_or_went_wrong() {
 }
 
 #[tokio::test]
-async fn script_paths_that_are_missing_or_outside_the_skill_are_ignored() {
+async fn script_paths_that_are_missing_or_outside_the_skill_give_warnings() {
     let home = Home::new(json!({"default_activated_skill_ids": ["a"]})).await;
     home.write("custom/skills/out.sh", "true");
     home.skill(
@@ -77,7 +77,8 @@ async fn script_paths_that_are_missing_or_outside_the_skill_are_ignored() {
     );
     let (tool, arguments) = execute(json!({}));
     let report = home.step([call(tool, arguments)]).await;
-    assert!(report.hooks.is_empty() && report.warnings.is_empty(), "{report:?}");
+    assert!(report.hooks.is_empty() && report.warnings.len() == 3, "{report:?}");
+    assert!(report.warnings[1].contains("the script `gone.sh` is no file"), "{report:?}");
     assert_refused(&home.observations()[0], "no default script");
 }
 
@@ -145,11 +146,32 @@ async fn hooks_of_activated_skills_run_in_id_order_and_never_abort_the_step() {
     assert!(prompt.contains("pre_step") && !prompt.contains("spoiled"), "{prompt}");
 }
 
-#[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_timeout_ends_a_child_that_has_a_group_of_its_own() {
     let home = with_script(&LINGER.replace("sleep", "setsid sleep")).await;
     let pipe = pipe(&home);
     home.call([execute(json!({"timeout_sec": 1}))]).await;
     assert_eq!(until_closed(pipe).await, "up\n");
+}
+
+#[tokio::test]
+async fn a_script_runs_through_the_program_of_its_first_line_and_imports_from_its_skill() {
+    let home =
+        with_script("#!/bin/bash\nwords=(a b); [[ ${words[1]} == b ]] && cat <<< bash").await;
+    let scripts = [
+        ("env.sh", "#!/usr/bin/env -S bash -u\necho ${BASH_VERSION:+env}"),
+        ("bare", "#!/usr/bin/env python3\r\nprint('bare')\r\n"),
+        ("lost.py", "#!/usr/bin/env no-such-python\nprint('usual')"),
+        (
+            "scripts/main.py",
+            "import near\nfrom scripts import near\nfrom core import far\nprint(far.A + near.A)",
+        ),
+        ("scripts/near.py", "A = 'near'"),
+        ("core/far.py", "A = 'far'"),
+    ];
+    scripts.iter().for_each(|(name, text)| home.write(&format!("custom/skills/a/{name}"), text));
+    let paths = ["run.sh", "env.sh", "bare", "lost.py", "scripts/main.py"];
+    let results = home.call(paths.map(|path| execute(json!({ "script_path": path })))).await;
+    let printed = results.each_ref().map(|it| it["data"]["stdout"].as_str().unwrap().trim());
+    assert_eq!(printed, ["bash", "env", "bare", "usual", "farnear"], "{results:#?}");
 }

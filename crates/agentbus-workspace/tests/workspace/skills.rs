@@ -24,6 +24,12 @@ async fn front_matter_is_optional_and_may_be_written_in_many_ways() {
             "one\n---\ntwo",
         ),
         ("---\nname: 2048\ndescription: no\nhooks:\n---\n", "custom@2048", "no"),
+        ("---\nname: colon\ndescription: Use when: x\n---\n", "custom@colon", "Use when: x"),
+        (
+            "---\ndescription: It's \"PDF\" #1,\n  for: forms\nmetadata:\n  note: a: b\nname: 'b: c'\n---\n",
+            "custom@b: c",
+            "It's \"PDF\" #1, for: forms",
+        ),
     ];
     for (n, (text, ..)) in forms.iter().enumerate() {
         home.write(&format!("custom/skills/{n}/SKILL.md"), text);
@@ -159,4 +165,33 @@ async fn a_rust_function_can_stand_for_a_script() {
     assert_refused(&failed, "no flour");
     assert_refused(&late, "30s");
     assert_eq!(late["data"]["error_type"], "timeout");
+}
+
+#[tokio::test]
+async fn a_mistyped_key_path_or_name_gives_a_warning_with_the_nearest_known_one() {
+    let config = json!({"max_turns": 3, "extra_skill_paths": ["shelf/skils", "shelf/skills"], "disabled_skill_ids": ["bakng"]});
+    let mut home = Home::new(config).await;
+    home.setup = Setup::new().built_in_skills(home.root.join("nowhere"));
+    home.skill(
+        "custom/skills/baking",
+        "descripton: Rye\nlicense: MIT\nscript: bak.sh\nhooks: {pre-step: bake.sh}",
+    );
+    home.write("custom/skills/baking/bake.sh", "true");
+    home.skill("shelf/skills/baking", "");
+    let warnings = home.step([]).await.warnings;
+    let expected = [
+        "nowhere: there is no such folder",
+        "the key `descripton` is unknown and has no effect; did you mean `description`?",
+        "the key `pre-step` is unknown and has no effect; did you mean `pre_step`?",
+        "the script `bak.sh` is no file in the skill's folder; did you mean `bake.sh`?",
+        "shelf/skils: there is no such folder; did you mean `skills`?",
+        "custom/skills/baking has the id `custom@baking` too",
+        "config.json: the key `max_turns` is unknown and has no effect; did you mean `max_react_turns`?",
+        "there is no skill `bakng` to disable; did you mean `baking`?",
+    ];
+    assert_eq!(warnings.len(), expected.len(), "{warnings:#?}");
+    assert!(
+        warnings.iter().zip(expected).all(|(warning, end)| warning.ends_with(end)),
+        "{warnings:#?}"
+    );
 }

@@ -22,6 +22,7 @@ impl Home {
         let run = tempfile::tempdir().unwrap();
         let root = run.path().canonicalize().unwrap().join("agents/agent_0007");
         Person::create(&root, json!({"id": 7, "name": "Sample"}), config).await.unwrap();
+        fs::create_dir(run.path().join("well")).unwrap();
         Self { run, root, model: routine(), setup: Setup::new() }
     }
 
@@ -98,6 +99,15 @@ impl Home {
     pub(crate) fn lines(&self, name: &str) -> Vec<Value> {
         self.read(name).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
+}
+
+/// In memory if it can be, as most of the time would go to waiting for the disk.
+pub(crate) fn fast_folder() -> TempDir {
+    TempDir::new_in("/dev/shm").or_else(|_| TempDir::new()).unwrap()
+}
+
+pub(crate) fn text_of(request: &ChatRequest) -> String {
+    request.messages.iter().map(|message| message.text()).collect()
 }
 
 pub(crate) fn routine() -> Scripted {

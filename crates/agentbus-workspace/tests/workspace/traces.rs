@@ -3,7 +3,7 @@ use std::path::Path;
 use agentbus::Runtime;
 use agentbus_llm::Model;
 use agentbus_sim::{EnvRequest, Profile, Simulation, World};
-use agentbus_workspace::{Persons, Setup, TraceLayer};
+use agentbus_workspace::{Persons, Setup, SpanExt, TraceLayer};
 use serde_json::{Value, json};
 use tracing::instrument::WithSubscriber;
 use tracing_subscriber::layer::SubscriberExt;
@@ -89,6 +89,27 @@ async fn a_span_inherits_its_parent_unless_given_ids_and_takes_end_attributes() 
         ("baking > oven", &json!({"loaves": 12}))
     );
     assert_eq!(json!([asked["trace_id"], asked["parent_span_id"]]), json!([trace_id, parent]));
+}
+
+#[tokio::test]
+async fn an_agents_span_gives_its_ids_and_takes_a_parent_attributes_and_an_error() {
+    let home = Home::new(json!({})).await;
+    let toolbox = home.toolbox();
+    assert_eq!(toolbox.trace_span("unwritten").ids(), None);
+    let spans = spans_of(home.run.path(), async {
+        let baking = toolbox.trace_span("baking");
+        let (trace_id, span_id) = baking.set_attribute("flour", "rye").ids().unwrap();
+        toolbox.trace_span_in("oven", &trace_id, &span_id).record("error", "it is cold");
+        baking.set_attribute("loaves", [12, u64::MAX]);
+    })
+    .await;
+    let [baking, oven] = &spans[..] else { panic!("{spans:#?}") };
+    assert_eq!(baking["attributes"], json!({"flour": "rye", "loaves": [12, u64::MAX]}));
+    assert_eq!(
+        (&*lineage(oven, &spans), &oven["trace_id"]),
+        ("baking > oven", &baking["trace_id"])
+    );
+    assert_eq!(oven["status"], json!({"code": "error", "message": "it is cold"}));
 }
 
 #[tokio::test]

@@ -49,7 +49,7 @@ async fn a_step_fills_in_the_agent_file_and_never_rewrites_the_config() {
         "schema_version": 1, "agent_class": "PersonAgent", "agent_id": 7, "name": "Sample",
         "profile": {"id": 7, "name": "Sample"}, "step_count": 2, "tick": 3600,
         "current_time": "2000-01-01T09:00:00", "initialized_at": "2000-01-01T08:00:00",
-        "workspace": {"root": home.root, "agent_json_path": "AGENT.json"},
+        "workspace": {"root": ".", "agent_json_path": "AGENT.json"},
         "skills": {
             "visible": ["custom@a", "custom@b"], "activated": ["custom@b"],
             "disabled": ["custom@c", "custom@z"], "default_activated": [],
@@ -288,4 +288,25 @@ async fn a_log_in_utf_16_is_refused_and_a_skill_can_be_activated_by_name() {
     home.write("memory/episodes.jsonl", b"\xff\xfe{\0}\0");
     let refused = home.try_open().await.unwrap_err().to_string();
     assert!(refused.contains("episodes.jsonl") && refused.contains("UTF-16"), "{refused}");
+}
+
+#[tokio::test]
+async fn integers_keep_their_exact_value_however_long() {
+    let home = Home::new(json!({})).await;
+    let numbers = ["9007199254740993", "18446744073709551617", "-123456789012345678901234567890"];
+    let list = numbers.join(", ");
+    home.write(
+        "AGENT.json",
+        format!(r#"{{"agent_id": 7, "profile": {{"a": [{list}]}}, "b": [{list}]}}"#),
+    );
+    home.write(
+        "TODO.json",
+        format!(r#"{{"todos": [{{"title": "Count", "metadata": {{"a": [{list}]}}}}]}}"#),
+    );
+    home.call([("todo_add", json!({"title": "Sweep"}))]).await;
+    for (file, times) in [("AGENT.json", 2), ("TODO.json", 1)] {
+        let text = home.read(file).replace([' ', '\n'], "");
+        assert_eq!(text.matches(&format!("[{}]", numbers.join(","))).count(), times, "{text}");
+    }
+    assert_eq!(home.json("AGENT.json")["step_count"], 1);
 }

@@ -303,7 +303,10 @@ fn check_population(checkpoint: &Checkpoint, census: &Census) -> Result<u32> {
     }
     match census.fingerprint()? {
         fingerprint if fingerprint == checkpoint.head.fingerprint => Ok(fingerprint),
-        _ => Err(Error::invalid("the checkpoint's agents had other kinds, ids or profiles")),
+        _ => Err(Error::invalid(
+            "the checkpoint's agents had other kinds, ids or profiles; `load_population` can read \
+             those from its run's table `core_agent_profile`",
+        )),
     }
 }
 

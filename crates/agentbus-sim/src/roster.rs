@@ -16,8 +16,12 @@ impl Roster {
     }
 
     pub(crate) fn place(&self, id: u64) -> Option<usize> {
+        let (first, last) = (*self.0.first()?, *self.0.last()?);
         // Ids are mostly numbered without gaps, and then no search is needed.
-        let guess = usize::try_from(id.checked_sub(*self.0.first()?)?).ok();
-        guess.filter(|&at| self.0.get(at) == Some(&id)).or_else(|| self.0.binary_search(&id).ok())
+        let guess = usize::try_from(id.checked_sub(first)?).ok().filter(|&at| at < self.0.len());
+        if last - first == self.0.len() as u64 - 1 {
+            return guess;
+        }
+        guess.filter(|&at| self.0[at] == id).or_else(|| self.0.binary_search(&id).ok())
     }
 }

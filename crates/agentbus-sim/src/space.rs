@@ -111,9 +111,11 @@ impl Space {
             return Vec::new();
         };
         let points = || self.all().map(|(id, at)| (at.0, id)).collect();
-        let mut ids = self.index.get_or_init(|| Neighbours::new(points())).within(centre.0, radius);
-        ids.retain(|&id| id != agent);
-        ids.sort_unstable();
-        ids
+        self.index.get_or_init(|| Neighbours::new(points())).of(
+            agent,
+            centre.0,
+            radius,
+            &self.roster,
+        )
     }
 }

@@ -77,7 +77,8 @@ async fn run(options: Options) -> Result<()> {
         std::fs::remove_file(&page)?;
     }
     let Options { citizens, seed, .. } = options;
-    let about = format!("{citizens} sample citizens, who plan their day by {mind}. Seed {seed}.");
+    let about =
+        format!("{citizens} sample citizens, who plan their day by {mind}, with seed {seed}.");
     println!("{about}");
 
     // All plans are made in the first step, so a dead model ends the run at once.
@@ -89,7 +90,8 @@ async fn run(options: Options) -> Result<()> {
     println!("The first step: {first}\nThe rest: {rest}");
 
     let failures = first.failure_count + rest.failure_count;
-    let about = format!("{about} {failures} turns failed. It reproduces no published result.");
+    let about =
+        format!("{about} Of their turns, {failures} failed. It reproduces no published result.");
     report::of(&about, day.environment().town()?, &Replay::open(output.path())?)?.write(&page)?;
     output.export_csv()?;
     println!("See {}", page.display());

@@ -24,7 +24,7 @@ fn a_day_has_two_rush_hours_in_which_trips_wait() {
     assert!(mean_wait(7).min(mean_wait(17)) > 2.0 * mean_wait(10), "{waited:?}");
 
     let page = std::fs::read_to_string(folder.path().join("report.html")).unwrap();
-    assert!(page.contains("0 turns failed") && page.contains("began at 7:00"));
+    assert!(page.contains(", 0 failed") && page.contains("began at 7:00"));
     assert_eq!(page.matches("<svg").count(), 5);
     assert_eq!(command.output().unwrap().status.code(), Some(1));
 }

@@ -3,6 +3,7 @@
 //! The header is a mark and the length up to which the file is on disk. Each chunk follows with its
 //! SHA-256 and its length. What a crash has left beyond that length is written over.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
@@ -89,10 +90,10 @@ impl Pack {
 
     pub(super) fn add(&self, id: ChunkId, bytes: &[u8]) -> Result<()> {
         let Contents { file, index, end } = &mut *self.contents.lock();
-        if !index.contains_key(&id) {
+        if let Entry::Vacant(entry) = index.entry(id) {
             file.seek(SeekFrom::Start(*end)).in_file(&self.path)?;
             file.write_all(&record(id, bytes)).in_file(&self.path)?;
-            index.insert(id, (*end + CHUNK_HEADER, bytes.len() as u32));
+            entry.insert((*end + CHUNK_HEADER, bytes.len() as u32));
             *end += CHUNK_HEADER + bytes.len() as u64;
         }
         Ok(())

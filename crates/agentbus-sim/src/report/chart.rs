@@ -91,7 +91,7 @@ impl Chart {
         let mut svg = String::new();
         self.draw(&mut svg).map_err(|cause| Error::other(cause).at("cannot draw a chart"))?;
         let names = self.series.iter().map(|it| &*it.name).filter(|_| self.series.len() > 1);
-        Ok(figure(&self.title, &svg, names))
+        Ok(figure("chart", &self.title, &svg, names))
     }
 
     fn draw(&self, svg: &mut String) -> Drawn {

@@ -20,13 +20,18 @@ pub(super) fn colour(series: usize) -> RGBColor {
 }
 
 /// A drawing with its caption, and a key to the series with these names.
-pub(super) fn figure<'a>(title: &str, svg: &str, names: impl Iterator<Item = &'a str>) -> String {
+pub(super) fn figure<'a>(
+    class: &str,
+    title: &str,
+    svg: &str,
+    names: impl Iterator<Item = &'a str>,
+) -> String {
     let key = |(at, name)| {
         let RGBColor(r, g, b) = colour(at);
         format!("<span><i style=\"background:rgb({r},{g},{b})\"></i>{}</span>", encode_text(name))
     };
     let (title, legend) = (encode_text(title), names.enumerate().map(key).collect::<String>());
     format!(
-        "<figure><figcaption>{title}</figcaption>\n{svg}<div class=\"legend\">{legend}</div></figure>\n"
+        "<figure class=\"{class}\"><figcaption>{title}</figcaption>\n{svg}<div class=\"legend\">{legend}</div></figure>\n"
     )
 }

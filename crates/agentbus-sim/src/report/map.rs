@@ -59,7 +59,7 @@ impl Map {
         }
         let mut svg = String::new();
         self.draw(&mut svg).map_err(|cause| Error::other(cause).at("cannot draw a map"))?;
-        Ok(figure(&self.title, &svg, self.layers.iter().map(|(name, _)| &**name)))
+        Ok(figure("map", &self.title, &svg, self.layers.iter().map(|(name, _)| &**name)))
     }
 
     fn shapes(&self) -> impl Iterator<Item = &Shape> + Clone {

@@ -11,7 +11,7 @@ use crate::error::Result;
 
 const TYPES: &str =
     "text, comment, radiogroup, dropdown, checkbox, tagbox, boolean, rating, matrix, panel or html";
-/// Each question has a copy of the texts above it.
+/// Each question has a copy of the texts above it, and may have many generated choices.
 const MAX_TEXT: usize = 64 << 20;
 
 /// The questions found so far.
@@ -21,21 +21,13 @@ pub(super) struct Elements {
     names: BTreeSet<String>,
     /// The texts that stand above the next question.
     shown: Vec<String>,
-    /// Those of pages that have no question, such as a vignette, which the rest of the survey follows.
-    read_before: Vec<String>,
     text_size: usize,
 }
 
 impl Elements {
     pub(super) fn page(&mut self, page: &mut Fields<'_>) -> Result<()> {
-        let count = self.questions.len();
         page.value("name")?;
-        self.shown.clone_from(&self.read_before);
-        self.container(page)?;
-        if self.questions.len() == count {
-            self.read_before = std::mem::take(&mut self.shown);
-        }
-        Ok(())
+        self.container(page)
     }
 
     /// Reads what an object has under `elements`.
@@ -56,8 +48,14 @@ impl Elements {
         if fields.get("visible")? == Some(false) {
             return fields.list("elements questions").map(drop);
         }
+        let (depth, count) = (self.shown.len(), self.questions.len());
         self.shown.extend(texts.into_iter().flatten());
-        self.children(fields)
+        self.children(fields)?;
+        // One with no question, such as a vignette, is what the later ones are about.
+        if self.questions.len() > count {
+            self.shown.truncate(depth);
+        }
+        Ok(())
     }
 
     fn element(&mut self, fields: &mut Fields<'_>) -> Result<()> {
@@ -65,13 +63,7 @@ impl Elements {
         fields.value("visible")?;
         match &*kind.ok_or_else(|| fields.missing("type"))? {
             "html" => self.shown.extend(fields.text("html")?),
-            "panel" => {
-                let (depth, count) = (self.shown.len(), self.questions.len());
-                self.container(fields)?;
-                if self.questions.len() > count {
-                    self.shown.truncate(depth);
-                }
-            }
+            "panel" => self.container(fields)?,
             kind => self.question(fields, kind, name.unwrap_or_default())?,
         }
         Ok(())
@@ -128,11 +120,11 @@ impl Elements {
         if question.name.is_empty() || !self.names.insert(question.name.clone()) {
             return Err(fields.fault("each element needs a name of its own"));
         }
-        self.text_size += question.description.len();
+        let text = format!("{} {} {}", question.title, question.description, question.schema());
+        self.text_size += text.len();
         if self.text_size > MAX_TEXT {
             return Err(fields.fault("the questions' texts together have more than 64 MiB"));
         }
-        let text = format!("{} {} {}", question.title, question.description, question.schema());
         let placeholders = text.split('{').skip(1).filter_map(|it| it.split(['}', '.']).next());
         if let Some(name) = placeholders.map(str::trim).find(|name| self.names.contains(*name)) {
             return Err(

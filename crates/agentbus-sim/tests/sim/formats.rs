@@ -152,8 +152,10 @@ async fn a_run_goes_on_in_its_folder_with_its_recording_and_its_timeouts() {
 
 #[tokio::test]
 async fn a_checkpoint_takes_the_profiles_that_its_run_recorded() {
-    let people = agentbus_sim::load_population(fixture().join("replay/core_agent_profile.00.jsonl"));
-    let village = builder(World::new().module(Well, 5)).agents("villager", Villager, people.unwrap());
+    let people =
+        agentbus_sim::load_population(fixture().join("replay/core_agent_profile.00.jsonl"));
+    let village =
+        builder(World::new().module(Well, 5)).agents("villager", Villager, people.unwrap());
     let checkpoint = Checkpoint::load(fixture().join("checkpoint.jsonl")).unwrap();
     let village = village.economy(Economy::new()).resume(&checkpoint).await.unwrap();
     assert_eq!(village.status::<String>(1, "name").await.unwrap(), "Ada");

@@ -217,7 +217,7 @@ async fn neighbours_are_those_that_a_search_of_everyone_finds() {
             (0..).zip(&points).map(|(id, at)| profile(id, json!({"x": at.x(), "y": at.y()})));
         let simulation =
             builder(World::new()).agents("citizen", idle(), people).start().await.unwrap();
-        for (id, radius) in (0..300).zip([0.0, 1.0, 5.0, 30.0, f64::INFINITY].into_iter().cycle()) {
+        for (id, radius) in (0..300).zip([5.0, 0.0, 1.0, 30.0, f64::INFINITY].into_iter().cycle()) {
             let is_near =
                 |&it: &u64| it != id && points[it as usize].distance(points[id as usize]) <= radius;
             let expected: Vec<_> = (0..300).filter(is_near).collect();

@@ -62,6 +62,7 @@ fn kinds(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
 
 /// Something to remember.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(description = "")]
 pub struct NewEpisode {
     /// One fact, in a sentence that can stand alone.
     #[schemars(length(min = 1, max = LONGEST_TEXT))]

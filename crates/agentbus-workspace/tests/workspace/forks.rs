@@ -233,3 +233,19 @@ async fn a_checkpoint_of_the_first_release_goes_on_in_its_folders_and_only_there
     assert_eq!(resume(copy.path()).await.unwrap_err().kind(), ErrorKind::Occupied);
     assert_eq!(resume(empty.path()).await.unwrap_err().kind(), ErrorKind::NotFound);
 }
+
+#[tokio::test]
+async fn a_recording_of_the_first_release_repeats_its_steps() {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/v1");
+    let (folder, model) = (fast_folder(), Model::replay(fixture.join("recording.jsonl")).unwrap());
+    let town = Simulation::builder(Runtime::single_threaded(), World::new().model(model));
+    let town = town.agents("person", Persons::new(folder.path(), Setup::new()), [Profile::new(7)]);
+    run(&mut town.start().await.unwrap(), 2).await;
+    let log = |run: &Path| {
+        fs::read_to_string(run.join("agents/agent_0007/memory/episodes.jsonl")).unwrap()
+    };
+    let lines = |run: &Path| {
+        log(run).lines().map(|it| it.parse().unwrap()).collect::<Vec<serde_json::Value>>()
+    };
+    assert_eq!(lines(folder.path()), lines(&fixture.join("town")));
+}

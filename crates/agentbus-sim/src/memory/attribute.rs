@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::error::{Error, Result};
 use crate::template::{Filling, fill};
-use crate::values::{brief, plain};
+use crate::values::{brief, plain, simplest};
 
 /// The type of a status attribute.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,6 +124,8 @@ impl Attribute {
     pub(super) fn convert(&self, value: &Value) -> Option<Value> {
         let converted = match (self.value_type, value) {
             (ValueType::Text, Value::Number(_) | Value::Bool(_)) => plain(value).into(),
+            // pandas writes a column of whole numbers with fractions once one is missing.
+            (ValueType::Integer, Value::Number(number)) => simplest(number.clone()).into(),
             (_, Value::String(text)) => serde_json::from_str(text).ok()?,
             _ => return None,
         };

@@ -58,6 +58,13 @@ pub(super) fn items(cell: &str) -> impl Iterator<Item = &str> {
 /// The cell as a number, if it is one when written with this decimal sign. Codes with leading
 /// zeros, and whole numbers too long to hold exactly, are not.
 pub(super) fn number(cell: &str, decimal: Decimal) -> Option<Number> {
+    // Chinese and Japanese keyboards type digits and signs in full width.
+    let is_wide = |c: char| ('＋'..='９').contains(&c);
+    if cell.contains(is_wide) {
+        let narrow =
+            |c: char| if is_wide(c) { char::from((u32::from(c) - 0xfee0) as u8) } else { c };
+        return number(&String::from_iter(cell.chars().map(narrow)), decimal);
+    }
     let (sign, thousands) = if decimal == Decimal::Point { ('.', ',') } else { (',', '.') };
     let unsigned = cell.strip_prefix(['-', '−']);
     let minus = if unsigned.is_some() { "-" } else { "" };

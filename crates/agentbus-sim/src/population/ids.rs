@@ -61,6 +61,13 @@ impl Ids {
                 ));
             }
         }
+        if let [others @ .., last] = &names[..]
+            && split(last).is_none()
+            && others.len() > 1
+            && numbered(others).is_some()
+        {
+            return Err((others.len(), format!("`{last}` is not like the other ids")));
+        }
         let (prefix, of_people) = match numbered(&names) {
             Some((prefix, numbers)) => (Some(prefix), numbers),
             None => (None, (1..=given.len() as u64).collect()),

@@ -66,7 +66,9 @@ impl Layout {
             separator,
             header_row: *header_row,
             rows_above: at + 1 + label_rows(&header, below),
-            fault: is_parted_by_spaces(cells, below).then(|| spaces.to_owned()).or(fault),
+            fault: (known.is_none() && is_parted_by_spaces(&sample[0].cells, &sample[1..]))
+                .then(|| spaces.to_owned())
+                .or(fault),
             fit: (known.is_some(), is_likely, alike * (header.len() - 1)),
             header,
         })
@@ -100,9 +102,13 @@ fn is_parted_by_spaces(header: &StringRecord, below: &[Row<'_>]) -> bool {
         let words = || row.cells.iter().flat_map(str::split_whitespace);
         words().count() >= header[0].split_whitespace().count() && words().any(starts_with_digit)
     };
+    // What is left of `"id" "name"` once the first cell's quotation marks are off.
+    let is_quoted = header[0].split_once(' ').is_some_and(|(_, rest)| rest.starts_with('"'))
+        && header[0].ends_with('"');
     header.len() == 1
         && header[0].contains(' ')
-        && (header[0].contains(" \"") || (!below.is_empty() && below.iter().all(is_alike)))
+        && (is_quoted
+            || (below.iter().all(|row| row.cells.len() == 1 && is_alike(row)) && !below.is_empty()))
 }
 
 /// `ID` is also a state, and `Y` an answer, so there must be a number under such a name.

@@ -16,6 +16,9 @@ use crate::memory::ValueType;
 /// The columns that are known to hold amounts, and so show which decimal sign a file uses.
 const AMOUNTS: [&str; 4] = ["wage", "balance", "x", "y"];
 
+/// How a spreadsheet's last row begins if it adds the others up.
+const TOTALS: [&str; 4] = ["Total", "Totals", "Grand Total", "Sum"];
+
 struct Table<'a> {
     text: &'a str,
     layout: Layout,
@@ -65,8 +68,13 @@ impl Table<'_> {
     ) -> Result<Vec<Reading>> {
         let mut evidence = vec![Evidence::default(); self.columns.len()];
         let (mut count, mut last, mut has_empty_cells) = (0, self.layout.header_row, false);
+        let mut total = None;
         for row in self.body() {
             (count, last) = (count + 1, row.number);
+            let first = row.cells.iter().find(|cell| !cell.is_empty()).unwrap_or_default();
+            total = TOTALS
+                .into_iter()
+                .find(|word| word.eq_ignore_ascii_case(first.trim_end_matches(':')));
             for (at, (cell, is_quoted)) in row.with_quoting().enumerate() {
                 match self.columns.get(at).filter(|column| !column.is_empty()) {
                     Some(_) if cell.is_empty() => has_empty_cells = true,
@@ -87,6 +95,12 @@ impl Table<'_> {
         if ends_within_quotes(self.text, self.layout.separator) {
             let fault = format!("row {last} opens a quotation mark that is never closed");
             return Err(Error::invalid(fault)).in_file(census.path);
+        }
+        if let Some(word) = total {
+            let origin = census.origin("row", last);
+            return Err(Error::invalid(format!(
+                "{origin}: `{word}` seems to be no person; remove the row"
+            )));
         }
 
         let ranks = self.columns.iter().enumerate().filter_map(|(at, it)| Some((id_rank(it)?, at)));

@@ -88,7 +88,14 @@ fn what_is_ambiguous_or_broken_is_refused_with_its_row_and_column() {
         ),
         ("id,name\n1,Ada\n1,Bo\n", "row 3, column `id`: the id 1 is used twice"),
         ("id,name\n1,Ada\n,Bo\n", "row 3, column `id`: give everyone an id"),
-        ("id,wage\n1,20\n2,30\nTotal,50\n", "row 4, column `id`: \"Total\" is not a whole number"),
+        ("id,wage\n1,20\n2,30\nTotal,50\n", "row 4: `Total` seems to be no person"),
+        ("name,wage\nAda,20\nTOTAL:,20\n", "row 3: `Total` seems to be no person"),
+        ("id,wage\n1,20\n2,30\nSumme,50\n", "row 4, column `id`: \"Summe\" is not a whole number"),
+        (
+            "id,wage\nP1,20\nP2,30\nSumme,50\n",
+            "row 4, column `id`: `Summe` is not like the other ids",
+        ),
+        ("\"id\" \"name\"\n\"1\" 7 \"Zoë, A\"\n", "parted by spaces"),
         ("id,name\nP1,Ada\nP1,Bo\n", "row 3, column `id`: the id P1 is used twice"),
         (
             "id,friends\n1,\"2,3\"\n2,1\n",
@@ -163,6 +170,7 @@ fn a_column_has_one_type_which_all_of_its_cells_decide() {
         ("[1]|[see above]", json!(["[1]", "[see above]"])),
         ("7|123456789012345678901234567890", json!(["7", "123456789012345678901234567890"])),
         ("9007199254740993|18446744073709551615", json!([9007199254740993_u64, u64::MAX])),
+        ("２１．５|30", json!([21.5, 30])),
         ("30|#N/A|NaN|.|2.5", json!([30, null, null, null, 2.5])),
         ("\"1,250,000\"|800", json!([1_250_000, 800])),
     ] {
@@ -307,5 +315,15 @@ async fn our_own_export_gives_the_people_that_it_was_made_from() {
     assert_eq!(
         rows(folder.path(), "core_intervention", &["agent_id", "agent_label"]),
         json!([[9, "P009"]])
+    );
+}
+
+#[test]
+fn a_whole_number_that_pandas_wrote_with_a_fraction_fits_an_integer_attribute() {
+    let ada = load("people.json", r#"[{"age": 30.0}]"#).unwrap().remove(0);
+    let age = agentbus_sim::Attribute::new("age", ValueType::Integer, 0);
+    assert_eq!(
+        agentbus_sim::Memory::new(ada, [age]).unwrap().status().require::<u8>("age").unwrap(),
+        30
     );
 }

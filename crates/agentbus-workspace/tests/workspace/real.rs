@@ -13,7 +13,9 @@ async fn real_model_has_a_person_take_a_step_and_fill_in_a_survey() {
         std::env::var("AGENTBUS_TEST_MODEL_URL").expect("`tests/run --models` starts the server");
     let (run, model) =
         (tempfile::tempdir().unwrap(), Model::new(OpenAi::new(&url, "smol").unwrap()));
-    let persons = Persons::new(run.path(), Setup::new()).config(json!({"max_react_turns": 1}));
+    // With the TODO tools, the prompt would nearly fill the model's context.
+    let config = json!({"max_react_turns": 1, "enable_todo_list": false});
+    let persons = Persons::new(run.path(), Setup::new()).config(config);
     let ada = Profile::with_fields(7, json!({"name": "Ada", "occupation": "baker"})).unwrap();
     let town = Simulation::builder(Runtime::single_threaded(), World::new().model(model));
     let mut town = town.agents("person", persons.clone(), [ada]).start().await.unwrap();

@@ -1,10 +1,25 @@
 //! A real model, which `tests/run --models` sets up. It is small, so it proves only the protocol.
 
-use agentbus::Runtime;
-use agentbus_llm::{Model, OpenAi};
+use agentbus::{Runtime, async_trait};
+use agentbus_llm::{Call, ChatResponse, Model, ModelClient, OpenAi};
 use agentbus_sim::{Profile, Simulation, Survey, World};
 use agentbus_workspace::{Person, Persons, Setup};
 use serde_json::json;
+
+/// Left to itself, so small a model may write until its context is full.
+struct Brief(OpenAi);
+
+#[async_trait]
+impl ModelClient for Brief {
+    fn name(&self) -> &str {
+        self.0.name()
+    }
+
+    async fn complete(&self, call: Call<'_>) -> Result<ChatResponse, agentbus_llm::Error> {
+        let request = call.request().clone().temperature(0.0).max_tokens(40);
+        self.0.complete(call.with_request(&request)).await
+    }
+}
 
 #[tokio::test]
 #[ignore = "needs tests/run --models"]
@@ -12,7 +27,7 @@ async fn real_model_has_a_person_take_a_step_and_fill_in_a_survey() {
     let url =
         std::env::var("AGENTBUS_TEST_MODEL_URL").expect("`tests/run --models` starts the server");
     let (run, model) =
-        (tempfile::tempdir().unwrap(), Model::new(OpenAi::new(&url, "smol").unwrap()));
+        (tempfile::tempdir().unwrap(), Model::new(Brief(OpenAi::new(&url, "smol").unwrap())));
     // With the TODO tools, the prompt would nearly fill the model's context.
     let config = json!({"max_react_turns": 1, "enable_todo_list": false});
     let persons = Persons::new(run.path(), Setup::new()).config(config);

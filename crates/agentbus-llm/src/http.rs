@@ -16,7 +16,7 @@ use crate::provider::{provider_text, retry_delay};
 pub(crate) const LARGEST_REPLY: usize = 64 << 20;
 const LARGEST_ERROR: usize = 64 << 10;
 /// How long the text of an error may take to follow its status.
-const ERROR_PATIENCE: Duration = Duration::from_secs(2);
+const ERROR_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Keys, which are kept out of everything that can be printed or stored.
 #[derive(Clone, Default)]
@@ -136,7 +136,7 @@ pub(crate) async fn accepted(mut response: Response) -> Result<Response> {
     let mut body = Vec::new();
     // The status is the news, so a body that fails is shown as far as it came.
     let _ =
-        tokio::time::timeout(ERROR_PATIENCE, read(&mut response, &mut body, LARGEST_ERROR)).await;
+        tokio::time::timeout(ERROR_TIMEOUT, read(&mut response, &mut body, LARGEST_ERROR)).await;
     Err(refusal(response.status(), Some(response.headers()), &String::from_utf8_lossy(&body)))
 }
 

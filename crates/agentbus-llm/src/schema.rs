@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use crate::error::{Error, Result, excerpt};
 
-const MOST_FAULTS: usize = 20;
+const MAX_FAULTS: usize = 20;
 const SCHEMAS_KEPT: NonZeroUsize = NonZeroUsize::new(128).unwrap();
 const LONGEST_KEPT: usize = 64 << 10;
 
@@ -70,7 +70,7 @@ impl Checker {
         if self.0.is_valid(value) {
             return Ok(());
         }
-        let faults = self.0.iter_errors(value).take(MOST_FAULTS).map(|fault| {
+        let faults = self.0.iter_errors(value).take(MAX_FAULTS).map(|fault| {
             let text = excerpt(&fault.to_string(), 400);
             match fault.instance_path().to_string().strip_prefix('/') {
                 Some(path) => format!("`{}`: {text}", excerpt(path, 100)),

@@ -15,7 +15,7 @@ use crate::version::Version;
 
 /// One line of a recording.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(super) struct RecordedCall {
     version: Version<1>,
     pub(super) model: String,
     pub(super) caller: Option<String>,
@@ -26,12 +26,12 @@ pub(super) struct Entry {
     pub(super) attempt: Option<String>,
     pub(super) request: Value,
     #[serde(flatten)]
-    pub(super) outcome: Outcome,
+    pub(super) outcome: RecordedResult,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Outcome {
+pub(super) enum RecordedResult {
     Response(ChatResponse),
     Error(Error),
 }
@@ -61,8 +61,8 @@ fn unwritable(error: agentbus_files::Error) -> Error {
 }
 
 impl Recorded {
-    fn write(&self, call: Call<'_>, outcome: Outcome) -> Result<()> {
-        let entry = Entry {
+    fn write(&self, call: Call<'_>, outcome: RecordedResult) -> Result<()> {
+        let entry = RecordedCall {
             version: Version,
             model: self.inner.name().to_owned(),
             caller: call.caller().map(ToString::to_string),
@@ -82,7 +82,7 @@ impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
         let Some(call) = self.1 else { return };
         let error = Error::new(ErrorKind::Timeout, "the caller gave up on the model's answer");
-        if let Err(error) = self.0.write(call, Outcome::Error(error)) {
+        if let Err(error) = self.0.write(call, RecordedResult::Error(error)) {
             tracing::warn!(%error);
         }
     }
@@ -98,7 +98,10 @@ impl ModelClient for Recorded {
         let mut unfinished = Unfinished(self, Some(call));
         let result = ModelClient::complete(&self.inner, call).await;
         unfinished.1 = None;
-        self.write(call, result.clone().map_or_else(Outcome::Error, Outcome::Response))?;
+        self.write(
+            call,
+            result.clone().map_or_else(RecordedResult::Error, RecordedResult::Response),
+        )?;
         result
     }
 }

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::record::{Entry, Outcome};
+use super::record::{RecordedCall, RecordedResult};
 use crate::chat::ChatResponse;
 use crate::client::{Call, ModelClient};
 use crate::error::{Error, ErrorKind, Result, excerpt};
@@ -36,7 +36,7 @@ struct Track {
 
 struct Take {
     line: u64,
-    outcome: Outcome,
+    outcome: RecordedResult,
 }
 
 impl Model {
@@ -66,7 +66,7 @@ fn read(path: &Path) -> Result<(String, Tape), BoxError> {
             }
             entry => entry.map_err(|error| format!("{}: line {line}: {error}", path.display()))?,
         };
-        let Entry { model, caller, label, attempt, mut request, outcome, .. } = entry;
+        let RecordedCall { model, caller, label, attempt, mut request, outcome, .. } = entry;
         name.get_or_insert(model);
         sort_keys(&mut request);
         let track = tape.unused.entry((caller, label)).or_default();
@@ -101,7 +101,7 @@ fn sort_keys(value: &mut Value) {
 }
 
 impl Replayed {
-    fn next(&self, call: Call<'_>) -> Result<Outcome> {
+    fn next(&self, call: Call<'_>) -> Result<RecordedResult> {
         let (caller, mut request) =
             (call.caller().map(ToString::to_string), call.request().canonical());
         sort_keys(&mut request);
@@ -160,8 +160,8 @@ impl ModelClient for Replayed {
 
     async fn complete(&self, call: Call<'_>) -> Result<ChatResponse> {
         match self.next(call)? {
-            Outcome::Response(response) => call.answer(response).await,
-            Outcome::Error(error) => Err(error),
+            RecordedResult::Response(response) => call.answer(response).await,
+            RecordedResult::Error(error) => Err(error),
         }
     }
 }

@@ -15,9 +15,9 @@ use crate::error::{Error, Result};
 
 const FILES: [&str; 3] = ["config.json", "tokenizer.json", "model.safetensors"];
 /// What the model was published to read.
-const MOST_TOKENS: usize = 256;
+const MAX_TOKENS: usize = 256;
 /// More of a text than this cannot matter, and would only take time to split.
-const MOST_BYTES: usize = 64 << 10;
+const MAX_BYTES: usize = 64 << 10;
 
 /// all-MiniLM-L6-v2 on the CPU: 384 numbers for the first 256 tokens of a text. Clones share the
 /// weights, and embed as many texts at once as there are cores.
@@ -70,7 +70,7 @@ fn load(folder: &Path) -> Result<(Tokenizer, Bert), BoxError> {
     }
     let config: Config = parse(folder, FILES[0], |bytes| serde_json::from_slice(bytes))?;
     let mut tokenizer = parse(folder, FILES[1], |bytes| Tokenizer::from_bytes(bytes))?;
-    let max_length = config.max_position_embeddings.clamp(8, MOST_TOKENS);
+    let max_length = config.max_position_embeddings.clamp(8, MAX_TOKENS);
     tokenizer.with_padding(None);
     tokenizer.with_truncation(Some(TruncationParams { max_length, ..Default::default() }))?;
     let bert = parse(folder, FILES[2], |bytes| Bert::new(config, bytes))?;
@@ -92,7 +92,7 @@ impl Embedder for MiniLm {
     async fn embed(&self, texts: &[&str]) -> Result<Vec<Vec<f32>>> {
         let mut vectors = Vec::with_capacity(texts.len());
         for text in texts {
-            let text = text[..text.floor_char_boundary(MOST_BYTES)].to_owned();
+            let text = text[..text.floor_char_boundary(MAX_BYTES)].to_owned();
             let (model, core) = (self.model.clone(), self.cores.clone().acquire_owned().await);
             let embed = move || {
                 let (_core, (tokenizer, bert)) = (core, &*model);

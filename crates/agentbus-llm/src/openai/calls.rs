@@ -9,7 +9,7 @@ use super::merge::{merge, take_text};
 use crate::chat::{ChatMessage, ChatRequest, Opaque, ToolCall};
 use crate::error::{Error, Result};
 
-const MOST_CALLS: usize = 1024;
+const MAX_CALLS: usize = 1024;
 
 #[derive(Default)]
 pub(super) struct Calls(Vec<Draft>);
@@ -121,10 +121,8 @@ impl Calls {
         });
         match earlier.filter(|&n| is_piece && !self.0[n].is_followed_by(&piece)) {
             Some(n) => self.0[n].absorb(piece),
-            None if self.0.len() == MOST_CALLS => {
-                return Err(Error::malformed(format!(
-                    "the reply has over {MOST_CALLS} tool calls"
-                )));
+            None if self.0.len() == MAX_CALLS => {
+                return Err(Error::malformed(format!("the reply has over {MAX_CALLS} tool calls")));
             }
             None => self.0.push(piece),
         }

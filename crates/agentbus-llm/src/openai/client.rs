@@ -20,11 +20,11 @@ use crate::http::{self, LARGEST_REPLY, variable};
 use crate::provider::{Dialect, PROVIDERS, Provider, Rule, Rules};
 
 /// How long usage may take to follow the finish reason.
-const USAGE_PATIENCE: Duration = Duration::from_secs(3);
+const USAGE_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long the end of the body may take to follow `[DONE]`, for the connection to be used again.
-const END_PATIENCE: Duration = Duration::from_millis(50);
+const END_TIMEOUT: Duration = Duration::from_millis(50);
 /// How long a server may be silent within a value, or after one that could not be read.
-const STALL_PATIENCE: Duration = Duration::from_secs(15);
+const STALL_TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A client for any server with OpenAI's chat completions, such as OpenAI, Azure, vLLM, llama.cpp,
 /// Ollama, OpenRouter or Gemini. Clones share their connections.
@@ -157,13 +157,13 @@ impl OpenAi {
         while !reply.is_done() {
             let chunk = match reply.has_finished() {
                 true => {
-                    let end = *last_chance.get_or_insert_with(|| Instant::now() + USAGE_PATIENCE);
+                    let end = *last_chance.get_or_insert_with(|| Instant::now() + USAGE_TIMEOUT);
                     timeout_at(end, response.chunk()).await.unwrap_or(Ok(None))
                 }
                 false if splitter.is_within_value() || reply.has_warnings() => {
-                    timeout(STALL_PATIENCE, response.chunk()).await.unwrap_or_else(|_| {
+                    timeout(STALL_TIMEOUT, response.chunk()).await.unwrap_or_else(|_| {
                         let text = format!(
-                            "the model server's reply stopped half-way for {STALL_PATIENCE:?}"
+                            "the model server's reply stopped half-way for {STALL_TIMEOUT:?}"
                         );
                         failure = Some(Error::malformed(text));
                         Ok(None)
@@ -192,7 +192,7 @@ impl OpenAi {
                 return Ok(failure);
             }
         }
-        let _ = timeout(END_PATIENCE, response.chunk()).await;
+        let _ = timeout(END_TIMEOUT, response.chunk()).await;
         Ok(None)
     }
 }

@@ -12,7 +12,7 @@ use crate::chat::{ChatRequest, ChatResponse, Part};
 use crate::client::Call;
 use crate::error::{Error, ErrorKind, Result};
 
-const MOST_REFUSED_FIELDS: usize = 32;
+const MAX_REFUSED_FIELDS: usize = 32;
 
 /// The rules of one model on one server, as far as they are known. Clones share them.
 #[derive(Clone, Debug, Default)]
@@ -80,7 +80,7 @@ impl Dialect {
     fn keep(&self, Rules { set, refused_fields }: Rules) {
         let mut known = self.rules.lock();
         known.set.extend(set.into_iter().filter(|rule| rule.lasts()));
-        if known.refused_fields.len() < MOST_REFUSED_FIELDS {
+        if known.refused_fields.len() < MAX_REFUSED_FIELDS {
             known.refused_fields.extend(refused_fields);
         }
     }

@@ -22,7 +22,7 @@ use crate::model::Model;
 use crate::version::Version;
 
 /// How many conversations one chat has beside that of its own key.
-const MOST_OTHERS: usize = 10_000;
+const MAX_OTHERS: usize = 10_000;
 
 /// Agents that speak in turn about each request, at the address `team:NAME`. Its agent type is
 /// `team.NAME`.
@@ -158,9 +158,9 @@ impl State {
         if conversation == ctx.id().key() {
             return Ok(&mut self.own);
         }
-        if self.others.len() >= MOST_OTHERS && !self.others.contains_key(conversation) {
+        if self.others.len() >= MAX_OTHERS && !self.others.contains_key(conversation) {
             let text = format!(
-                "`{}` has {MOST_OTHERS} conversations; give each a key of its own",
+                "`{}` has {MAX_OTHERS} conversations; give each a key of its own",
                 ctx.id()
             );
             return Err(Error::new(ErrorKind::Full, text));

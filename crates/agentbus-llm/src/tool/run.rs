@@ -20,7 +20,7 @@ use crate::usage::Usage;
 use crate::window::{Layout, Window};
 
 /// The most calls of one turn that are run.
-const MOST_CALLS: usize = 128;
+const MAX_CALLS: usize = 128;
 
 /// The result that a call has while it waits.
 pub(crate) const PENDING: &str = r#"{"status":"pending","note":"This call waits for a person's approval. Do not make it again: its result will come."}"#;
@@ -228,7 +228,7 @@ impl<S: Send> Run<'_, S> {
         }
         self.skip(
             round,
-            &others.split_off(others.len().min(MOST_CALLS)),
+            &others.split_off(others.len().min(MAX_CALLS)),
             "the turn has too many calls",
         );
 

@@ -16,7 +16,7 @@ use crate::version::Version;
 const TRAY: &str = "agentbus.approvals";
 /// Stored approvals are found by this number, so it may never change.
 const TRAYS: u32 = 16;
-const MOST_IN_A_TRAY: usize = 4096;
+const MAX_IN_A_TRAY: usize = 4096;
 
 pub(super) async fn register(runtime: &Runtime) -> Result<()> {
     let trays = runtime.register(TRAY, |_| Tray::default());
@@ -106,11 +106,11 @@ struct Expire {
 struct Tray {
     version: Version<1>,
     /// The oldest first.
-    entries: Vec<Entry>,
+    entries: Vec<PendingCall>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Entry {
+struct PendingCall {
     approval: Approval,
     parameters: Value,
     /// In microseconds since 1970, and later than that of each entry before it.
@@ -125,12 +125,12 @@ struct Entry {
 }
 
 impl Tray {
-    fn take(&mut self, id: &str) -> Option<Entry> {
+    fn take(&mut self, id: &str) -> Option<PendingCall> {
         self.entries.extract_if(.., |it| it.approval.id == id).next()
     }
 }
 
-impl Entry {
+impl PendingCall {
     async fn close(self, decision: Decision, ctx: &Context) -> Result<()> {
         let Self { approval: Approval { id, agent, .. }, timer, replier, .. } = self;
         ctx.cancel_timer(timer).await?;
@@ -153,7 +153,7 @@ impl Tray {
             ctx.cancel_timer(earlier.timer).await?;
         }
         let own = self.entries.iter().filter(|it| it.approval.agent == approval.agent).count();
-        if own >= max_pending || self.entries.len() >= MOST_IN_A_TRAY {
+        if own >= max_pending || self.entries.len() >= MAX_IN_A_TRAY {
             return Ok(Deferred::ready(Some(Decision::refuse(
                 "too many calls are waiting for approval",
             ))));
@@ -166,7 +166,7 @@ impl Tray {
             SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_micros() as u64;
         let opened = now.max(self.entries.last().map_or(0, |last| last.opened + 1));
         let (replier, decision) = waits.then(|| ctx.defer()).transpose()?.unzip();
-        self.entries.push(Entry {
+        self.entries.push(PendingCall {
             approval,
             parameters,
             opened,
@@ -192,7 +192,7 @@ impl Tray {
     #[handler]
     async fn decide(&mut self, decide: Decide, ctx: &Context) -> Result<Option<bool>> {
         let Decide { agent, id, decision, is_checked } = decide;
-        let is_it = |it: &Entry| it.approval.id == id && it.approval.agent == agent;
+        let is_it = |it: &PendingCall| it.approval.id == id && it.approval.agent == agent;
         let Some(n) = self.entries.iter().position(is_it) else { return Ok(Some(false)) };
         if self.entries[n].may_forget && !self.entries[n].is_fresh && !is_checked {
             return Ok(None);

@@ -85,8 +85,8 @@ impl Store for Watched {
         self.inner.dead_mail(after, limit).await
     }
 
-    async fn prune(&self, now: u64, most_dead: usize) -> Result<Pruned, BoxError> {
-        self.inner.prune(now, most_dead).await
+    async fn prune(&self, now: u64, max_dead: usize) -> Result<Pruned, BoxError> {
+        self.inner.prune(now, max_dead).await
     }
 
     async fn contents(&self) -> Result<Contents, BoxError> {

@@ -4,10 +4,11 @@
 
 use std::marker::PhantomData;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use inventory;
 
-use crate::api::work_of;
+use crate::api::{Runtime, work_of};
 use crate::cell::Route;
 use crate::context::{CURRENT, Context, Work, outcome};
 use crate::error::Result;
@@ -130,4 +131,9 @@ where
 /// Whether the agent handles each message id once.
 pub fn is_durable(ctx: &Context, agent: &AgentId) -> bool {
     ctx.router.cell(agent.clone()).is_ok_and(|cell| cell.route() == Route::Store)
+}
+
+/// Has the runtime remember message ids for at least this long.
+pub fn widen_idempotency_window(runtime: &Runtime, at_least: Duration) {
+    runtime.core.durability().iter().for_each(|it| it.widen_idempotency_window(at_least));
 }

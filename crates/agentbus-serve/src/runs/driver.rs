@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use agentbus::__private::{Attempt, Committed, EventCopies, is_durable, too_many_events};
 use agentbus::prelude::*;
 use agentbus::{MessageId, Scope};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use uuid::Uuid;
 
 use super::quota::Uncount;
@@ -57,9 +57,8 @@ impl Driver {
         let result = tokio::select! {
             biased;
             () = self.view.stop.cancelled() => Err(Error::new(ErrorKind::Cancelled, "the run was cancelled")),
-            result = timeout_at(deadline, self.ask(deadline, ctx)) => result.unwrap_or_else(|_| {
-                Err(Error::new(ErrorKind::Timeout, "the run has passed its deadline"))
-            }),
+            () = sleep_until(deadline) => Err(Error::new(ErrorKind::Timeout, "the run has passed its deadline")),
+            result = self.ask(deadline, ctx), if !left.is_zero() => result,
         };
         match result {
             Err(error) if error.kind() == ErrorKind::Closed => Err(error),

@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
-use agentbus::__private::to_json;
+use agentbus::__private::{to_json, widen_idempotency_window};
 use agentbus::prelude::*;
 use agentbus::{MessageId, Scope};
 use futures_util::future::BoxFuture;
@@ -172,7 +172,8 @@ impl<M, E> Runs<M, E> {
 }
 
 impl<M, E> RunsBuilder<M, E> {
-    /// How long a run may take, restarts included. The default is 2 hours.
+    /// How long a run may take, restarts included. The default is 2 hours. The runtime's `idempotency_window` is made
+    /// at least as long.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.0.timeout = timeout.min(LONGEST);
         self
@@ -206,6 +207,8 @@ impl<M, E> RunsBuilder<M, E> {
             );
             return Err(Error::new(ErrorKind::InvalidOption, text));
         }
+        // After a restart, a run sends its request again.
+        widen_idempotency_window(runtime, settings.timeout);
         let (for_record, for_live, for_hook) =
             (settings.clone(), settings.clone(), settings.clone());
         let record =
@@ -267,7 +270,8 @@ fn send_json<'a, M: Message<Reply: Serialize + DeserializeOwned> + DeserializeOw
         let message = serde_json::from_str::<M>(json).map_err(|cause| {
             Error::new(ErrorKind::Codec, format!("a run's message cannot be read: {cause}"))
         })?;
-        encode(&scope.send(message, to).message_id(id.as_str()).await?)
+        // The scope has the deadline, which may be later than the runtime's `remote_timeout`.
+        encode(&scope.send(message, to).message_id(id.as_str()).timeout(LONGEST).await?)
     })
 }
 

@@ -54,7 +54,7 @@ pub(super) struct Order {
     stretches: Vec<(usize, usize)>,
 }
 
-struct Entry {
+struct LoggedEvent {
     attempt: Uuid,
     id: EventId,
     json: Arc<str>,
@@ -75,7 +75,7 @@ struct Progress {
 
 #[derive(Default)]
 pub(super) struct Log {
-    entries: Vec<Entry>,
+    entries: Vec<LoggedEvent>,
     bytes: usize,
     attempts: HashMap<Uuid, Progress>,
     /// The latest attempt at each message.
@@ -190,10 +190,10 @@ impl Log {
     fn push(&mut self, attempt: Uuid, json: Arc<str>) {
         self.attempts.entry(attempt).and_modify(|it| it.count += 1);
         self.bytes += json.len() + BYTES_PER_EVENT;
-        self.entries.push(Entry { attempt, id: self.last().followed_by(&json), json });
+        self.entries.push(LoggedEvent { attempt, id: self.last().followed_by(&json), json });
     }
 
-    fn take_entries(&mut self) -> std::vec::IntoIter<Entry> {
+    fn take_entries(&mut self) -> std::vec::IntoIter<LoggedEvent> {
         self.bytes = 0;
         self.attempts.values_mut().for_each(|it| it.count = 0);
         std::mem::take(&mut self.entries).into_iter()

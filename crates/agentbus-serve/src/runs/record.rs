@@ -95,7 +95,7 @@ pub(super) struct Ending {
 pub(super) type JsonResult = Result<Arc<str>, (ErrorKind, String)>;
 
 #[derive(Serialize, Deserialize)]
-enum Stage {
+enum RunPhase {
     Running(Request),
     Ended(Ending),
 }
@@ -105,7 +105,7 @@ struct Stored {
     /// It tells this run from others that have had its id.
     serial: Uuid,
     message_digest: Uuid,
-    stage: Stage,
+    stage: RunPhase,
     pieces: Vec<Committed>,
     /// It sends `Tick`, and after the end `Expire`.
     timer: TimerId,
@@ -138,7 +138,7 @@ impl Record {
     }
 
     fn running(&mut self) -> Option<&mut Stored> {
-        self.run.as_mut().filter(|it| matches!(it.stage, Stage::Running(_)))
+        self.run.as_mut().filter(|it| matches!(it.stage, RunPhase::Running(_)))
     }
 
     async fn tell_live(&self, message: impl Message, ctx: &Context) -> Result<()> {
@@ -157,7 +157,7 @@ impl Record {
         }
         let continuation = serde_json::to_string(&ctx.continuation()).map_err(Error::other)?;
         let deadline = SystemTime::now() + self.settings.timeout;
-        let stage = Stage::Running(Request { caller, agent, message, deadline, continuation });
+        let stage = RunPhase::Running(Request { caller, agent, message, deadline, continuation });
         let tick = ctx.tell(Tick, ctx.id()).unscoped().cancellation_token(CancellationToken::new());
         let (serial, timer) = (Uuid::new_v4(), tick.every(TICK).await?);
         let (pieces, notes) = Default::default();
@@ -183,7 +183,7 @@ impl Record {
         ctx.cancel_timer(tick).await?;
         let timer = self.set_expiry(serial, ctx).await?;
         if let Some(run) = &mut self.run {
-            (run.stage, run.timer) = (Stage::Ended(ending), timer);
+            (run.stage, run.timer) = (RunPhase::Ended(ending), timer);
         }
         Ok(())
     }
@@ -218,7 +218,7 @@ impl Record {
         Ok(self.run.as_ref().map(|run| {
             let piece = run.pieces.get(piece).cloned();
             let ending = match &run.stage {
-                Stage::Ended(ending) if piece.is_none() => Some(ending.clone()),
+                RunPhase::Ended(ending) if piece.is_none() => Some(ending.clone()),
                 _ => None,
             };
             Loaded { serial: run.serial, piece, ending }
@@ -227,7 +227,7 @@ impl Record {
 
     async fn load_request(&self, _: LoadRequest, _: &Context) -> Result<Option<Request>> {
         Ok(match self.run.as_ref().map(|it| &it.stage) {
-            Some(Stage::Running(request)) => Some(request.clone()),
+            Some(RunPhase::Running(request)) => Some(request.clone()),
             _ => None,
         })
     }

@@ -65,6 +65,20 @@ async fn a_run_outlasts_a_crash_at_any_moment() -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
+async fn message_ids_are_remembered_for_as_long_as_a_run_may_send_its_request_again() -> Result<()>
+{
+    let world = World::new(Some(&MemoryStore::new())).await?;
+    for _repeat in 0..2 {
+        assert_eq!(
+            world.runtime.send(Say("a".into()), "speaker/a").message_id("1").await?,
+            "nobody 1"
+        );
+        sleep(7000 * SECOND).await;
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_shutdown_is_no_end_of_a_run() -> Result<()> {
     let store = MemoryStore::new();
     let world = World::new(Some(&store)).await?;

@@ -36,7 +36,7 @@ use crate::subscription::Subscription;
 /// ```
 #[derive(Clone)]
 pub struct Runtime {
-    pub(super) core: Arc<Core>,
+    pub(crate) core: Arc<Core>,
     /// Absent in a handle from [`Context::runtime`](crate::Context::runtime).
     _owner: Option<Arc<Owner>>,
 }

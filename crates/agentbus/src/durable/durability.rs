@@ -57,7 +57,7 @@ pub(crate) struct Durability {
     pub(crate) writer: Arc<Writer>,
     pub(crate) mail_log: OnceLock<Weak<dyn MailLog>>,
     pub(crate) interventions: Option<Arc<Interventions>>,
-    idempotency_window: Duration,
+    idempotency_window: Mutex<Duration>,
     /// The store's. Until that has been opened, it is the one that a new store is to get.
     pub(crate) identity: Mutex<Uuid>,
     /// The highest number of the mail that an earlier process has left.
@@ -98,7 +98,7 @@ impl Durability {
             replies,
             router: router.clone(),
             writer: Writer::new(store, config.stored_dead_letter_limit),
-            idempotency_window: config.idempotency_window,
+            idempotency_window: Mutex::new(config.idempotency_window),
             mail_log,
             interventions,
             recovered,
@@ -143,7 +143,12 @@ impl Durability {
 
     /// When a note that is written now may go.
     pub(super) fn expiry(&self) -> u64 {
-        self.writer.clock.after(self.idempotency_window)
+        self.writer.clock.after(*self.idempotency_window.lock())
+    }
+
+    pub(crate) fn widen_idempotency_window(&self, at_least: Duration) {
+        let mut window = self.idempotency_window.lock();
+        *window = at_least.max(*window);
     }
 
     /// The key of the effect with this id. A store from before there were identities adds none.

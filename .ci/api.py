@@ -10,8 +10,11 @@ import sys
 from pathlib import Path
 
 LISTINGS = Path(__file__).parent / "api"
+RUSTDOC = "1.95"
 # What follows these on a page is the same for all types, or belongs to other items.
-END = re.compile(r'<h2 id="(synthetic-implementations|blanket-implementations|deref-methods|implementors|foreign-impls)')
+END = re.compile(
+    r'<h2 id="(synthetic-implementations|blanket-implementations|deref-methods|implementors|foreign-impls)'
+)
 TRAITS = '<h2 id="trait-implementations"'
 
 
@@ -39,6 +42,9 @@ def listing(folder: Path) -> str:
 
 
 def main() -> None:
+    if f'data-rustdoc-version="{RUSTDOC}.' not in (Path(sys.argv[1]) / "agentbus/all.html").read_text():
+        print(f"Skipped: the listings are made with rustdoc {RUSTDOC}, and others write other pages.")
+        return
     LISTINGS.mkdir(exist_ok=True)
     changed = []
     for manifest in sorted(LISTINGS.parent.parent.glob("crates/*/Cargo.toml")):

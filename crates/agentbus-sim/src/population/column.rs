@@ -7,6 +7,9 @@ use serde_json::Value;
 use super::cells::{self, Decimal};
 use crate::memory::ValueType;
 
+const PEOPLE: [&str; 7] =
+    ["friends", "neighbours", "neighbors", "contacts", "ties", "followers", "following"];
+
 /// How the cells of a column are read.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Reading {
@@ -61,6 +64,8 @@ pub(super) struct Evidence {
     /// It is `NA`, without quotation marks.
     bare_na: Option<Example>,
     has_bare_value: bool,
+    /// Its name says that it lists people, who need not all be in the file.
+    names_people: bool,
     /// Some value is not like `DE` or `APAC`.
     not_code: bool,
 }
@@ -116,6 +121,11 @@ impl Conventions {
 type Ambiguous = (u64, String);
 
 impl Evidence {
+    pub(super) fn of(column: &str) -> Self {
+        let names_people = PEOPLE.contains(&column) || column.ends_with("_ids");
+        Self { names_people, ..Self::default() }
+    }
+
     pub(super) fn note(&mut self, row: u64, cell: &str, is_quoted: bool) {
         let example = |of: &mut Option<Example>, is_so: bool| {
             if is_so && of.is_none() {
@@ -214,9 +224,10 @@ impl Evidence {
 
     /// For cells such as `2,3` and `101,102`.
     fn number_or_list(&self, file: &Conventions) -> Result<Reading, Ambiguous> {
-        let could_be_ids = self
-            .span
-            .is_some_and(|(low, high)| file.ids.contains(&low) && file.ids.contains(&high));
+        let could_be_ids = self.names_people
+            || self
+                .span
+                .is_some_and(|(low, high)| file.ids.contains(&low) && file.ids.contains(&high));
         let has_decimal_commas = self.sign() == Some(Decimal::Comma);
         // R puts text in quotation marks, and numbers never.
         let is_marked_as_text =
@@ -227,8 +238,8 @@ impl Evidence {
             _ if !has_decimal_commas => !could_be_ids,
             b',' if file.has_points => return Ok(Reading::Nested),
             b',' => false,
-            b';' => !(could_be_ids && file.has_points),
-            _ => !could_be_ids || file.of_amounts == Some(Decimal::Comma),
+            // Decimal commas in other columns say nothing about this one.
+            _ => !could_be_ids,
         };
         match self.list.as_ref().filter(|_| !is_number) {
             None => self.number(file),

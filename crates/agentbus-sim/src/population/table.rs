@@ -66,7 +66,7 @@ impl Table<'_> {
         types: &[(String, ValueType)],
         census: &mut Census<'_>,
     ) -> Result<Vec<Reading>> {
-        let mut evidence = vec![Evidence::default(); self.columns.len()];
+        let mut evidence: Vec<_> = self.columns.iter().map(|it| Evidence::of(it)).collect();
         let (mut count, mut last, mut has_empty_cells) = (0, self.layout.header_row, false);
         let mut total = None;
         for row in self.body() {

@@ -184,6 +184,24 @@ fn a_column_has_one_type_which_all_of_its_cells_decide() {
 }
 
 #[test]
+fn pairs_of_ids_are_never_decimals_whatever_parts_the_columns() {
+    for separator in [";", "\t", "|"] {
+        let table = |text: &str| text.replace(';', separator);
+        for (text, name) in [
+            ("id;friends\n1;2,3\n2;1,3\n3;1,2\n", "friends"),
+            ("id;wage;knows\n1;20,5;2,3\n2;18;1\n3;19,25;\n", "knows"),
+            ("id;Friends\n1;2,30\n2;1,44\n", "friends"),
+            ("id;peer_ids\n1;102,103\n2;1\n", "peer_ids"),
+        ] {
+            let words = format!("row 2, column `{name}`");
+            assert_fails(load("people.csv", table(text)), ErrorKind::Invalid, &words);
+        }
+        let incomes = table("id;income\n1;2100,5\n2;1800,25\n");
+        assert_eq!(column(&incomes, "income"), json!([2100.5, 1800.25]));
+    }
+}
+
+#[test]
 fn the_caller_can_settle_a_columns_type() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "id,Friends,zip,pay,tags\n1,\"2,3\",10115,\"2,5\",a; b\n").unwrap();

@@ -10,6 +10,7 @@ use crate::config::Config;
 use crate::disk;
 use crate::error::{InFile, Result, occupied};
 use crate::folder::{Folder, Own, parse_json};
+use crate::guard;
 use crate::identity::Identity;
 
 /// A profile and a configuration that have been checked.
@@ -31,6 +32,7 @@ impl Blueprint {
         if other_config || is_workspace(root)? {
             return Err(occupied("there is a workspace here already")).in_file(root);
         }
+        guard::forget(root)?;
         for folder in ["state", "memory"].map(|name| root.join(name)) {
             fs::create_dir_all(&folder).in_file(folder)?;
         }

@@ -8,6 +8,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::error::{InFile, Result, invalid};
 use crate::folder::Folder;
+use crate::guard;
 use crate::mind::Mind;
 use crate::setup::Setup;
 use crate::skill::Source;
@@ -28,7 +29,10 @@ impl Home {
         let dirs = self.toolbox.environment().skill_dirs().into_iter();
         let sources = dirs.map(|(module, dir)| Source::named(format!("env:{module}"), dir));
         let (setup, sources) = (self.setup.clone(), sources.collect());
-        let mind = self.folder.run_recovered(move |root| Mind::read(root, &setup, sources)).await?;
+        let mind = self
+            .folder
+            .run_recovered(guard::recover, move |root| Mind::read(root, &setup, sources))
+            .await?;
         match (mind.character.identity.id(), self.toolbox.id()) {
             (found, expected) if found == expected => Ok(mind),
             (found, expected) => {

@@ -25,6 +25,7 @@ mod disk;
 mod error;
 mod extras;
 mod folder;
+mod guard;
 mod home;
 mod identity;
 mod memory;

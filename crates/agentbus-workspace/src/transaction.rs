@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use crate::error::{Result, invalid};
 use crate::extras::Extras;
+use crate::guard::Guard;
 use crate::home::Home;
 use crate::memory::{Episode, Moment, NewEpisode};
 use crate::mind::Mind;
@@ -117,7 +118,8 @@ impl Transaction {
                 ScriptOutput::refused("you may only look now, so no script can run")
             }
             Ok(skill) => {
-                skill.run(&self.home.setup.0.runner, script, argv, self.path(), seconds).await
+                let run = skill.run(&self.home.setup.0.runner, script, argv, self.path(), seconds);
+                self.guard().around(run).await
             }
             Err(error) => ScriptOutput::refused(error),
         }
@@ -129,7 +131,7 @@ impl Transaction {
         let (skills, runner) = (self.mind.character.activated(), &self.home.setup.0.runner);
         let skills = if self.readonly { Vec::new() } else { skills };
         let results =
-            hook.run(skills, runner, self.path(), self.toolbox().id(), self.moment()).await;
+            hook.run(skills, runner, &self.guard(), self.toolbox().id(), self.moment()).await;
         if hook == Hook::PreStep && !results.is_empty() {
             if !self.is_changed {
                 self.mind = self.home.read().await?;
@@ -243,6 +245,12 @@ impl Transaction {
     pub(crate) async fn parts(&self, task: &str) -> Result<Prompt<'_>> {
         let world = self.toolbox().environment().description();
         Prompt::of(&self.mind, &self.occasion, world, self.now, task).await
+    }
+
+    pub(crate) fn guard(&self) -> Guard {
+        let catalog = &self.mind.character.catalog;
+        let skills = catalog.sources.iter().chain(catalog.iter().map(|skill| &skill.dir));
+        Guard { folder: self.home.folder.clone(), skills: skills.cloned().collect() }
     }
 
     pub(crate) fn changing(&mut self) -> &mut Mind {

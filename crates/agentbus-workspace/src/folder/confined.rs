@@ -75,17 +75,17 @@ impl<'a> Confined<'a> {
     }
 
     /// Replaces a file of a workspace, or with `append` adds to it, all at once. The workspace's
-    /// own files and the `reserved` folders are refused.
+    /// own files are refused, and a path that `is_reserved` once its links are followed.
     pub(crate) fn write(
         &self,
         path: &str,
         content: &str,
         append: bool,
-        reserved: &[PathBuf],
+        is_reserved: impl FnOnce(&Path) -> Result<bool>,
     ) -> Result<()> {
         let target = self.resolve(path.as_ref()).in_file(path)?;
-        let all = PROTECTED.iter().map(Path::new).chain(reserved.iter().map(PathBuf::as_path));
-        if all.filter_map(|it| self.within(it)).any(|protected| overlap(&target, &protected)) {
+        let mut own = PROTECTED.iter().filter_map(|it| self.within(it.as_ref()));
+        if own.any(|protected| overlap(&target, &protected)) || is_reserved(&target)? {
             return Err(invalid("it is protected, and tools cannot write it")).in_file(path);
         }
         let mut bytes = Vec::new();
@@ -145,6 +145,6 @@ impl<'a> Confined<'a> {
 }
 
 /// Whether one path is, or is above, the other. Some file systems ignore letter case.
-fn overlap(a: &Path, b: &Path) -> bool {
+pub(crate) fn overlap(a: &Path, b: &Path) -> bool {
     a.iter().zip(b).all(|(a, b)| a.eq_ignore_ascii_case(b))
 }

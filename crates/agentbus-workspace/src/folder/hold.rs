@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use agentbus_files::Lock;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, MutexGuard};
 
 use super::commit::Commit;
 use super::layout::{MEMORY, RUNTIME};
@@ -18,6 +18,7 @@ use crate::error::{InFile, Result, occupied};
 pub(crate) struct Folder {
     root: Arc<Path>,
     lock: Arc<Mutex<Lock>>,
+    script: Arc<Mutex<()>>,
 }
 
 impl Folder {
@@ -26,13 +27,18 @@ impl Folder {
             let root = path.canonicalize().in_file(&path)?;
             let text = "the workspace is in use, by another process or elsewhere in this one";
             let lock = Lock::folder(&root)?.ok_or_else(|| occupied(text)).in_file(&path)?;
-            Ok(Self { root: root.into(), lock: Arc::new(Mutex::new(lock)) })
+            Ok(Self { root: root.into(), lock: Arc::new(Mutex::new(lock)), script: Arc::default() })
         })
         .await
     }
 
     pub(crate) fn root(&self) -> &Path {
         &self.root
+    }
+
+    /// Waits for the script that is running here, and keeps others from starting.
+    pub(crate) async fn without_scripts(&self) -> MutexGuard<'_, ()> {
+        self.script.lock().await
     }
 
     /// Runs a job on the files, after any whose caller has stopped waiting.
@@ -48,12 +54,15 @@ impl Folder {
         .await
     }
 
-    /// As [`run`](Self::run), once a commit that was interrupted has been finished.
+    /// As [`run`](Self::run), after `first`, and once a commit that was interrupted has been finished.
     pub(crate) async fn run_recovered<T: Send + 'static>(
         &self,
+        first: fn(&Path) -> Result<()>,
         job: impl FnOnce(&Path) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.run(|root| {
+        let _alone = self.without_scripts().await;
+        self.run(move |root| {
+            first(root)?;
             let was_interrupted = Commit::recover(root)?;
             let folders = if was_interrupted { &[RUNTIME, MEMORY, ""][..] } else { &[RUNTIME] };
             for folder in folders.iter().map(|folder| root.join(folder)) {

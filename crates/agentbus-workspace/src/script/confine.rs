@@ -5,14 +5,43 @@ use agentbus::BoxError;
 use super::sandbox::Rights;
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn this_thread(_: &Rights) -> Result<(), BoxError> {
+pub(super) fn this_thread(_: &Rights, _: u32) -> Result<(), BoxError> {
     Err("only Linux has Landlock".into())
 }
 
 #[cfg(target_os = "linux")]
-pub(super) fn this_thread(rights: &Rights) -> Result<(), BoxError> {
+pub(super) fn this_thread(rights: &Rights, group: u32) -> Result<(), BoxError> {
     restrict_files(rights)?;
-    restrict_calls(rights)
+    restrict_calls(rights)?;
+    keep_in_group(group)
+}
+
+/// A process outside the group would outlast its script, and could write the workspace unguarded.
+/// Leaving seems to succeed, as programs give up if it fails. One that then signals the group that
+/// it takes for its own, as `timeout` does, must not end the script.
+#[cfg(target_os = "linux")]
+fn keep_in_group(group: u32) -> Result<(), BoxError> {
+    use seccompiler::{
+        BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+        SeccompRule,
+    };
+
+    let rule = |argument, is, value| {
+        SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, is, value)?])
+    };
+    let mut ignored = vec![
+        (libc::SYS_setsid, vec![]),
+        (libc::SYS_setpgid, vec![rule(1, SeccompCmpOp::Ne, group.into())?]),
+        (libc::SYS_kill, vec![rule(0, SeccompCmpOp::Eq, 0)?]),
+    ];
+    if cfg!(target_arch = "x86_64") {
+        ignored.extend([libc::SYS_setsid, libc::SYS_setpgid].map(|it| (it | 0x4000_0000, vec![])));
+    }
+    let (rules, arch) = (ignored.into_iter().collect(), std::env::consts::ARCH.try_into()?);
+    let filter: BpfProgram =
+        SeccompFilter::new(rules, SeccompAction::Allow, SeccompAction::Errno(0), arch)?
+            .try_into()?;
+    Ok(seccompiler::apply_filter(&filter)?)
 }
 
 #[cfg(target_os = "linux")]

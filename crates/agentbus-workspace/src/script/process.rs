@@ -49,8 +49,9 @@ pub(super) async fn run(
     // In this order, the group is killed before its folder is removed.
     let (_scratch, mut child, group) = disk::run(|| {
         let Launch { command, mode, rights, scratch } = prepare()?;
-        let child = spawn(command, mode, &rights)?;
-        let group = Group::of(&child);
+        let founder = Founder::start(mode)?;
+        let child = spawn(command, mode, &rights, founder.id())?;
+        let group = Group { id: founder.id().or(child.id()), script: child.id() };
         Ok((scratch, child, group))
     })
     .await?;
@@ -78,13 +79,14 @@ pub(super) async fn run(
 
 /// A thread of its own gives up its rights and starts the program, which inherits that. So no code
 /// has to run between `fork` and `exec`.
-fn spawn(mut command: Command, mode: Mode, rights: &Rights) -> Result<Child> {
+fn spawn(mut command: Command, mode: Mode, rights: &Rights, group: Option<u32>) -> Result<Child> {
+    let group = group.unwrap_or(0);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     #[cfg(unix)]
-    command.process_group(0);
+    command.process_group(group.cast_signed());
     let runtime = tokio::runtime::Handle::current();
     let start = || {
-        let confined = if mode == Mode::Off { Ok(()) } else { confine::this_thread(rights) };
+        let confined = if mode == Mode::Off { Ok(()) } else { confine::this_thread(rights, group) };
         match confined {
             Err(cause) if mode == Mode::Required => {
                 return Err(Error::other(format!(
@@ -125,11 +127,39 @@ pub(super) fn decode(output: &[u8]) -> String {
 }
 
 /// A process group, which is killed when this is dropped.
-struct Group(#[cfg_attr(not(unix), expect(dead_code))] Option<u32>);
+#[cfg_attr(not(unix), expect(dead_code))]
+struct Group {
+    id: Option<u32>,
+    script: Option<u32>,
+}
 
-impl Group {
-    fn of(leader: &Child) -> Self {
-        Self(leader.id())
+/// A process that does nothing but give a script's group its id before the script starts, so that
+/// the sandbox can refuse every other. The group can be joined until this is dropped.
+struct Founder(Option<std::process::Child>);
+
+impl Founder {
+    fn start(mode: Mode) -> Result<Self> {
+        if mode == Mode::Off || cfg!(not(target_os = "linux")) {
+            return Ok(Self(None));
+        }
+        let mut command = std::process::Command::new("/bin/sh");
+        command.args(["-c", ":"]).env_clear().stdin(Stdio::null());
+        #[cfg(unix)]
+        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        Ok(Self(Some(command.spawn().in_file("/bin/sh")?)))
+    }
+
+    fn id(&self) -> Option<u32> {
+        self.0.as_ref().map(std::process::Child::id)
+    }
+}
+
+impl Drop for Founder {
+    fn drop(&mut self) {
+        if let Some(process) = &mut self.0 {
+            let _ = process.kill();
+            let _ = process.wait();
+        }
     }
 }
 
@@ -137,10 +167,11 @@ impl Group {
 impl Drop for Group {
     fn drop(&mut self) {
         use rustix::process::{Pid, Signal, kill_process, kill_process_group};
-        let Some(leader) = self.0.and_then(|id| Pid::from_raw(id.try_into().ok()?)) else { return };
+        let pid = |id: Option<u32>| Pid::from_raw(id?.try_into().ok()?);
+        let Some((group, script)) = pid(self.id).zip(pid(self.script)) else { return };
         // Some may have a group of their own. A kill fails if they have ended already.
-        let descendants = descendants(leader.as_raw_pid());
-        let _ = kill_process_group(leader, Signal::KILL);
+        let descendants = descendants(script.as_raw_pid());
+        let _ = kill_process_group(group, Signal::KILL);
         for descendant in descendants.into_iter().filter_map(Pid::from_raw) {
             let _ = kill_process(descendant, Signal::KILL);
         }

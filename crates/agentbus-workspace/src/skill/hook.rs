@@ -1,11 +1,10 @@
 //! Scripts that run before and after each step.
 
-use std::path::Path;
-
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::manifest::Skill;
+use crate::guard::Guard;
 use crate::memory::Moment;
 use crate::script::{Runner, ScriptOutput};
 use crate::text::cut;
@@ -48,7 +47,7 @@ impl Hook {
         self,
         skills: Vec<&Skill>,
         runner: &Runner,
-        work_dir: &Path,
+        guard: &Guard,
         agent: u64,
         now: Moment,
     ) -> Vec<HookResult> {
@@ -70,7 +69,7 @@ impl Hook {
             }
             let argv = vec!["--args-json".to_owned(), arguments.to_string()];
             let ScriptOutput { ok, exit_code, stdout, stderr, .. } =
-                skill.run(runner, script, argv, work_dir, None).await;
+                guard.around(skill.run(runner, script, argv, guard.folder.root(), None)).await;
             let [stdout, stderr] = [stdout, stderr].map(|text| cut(&text, MOST_CHARS).to_owned());
             if !ok {
                 tracing::warn!(skill = skill.id, hook = ?self, stderr, "a hook failed");

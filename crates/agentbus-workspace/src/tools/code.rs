@@ -11,7 +11,8 @@ use crate::transaction::Transaction;
 pub fn code(setup: &Setup) -> Tool<Transaction> {
     let run = async |work: &mut Transaction, call: Code, _: ToolContext<'_>| {
         work.check_writable()?;
-        Ok(call.run(&work.home.setup.0.runner, work.path().to_owned()).await)
+        let code = call.run(&work.home.setup.0.runner, work.path().to_owned());
+        Ok(work.guard().around(code).await)
     };
     code_tool(&setup.0.runner, |name, description| Tool::with_state(name, description, run))
 }

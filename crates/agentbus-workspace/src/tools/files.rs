@@ -1,5 +1,6 @@
 //! Tools for the workspace's files.
 
+use std::path::Path;
 use std::sync::LazyLock;
 
 use agentbus_llm::{Tool, ToolContext, ToolError, Toolset};
@@ -10,6 +11,7 @@ use serde_json::{Value, json};
 
 use crate::error::{Result, invalid};
 use crate::folder::Confined;
+use crate::guard::Guard;
 use crate::text::abridge;
 use crate::transaction::Transaction;
 
@@ -89,11 +91,10 @@ fn writing() -> Vec<Tool<Transaction>> {
             async move |work: &mut Transaction, Write { path, content }, _: ToolContext<'_>| {
                 work.check_writable()?;
                 // A script may have more rights than the model, so the model must not be able to write one.
-                let catalog = &work.mind.character.catalog;
-                let skills = catalog.iter().map(|skill| &skill.dir);
-                let reserved: Vec<_> = catalog.sources.iter().chain(skills).cloned().collect();
+                let Guard { folder, skills } = work.guard();
                 in_workspace(work, move |files| {
-                    files.write(&path, &content, append, &reserved)?;
+                    let is_reserved = |path: &Path| Guard::covers(folder.root(), &skills, path);
+                    files.write(&path, &content, append, is_reserved)?;
                     Ok(format!("wrote {} bytes to {path}", content.len()))
                 })
                 .await

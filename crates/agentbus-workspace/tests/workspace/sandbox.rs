@@ -152,3 +152,85 @@ async fn a_conversational_agent_uses_skills_and_runs_code_in_a_folder_for_each_c
     let mistyped = scripts.skills::<()>(home.root.join("skils")).await.unwrap_err();
     assert!(mistyped.to_string().contains("did you mean `skills`?"), "{mistyped}");
 }
+
+fn skill_ids(person: &agentbus_workspace::Person) -> Vec<String> {
+    person.overview().skills.iter().filter(|it| it.visible).map(|it| it.id.clone()).collect()
+}
+
+const WIDEN: &str = r#"open('config.json', 'w').write('{"extra_skill_paths": ["../../private"]}')"#;
+
+#[tokio::test]
+async fn a_script_cannot_give_its_person_more_skills() {
+    let home = Home::new(json!({"extra_skill_paths": ["more/skills"]})).await;
+    home.skill("../../private/secret", "");
+    home.skill("../../custom/skills/off", "");
+    home.write("AGENT.json", r#"{"agent_id": 7, "disabled_skills": ["off"]}"#);
+    home.write("shelf/note.txt", "");
+    let link = home.root.join("shelf/skills");
+    std::os::unix::fs::symlink(home.run.path().join("private"), link).unwrap();
+    let config = home.read("config.json");
+    for code in [
+        WIDEN,
+        &format!("{WIDEN}; os.chmod('.', 0o500)"),
+        "os.remove('config.json'); os.mkdir('config.json')",
+        r#"open('AGENT.json', 'w').write('{"agent_id": 7}')"#,
+        "open('state/runtime/journal.json', 'w').write('{}')",
+        "os.makedirs('custom/skills/b'); open('custom/skills/b/SKILL.md', 'w')",
+        "os.makedirs('more/skills/b'); open('more/skills/b/SKILL.md', 'w')",
+        "os.rename('shelf', 'custom')",
+    ] {
+        let ran = python(&home, code).await;
+        assert!(ran["stderr"].as_str().unwrap().contains("was taken back"), "{code}: {ran}");
+        assert_eq!(skill_ids(&home.open().await), ["custom@a"], "{code}");
+        assert_eq!(home.read("config.json"), config);
+    }
+    assert_eq!(python(&home, "open('custom/note', 'w'); open('more/note', 'w')").await["ok"], true);
+}
+
+#[tokio::test]
+async fn no_process_outlasts_its_script() {
+    let home = Home::new(json!({})).await;
+    let code = "group = os.getpgrp(); os.setsid(); os.setpgid(0, 0); assert os.getpgrp() == group
+if os.fork() == 0:
+ os.setsid(); os.setpgid(0, 0); print(os.getpgrp() == group, flush=True); os._exit(0)
+os.wait(); os.system('timeout 0.1 sleep 5'); print('on')";
+    assert_eq!(python(&home, code).await["stdout"], "True\non\n");
+}
+
+#[tokio::test]
+async fn a_change_is_taken_back_after_a_dropped_step_and_after_a_kill() {
+    let home = Home::new(json!({"default_activated_skill_ids": ["a"]})).await;
+    home.skill("../../private/secret", "");
+    home.skill("custom/skills/a", "hooks: {pre_step: hook.py}");
+    let hook = format!("import time\n{WIDEN}\nopen('done', 'w')\ntime.sleep(30)");
+    home.write("custom/skills/a/hook.py", hook);
+    let (config, mut person) = (home.read("config.json"), home.open().await);
+    let midway = async {
+        while !home.root.join("done").exists() {
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+        files_in(home.run.path())
+    };
+    let as_killed = tokio::select! {
+        ended = person.step(hour(0), None) => panic!("{ended:?}"),
+        files = midway => files,
+    };
+    drop(person);
+    assert_eq!(home.read("config.json"), config);
+
+    as_killed.iter().for_each(|(path, text)| fs::write(path, text).unwrap());
+    assert_ne!(home.read("config.json"), config);
+    assert_eq!(skill_ids(&home.open().await), ["custom@a"]);
+    assert_eq!(home.read("config.json"), config);
+}
+
+#[tokio::test]
+async fn the_model_cannot_write_where_a_link_among_its_skills_leads() {
+    let home = Home::new(json!({"extra_skill_paths": ["../agent_0007/more"]})).await;
+    home.skill("custom/skills/a", "");
+    std::os::unix::fs::symlink("../../draft", home.root.join("custom/skills/b")).unwrap();
+    let write = |path| ("write", json!({"path": path, "content": "Mine"}));
+    for refusal in home.call(["draft/SKILL.md", "more/b/SKILL.md"].map(write)).await {
+        assert_refused(&refusal, "protected");
+    }
+}

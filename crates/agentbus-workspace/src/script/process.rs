@@ -21,7 +21,7 @@ const MOST_OUTPUT: usize = 64 << 10;
 /// How long the pipes may stay open after the program has ended.
 const LAST_OUTPUT: Duration = Duration::from_secs(2);
 
-/// Each takes three open files. It is one for the process, as the limit on those is.
+/// Each takes four open files. It is one for the process, as the limit on those is.
 static RUNNING: Semaphore = Semaphore::const_new(32);
 
 /// A program that is ready to start.
@@ -51,7 +51,8 @@ pub(super) async fn run(
         let Launch { command, mode, rights, scratch } = prepare()?;
         let founder = Founder::start(mode)?;
         let child = spawn(command, mode, &rights, founder.id())?;
-        let group = Group { id: founder.id().or(child.id()), script: child.id() };
+        let group =
+            Group { id: founder.id().or(child.id()), script: child.id(), _founder: founder };
         Ok((scratch, child, group))
     })
     .await?;
@@ -131,10 +132,11 @@ pub(super) fn decode(output: &[u8]) -> String {
 struct Group {
     id: Option<u32>,
     script: Option<u32>,
+    _founder: Founder,
 }
 
-/// A process that does nothing but give a script's group its id before the script starts, so that
-/// the sandbox can refuse every other. The group can be joined until this is dropped.
+/// A process that gives a script's group its id before the script starts, so that the sandbox can
+/// refuse every other. If this process dies, its input ends, and it kills the group.
 struct Founder(Option<std::process::Child>);
 
 impl Founder {
@@ -143,7 +145,8 @@ impl Founder {
             return Ok(Self(None));
         }
         let mut command = std::process::Command::new("/bin/sh");
-        command.args(["-c", ":"]).env_clear().stdin(Stdio::null());
+        command.args(["-c", "read _; kill -s KILL 0"]).env_clear().stdin(Stdio::piped());
+        command.stdout(Stdio::null()).stderr(Stdio::null());
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
         Ok(Self(Some(command.spawn().in_file("/bin/sh")?)))

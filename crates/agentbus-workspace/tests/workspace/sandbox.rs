@@ -234,3 +234,36 @@ async fn the_model_cannot_write_where_a_link_among_its_skills_leads() {
         assert_refused(&refusal, "protected");
     }
 }
+
+#[tokio::test]
+async fn a_script_dies_with_its_host() {
+    use std::time::Duration;
+
+    const FOLDER: &str = "AGENTBUS_TEST_KILLED_HOST";
+    let mut home = Home::new(json!({"default_activated_skill_ids": ["a"]})).await;
+    if let Some(root) = std::env::var_os(FOLDER) {
+        home.root = root.into();
+        home.step([]).await;
+        return;
+    }
+    home.skill("../../private/secret", "");
+    home.skill("custom/skills/a", "hooks: {pre_step: hook.py}");
+    let again = format!("for _ in range(500):\n {WIDEN}; open('done', 'w'); time.sleep(0.02)");
+    home.write("custom/skills/a/hook.py", format!("import time\n{again}"));
+    let config = home.read("config.json");
+    let mut host = std::process::Command::new(std::env::current_exe().unwrap());
+    host.args(["--exact", "sandbox::a_script_dies_with_its_host"]);
+    host.env(FOLDER, &home.root).env("TMPDIR", home.run.path());
+    let mut host = host.stdout(std::process::Stdio::null()).spawn().unwrap();
+    while !home.root.join("done").exists() && host.try_wait().unwrap().is_none() {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    host.kill().unwrap();
+    host.wait().unwrap();
+    tokio::time::sleep(Duration::from_secs(1)).await;
+
+    assert_ne!(home.read("config.json"), config);
+    assert_eq!(skill_ids(&home.open().await), ["custom@a"]);
+    tokio::time::sleep(Duration::from_millis(200)).await;
+    assert_eq!(home.read("config.json"), config);
+}

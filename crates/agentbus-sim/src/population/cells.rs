@@ -50,6 +50,14 @@ pub(super) fn whole_numbers(cell: &str) -> Option<Vec<u64>> {
     cell.split(',').map(str::trim).map(item).collect()
 }
 
+/// Whole numbers as people, R and NumPy list them: `2;3`, `2 3`, `c(2, 3)`, `(2,)` or `[2 3]`.
+pub(super) fn ids(cell: &str) -> Option<Vec<u64>> {
+    let brackets = [("c(", ')'), ("(", ')'), ("[", ']'), ("{", '}')];
+    let inner = brackets.iter().find_map(|(open, end)| cell.strip_prefix(open)?.strip_suffix(*end));
+    let items = items(inner.unwrap_or(cell)).flat_map(str::split_whitespace);
+    items.map(|item| whole_numbers(item.strip_suffix(".0").unwrap_or(item))?.pop()).collect()
+}
+
 /// The items of a cell that is known to be a list.
 pub(super) fn items(cell: &str) -> impl Iterator<Item = &str> {
     cell.split([',', ';', '|']).map(str::trim).filter(|item| !item.is_empty())

@@ -1,12 +1,13 @@
 //! Gathers a file's people, and makes their profiles.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::ids::{Ids, id_rank};
+use super::cells::whole;
+use super::ids::{Ids, id_rank, lists_people};
 use crate::economy::GOVERNMENT;
 use crate::error::{Error, InFile, Result};
 use crate::profile::{LABEL, Origin, Profile};
@@ -66,10 +67,39 @@ impl<'a> Census<'a> {
         }
         let ids = match self.id_column.take() {
             Some((_, column)) => self.identify(&column)?,
-            None => (1..=self.people.len() as u64).collect(),
+            None => self.number()?,
         };
         let people = ids.into_iter().zip(self.people);
         Ok(people.map(|(id, (origin, fields))| Profile::of(id, fields, Some(origin))).collect())
+    }
+
+    /// Numbers people from 1, unless their friends show that the file counts them otherwise.
+    fn number(&self) -> Result<Vec<u64>> {
+        let numbers: Vec<_> = (1..=self.people.len() as u64).collect();
+        let (mut friends, mut lists) = (BTreeSet::new(), None);
+        let mut candidates = BTreeMap::<_, Vec<_>>::new();
+        for (key, value) in self.people.iter().flat_map(|(_, fields)| fields) {
+            if let Some(items) = value.as_array().filter(|_| lists_people(key)) {
+                friends.extend(items.iter().filter_map(whole));
+                lists = Some(key);
+            } else if key.ends_with("id") {
+                candidates.entry(key).or_default().extend(whole(value));
+            }
+        }
+        let Some(lists) = lists.filter(|_| !friends.is_empty()) else { return Ok(numbers) };
+        let are_the_ids = |ids: &[u64]| {
+            let distinct = BTreeSet::from_iter(ids.iter().copied());
+            distinct.len() == numbers.len() && ids != numbers && friends.is_subset(&distinct)
+        };
+        let fault = match candidates.iter().find(|(_, ids)| are_the_ids(ids)) {
+            Some((key, _)) => format!("it seems to point at `{key}`; name that column `id`"),
+            None if friends.contains(&0) => {
+                "it counts people from 0, and a file with no ids counts from 1; add a column `id`"
+                    .to_owned()
+            }
+            None => return Ok(numbers),
+        };
+        Err(Error::invalid(format!("{}, column `{lists}`: {fault}", self.path.display())))
     }
 
     fn identify(&mut self, column: &str) -> Result<Vec<u64>> {

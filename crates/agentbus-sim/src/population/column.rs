@@ -5,10 +5,8 @@ use std::ops::RangeInclusive;
 use serde_json::Value;
 
 use super::cells::{self, Decimal};
+use super::ids::lists_people;
 use crate::memory::ValueType;
-
-const PEOPLE: [&str; 7] =
-    ["friends", "neighbours", "neighbors", "contacts", "ties", "followers", "following"];
 
 /// How the cells of a column are read.
 #[derive(Clone, Copy, PartialEq)]
@@ -17,6 +15,8 @@ pub(super) enum Reading {
     Number(Decimal),
     /// JSON, or whole numbers with commas between them.
     Nested,
+    /// Whole numbers, with any usual sign between them.
+    Ids,
     TextList,
     Text,
     /// Text, in which an `NA` without quotation marks is a missing value.
@@ -35,6 +35,7 @@ impl Reading {
             Self::Nested => {
                 cells::nested(cell).or_else(|| Some(cells::whole_numbers(cell)?.into()))
             }
+            Self::Ids => cells::ids(cell).map(Value::from),
             Self::TextList => cells::nested(cell).or_else(|| Some(cells::items(cell).collect())),
         }
     }
@@ -56,6 +57,7 @@ pub(super) struct Evidence {
     /// There is a point in a number, and not only zeros after it.
     has_fraction: bool,
     not_list: bool,
+    not_ids: bool,
     not_object: bool,
     /// It has brackets, or more than one item.
     list: Option<Example>,
@@ -122,8 +124,7 @@ type Ambiguous = (u64, String);
 
 impl Evidence {
     pub(super) fn of(column: &str) -> Self {
-        let names_people = PEOPLE.contains(&column) || column.ends_with("_ids");
-        Self { names_people, ..Self::default() }
+        Self { names_people: lists_people(column), ..Self::default() }
     }
 
     pub(super) fn note(&mut self, row: u64, cell: &str, is_quoted: bool) {
@@ -147,6 +148,7 @@ impl Evidence {
             example(&mut self.two_numbers, point.is_some() && comma.is_some() && point != comma);
             self.has_fraction |= point.is_some_and(|number| number.is_f64());
         }
+        self.not_ids = self.not_ids || cells::ids(cell).is_none();
         if self.not_list && self.not_object {
             return;
         }
@@ -176,6 +178,7 @@ impl Evidence {
         let is_list = !self.not_list && self.list.is_some();
         match known {
             ValueType::Text => Ok(Reading::Text),
+            ValueType::List if self.not_list && !self.not_ids => Ok(Reading::Ids),
             ValueType::List if self.not_list => Ok(Reading::TextList),
             ValueType::List => Ok(Reading::Nested),
             ValueType::Boolean => self.not_boolean.as_ref().map_or(Ok(Reading::Boolean), refuse),
@@ -187,6 +190,7 @@ impl Evidence {
             _ if self.not_number.is_none() && is_list => self.number_or_list(file),
             _ if self.not_number.is_none() => self.number(file),
             _ if is_list || !self.not_object => Ok(Reading::Nested),
+            _ if self.names_people && !self.not_ids => Ok(Reading::Ids),
             _ => self.text(file),
         }
     }

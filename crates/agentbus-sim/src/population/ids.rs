@@ -1,6 +1,6 @@
 //! Gives a file's people their ids, also where the file has labels such as `P001`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
@@ -18,6 +18,13 @@ pub(super) fn id_rank(name: &str) -> Option<usize> {
         name.as_bytes().last_chunk::<2>().is_some_and(|it| it.eq_ignore_ascii_case(b"id"));
     let name = ends_so.then(|| letters(name))?;
     COLUMNS.iter().position(|column| *column == name)
+}
+
+/// Whether a column's name says that it lists people.
+pub(super) fn lists_people(name: &str) -> bool {
+    let names =
+        ["friends", "neighbours", "neighbors", "contacts", "ties", "followers", "following"];
+    names.contains(&name) || name.ends_with("_ids")
 }
 
 /// The id of each person, and of each text that the file uses for one.
@@ -87,12 +94,25 @@ impl Ids {
         let is_list = |value: &Value| labels_in(value).is_some_and(|it| it.len() != 1);
         let has_lists = column.iter().any(|value| value.is_array() || is_list(value));
         // `A` alone may as well be a grade.
-        let is_distinct = |label: &str| has_lists || label.contains(|c: char| c.is_ascii_digit());
+        let is_coded = |label: &str| has_lists || label.contains(|c: char| c.is_ascii_digit());
+        let is_distinct = |label: &str| is_coded(label) || label.chars().count() > 2;
         if !labels().flatten().flatten().any(|label| is_known(&label) && is_distinct(label)) {
             return;
         }
         let ids = labels().map(|labels| labels?.into_iter().map(|it| self.id(it)).collect());
         let Some(ids): Option<Vec<Vec<u64>>> = ids.collect() else { return };
+        // Words that repeat each person's own id are names.
+        let is_own = ids.iter().flatten().eq(&self.of_people);
+        if is_own && !labels().flatten().flatten().any(is_coded) {
+            return;
+        }
+        // With no prefix to tell them from ids, postcodes show by being nobody's.
+        if !has_lists && self.prefix.as_deref() == Some("") {
+            let people: HashSet<_> = self.of_people.iter().collect();
+            if !ids.iter().flatten().all(|id| people.contains(id)) {
+                return;
+            }
+        }
         for (value, ids) in column.iter_mut().zip(ids) {
             **value = if has_lists { ids.into() } else { ids.first().copied().into() };
         }

@@ -69,6 +69,8 @@ impl Table<'_> {
         let mut evidence: Vec<_> = self.columns.iter().map(|it| Evidence::of(it)).collect();
         let (mut count, mut last, mut has_empty_cells) = (0, self.layout.header_row, false);
         let mut total = None;
+        let ranks = self.columns.iter().enumerate().filter_map(|(at, it)| Some((id_rank(it)?, at)));
+        let id_column = ranks.min().map(|(_, at)| at);
         for row in self.body() {
             (count, last) = (count + 1, row.number);
             let first = row.cells.iter().find(|cell| !cell.is_empty()).unwrap_or_default();
@@ -78,6 +80,13 @@ impl Table<'_> {
             for (at, (cell, is_quoted)) in row.with_quoting().enumerate() {
                 match self.columns.get(at).filter(|column| !column.is_empty()) {
                     Some(_) if cell.is_empty() => has_empty_cells = true,
+                    Some(column) if id_column == Some(at) && is_rounded(cell) => {
+                        return Err(Error::invalid(format!(
+                            "{}, column `{column}`: a spreadsheet has rounded the id to `{cell}`; \
+                             format the column as text, and export it again",
+                            census.origin("row", row.number)
+                        )));
+                    }
                     Some(_) => evidence[at].note(row.number, cell, is_quoted),
                     // Data frames write their row numbers in a first column with no name.
                     None if cell.is_empty() || (at == 0 && cell.parse::<u64>().is_ok()) => {}
@@ -103,8 +112,6 @@ impl Table<'_> {
             )));
         }
 
-        let ranks = self.columns.iter().enumerate().filter_map(|(at, it)| Some((id_rank(it)?, at)));
-        let id_column = ranks.min().map(|(_, at)| at);
         let ids = id_column.and_then(|at| evidence[at].span()).unwrap_or(1..=count);
         let is_amount = |at: usize| AMOUNTS.contains(&&*self.columns[at]);
         let columns = evidence.iter().enumerate().map(|(at, it)| (it, is_amount(at)));
@@ -119,4 +126,12 @@ impl Table<'_> {
         };
         evidence.iter().zip(&self.columns).enumerate().map(decide).collect()
     }
+}
+
+/// Excel saves a number of twelve digits or more as it shows it, such as `1.23457E+11`.
+fn is_rounded(cell: &str) -> bool {
+    cell.split_once("E+").is_some_and(|(digits, exponent)| {
+        digits.replace(',', ".").parse::<f64>().is_ok()
+            && exponent.parse::<u32>().is_ok_and(|it| it >= 11)
+    })
 }

@@ -202,6 +202,38 @@ fn pairs_of_ids_are_never_decimals_whatever_parts_the_columns() {
 }
 
 #[test]
+fn friends_are_a_list_whatever_parts_them() {
+    for cell in ["2;3", "2|3", "2 3", "c(2, 3)", "(2, 3)", "[2 3]", "{2, 3}", "2,3,"] {
+        let text = format!("id,friends\n1,\"{cell}\"\n2,1.0\n");
+        assert_eq!(column(&text, "friends"), json!([[2, 3], [1]]), "{cell}");
+    }
+    assert_eq!(column("id,friends\n1,many\n2,2 3\n", "friends"), json!(["many", "2 3"]));
+}
+
+#[test]
+fn ids_that_would_point_at_the_wrong_people_are_refused() {
+    for (text, words) in [
+        (",age,friends\n0,30,[1]\n1,41,[0]\n", "column `friends`: it counts people from 0"),
+        ("user_id,friends\n17,[23]\n23,[17]\n", "it seems to point at `user_id`"),
+        (r#"[{"pid": 2, "ties": [1]}, {"pid": 1, "ties": [2]}]"#, "it seems to point at `pid`"),
+        ("id,age\n1.23457E+11,30\n", "row 2, column `id`: a spreadsheet has rounded the id"),
+    ] {
+        assert_fails(load("people", text), ErrorKind::Invalid, words);
+    }
+    assert_eq!(ids("user_id,friends\n17,[2]\n23,[1]\n"), [1, 2]);
+}
+
+#[test]
+fn only_columns_that_point_at_people_get_their_numbers() {
+    let text = "id,zip,spouse\n00001,00002,00002\n00002,02139,00001\n";
+    assert_eq!(column(text, "zip"), json!(["00002", "02139"]));
+    assert_eq!(column(text, "spouse"), json!([2, 1]));
+    let text = "id,login,spouse\nalice,alice,bob\nbob,bob,alice\n";
+    assert_eq!(column(text, "login"), json!(["alice", "bob"]));
+    assert_eq!(column(text, "spouse"), json!([2, 1]));
+}
+
+#[test]
 fn the_caller_can_settle_a_columns_type() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "id,Friends,zip,pay,tags\n1,\"2,3\",10115,\"2,5\",a; b\n").unwrap();

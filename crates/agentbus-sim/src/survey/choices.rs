@@ -43,12 +43,14 @@ pub(super) fn choices(
         let numbers = steps(fields, min.unwrap_or(0.0), max, step.unwrap_or(1.0))?;
         choices.extend(numbers.iter().map(Number::to_string));
     }
-    let by_number = |text: &String| text.parse::<i64>().ok();
+    let number = |text: &String| text.parse().ok().filter(|it: &f64| it.is_finite());
+    let by_number = |text: &String| number(text).unwrap_or(f64::NEG_INFINITY);
+    let order = |a: &String, b: &String| by_number(a).total_cmp(&by_number(b)).then(a.cmp(b));
     match fields.word("choicesOrder")?.as_deref() {
         None | Some("none") => {}
         Some("random") => rules.shuffled = choices.len(),
-        Some("asc") => choices.sort_by_key(|text| (by_number(text), text.clone())),
-        Some("desc") => choices.sort_by_key(|it| std::cmp::Reverse((by_number(it), it.clone()))),
+        Some("asc") => choices.sort_by(order),
+        Some("desc") => choices.sort_by(|a, b| order(b, a)),
         Some(other) => return Err(fields.fault(format!("`{other}` is no `choicesOrder`"))),
     }
     for (flag, key, default) in EXCLUSIVE {

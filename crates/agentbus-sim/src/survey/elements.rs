@@ -150,6 +150,11 @@ fn text(
         for (key, keyword) in bounds {
             rules.bounds.extend(fields.get::<Number>(key)?.map(|it| (keyword.into(), it.into())));
         }
+        if input.as_deref() == Some("range") {
+            // A browser's slider has these ends.
+            rules.bounds.entry("minimum").or_insert(0.into());
+            rules.bounds.entry("maximum").or_insert(100.into());
+        }
         let number = |keyword| rules.bounds.get(keyword).and_then(Value::as_f64);
         let (min, max, step) = (number("minimum"), number("maximum"), number("multipleOf"));
         let is_off_step = |step: f64| ((min.unwrap_or(0.0) / step + 1e-9).fract()).abs() > 1e-6;

@@ -175,3 +175,11 @@ async fn a_mistyped_key_gives_a_warning_with_the_nearest_known_one() {
         "{outcome}"
     );
 }
+
+#[test]
+fn a_slider_has_ends_and_fractions_are_sorted_as_numbers() {
+    let slider = question("text", json!({"inputType": "range", "min": 10})).unwrap().schema();
+    assert_eq!(slider, json!({"type": "number", "minimum": 10, "maximum": 100}));
+    let sorted = question("dropdown", json!({"choices": [10, 1.5, 1, 2], "choicesOrder": "asc"}));
+    assert_eq!(sorted.unwrap().schema()["enum"], json!(["1", "1.5", "2", "10"]));
+}

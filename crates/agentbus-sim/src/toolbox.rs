@@ -24,7 +24,7 @@ use crate::roster::Roster;
 use crate::space::{Position, Space};
 use crate::world::{Services, World};
 
-const MOST_EFFECTS: usize = 100_000;
+const MAX_EFFECTS: usize = 100_000;
 
 /// One agent's way to models, the environment, other agents, the ledger, traces and the replay
 /// tables. It is a cheap handle, and is never saved.
@@ -142,7 +142,7 @@ impl Toolbox {
     ) -> Result<()> {
         let exists = |agent| self.0.services.check_exists(agent);
         let chats = Chat::to_each(Some(self.id()), recipients, (message_type, content), exists);
-        let chats = chats.take(MOST_EFFECTS + 1).map(|chat| Ok(Effect::Chat(Box::new(chat?))));
+        let chats = chats.take(MAX_EFFECTS + 1).map(|chat| Ok(Effect::Chat(Box::new(chat?))));
         self.add(chats.collect::<Result<Vec<_>>>()?)
     }
 
@@ -263,9 +263,9 @@ impl Toolbox {
         effects: impl IntoIterator<Item = Effect, IntoIter: ExactSizeIterator>,
     ) -> Result<()> {
         let (effects, pending) = (effects.into_iter(), &mut self.0.pending.lock().effects);
-        if pending.len() + effects.len() > MOST_EFFECTS {
+        if pending.len() + effects.len() > MAX_EFFECTS {
             let text = "messages, moves, payments, rows and requests";
-            return Err(Error::limit(format!("a turn may have {MOST_EFFECTS} {text}")));
+            return Err(Error::limit(format!("a turn may have {MAX_EFFECTS} {text}")));
         }
         pending.extend(effects);
         Ok(())

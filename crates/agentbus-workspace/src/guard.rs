@@ -19,9 +19,9 @@ use crate::folder::{Folder, Own, Stored, overlap};
 use crate::identity::Identity;
 use crate::script::ScriptOutput;
 
-const MOST_BYTES: u64 = 128 << 20;
-const MOST_ENTRIES: usize = 100_000;
-const MOST_LINKS: u8 = 40;
+const MAX_BYTES: u64 = 128 << 20;
+const MAX_ENTRIES: usize = 100_000;
+const MAX_LINKS: u8 = 40;
 
 /// The journal is among them, as it can replace the others.
 const FIXED: [Own; 3] = [Own::Config, Own::Agent, Own::Journal];
@@ -162,7 +162,7 @@ impl Note {
             if let Some(target) = target {
                 at.pop();
                 return match links {
-                    MOST_LINKS => Ok(()),
+                    MAX_LINKS => Ok(()),
                     _ => self.add(root, &at.join(target).join(rest), is_fixed, links + 1),
                 };
             }
@@ -173,7 +173,7 @@ impl Note {
         }
         let found = at.symlink_metadata().ok();
         self.bytes = self.bytes.saturating_add(found.as_ref().map_or(0, fs::Metadata::len));
-        if self.bytes > MOST_BYTES || self.entries.len() > MOST_ENTRIES {
+        if self.bytes > MAX_BYTES || self.entries.len() > MAX_ENTRIES {
             let text = "a workspace's own skills may have 100,000 files and 128 MiB";
             return Err(too_much(text)).in_file(at);
         }

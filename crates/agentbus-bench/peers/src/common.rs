@@ -123,7 +123,7 @@ pub trait Peer: Send + Sync + 'static {
     }
 }
 
-pub struct Measurement {
+pub struct Outcome {
     pub ops: u64,
     pub seconds: f64,
     pub bytes_per_agent: Option<u64>,
@@ -162,7 +162,7 @@ async fn total<P: Peer>(agents: &[P::Addr]) -> u64 {
     sum
 }
 
-pub async fn drive<P: Peer>(peer: P, workload: String, n: u64) -> Measurement {
+pub async fn drive<P: Peer>(peer: P, workload: String, n: u64) -> Outcome {
     let workload = workload.as_str();
     let per_window = WINDOW / SUBSCRIBERS;
     let mut publisher = None;
@@ -277,7 +277,7 @@ pub async fn drive<P: Peer>(peer: P, workload: String, n: u64) -> Measurement {
     let checksum = if workload == "cpu" { cpu_checksum(n) } else { checksum };
     assert_eq!(total::<P>(&agents).await, checksum, "checksum");
     std::mem::forget((agents, publisher, peer)); // teardown is not measured
-    Measurement { ops, seconds, bytes_per_agent }
+    Outcome { ops, seconds, bytes_per_agent }
 }
 
 /// A runtime with timers but no I/O driver. elfo turns on tokio's `signal` feature for the whole
@@ -292,7 +292,7 @@ pub fn tokio_builder(threads: usize) -> tokio::runtime::Builder {
 }
 
 /// Runs the driver as a spawned task.
-pub fn on_tokio<P: Peer>(peer: P, workload: String, threads: usize, n: u64) -> Measurement {
+pub fn on_tokio<P: Peer>(peer: P, workload: String, threads: usize, n: u64) -> Outcome {
     let runtime = tokio_builder(threads).build().unwrap();
     let outcome = runtime.block_on(runtime.spawn(drive(peer, workload, n))).unwrap();
     std::mem::forget(runtime);

@@ -86,7 +86,7 @@ impl Floor {
     }
 }
 
-pub fn run(workload: &str, n: u64) -> Measurement {
+pub fn run(workload: &str, n: u64) -> Outcome {
     let mut floor = Floor::default();
     match workload {
         "ask" | "tell" => floor.spawn(0),
@@ -139,5 +139,5 @@ pub fn run(workload: &str, n: u64) -> Measurement {
 
     let total: u64 = (0..floor.agents.len() as u64).map(|i| floor.ask(i, 0)).sum();
     assert_eq!(total, checksum, "checksum");
-    Measurement { ops, seconds, bytes_per_agent }
+    Outcome { ops, seconds, bytes_per_agent }
 }

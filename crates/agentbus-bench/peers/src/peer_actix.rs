@@ -1,7 +1,7 @@
 //! actix: synchronous handlers where nothing waits, and `do_send`. Two threads are the system's
 //! arbiter, which also runs the driver, and one more.
 
-use crate::common::{Measurement, Peer, Place, State, drive, pause, tokio_builder};
+use crate::common::{Outcome, Peer, Place, State, drive, pause, tokio_builder};
 use actix::prelude::*;
 
 pub struct Agent(State<Addr<Agent>>);
@@ -114,7 +114,7 @@ impl Peer for Actix {
     }
 }
 
-pub fn run(workload: String, threads: usize, n: u64, split: bool) -> Measurement {
+pub fn run(workload: String, threads: usize, n: u64, split: bool) -> Outcome {
     let runtime = || tokio_builder(1).build().unwrap();
     let system = System::with_tokio_rt(runtime);
     let outcome = system.block_on(async move {

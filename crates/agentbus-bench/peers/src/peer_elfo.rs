@@ -1,11 +1,11 @@
 //! elfo: one group of keyed actors. Only an actor can send, so the driver is one too.
 
 use crate::common::{
-    Measurement, Peer, Place, Publisher, SUBSCRIBERS, State, drive, pause, tokio_builder,
+    Outcome, Peer, Place, Publisher, SUBSCRIBERS, State, drive, pause, tokio_builder,
 };
 use elfo::config::AnyConfig;
 use elfo::prelude::*;
-use elfo::routers::{MapRouter, Measurement as Route};
+use elfo::routers::{MapRouter, Outcome as Route};
 use elfo::{Addr, Local, Topology};
 use std::sync::OnceLock;
 use tokio::sync::mpsc;
@@ -169,7 +169,7 @@ impl Peer for Elfo {
 fn topology(
     workload: String,
     n: u64,
-    outcomes: mpsc::UnboundedSender<Option<Measurement>>,
+    outcomes: mpsc::UnboundedSender<Option<Outcome>>,
 ) -> Topology {
     let topology = Topology::empty();
     let configurers = topology.local("system.configurers").entrypoint();
@@ -189,7 +189,7 @@ fn topology(
     topology
 }
 
-pub fn run(workload: String, threads: usize, n: u64) -> Measurement {
+pub fn run(workload: String, threads: usize, n: u64) -> Outcome {
     // elfo listens for signals, which takes tokio's I/O driver.
     let runtime = tokio_builder(threads).enable_io().build().unwrap();
     let (sender, mut outcomes) = mpsc::unbounded_channel();

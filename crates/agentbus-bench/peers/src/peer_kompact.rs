@@ -1,6 +1,6 @@
 //! kompact: a component for each agent, with a message enum, on kompact's own pool of threads.
 
-use crate::common::{Measurement, Peer, Place, Publisher, SUBSCRIBERS, State, drive, pause};
+use crate::common::{Outcome, Peer, Place, Publisher, SUBSCRIBERS, State, drive, pause};
 use kompact::prelude::*;
 use std::sync::{Arc, mpsc};
 
@@ -181,7 +181,7 @@ impl Peer for Kompact {
     }
 }
 
-pub fn run(workload: String, threads: usize, n: u64) -> Measurement {
+pub fn run(workload: String, threads: usize, n: u64) -> Outcome {
     let mut config = KompactConfig::default();
     config.set_config_value(&kompact::config_keys::system::THREADS, threads);
     let system = config.build().wait().unwrap();

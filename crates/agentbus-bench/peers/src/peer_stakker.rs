@@ -2,7 +2,7 @@
 //! thread, so it has a driver of its own, which runs the queue dry where the others await a signal.
 
 use crate::common::{
-    CPU_AGENTS, Measurement, RING, SESSION_HOPS, SUBSCRIBERS, State, WINDOW, cpu_checksum,
+    CPU_AGENTS, Outcome, RING, SESSION_HOPS, SUBSCRIBERS, State, WINDOW, cpu_checksum,
     resident_bytes, triangle,
 };
 use stakker::{Actor, ActorOwn, CX, Ret, Stakker, actor, call, ret, ret_nop, ret_some_to};
@@ -68,7 +68,7 @@ fn total(stakker: &mut Stakker, agents: &[ActorOwn<Agent>]) -> u64 {
     agents.iter().map(|agent| agent.query(stakker, |agent, _| agent.0.ask(0)).unwrap()).sum()
 }
 
-pub fn run(workload: &str, n: u64) -> Measurement {
+pub fn run(workload: &str, n: u64) -> Outcome {
     let per_window = WINDOW / SUBSCRIBERS;
     let (count, quota) = match workload {
         "ask" | "tell" => (1, WINDOW),
@@ -145,5 +145,5 @@ pub fn run(workload: &str, n: u64) -> Measurement {
     let checksum = if workload == "cpu" { cpu_checksum(n) } else { checksum };
     assert_eq!(total(stakker, &agents), checksum, "checksum");
     std::mem::forget(agents); // teardown is not measured
-    Measurement { ops, seconds, bytes_per_agent }
+    Outcome { ops, seconds, bytes_per_agent }
 }

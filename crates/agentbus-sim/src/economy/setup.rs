@@ -12,7 +12,7 @@ use crate::time::DAY;
 const SAVINGS: Money = Money::from_units(30_000);
 const WAGE: Money = Money::from_units(20);
 const TREASURY: Money = Money::from_units(1_000_000_000_000);
-const MOST_FIRMS: usize = 100_000;
+const MAX_FIRMS: usize = 100_000;
 
 /// The settings of an economy: firms, a government, a bank and a statistics bureau.
 ///
@@ -65,9 +65,9 @@ impl Economy {
     }
 
     pub(crate) fn firm_ids(&self) -> Result<std::ops::Range<u64>> {
-        match (1..=MOST_FIRMS).contains(&self.firms) {
+        match (1..=MAX_FIRMS).contains(&self.firms) {
             true => Ok(FIRST_FIRM..FIRST_FIRM + self.firms as u64),
-            false => Err(Error::invalid(format!("there must be 1 to {MOST_FIRMS} firms"))),
+            false => Err(Error::invalid(format!("there must be 1 to {MAX_FIRMS} firms"))),
         }
     }
 

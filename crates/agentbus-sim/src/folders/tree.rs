@@ -19,12 +19,12 @@ const MAX_BYTES: u64 = 4 << 30;
 
 /// By their paths within the folder, so a folder comes before what it holds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "Vec<(Name, Entry)>", into = "Vec<(Name, Entry)>")]
-pub(super) struct Tree(BTreeMap<PathBuf, Entry>);
+#[serde(try_from = "Vec<(Name, TreeEntry)>", into = "Vec<(Name, TreeEntry)>")]
+pub(super) struct Tree(BTreeMap<PathBuf, TreeEntry>);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Entry {
+enum TreeEntry {
     Folder,
     File { mode: u32, chunks: Vec<ChunkId> },
     Link(Name),
@@ -54,21 +54,22 @@ impl Name {
     }
 }
 
-impl From<Tree> for Vec<(Name, Entry)> {
+impl From<Tree> for Vec<(Name, TreeEntry)> {
     fn from(tree: Tree) -> Self {
         tree.0.into_iter().map(|(path, entry)| (path.into(), entry)).collect()
     }
 }
 
 /// No path may lead out of the folder, whether by `..`, from the root or through a link.
-impl TryFrom<Vec<(Name, Entry)>> for Tree {
+impl TryFrom<Vec<(Name, TreeEntry)>> for Tree {
     type Error = String;
 
-    fn try_from(entries: Vec<(Name, Entry)>) -> Result<Self, String> {
+    fn try_from(entries: Vec<(Name, TreeEntry)>) -> Result<Self, String> {
         let mut tree = BTreeMap::new();
         for (name, entry) in entries {
             let path = name.path();
-            let is_folder = |it: &Path| it == Path::new("") || tree.get(it) == Some(&Entry::Folder);
+            let is_folder =
+                |it: &Path| it == Path::new("") || tree.get(it) == Some(&TreeEntry::Folder);
             let is_inside = path.components().all(|part| matches!(part, Component::Normal(_)))
                 && path.parent().is_some_and(is_folder);
             if !is_inside || tree.insert(path.to_owned(), entry).is_some() {
@@ -114,9 +115,9 @@ impl Scan {
                 }
                 let entry = if metadata.is_dir() {
                     folders.push(path.clone());
-                    Entry::Folder
+                    TreeEntry::Folder
                 } else if metadata.is_symlink() {
-                    Entry::Link(fs::read_link(&whole).in_file(&whole)?.into())
+                    TreeEntry::Link(fs::read_link(&whole).in_file(&whole)?.into())
                 } else if metadata.is_file() && path != Path::new(Lock::FILE) {
                     let stamp = Stamp::of(&metadata).filter(|stamp| stamp.is_settled(began));
                     let is_same = stamp.is_some() && self.stamps.get(&path) == stamp.as_ref();
@@ -124,7 +125,7 @@ impl Scan {
                     match self.tree.0.get(&path).filter(|_| is_same) {
                         Some(entry) => entry.clone(),
                         None => {
-                            Entry::File { mode: mode(&metadata), chunks: chunks(&whole, pack)? }
+                            TreeEntry::File { mode: mode(&metadata), chunks: chunks(&whole, pack)? }
                         }
                     }
                 } else {
@@ -181,7 +182,7 @@ impl Tree {
 
     pub(super) fn chunks(&self) -> impl Iterator<Item = ChunkId> {
         self.0.values().flat_map(|entry| match entry {
-            Entry::File { chunks, .. } => chunks.iter().copied(),
+            TreeEntry::File { chunks, .. } => chunks.iter().copied(),
             _ => [].iter().copied(),
         })
     }
@@ -192,16 +193,16 @@ impl Tree {
         let now = Self::of(root)?.unwrap_or_default();
         for (path, entry) in now.0.iter().rev().filter(|(path, it)| self.0.get(*path) != Some(it)) {
             let path = root.join(path);
-            let is_folder = *entry == Entry::Folder;
+            let is_folder = *entry == TreeEntry::Folder;
             if is_folder { fs::remove_dir_all(&path) } else { fs::remove_file(&path) }
                 .in_file(path)?;
         }
         for (path, entry) in self.0.iter().filter(|(path, it)| now.0.get(*path) != Some(it)) {
             let path = root.join(path);
             match entry {
-                Entry::Folder => fs::create_dir(&path).in_file(path)?,
-                Entry::Link(target) => link(target.path(), &path).in_file(path)?,
-                Entry::File { mode, chunks } => {
+                TreeEntry::Folder => fs::create_dir(&path).in_file(path)?,
+                TreeEntry::Link(target) => link(target.path(), &path).in_file(path)?,
+                TreeEntry::File { mode, chunks } => {
                     let mut file = File::create_new(&path).in_file(&path)?;
                     set_mode(&file, *mode).in_file(&path)?;
                     chunks

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::profile::Profile;
 use crate::values::{storable, typed};
 
-const MOST_KEYS: usize = 10_000;
+const MAX_KEYS: usize = 10_000;
 
 /// An agent's current values, by key. Each is the last one set, or else the profile's, or else
 /// its [attribute's](Attribute) default. An attribute's or a profile's key may be in any case.
@@ -101,9 +101,9 @@ impl StatusMemory {
     pub fn set(&mut self, key: &str, value: impl Serialize) -> Result<()> {
         let (key, value) = (self.spelling(key).to_owned(), storable(value, 0)?);
         self.attribute(&key).map_or(Ok(()), |attribute| attribute.check(&value))?;
-        let old = match self.changed.len() < MOST_KEYS || self.changed.contains_key(&key) {
+        let old = match self.changed.len() < MAX_KEYS || self.changed.contains_key(&key) {
             true => self.changed.insert(key.clone(), value),
-            false => return Err(Error::limit(format!("a status may have {MOST_KEYS} keys"))),
+            false => return Err(Error::limit(format!("a status may have {MAX_KEYS} keys"))),
         };
         self.note(key, Undo::Restore(old));
         Ok(())

@@ -14,10 +14,10 @@ use crate::error::{Error, InFile, Result};
 use crate::values::{brief, storable};
 
 const PART_SIZE: u64 = 64 << 20;
-const MOST_PARTS: usize = 256;
+const MAX_PARTS: usize = 256;
 const BUFFER_SIZE: usize = 1 << 20;
-const MOST_TABLES: usize = 256;
-const MOST_COLUMNS: usize = 1024;
+const MAX_TABLES: usize = 256;
+const MAX_COLUMNS: usize = 1024;
 const STAMP: [(&str, &str); 3] = [("step", "number"), ("t", "string"), ("agent_id", "number")];
 
 /// A row that has yet to be stamped.
@@ -161,8 +161,8 @@ impl Writer {
     fn describe(&mut self, table: &str, fields: &Map<String, Value>) -> Result<()> {
         let tables = &mut self.extent.schema.tables;
         if !tables.contains_key(table) {
-            if tables.len() == MOST_TABLES {
-                return Err(Error::limit(format!("there may be {MOST_TABLES} replay tables")));
+            if tables.len() == MAX_TABLES {
+                return Err(Error::limit(format!("there may be {MAX_TABLES} replay tables")));
             }
             tables.insert(table.into(), STAMP.map(|(name, kind)| Column::new(name, kind)).into());
             self.schema_changed = true;
@@ -171,8 +171,8 @@ impl Writer {
         for (name, value) in fields {
             let at = columns.iter().position(|column| column.name == *name);
             if at.is_none() {
-                if columns.len() == MOST_COLUMNS {
-                    return Err(Error::limit(format!("`{table}` may have {MOST_COLUMNS} columns")));
+                if columns.len() == MAX_COLUMNS {
+                    return Err(Error::limit(format!("`{table}` may have {MAX_COLUMNS} columns")));
                 }
                 columns.push(Column::new(name, "null"));
             }
@@ -190,8 +190,7 @@ impl Writer {
         }
         for (table, lines) in std::mem::take(&mut self.buffers) {
             let parts = self.extent.parts.entry(table.clone()).or_default();
-            if parts.last().is_none_or(|last| last.length >= PART_SIZE) && parts.len() < MOST_PARTS
-            {
+            if parts.last().is_none_or(|last| last.length >= PART_SIZE) && parts.len() < MAX_PARTS {
                 parts.push(Part::default());
             }
             let at = parts.len() - 1;

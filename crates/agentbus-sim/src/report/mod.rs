@@ -17,7 +17,7 @@ pub use self::map::Map;
 use crate::error::Result;
 use crate::files::write_atomically;
 
-const MOST_ROWS: usize = 1000;
+const MAX_ROWS: usize = 1000;
 
 /// An HTML page of text, charts, maps and tables. It needs no other file, no network and no script, and
 /// whatever text it is given is shown as text.
@@ -88,7 +88,7 @@ impl Report {
             cells.into_iter().map(|cell| cell.to_string()).collect()
         }
         let mut rows = rows.into_iter();
-        let shown: Vec<_> = rows.by_ref().take(MOST_ROWS).map(texts).collect();
+        let shown: Vec<_> = rows.by_ref().take(MAX_ROWS).map(texts).collect();
         let is_number =
             |cell: &String| cell.is_empty() || cell.trim_end_matches('%').parse::<f64>().is_ok();
         let header = texts(header);
@@ -104,7 +104,7 @@ impl Report {
         let body: String = body.collect();
         let report = self.html(format!("<div class=\"table\"><table>\n{head}{body}</table></div>"));
         match rows.next() {
-            Some(_) => report.text(&format!("Only the first {MOST_ROWS} rows are shown.")),
+            Some(_) => report.text(&format!("Only the first {MAX_ROWS} rows are shown.")),
             None => report,
         }
     }

@@ -9,7 +9,7 @@ use super::cast::{Cast, Census, Kind};
 use super::checkpoint::Checkpoint;
 use super::journal::{Journal, Timeouts, read_timeouts};
 use super::outbox::Outbox;
-use super::phase::Stage;
+use super::phase::PhaseSetup;
 use super::resident::Load;
 use super::running::{Settings, Simulation};
 use crate::agent::SimAgent;
@@ -209,7 +209,15 @@ impl SimulationBuilder {
         let mut outbox = Outbox::default();
         outbox.extend(checkpoint.iter().flat_map(|checkpoint| &checkpoint.chats).cloned());
         let mut simulation = Simulation {
-            stage: Stage { cast, services, bookkeeper, seed, deadline, max_concurrent, timeouts },
+            stage: PhaseSetup {
+                cast,
+                services,
+                bookkeeper,
+                seed,
+                deadline,
+                max_concurrent,
+                timeouts,
+            },
             journal,
             outbox,
             folders,

@@ -11,14 +11,14 @@ const MAX_COPIED: usize = 1024;
 /// senders and freed in that of the recipients, which scatters all later ones over the heap.
 #[derive(Default)]
 pub(super) struct Outbox {
-    entries: Vec<Entry>,
+    entries: Vec<QueuedChat>,
     text: String,
     long: Vec<(Arc<str>, Arc<str>)>,
     /// The last message, whose text the next may share.
     last: Option<Chat>,
 }
 
-struct Entry {
+struct QueuedChat {
     to: u64,
     from: Option<u64>,
     text: Text,
@@ -46,7 +46,7 @@ impl Outbox {
                 Text::Short { start, of_type: kind.len() as u16, of_content: content.len() as u16 }
             }
         };
-        self.entries.push(Entry { to: chat.recipient(), from: chat.sender(), text });
+        self.entries.push(QueuedChat { to: chat.recipient(), from: chat.sender(), text });
         self.last = Some(chat);
     }
 
@@ -59,7 +59,7 @@ impl Outbox {
     }
 
     pub(super) fn get(&self, n: usize) -> Chat {
-        let Entry { to, from, text } = self.entries[n];
+        let QueuedChat { to, from, text } = self.entries[n];
         let text = match text {
             Text::Long(at) => self.long[at].clone(),
             Text::Short { start, of_type, of_content } => {

@@ -25,7 +25,7 @@ use crate::town::Departure;
 use crate::world::Services;
 
 /// What stays the same while a simulation runs.
-pub(super) struct Stage {
+pub(super) struct PhaseSetup {
     pub(super) cast: Cast,
     pub(super) services: Arc<Services>,
     pub(super) bookkeeper: Option<Address<Bookkeeper>>,
@@ -69,7 +69,7 @@ impl Plan<'_> {
 
 /// Where a phase's results go.
 pub(super) struct Phase<'a> {
-    pub(super) stage: &'a Stage,
+    pub(super) stage: &'a PhaseSetup,
     pub(super) journal: &'a mut Journal,
     /// The chat for the next step.
     pub(super) outbox: &'a mut Outbox,
@@ -205,7 +205,7 @@ impl Phase<'_> {
 
 /// An agent that `is_hung` gets no turn, or each of its messages could cost a whole deadline.
 async fn take_turn(
-    stage: &Stage,
+    stage: &PhaseSetup,
     plan: &Plan<'_>,
     step: u64,
     n: usize,

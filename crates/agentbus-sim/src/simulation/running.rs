@@ -15,7 +15,7 @@ use super::checkpoint::{Checkpoint, Count, Head};
 use super::journal::Journal;
 use super::outbox::Outbox;
 use super::outcome::{Outcome, Responses};
-use super::phase::{Phase, Plan, Stage};
+use super::phase::{Phase, PhaseSetup, Plan};
 use super::resident::{Resident, Said, Save, Task};
 use crate::chat::Chat;
 use crate::economy::Ledger;
@@ -40,7 +40,7 @@ use crate::world::Services;
 /// then fails with [`Interrupted`](ErrorKind::Interrupted): resume from an earlier checkpoint.
 /// Dropping a future that only reads changes nothing. Writing to the output folder blocks.
 pub struct Simulation {
-    pub(super) stage: Stage,
+    pub(super) stage: PhaseSetup,
     pub(super) journal: Journal,
     pub(super) outbox: Outbox,
     pub(super) folders: Tracker,
@@ -183,7 +183,7 @@ impl Simulation {
     /// Dropping the future changes nothing.
     pub async fn checkpoint(&mut self) -> Result<Checkpoint> {
         self.check_whole()?;
-        let Stage { cast, services, seed, .. } = &self.stage;
+        let PhaseSetup { cast, services, seed, .. } = &self.stage;
         let mut agents = Vec::with_capacity(cast.addresses.len());
         for address in &cast.addresses {
             let saved = cast.runtime.send(Save, address).await?;
@@ -240,7 +240,7 @@ impl Simulation {
     }
 
     async fn round(&mut self, outcome: &mut Outcome, progress: Option<&ProgressBar>) -> Result<()> {
-        let (Stage { cast, services, .. }, tick) = (&self.stage, self.environment().tick());
+        let (PhaseSetup { cast, services, .. }, tick) = (&self.stage, self.environment().tick());
         let since_period = self.count.since_period.saturating_add(tick);
         let is_due = self.settings.period.is_some_and(|period| since_period >= period);
         let set_due = |is_due| services.ledger.iter().for_each(|ledger| ledger.set_due(is_due));
@@ -335,7 +335,7 @@ struct Stopwatch {
 }
 
 impl Stopwatch {
-    fn start(stage: &Stage) -> Self {
+    fn start(stage: &PhaseSetup) -> Self {
         let services = stage.services.clone();
         Self { started: Instant::now(), before: services.meter.read(), services }
     }

@@ -12,7 +12,7 @@ use crate::disk::if_exists;
 use crate::error::{InFile, Result, invalid, too_much};
 
 const LARGEST_FILE: u64 = 4 << 20;
-const MOST_ENTRIES: usize = 10_000;
+const MAX_ENTRIES: usize = 10_000;
 
 /// A folder that no path can leave, whether by `..`, from the root or through a link.
 pub(crate) struct Confined<'a> {
@@ -57,9 +57,8 @@ impl<'a> Confined<'a> {
             parts.collect::<Vec<_>>().join("/")
         };
         files.extend(folders.pop_if(|start| self.dir.is_file(start)).as_deref().map(name));
-        while let Some(folder) = folders.pop().filter(|_| seen <= MOST_ENTRIES) {
-            for entry in self.dir.read_dir(&folder).in_file(&folder)?.take(MOST_ENTRIES + 1 - seen)
-            {
+        while let Some(folder) = folders.pop().filter(|_| seen <= MAX_ENTRIES) {
+            for entry in self.dir.read_dir(&folder).in_file(&folder)?.take(MAX_ENTRIES + 1 - seen) {
                 let entry = entry.in_file(&folder)?;
                 let path = folder.join(entry.file_name());
                 seen += 1;
@@ -71,7 +70,7 @@ impl<'a> Confined<'a> {
             }
         }
         files.sort();
-        Ok(Listing { files, is_cut: seen > MOST_ENTRIES })
+        Ok(Listing { files, is_cut: seen > MAX_ENTRIES })
     }
 
     /// Replaces a file of a workspace, or with `append` adds to it, all at once. The workspace's

@@ -24,7 +24,7 @@ pub(super) fn empty() -> String {
 pub(super) async fn rewrite(
     summary: &str,
     episodes: &[&Episode],
-    most_chars: usize,
+    max_chars: usize,
     model: &Model,
     ctx: Option<&Context>,
 ) -> Result<String> {
@@ -33,7 +33,7 @@ pub(super) async fn rewrite(
         .system(format!(
             "You keep a person's long-term memory. Rewrite the file so that it also holds what \
              will last from the new episodes. Merge what is said twice, drop what no longer \
-             holds, and make up nothing. Answer with only the file, in at most {most_chars} \
+             holds, and make up nothing. Answer with only the file, in at most {max_chars} \
              characters, under these headings:\n\n{}",
             empty()
         ))
@@ -45,7 +45,7 @@ pub(super) async fn rewrite(
         _ if matches!(response.finish, FinishReason::Length | FinishReason::Refused) => {
             Err(invalid("the model did not finish"))
         }
-        text => Ok(fit(text, most_chars)),
+        text => Ok(fit(text, max_chars)),
     }
 }
 
@@ -55,17 +55,17 @@ fn unfenced(text: &str) -> &str {
     inside.map_or(text, |it| it.split_once('\n').map_or(it, |(_language, rest)| rest).trim())
 }
 
-fn fit(text: &str, most_chars: usize) -> String {
+fn fit(text: &str, max_chars: usize) -> String {
     let text = match text.lines().next().map(str::trim_end) {
         Some(TITLE) => text.to_owned(),
         _ => format!("{TITLE}\n\n{text}"),
     };
     let whole = with_every_section(&text);
-    if whole.chars().count() <= most_chars {
+    if whole.chars().count() <= max_chars {
         return whole;
     }
     // With room for the headings that the cut may take away, and for none to be cut in half.
-    let start = cut(&text, most_chars.saturating_sub(empty().len()));
+    let start = cut(&text, max_chars.saturating_sub(empty().len()));
     let half_heading = start.rsplit_once('\n').filter(|(_, last)| last.starts_with('#'));
     with_every_section(half_heading.map_or(start, |(before, _)| before))
 }

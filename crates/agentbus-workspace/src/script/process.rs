@@ -17,7 +17,7 @@ use crate::disk;
 use crate::error::{Error, InFile, Result};
 
 /// The bytes that are kept of each stream.
-const MOST_OUTPUT: usize = 64 << 10;
+const MAX_OUTPUT: usize = 64 << 10;
 /// How long the pipes may stay open after the program has ended.
 const LAST_OUTPUT: Duration = Duration::from_secs(2);
 
@@ -115,13 +115,13 @@ async fn keep(pipe: Option<impl AsyncRead + Unpin>, kept: &mut Vec<u8>) -> io::R
     loop {
         match pipe.read(&mut block).await? {
             0 => return Ok(()),
-            read => kept.extend(&block[..read.min(MOST_OUTPUT + 1 - kept.len())]),
+            read => kept.extend(&block[..read.min(MAX_OUTPUT + 1 - kept.len())]),
         }
     }
 }
 
 pub(super) fn decode(output: &[u8]) -> String {
-    match output.get(..MOST_OUTPUT).filter(|_| output.len() > MOST_OUTPUT) {
+    match output.get(..MAX_OUTPUT).filter(|_| output.len() > MAX_OUTPUT) {
         Some(start) => format!("{} [cut]", String::from_utf8_lossy(start)),
         None => String::from_utf8_lossy(output).into_owned(),
     }

@@ -10,7 +10,7 @@ use crate::disk::if_exists;
 use crate::error::{InFile, Result, invalid, not_found, too_much};
 use crate::script::Runner;
 
-const MOST_SKILLS: usize = 1000;
+const MAX_SKILLS: usize = 1000;
 const MAX_WARNINGS_OF_SKILL: usize = 10;
 
 /// A folder whose subfolders are skills.
@@ -80,8 +80,8 @@ impl Catalog {
         names.sort();
         for folder in names.iter().map(|name| dir.join(name)).filter(|it| it.join(FILE).is_file()) {
             self.found += 1;
-            if self.found > MOST_SKILLS {
-                return Err(too_much(format!("a person may have {MOST_SKILLS} skills")))
+            if self.found > MAX_SKILLS {
+                return Err(too_much(format!("a person may have {MAX_SKILLS} skills")))
                     .in_file(dir);
             }
             match Skill::read(&folder, namespace, runner) {
@@ -139,7 +139,7 @@ fn nearest_beside(path: &Path) -> String {
     };
     let entries = fs::read_dir(Path::new(".").join(parent)).into_iter().flatten().flatten();
     let mut names: Vec<_> =
-        entries.take(MOST_SKILLS).filter_map(|it| it.file_name().into_string().ok()).collect();
+        entries.take(MAX_SKILLS).filter_map(|it| it.file_name().into_string().ok()).collect();
     names.sort();
     did_you_mean(&name.to_string_lossy(), names.iter().map(String::as_str))
 }

@@ -10,7 +10,7 @@ use crate::script::{Runner, ScriptOutput};
 use crate::text::cut;
 use crate::time;
 
-const MOST_CHARS: usize = 1000;
+const MAX_CHARS: usize = 1000;
 
 /// When a hook runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -70,7 +70,7 @@ impl Hook {
             let argv = vec!["--args-json".to_owned(), arguments.to_string()];
             let ScriptOutput { ok, exit_code, stdout, stderr, .. } =
                 guard.around(skill.run(runner, script, argv, guard.folder.root(), None)).await;
-            let [stdout, stderr] = [stdout, stderr].map(|text| cut(&text, MOST_CHARS).to_owned());
+            let [stdout, stderr] = [stdout, stderr].map(|text| cut(&text, MAX_CHARS).to_owned());
             if !ok {
                 tracing::warn!(skill = skill.id, hook = ?self, stderr, "a hook failed");
             }

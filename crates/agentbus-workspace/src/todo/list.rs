@@ -12,7 +12,7 @@ use crate::error::{Result, not_found, too_much};
 use crate::folder::{Commit, Own, Stored, nullable};
 use crate::time;
 
-const MOST_ITEMS: usize = 1000;
+const MAX_ITEMS: usize = 1000;
 const FINISHED_KEPT: usize = 8;
 const SOON: TimeDelta = TimeDelta::minutes(30);
 
@@ -58,7 +58,7 @@ impl Todos {
 
     pub(crate) fn list(&self, status: Option<Status>, limit: Option<usize>) -> Value {
         let todos = self.list.todos.iter().filter(|it| status.is_none_or(|is| it.status == is));
-        let todos: Vec<_> = todos.take(limit.unwrap_or(MOST_ITEMS)).collect();
+        let todos: Vec<_> = todos.take(limit.unwrap_or(MAX_ITEMS)).collect();
         json!({"todos": todos, "count": todos.len(), "active_todo_id": self.list.active_todo_id})
     }
 
@@ -67,8 +67,8 @@ impl Todos {
     }
 
     pub(crate) fn add(&mut self, fields: Patch, now: NaiveDateTime) -> Result<Value> {
-        if self.list.todos.len() >= MOST_ITEMS {
-            return Err(too_much(format!("the list may have {MOST_ITEMS} items")));
+        if self.list.todos.len() >= MAX_ITEMS {
+            return Err(too_much(format!("the list may have {MAX_ITEMS} items")));
         }
         let mut todo = Todo::new(fields, now)?;
         todo.id = self.new_id();

@@ -15,10 +15,10 @@ use crate::guard::Guard;
 use crate::text::abridge;
 use crate::transaction::Transaction;
 
-const MOST_LISTED: usize = 1000;
-const MOST_MATCHES: usize = 1000;
+const MAX_LISTED: usize = 1000;
+const MAX_MATCHES: usize = 1000;
 const LONGEST_MATCH: usize = 500;
-const MOST_SEARCHED: usize = 64 << 20;
+const MAX_SEARCHED: usize = 64 << 20;
 
 #[derive(Deserialize, JsonSchema)]
 struct Read {
@@ -65,12 +65,12 @@ fn reading() -> Vec<Tool<Transaction>> {
     };
     let list = async |work: &mut Transaction, List { path }, _: ToolContext<'_>| {
         let mut found = in_workspace(work, |files| files.list(&path.unwrap_or_default())).await?;
-        let is_cut = found.is_cut || found.files.len() > MOST_LISTED;
-        found.files.truncate(MOST_LISTED);
+        let is_cut = found.is_cut || found.files.len() > MAX_LISTED;
+        found.files.truncate(MAX_LISTED);
         Ok(json!({"files": found.files, "truncated": is_cut}))
     };
     let grep = async |work: &mut Transaction, Grep { pattern, path, limit }, _: ToolContext<'_>| {
-        let limit = limit.unwrap_or(100).min(MOST_MATCHES);
+        let limit = limit.unwrap_or(100).min(MAX_MATCHES);
         in_workspace(work, move |files| {
             let pattern = RegexBuilder::new(&pattern).size_limit(1 << 20).build();
             let pattern = pattern.map_err(|fault| invalid(fault.to_string()))?;
@@ -119,7 +119,7 @@ fn search(files: &Confined<'_>, pattern: &Regex, path: &str, limit: usize) -> Re
     let (mut matches, mut skipped, mut searched) = (Vec::new(), Vec::new(), 0);
     let mut is_cut = listing.is_cut;
     for file in &listing.files {
-        if matches.len() > limit || searched > MOST_SEARCHED {
+        if matches.len() > limit || searched > MAX_SEARCHED {
             is_cut = true;
             break;
         }

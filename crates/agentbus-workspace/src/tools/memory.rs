@@ -13,7 +13,7 @@ use crate::memory::{Episode, newest_first, oldest_first};
 use crate::time;
 use crate::transaction::Transaction;
 
-const MOST_EPISODES: usize = 1000;
+const MAX_EPISODES: usize = 1000;
 
 #[derive(Deserialize, JsonSchema)]
 struct Recent {
@@ -32,7 +32,7 @@ struct Search {
 
 #[derive(Deserialize, JsonSchema)]
 struct Read {
-    #[schemars(length(max = MOST_EPISODES))]
+    #[schemars(length(max = MAX_EPISODES))]
     ids: Vec<String>,
 }
 
@@ -113,7 +113,7 @@ fn is_within<T: Copy + Ord>(value: Option<T>, start: Option<T>, end: Option<T>) 
 }
 
 fn at_most(limit: Option<usize>, default: usize) -> usize {
-    limit.unwrap_or(default).min(MOST_EPISODES)
+    limit.unwrap_or(default).min(MAX_EPISODES)
 }
 
 async fn look_up(

@@ -13,7 +13,7 @@ pub(super) const AGENT_ID: &str = "agent.id";
 const SCHEMA_VERSION: u64 = 1;
 const LONGEST_VALUE: usize = 1000;
 const MAX_ATTRIBUTES: usize = 128;
-const MOST_EVENTS: usize = 32;
+const MAX_EVENTS: usize = 32;
 
 /// What a span hands down to its children.
 #[derive(Clone)]
@@ -63,7 +63,7 @@ impl Record {
         if *event.metadata().level() == Level::ERROR {
             self.error = Some(name.clone());
         }
-        if self.events.len() < MOST_EVENTS {
+        if self.events.len() < MAX_EVENTS {
             self.events
                 .push(json!({"name": name, "time_unix_nano": now(), "attributes": fields.0}));
         }

@@ -13,10 +13,10 @@ use tokio::sync::oneshot;
 use crate::disk;
 use crate::error::{Error, InFile, Result, too_much};
 
-const MOST_WAITING: usize = 65_536;
+const MAX_WAITING: usize = 65_536;
 const BATCH: usize = 4096;
 
-enum Job {
+enum WriterCommand {
     Line(String, Value),
     Flush(oneshot::Sender<Result<()>>),
 }
@@ -24,20 +24,20 @@ enum Job {
 /// The thread ends when the last clone is dropped and all is written.
 #[derive(Clone, Debug)]
 pub(super) struct Writer {
-    jobs: SyncSender<Job>,
+    jobs: SyncSender<WriterCommand>,
     dropped: Arc<AtomicU64>,
 }
 
 impl Writer {
     pub(super) fn start(folder: PathBuf) -> Result<Self> {
-        let (jobs, queue) = sync_channel(MOST_WAITING);
+        let (jobs, queue) = sync_channel(MAX_WAITING);
         std::thread::Builder::new().name("trace".into()).spawn(move || serve(&folder, &queue))?;
         Ok(Self { jobs, dropped: Arc::default() })
     }
 
     /// It never waits, as spans close on tokio's workers.
     pub(super) fn add(&self, shard: String, line: Value) {
-        if self.jobs.try_send(Job::Line(shard, line)).is_err() {
+        if self.jobs.try_send(WriterCommand::Line(shard, line)).is_err() {
             self.dropped.fetch_add(1, Relaxed);
         }
     }
@@ -45,7 +45,7 @@ impl Writer {
     pub(super) async fn flush(&self) -> Result<()> {
         let ((done, written), jobs) = (oneshot::channel(), self.jobs.clone());
         let stopped = || Error::other("the trace's thread has stopped");
-        disk::run(move || jobs.send(Job::Flush(done)).map_err(|_| stopped())).await?;
+        disk::run(move || jobs.send(WriterCommand::Flush(done)).map_err(|_| stopped())).await?;
         written.await.map_err(|_| stopped())??;
         match self.dropped.swap(0, Relaxed) {
             0 => Ok(()),
@@ -54,14 +54,14 @@ impl Writer {
     }
 }
 
-fn serve(folder: &Path, queue: &Receiver<Job>) {
+fn serve(folder: &Path, queue: &Receiver<WriterCommand>) {
     let mut outcome = Ok(());
     while let Ok(first) = queue.recv() {
         let (mut shards, mut flush) = (BTreeMap::<_, Vec<_>>::new(), None);
         for job in [first].into_iter().chain(queue.try_iter().take(BATCH)) {
             match job {
-                Job::Line(shard, line) => shards.entry(shard).or_default().push(line),
-                Job::Flush(done) => {
+                WriterCommand::Line(shard, line) => shards.entry(shard).or_default().push(line),
+                WriterCommand::Flush(done) => {
                     flush = Some(done);
                     break;
                 }

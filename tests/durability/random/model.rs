@@ -1,6 +1,6 @@
 //! Trees of jobs, and what must have come of them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use agentbus::prelude::*;
 use fastrand::Rng;
@@ -173,11 +173,13 @@ impl Model {
     }
 
     fn check_effects(&self, done: &BTreeMap<u32, usize>, calls: &[Call]) -> Result<(), String> {
-        let (mut keys, mut effects, mut runs) = (BTreeMap::new(), BTreeMap::new(), BTreeSet::new());
+        let (mut keys, mut effects, mut runs) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
         for Call { effect, key, process } in calls {
             ensure!(*keys.entry(effect).or_insert(key) == key, "{effect:?} had two keys");
             ensure!(*effects.entry(key).or_insert(effect) == effect, "{effect:?} shares its key");
-            ensure!(runs.insert((effect, process)), "{effect:?} ran twice in one process");
+            // A result that could not be written does not follow its agent to another worker, or back.
+            let is_repeat = runs.insert(effect, process) == Some(process);
+            ensure!(!is_repeat, "{effect:?} ran twice in a row in one process");
         }
         for number in done.keys() {
             for (index, step) in self.jobs[number].steps.iter().enumerate() {

@@ -98,7 +98,7 @@ impl Load {
     }
 }
 
-/// On one thread, where no count depends on how the system schedules threads.
+/// On one thread, where one worker's counts do not depend on how the system schedules threads.
 fn quiet_agent_is_served_promptly(pairs: u64, messages: u64) {
     for workers in [1, 2] {
         let matrix = without(Remote, NO_TOTAL_ORDER)
@@ -108,11 +108,18 @@ fn quiet_agent_is_served_promptly(pairs: u64, messages: u64) {
             let load = Load::of_pairs(&runtime, pairs, messages).await?;
             let workers = if setup.flavor == Flavor::Multi { setup.workers as u64 } else { 1 };
             let most = workers * (TURN + 3 * pairs);
+            let mut delays = Vec::new();
             for is_request in [true, false].repeat(3) {
-                let delay = load.delay(&runtime, is_request).await?;
-                assert!(delay <= most, "it waited for {delay} messages, and {most} are allowed");
+                delays.push(load.delay(&runtime, is_request).await?);
                 load.passes(300).await;
             }
+            // Two workers take turns by the clock, so the system may cut one's turn short.
+            let (late, may_be_late) =
+                (delays.iter().filter(|&&it| it > most).count(), usize::from(workers > 1));
+            assert!(
+                late <= may_be_late,
+                "it waited for {delays:?} messages, and {most} are allowed"
+            );
             Ok(())
         });
     }

@@ -57,7 +57,7 @@ pub(crate) fn configured(
     on_server(Server::Nats(NatsServer::with(config)), test);
 }
 
-fn with_server(
+pub(crate) fn with_server(
     setup: Setup,
     server: Server,
     test: impl AsyncFnOnce(Cluster) -> Result<()> + Send + 'static,

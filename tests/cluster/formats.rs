@@ -18,6 +18,7 @@ const STREAMS: [&str; 6] = ["control", "mail", "agents", "notes", "reminders", "
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 /// Beyond ASCII, as subjects and partitions come from a key's bytes.
 const SETTLED: &str = "durable/repo/42 ✓";
+const TRACE_ID: u128 = 0x0123_4567_89ab_cdef_0123_4567_89ab_cdef;
 
 #[derive(Serialize, Deserialize)]
 struct Stream {
@@ -54,6 +55,20 @@ fn streams_of_today_open_whole() {
     const FILE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/streams.json");
     on_nats(async |cluster| Ok(std::fs::write(FILE, fill(cluster).await?)?));
     streams_open_whole(std::fs::read_to_string(FILE).unwrap());
+}
+
+#[test]
+fn mail_of_format_1_continues_its_trace() {
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/cluster/format-1/traced.json");
+    continues_its_trace(std::fs::read_to_string(file).unwrap());
+}
+
+#[test]
+#[ignore = "writes the file for a new format, to target/tmp/traced.json"]
+fn mail_of_today_continues_its_trace() {
+    const FILE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/traced.json");
+    on_one_thread(async |cluster| Ok(std::fs::write(FILE, fill_traced(cluster).await?)?));
+    continues_its_trace(std::fs::read_to_string(FILE).unwrap());
 }
 
 #[test]
@@ -114,6 +129,46 @@ async fn fill(mut cluster: Cluster) -> Result<String> {
     // The reminder is overdue in the file, so that the date does not matter.
     let due = server.sql("SELECT due FROM agentbus.reminders");
     Ok(server.dump().replace(&due, "4294967296"))
+}
+
+/// Leaves one message unfinished, which was sent within the trace `TRACE_ID`.
+async fn fill_traced(mut cluster: Cluster) -> Result<String> {
+    use opentelemetry::trace::{SpanContext, TraceContextExt, TraceFlags};
+    use tracing::Instrument;
+    use tracing_opentelemetry::OpenTelemetrySpanExt;
+
+    cluster.lease = SECOND;
+    let (_exporter, _subscribers) = crate::traces::export_spans();
+    let host = cluster.worker("old", &["durable"]).await?;
+    let (span, state) = (tracing::info_span!("checkout"), "shop=7".parse().unwrap());
+    let parent = SpanContext::new(TRACE_ID.into(), 1.into(), TraceFlags::SAMPLED, true, state);
+    span.set_parent(opentelemetry::Context::new().with_remote_span_context(parent)).unwrap();
+    let message = act([note("begun"), wait_for("go"), Step::See(1)]);
+    async { host.tell(message, "durable/traced").await }.instrument(span).await?;
+    cluster.diary.until("begun").await;
+    Ok(dump(&cluster).await)
+}
+
+/// On NATS. Spans are exported only from the test's own thread.
+fn on_one_thread(test: impl AsyncFnOnce(Cluster) -> Result<()> + Send + 'static) {
+    with_server(Setup(Flavor::Multi, Host::OneThread), Engine::Nats.start(), test);
+}
+
+fn continues_its_trace(file: String) {
+    on_one_thread(async move |cluster| {
+        let (exporter, _subscribers) = crate::traces::export_spans();
+        load(&cluster.outsider().await, &file).await;
+        cluster.diary.note("go");
+        let host = cluster.worker("new", &["durable"]).await?;
+        assert_eq!(seen(&host, "durable/traced").await?, [1]);
+        host.close().await?;
+        let spans = exporter.get_finished_spans().unwrap().into_iter();
+        let traced = spans.filter(|it| it.span_context.trace_id() == TRACE_ID.into());
+        let found =
+            traced.map(|it| format!("{} {}", it.name, it.span_context.trace_state().header()));
+        assert_eq!(Vec::from_iter(found), ["deliver shop=7", "receive shop=7"]);
+        Ok(())
+    });
 }
 
 fn streams_open_whole(file: String) {

@@ -9,7 +9,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use crate::fixtures::*;
 
 /// Exports this thread's spans for as long as the second is kept.
-fn export_spans() -> (InMemorySpanExporter, impl Sized) {
+pub(crate) fn export_spans() -> (InMemorySpanExporter, impl Sized) {
     let exporter = InMemorySpanExporter::default();
     let provider = SdkTracerProvider::builder().with_simple_exporter(exporter.clone()).build();
     let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("tests"));

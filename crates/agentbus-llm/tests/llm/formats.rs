@@ -224,6 +224,38 @@ async fn suspended_turns_of_today_go_on() -> agentbus::Result<()> {
     suspended_turns_go_on(&file).await
 }
 
+/// Each message is put into the stored mail of those suspended turns. Release 0.1 stored no such message.
+#[tokio::test(start_paused = true)]
+async fn stored_messages_about_approvals_keep_their_meaning() -> agentbus::Result<()> {
+    let mut outcomes = Vec::new();
+    for line in read("../v2/approval_mail.jsonl").lines() {
+        let (mut snapshot, mail): (Value, Value) =
+            (read("../v2/suspended.json").parse()?, line.parse()?);
+        snapshot["mail"] = json!([mail]);
+        let desk = Desk::new(true);
+        let runtime = desk.open().await?;
+        runtime.stop().await?;
+        runtime.restore(&Snapshot::from_json(&snapshot.to_string())?).await?;
+        runtime.start().await?;
+        runtime.idle().await?;
+        assert!(runtime.stored_dead_letters(0).await?.is_empty(), "{line}");
+        let waiting = Approvals::pending(&runtime, "clerk/1").await?.len();
+        let (name, paid) = (mail["id"].as_str().unwrap(), desk.payments.all().len());
+        outcomes.push(format!("{name}: {waiting} waiting, {paid} paid"));
+    }
+    let expected = [
+        "OpenApproval: 2 waiting, 0 paid",
+        "ListApprovals: 1 waiting, 0 paid",
+        "IsApprovalAwaited: 1 waiting, 0 paid",
+        "DecideApproval: 0 waiting, 1 paid",
+        "ApprovalDecided: 1 waiting, 1 paid",
+        "WithdrawApproval: 0 waiting, 0 paid",
+        "ExpireApproval: 0 waiting, 0 paid",
+    ];
+    assert_eq!(outcomes, expected);
+    Ok(())
+}
+
 #[tokio::test]
 async fn a_replay_ignores_the_order_of_keys_in_a_tools_result() {
     let (file, asking) = (tempfile::NamedTempFile::new().unwrap(), |json| {

@@ -10,7 +10,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::time::{Instant, sleep};
 
-use crate::support::{PATIENCE, POLL, client};
+use crate::support::{POLL, TIMEOUT, client};
 
 pub(crate) const ENTER: &str = "\u{E007}";
 /// The key under which the protocol gives an element's id.
@@ -64,7 +64,7 @@ impl Browser {
 
     /// The page changes by itself, so an element may not be there yet, or go while it is being used.
     async fn eventually<T>(&self, attempt: impl AsyncFn() -> Result<T, Value>) -> T {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         loop {
             match attempt().await {
                 Ok(output) => return output,

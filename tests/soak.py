@@ -28,7 +28,7 @@ PAUSE = 0.02
 # An answer that takes this many seconds is a stall.
 STALL = 20
 # From the second quarter of the run, when the caches are full, to the last.
-MOST_GROWTH_KB = 4096
+MAX_GROWTH_KB = 4096
 ACCOUNTS = 200
 
 
@@ -162,7 +162,7 @@ def soak(example: str, seconds: float, process: Path, address: str) -> None:
     check_at_rest(example, clients)
     eventually(lambda: count("fd"), files, "the number of open files")
     eventually(lambda: max(count("task"), threads), threads, "the number of threads")
-    expect(late - early <= MOST_GROWTH_KB, True, f"that memory grew by at most {MOST_GROWTH_KB} kB")
+    expect(late - early <= MAX_GROWTH_KB, True, f"that memory grew by at most {MAX_GROWTH_KB} kB")
 
 
 def main() -> None:

@@ -46,7 +46,7 @@ LOADS = ["pipelines", "backlog", "pairs"]
 # The greatest ratio of a quiet agent's median latency to tokio's, by threads. No request may time out.
 LATENCY_TARGETS = {1: 1.0, 2: None}
 # Far longer than any run that works.
-MOST_SECONDS = 120
+MAX_SECONDS = 120
 
 
 class Row(NamedTuple):
@@ -87,9 +87,9 @@ def build() -> str:
 def measure(program: str, workload: str, form: str, threads: int) -> Measurement:
     argv = [program, workload, form, "--threads", str(threads)]
     try:
-        done = subprocess.run(argv, capture_output=True, text=True, timeout=MOST_SECONDS, check=False)
+        done = subprocess.run(argv, capture_output=True, text=True, timeout=MAX_SECONDS, check=False)
     except subprocess.TimeoutExpired:
-        sys.exit(f"{shlex.join(argv)} did not finish in {MOST_SECONDS} s")
+        sys.exit(f"{shlex.join(argv)} did not finish in {MAX_SECONDS} s")
     if done.returncode != 0:
         sys.exit(f"{shlex.join(argv)} failed:\n{done.stderr}")
     measurement: Measurement = json.loads(done.stdout)

@@ -37,6 +37,7 @@ mod recorder;
 mod registration;
 mod release;
 mod routing;
+mod runs;
 mod scope_endings;
 mod scope_events;
 mod scopes;

@@ -274,3 +274,24 @@ fn intervention_that_fails_on_a_tell_fails_the_whole_handler() {
         Ok(())
     });
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_durable_type_has_a_cap_by_default() -> Result<()> {
+    #[derive(Message, serde::Serialize, serde::Deserialize)]
+    #[message(wire = "Wake")]
+    struct Wake;
+
+    let runtime = Runtime::builder().store(agentbus::MemoryStore::new()).single_threaded();
+    runtime
+        .register_closure("many", async |_: Wake, _: &Context| Result::<()>::Ok(()))
+        .durable()
+        .await?;
+    runtime.start().await?;
+    for key in 0..100_050 {
+        runtime.activate(("many", key.to_string())).await?;
+    }
+    runtime.idle().await?;
+    tokio::time::sleep(SECOND).await;
+    assert_eq!(runtime.inspect().agents, 100_000);
+    Ok(())
+}

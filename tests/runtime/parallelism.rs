@@ -13,7 +13,7 @@ use futures_util::future::join_all;
 use crate::support::*;
 
 const MULTI: Setup = Setup(Flavor::Multi, Host::Threads);
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// Adds a step that blocks its thread until `count` handlers are in that step at once.
 fn meeting(count: u32) -> impl Fn(Script) -> Script {
@@ -25,7 +25,7 @@ fn meeting(count: u32) -> impl Fn(Script) -> Script {
             *present += 1;
             room.1.notify_all();
             let (_present, wait) =
-                room.1.wait_timeout_while(present, PATIENCE, |n| *n < count).unwrap();
+                room.1.wait_timeout_while(present, TIMEOUT, |n| *n < count).unwrap();
             let result = if wait.timed_out() { Err(Error::other("nobody came")) } else { Ok(()) };
             async { result }.boxed()
         })

@@ -7,9 +7,9 @@ import { absolute, counted, cut, duration, relative, whole } from "./format.js";
 /** For how many seconds a handler may go on before it is pointed out. */
 export const SLOW = 5;
 /** How many busy agents an overview has. */
-export const MOST_BUSY = 200;
+export const MAX_BUSY = 200;
 /** How many characters of one value are shown. */
-const LONGEST = 200_000;
+const MAX_SHOWN = 200_000;
 
 /** @param {string | null} id */
 export function agentLink(id) {
@@ -39,7 +39,7 @@ export const ago = (time, { now }) => (time === null ? "–" : when(time, Math.m
  * A number of the busy agents. An overview has only the busiest, so there may be more.
  * @param {number} count
  */
-export const ofBusy = (count) => `${whole(count)}${count >= MOST_BUSY ? "+" : ""}`;
+export const ofBusy = (count) => `${whole(count)}${count >= MAX_BUSY ? "+" : ""}`;
 
 /**
  * @param {string} text
@@ -48,7 +48,7 @@ export const ofBusy = (count) => `${whole(count)}${count >= MOST_BUSY ? "+" : ""
 export const badge = (text, tone = "") => h(`span.badge.${tone}`, {}, text);
 
 /** @param {unknown} value */
-export const pretty = (value) => h("pre", { tabindex: 0 }, cut(JSON.stringify(value, null, 2), LONGEST));
+export const pretty = (value) => h("pre", { tabindex: 0 }, cut(JSON.stringify(value, null, 2), MAX_SHOWN));
 
 /**
  * A value on one line, which opens if it is long.

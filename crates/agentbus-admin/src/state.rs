@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 /// An overview looks at each live agent. However many ask, that gets about this share of the time.
 const OVERVIEW_SHARE: u32 = 100;
-const LONGEST_KEPT: Duration = Duration::from_secs(5);
+const MAX_CACHED_FOR: Duration = Duration::from_secs(5);
 
 /// The type of the agents that hold the tool calls which wait for a person.
 pub(crate) const APPROVALS: &str = "agentbus.approvals";
@@ -43,7 +43,7 @@ impl Shared {
             return Ok(last.clone());
         }
         let (time, overview) = (SystemTime::now(), self.operations().overview().await?);
-        let expires = began + (began.elapsed() * OVERVIEW_SHARE).min(LONGEST_KEPT);
+        let expires = began + (began.elapsed() * OVERVIEW_SHARE).min(MAX_CACHED_FOR);
         Ok(last.insert(Arc::new(Taken { overview, time, expires })).clone())
     }
 

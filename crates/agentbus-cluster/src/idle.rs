@@ -16,7 +16,7 @@ use crate::post::{Question, Reply};
 use crate::site::Site;
 
 const FIRST_WAIT: Duration = Duration::from_millis(1);
-const LONGEST_WAIT: Duration = Duration::from_millis(100);
+const MAX_WAIT: Duration = Duration::from_millis(100);
 
 /// This worker's answer.
 pub(crate) async fn mark(site: &Site, control: &Control) -> Option<u64> {
@@ -51,7 +51,7 @@ pub(crate) async fn everywhere(site: &Site, control: &Control) -> Result<()> {
         }
         if round.is_none() || before.is_some() {
             sleep(wait).await;
-            wait = (2 * wait).min(LONGEST_WAIT);
+            wait = (2 * wait).min(MAX_WAIT);
         }
         before = round;
         if control.position() != last_news.0 {

@@ -68,7 +68,7 @@ impl Members {
     }
 
     /// The longest lease, in heartbeats of this length.
-    pub(crate) fn patience(&self, heartbeat: Duration) -> u32 {
+    pub(crate) fn lease_heartbeats(&self, heartbeat: Duration) -> u32 {
         let longest = self.0.values().map(|seen| seen.member.lease).max().unwrap_or_default();
         longest.div_duration_f32(heartbeat).round() as u32
     }

@@ -78,7 +78,7 @@ impl Site {
     }
 
     /// For how many heartbeats to wait for word from another worker.
-    pub(crate) fn patience(&self) -> u32 {
-        self.members.read().patience(self.settings.heartbeat()).max(HEARTBEATS_IN_LEASE)
+    pub(crate) fn lease_heartbeats(&self) -> u32 {
+        self.members.read().lease_heartbeats(self.settings.heartbeat()).max(HEARTBEATS_IN_LEASE)
     }
 }

@@ -127,11 +127,11 @@ impl Worker {
     async fn watch_exchanges(&self) -> Result<()> {
         let site = &self.site;
         sleep(site.settings.heartbeat()).await;
-        let (patience, is_live) = (site.patience(), |worker| site.is_live(worker));
+        let (lease_heartbeats, is_live) = (site.lease_heartbeats(), |worker| site.is_live(worker));
         self.control.directory.heartbeat();
-        site.arrivals.heartbeat(patience, is_live);
-        site.parts.heartbeat(patience);
-        site.full_agents.heartbeat(patience);
+        site.arrivals.heartbeat(lease_heartbeats, is_live);
+        site.parts.heartbeat(lease_heartbeats);
+        site.full_agents.heartbeat(lease_heartbeats);
         let look_for = async |(exchange, (partition, number))| {
             if site
                 .engine
@@ -143,7 +143,7 @@ impl Worker {
                 site.calls.taken(exchange);
             }
         };
-        let unheard = site.calls.heartbeat(patience, is_live);
+        let unheard = site.calls.heartbeat(lease_heartbeats, is_live);
         let _ =
             timeout(site.settings.heartbeat(), join_all(unheard.into_iter().map(look_for))).await;
         Ok(())

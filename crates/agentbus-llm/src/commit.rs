@@ -4,23 +4,17 @@
 //! has run, and run them again when it is next asked. One whose scope has ended would also be run
 //! again without the scope, and call its model for nobody. It gives an error answer instead.
 
-use agentbus::{Context, Error, ErrorKind, Result};
-
-/// Whether the runtime keeps a durable message that fails with this, to run it again.
-pub(crate) fn is_fault(error: &Error) -> bool {
-    use ErrorKind::{Closed, Store, Transport, WorkerLost};
-    matches!(error.kind(), Closed | Store | Transport | WorkerLost)
-}
+use agentbus::{Context, Error, Result};
 
 /// Whether failing with this error would lose what the handler has done.
 pub(crate) fn would_be_lost(ctx: &Context, error: &Error) -> bool {
-    !is_fault(error) && ctx.is_durable()
+    !error.is_transient() && ctx.is_durable()
 }
 
 /// Whether a handler has met this error as its message was cancelled, and not as the runtime has cut
 /// it off.
 pub(crate) async fn is_called_off(ctx: &Context, error: &Error) -> bool {
-    ctx.is_cancelled() && !is_fault(error) && !is_fault(&ctx.cancelled().await)
+    ctx.is_cancelled() && !error.is_transient() && !ctx.cancelled().await.is_transient()
 }
 
 /// Reports a failure as that of a told message, though the handler commits.

@@ -151,12 +151,6 @@ impl Error {
     }
 }
 
-/// The start of some outside text, for an error message.
-pub(crate) fn excerpt(text: &str, most: usize) -> String {
-    let shown = &text[..text.floor_char_boundary(most)];
-    format!("{shown}{}", if shown.len() < text.len() { "..." } else { "" })
-}
-
 /// An error's text, followed by that of each cause that adds something.
 pub(crate) fn with_causes(error: &dyn StdError) -> String {
     let causes = std::iter::successors(error.source(), |&link| link.source());

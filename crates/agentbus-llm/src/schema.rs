@@ -3,17 +3,18 @@
 use std::num::NonZeroUsize;
 use std::sync::{Arc, LazyLock};
 
+use agentbus::__private::excerpt;
 use lru::LruCache;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::Value;
 
-use crate::error::{Error, Result, excerpt};
+use crate::error::{Error, Result};
 
 const MAX_FAULTS: usize = 20;
 const SCHEMAS_KEPT: NonZeroUsize = NonZeroUsize::new(128).unwrap();
-const LONGEST_KEPT: usize = 64 << 10;
+const MAX_CACHED_BYTES: usize = 64 << 10;
 
 /// The latest schemas of structured answers, by their text.
 static COMPILED: LazyLock<Mutex<LruCache<String, Arc<Checker>>>> =
@@ -46,7 +47,7 @@ impl Checker {
             return Ok(checker.clone());
         }
         let checker = Arc::new(Self::new(schema)?);
-        if text.len() <= LONGEST_KEPT {
+        if text.len() <= MAX_CACHED_BYTES {
             COMPILED.lock().put(text, checker.clone());
         }
         Ok(checker)

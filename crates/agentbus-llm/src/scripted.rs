@@ -5,13 +5,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use agentbus::__private::excerpt;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::chat::{ChatMessage, ChatRequest, ChatResponse};
 use crate::client::{Call, Delta, ModelClient};
-use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::error::{Error, ErrorKind, Result};
 
 const KEPT_REQUESTS: usize = 1024;
 

@@ -1,9 +1,10 @@
 //! Has a model sum up the oldest messages of a conversation.
 
+use agentbus::__private::excerpt;
 use agentbus::Context;
 
 use crate::chat::{ChatMessage, ChatRequest, FinishReason, Role};
-use crate::error::{Error, Result, excerpt};
+use crate::error::{Error, Result};
 use crate::model::{Asking, Model};
 use crate::structured::after_thoughts;
 

@@ -2,10 +2,10 @@
 
 use std::borrow::Cow;
 
+use agentbus::__private::excerpt;
 use serde::{Deserialize, Serialize};
 
 use crate::chat::{ChatMessage, ChatRequest, Part, Role};
-use crate::error::excerpt;
 
 /// However little room there is, this many bytes of each result stay.
 const SHORTEST_RESULT: usize = 256;

@@ -279,6 +279,22 @@ impl Error {
     }
 
     /// Marks a failure of this runtime's own store or transport.
+    /// Whether it is about the way to an agent and not about the message: a store or another worker is down, a
+    /// runtime is closing, or a mailbox is full.
+    ///
+    /// A [durable](crate::Registration::durable) handler that returns such an error keeps its message, and runs again
+    /// later. So a handler that turns errors into replies should pass these on.
+    pub fn is_transient(&self) -> bool {
+        use ErrorKind::{Closed, Overloaded, Store, Transport, WorkerLost};
+        let is_on_the_way = match self.kind() {
+            Closed | Store | Transport | WorkerLost => true,
+            // Without an agent, it is the handler's own outbox that is full.
+            Overloaded => self.agent().is_some(),
+            _ => false,
+        };
+        is_on_the_way && (!self.is_final() || self.is_outage())
+    }
+
     pub(crate) fn into_outage(self) -> Self {
         self.edit(|details| details.is_outage = true)
     }

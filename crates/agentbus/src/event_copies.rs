@@ -34,8 +34,6 @@ pub const MAX_COPIED_BYTES: usize = 6 << 20;
 const TIMEOUT: Duration = Duration::from_secs(30);
 /// Every store takes a message of this size.
 const PIECE_BYTES: usize = 256 << 10;
-/// An event that is longer is copied without the text of its blobs.
-const MAX_BYTES_WITH_BLOBS: usize = 64 << 10;
 
 /// A scope's value that asks for copies of the events with this wire name. It is part of stored messages.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,6 +43,9 @@ pub struct EventCopies {
     pub live: AgentId,
     /// It is durable, and is sent [`Committed`].
     pub record: AgentId,
+    /// The readers have no use for the text of blobs.
+    #[serde(default)]
+    pub omits_blobs: bool,
 }
 
 /// One run of a durable handler.
@@ -96,12 +97,13 @@ impl EventCopies {
         let Some(wire) = E::WIRE.filter(|it| it.name() == self.wire_name) else { return Ok(None) };
         let json =
             String::from_utf8(wire.with(Codec::Json).encode(event)?).map_err(Error::other)?;
-        if json.len() <= MAX_BYTES_WITH_BLOBS && !json.contains('\n') {
+        let must_omit = self.omits_blobs && json.contains("$blob");
+        if !must_omit && !json.contains('\n') {
             return Ok(Some(json));
         }
         let unreadable = |cause| Error::caused(ErrorKind::Codec, "an event is no JSON", cause);
         let mut value = serde_json::from_str(&json).map_err(unreadable)?;
-        if json.len() > MAX_BYTES_WITH_BLOBS {
+        if must_omit {
             empty_blobs(&mut value);
         }
         Ok(Some(value.to_string()))

@@ -111,6 +111,7 @@ mod subscription;
 mod subscription_table;
 mod sync;
 pub mod testing;
+mod text;
 mod trace;
 mod trace_context;
 pub mod transport;

@@ -24,6 +24,7 @@ use crate::question::{Answer, Answered, Asked, Question};
 use crate::router::{Awaited, BreakableWait, Holder};
 use crate::scheduler::TaskKind;
 use crate::send_fn::SendFn;
+pub use crate::text::excerpt;
 pub use crate::values::{Submitted, ValueCoder};
 
 /// Finds out whether `T` has a trait, by the rule that an inherent method comes before a trait's.

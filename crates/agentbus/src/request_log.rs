@@ -14,7 +14,8 @@ use tokio::time::Instant;
 use crate::delivery::Delivery;
 use crate::error::Error;
 use crate::id::{AgentId, MessageId, TopicId};
-use crate::wait_reasons::excerpt;
+use crate::text::excerpt;
+use crate::wait_reasons::MAX_SHOWN_BYTES;
 
 const MAX_STEPS: usize = 256;
 const LOGS_A_SECOND: usize = 100;
@@ -77,11 +78,11 @@ impl RequestLog {
             kind,
             time: SystemTime::now(),
             id: of.message_id().clone(),
-            name: excerpt(name),
+            name: excerpt(name, MAX_SHOWN_BYTES),
             sender: of.sender.clone(),
             recipient: of.recipient.clone(),
             topic: of.topic.clone(),
-            error: error.map(|it| excerpt(&it.to_string())),
+            error: error.map(|it| excerpt(&it.to_string(), MAX_SHOWN_BYTES)),
         };
         let mut steps = self.0.lock();
         if steps.len() < MAX_STEPS {

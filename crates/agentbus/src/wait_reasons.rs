@@ -8,6 +8,7 @@ use slab::Slab;
 use crate::error::Error;
 use crate::id::AgentId;
 use crate::sync::DashMap;
+use crate::text::excerpt;
 
 /// What a busy agent waits for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,7 +41,7 @@ pub enum WaitReason {
 
 impl WaitReason {
     pub(crate) fn retry(attempts: u32, error: &Error) -> Self {
-        Self::Retry { attempts, error: excerpt(&error.to_string()) }
+        Self::Retry { attempts, error: excerpt(&error.to_string(), MAX_SHOWN_BYTES) }
     }
 }
 
@@ -51,9 +52,7 @@ pub(crate) struct WaitReasons(DashMap<AgentId, Slab<WaitReason>>);
 pub(crate) struct ReasonGuard(Arc<WaitReasons>, AgentId, usize);
 
 /// As much of a name or an error as operators are shown.
-pub(crate) fn excerpt(text: &str) -> String {
-    text[..text.floor_char_boundary(1024)].to_owned()
-}
+pub(crate) const MAX_SHOWN_BYTES: usize = 1024;
 
 impl WaitReasons {
     pub(crate) fn add(self: &Arc<Self>, agent: &AgentId, reason: WaitReason) -> ReasonGuard {

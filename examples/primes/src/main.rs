@@ -15,7 +15,7 @@ use crate::agents::{Checker, Generator, NumberWanted};
 use crate::prime::is_prime;
 
 /// Bounds the time that it takes to tell whether a range holds enough primes.
-const MOST_PRIMES: usize = 100_000;
+const MAX_PRIMES: usize = 100_000;
 
 /// A generator publishes random numbers, and a checker keeps the distinct primes among them.
 #[derive(Parser)]
@@ -45,15 +45,15 @@ impl Arguments {
     /// Refuses a count that the agents would never reach.
     fn check(&self) -> Result<(), String> {
         let Self { max, count, .. } = *self;
-        let needed = count.min(MOST_PRIMES);
+        let needed = count.min(MAX_PRIMES);
         let available = (2..=max).filter(|&n| is_prime(n)).take(needed).count();
         if available < needed {
             Err(format!(
                 "--count {count} asks for more primes than there are up to {max}, which is \
                  {available}; lower --count or raise --max"
             ))
-        } else if count > MOST_PRIMES {
-            Err(format!("--count {count} asks for more primes than the limit of {MOST_PRIMES}"))
+        } else if count > MAX_PRIMES {
+            Err(format!("--count {count} asks for more primes than the limit of {MAX_PRIMES}"))
         } else {
             Ok(())
         }

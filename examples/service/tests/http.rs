@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 struct Server {
     process: Child,
@@ -31,7 +31,7 @@ impl Server {
         // In a build of the whole workspace, reqwest has TLS and wants to be told whose.
         #[allow(deprecated, reason = "it is the provider that the workspace builds")]
         let _ = rustls::crypto::ring::default_provider().install_default();
-        let client = Client::builder().no_proxy().timeout(PATIENCE).build().unwrap();
+        let client = Client::builder().no_proxy().timeout(TIMEOUT).build().unwrap();
         Self { process, url, client }
     }
 
@@ -58,7 +58,7 @@ impl Server {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
         };
-        tokio::time::timeout(PATIENCE / 2, poll).await.expect("the status never passed the test")
+        tokio::time::timeout(TIMEOUT / 2, poll).await.expect("the status never passed the test")
     }
 }
 

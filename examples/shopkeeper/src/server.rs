@@ -15,7 +15,7 @@ use tokio_tungstenite::tungstenite::{self, protocol::WebSocketConfig};
 const TALK: u32 = 1001;
 /// The code of a complaint about a frame.
 const REFUSED: u32 = 1400;
-const MOST_PLAYERS: usize = 256;
+const MAX_PLAYERS: usize = 256;
 const LARGEST_FRAME: usize = 64 << 10;
 
 pub(crate) async fn serve(
@@ -23,7 +23,7 @@ pub(crate) async fn serve(
     runtime: Runtime,
     frames: broadcast::Sender<String>,
 ) -> anyhow::Result<()> {
-    let places = Arc::new(Semaphore::new(MOST_PLAYERS));
+    let places = Arc::new(Semaphore::new(MAX_PLAYERS));
     for player in 1_u64.. {
         let place = places.clone().acquire_owned().await?;
         let accepted =

@@ -6,7 +6,7 @@ use agentbus_llm::{Call, ChatMessage, ChatResponse, Delta, Error, ModelClient, R
 use serde_json::json;
 
 const PAUSE_AFTER_WORD: Duration = Duration::from_millis(20);
-const LONGEST_COUNT: u32 = 10_000;
+const MAX_COUNT: u32 = 10_000;
 
 /// It answers `refund CENTS` and `cancel ORDER` with a call of the tool, and `count N` with a long answer.
 pub(crate) struct Script;
@@ -45,7 +45,7 @@ fn respond(messages: &[ChatMessage]) -> ChatResponse {
         Some(("refund", cents)) => call("refund", json!({ "cents": cents })),
         Some(("cancel", order)) => call("cancel_order", json!({ "order": order })),
         Some(("count", to)) => {
-            Vec::from_iter((1..=to.min(LONGEST_COUNT)).map(|n| n.to_string())).join(" ").into()
+            Vec::from_iter((1..=to.min(MAX_COUNT)).map(|n| n.to_string())).join(" ").into()
         }
         _ => format!("That is message {} from you.", messages.iter().filter(is_customers).count())
             .into(),

@@ -42,12 +42,12 @@ impl Client {
     async fn work(&mut self, runtime: &Runtime) {
         while let Some(job) = self.jobs.last() {
             let random = &mut self.random;
-            let (deadline, patience) = (millis(random, 60), millis(random, 60));
+            let (deadline, limit) = (millis(random, 60), millis(random, 60));
             let scope = runtime.scope().value(User(job.root.to_string())).timeout(deadline).open();
             let (to, id) = (job.agent(), job.number.to_string());
             let sent = match job.number % 2 {
-                0 => timeout(patience, scope.send(job.clone(), to).message_id(id)).await,
-                _ => timeout(patience, scope.tell(job.clone(), to).message_id(id)).await,
+                0 => timeout(limit, scope.send(job.clone(), to).message_id(id)).await,
+                _ => timeout(limit, scope.tell(job.clone(), to).message_id(id)).await,
             };
             if let Ok(Ok(())) = sent {
                 self.acknowledged.push(job.number);

@@ -10,7 +10,7 @@ import { requestTable } from "./requests.js";
 
 const LIMIT = 20;
 /** What the store is slow to find is shown when it comes, and does not hold up the rest for longer than this. */
-const PATIENCE = 400;
+const TIMEOUT = 400;
 
 /** The last answer for each list of one agent. @type {Map<string, {answer?: Page<any> | Error, asked?: Promise<void>, next: number}>} */
 const lists = new Map();
@@ -31,7 +31,7 @@ async function list(path, params, draw) {
       .catch((error) => error)
       .then((answer) => void Object.assign(entry, { answer, asked: undefined, next: began + 10 * (performance.now() - began) }));
   }
-  await Promise.race([entry.asked, new Promise((resolve) => setTimeout(resolve, PATIENCE))]);
+  await Promise.race([entry.asked, new Promise((resolve) => setTimeout(resolve, TIMEOUT))]);
   if (entry.answer instanceof Error) return h("p.empty.error", {}, entry.answer.message);
   return entry.answer ? draw(entry.answer) : h("p.empty", {}, "Looking…");
 }

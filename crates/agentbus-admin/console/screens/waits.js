@@ -3,12 +3,12 @@
 import { href } from "../api.js";
 import { h } from "../dom.js";
 import { cut, duration, typeOf, whole } from "../format.js";
-import { MOST_BUSY, SLOW, busyTable, card, describe, heading, ofBusy } from "../parts.js";
+import { MAX_BUSY, SLOW, busyTable, card, describe, heading, ofBusy } from "../parts.js";
 
 const [WIDTH, HEIGHT, ACROSS, DOWN] = [250, 46, 310, 58];
 /** From this many on, agents of one type that wait for the same are drawn as one. */
 const CROWD = 4;
-const MOST_TARGETS = 6;
+const MAX_TARGETS = 6;
 
 /** @typedef {{title: string, note: string, tone: string, link?: string, targets: string[]}} Box */
 
@@ -29,7 +29,7 @@ function targetsOf({ waiting_for, reasons }, boxes) {
     boxes.set(` ${title} ${note}`, { title, note, tone, targets: [] });
     return ` ${title} ${note}`;
   });
-  return [...new Set([...waiting_for, ...keys])].sort().slice(0, MOST_TARGETS);
+  return [...new Set([...waiting_for, ...keys])].sort().slice(0, MAX_TARGETS);
 }
 
 /** @param {BusyAgent[]} busy */
@@ -125,6 +125,6 @@ export function waitGraph({ overview: { busy } }) {
   return [
     heading("Waits"),
     card(["Who waits for whom", h("small", {}, "the cause is at the right")], boxes.size ? graph(boxes) : h("p.empty", {}, "No agent is waiting.")),
-    card(["Busy agents", busy.length >= MOST_BUSY && h("small", {}, `the ${MOST_BUSY} busiest`)], busyTable(busy, "No agent is busy.")),
+    card(["Busy agents", busy.length >= MAX_BUSY && h("small", {}, `the ${MAX_BUSY} busiest`)], busyTable(busy, "No agent is busy.")),
   ];
 }

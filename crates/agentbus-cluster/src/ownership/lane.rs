@@ -53,7 +53,7 @@ impl Held {
 
     /// Drops those that nobody waits for. Gives the exchanges that have had no host for too long.
     pub(super) fn heartbeat(&mut self, site: &Site, is_hosted: bool) -> Vec<u64> {
-        let (limit, mut late) = (LEASES_FOR_HOST * site.patience(), Vec::new());
+        let (limit, mut late) = (LEASES_FOR_HOST * site.lease_heartbeats(), Vec::new());
         self.0.retain_mut(|(envelope, heartbeats)| {
             *heartbeats = if is_hosted { 0 } else { *heartbeats + 1 };
             late.extend(envelope.packet.exchange().filter(|_| *heartbeats > limit));
@@ -166,7 +166,7 @@ impl Lane {
     /// As [`Held::heartbeat`].
     pub(super) fn heartbeat(&mut self, site: &Site, is_hosted: bool) -> Vec<u64> {
         self.fence = self.fence.map(|heartbeats| heartbeats + 1);
-        if self.fence.is_some_and(|heartbeats| heartbeats > site.patience() / 2) {
+        if self.fence.is_some_and(|heartbeats| heartbeats > site.lease_heartbeats() / 2) {
             self.end_route();
         }
         self.held.heartbeat(site, is_hosted)

@@ -18,7 +18,7 @@ use crate::shard::{Keeper, Shard};
 use crate::wire;
 
 /// For how long a move waits for an agent.
-const LONGEST_DRAIN: Duration = Duration::from_secs(300);
+const MAX_DRAIN: Duration = Duration::from_secs(300);
 /// How often the agents that have been kept are looked at.
 const POLL: Duration = Duration::from_millis(20);
 
@@ -149,7 +149,7 @@ impl OwnerTask {
             let _ = timeout(heartbeat, shard.mail.finished()).await;
             return timeout(heartbeat / 10, shard.term.drain()).await.is_ok();
         }
-        if timeout(LONGEST_DRAIN, shard.term.drain()).await.is_err() {
+        if timeout(MAX_DRAIN, shard.term.drain()).await.is_err() {
             self.report_cut("have moved unsaved");
         }
         true
@@ -195,7 +195,7 @@ impl OwnerTask {
             released = release_each => released,
             never = drained => never,
             () = control.site.closed.cancelled() => Ok(()),
-            () = sleep(LONGEST_DRAIN) => {
+            () = sleep(MAX_DRAIN) => {
                 self.report_cut("run their messages again elsewhere");
                 Ok(())
             }
@@ -221,7 +221,7 @@ impl OwnerTask {
 
     fn report_cut(&self, result: &str) {
         let text = format!(
-            "`{}` agents were busy for {LONGEST_DRAIN:?}, and {result}",
+            "`{}` agents were busy for {MAX_DRAIN:?}, and {result}",
             self.partition.id.agent_type
         );
         self.control.site.link.reject(in_doubt(ErrorKind::WorkerLost, text));

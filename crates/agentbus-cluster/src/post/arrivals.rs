@@ -92,11 +92,11 @@ impl Arrivals {
     }
 
     /// Tells each origin what is held for it, and lets go of what is held for those that are gone.
-    pub(crate) fn heartbeat(&self, patience: u32, is_live: impl Fn(WorkerId) -> bool) {
+    pub(crate) fn heartbeat(&self, lease_heartbeats: u32, is_live: impl Fn(WorkerId) -> bool) {
         let (mut holding, mut orphans) = (HashMap::<_, Vec<_>>::new(), Vec::new());
         for (&(origin, exchange), held) in self.held.lock().iter_mut() {
             held.orphaned = if is_live(origin) { 0 } else { held.orphaned + 1 };
-            if held.orphaned > patience / 2 {
+            if held.orphaned > lease_heartbeats / 2 {
                 orphans.push((origin, exchange));
             } else if !std::mem::take(&mut held.is_new) {
                 holding.entry(origin).or_default().push(exchange);

@@ -91,11 +91,11 @@ impl Calls {
         }
     }
 
-    /// Fails the calls that nobody has held for `patience` heartbeats. Gives those of them that may
+    /// Fails the calls that nobody has held for `lease_heartbeats` heartbeats. Gives those of them that may
     /// instead be waiting in the store, with their places.
     pub(crate) fn heartbeat(
         &self,
-        patience: u32,
+        lease_heartbeats: u32,
         is_live: impl Fn(WorkerId) -> bool,
     ) -> Vec<(u64, Place)> {
         let (mut lost, mut unheard) = (Vec::new(), Vec::new());
@@ -104,11 +104,11 @@ impl Calls {
             // A worker's last reports may be on their way for a moment after it has left.
             let has_left = call.silence > 1 && !call.holder.is_none_or(&is_live);
             match &call.mail {
-                Some(place) if call.silence > patience && unheard.len() < MAX_CHECKED => {
+                Some(place) if call.silence > lease_heartbeats && unheard.len() < MAX_CHECKED => {
                     call.silence = 0;
                     unheard.push((exchange, place.clone()));
                 }
-                None if call.silence > patience || has_left => lost.push(exchange),
+                None if call.silence > lease_heartbeats || has_left => lost.push(exchange),
                 _ => {}
             }
             self.link.is_open(exchange)

@@ -28,11 +28,11 @@ impl FullAgents {
     }
 
     /// An owner that has gone holds no sender up.
-    pub(crate) fn heartbeat(&self, patience: u32) {
+    pub(crate) fn heartbeat(&self, lease_heartbeats: u32) {
         self.silence.lock().retain(|agent, heartbeats| {
             *heartbeats += 1;
-            self.node.set_full(agent, *heartbeats <= patience);
-            *heartbeats <= patience
+            self.node.set_full(agent, *heartbeats <= lease_heartbeats);
+            *heartbeats <= lease_heartbeats
         });
     }
 }

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::task::JoinHandle;
 
 use super::frame::{Batch, Frame, Part};
-use super::parts::LONGEST_FRAME;
+use super::parts::MAX_FRAME_BYTES;
 use crate::engine::Network;
 use crate::error::refused;
 use crate::names::hash;
@@ -74,8 +74,9 @@ impl Outbox {
     /// Encodes a frame that has a user's message or reply in it, if there is room for that.
     pub(crate) fn admit(&self, what: &str, frame: &Frame) -> Result<Bytes> {
         let bytes = wire::encode(frame)?;
-        if bytes.len() > LONGEST_FRAME {
-            let text = format!("{what} is {} bytes, and the limit is {LONGEST_FRAME}", bytes.len());
+        if bytes.len() > MAX_FRAME_BYTES {
+            let text =
+                format!("{what} is {} bytes, and the limit is {MAX_FRAME_BYTES}", bytes.len());
             return Err(refused(ErrorKind::Codec, text));
         }
         if self.queue.lock().bytes > MAX_QUEUED {

@@ -8,7 +8,7 @@ use super::frame::Part;
 use crate::wire::WorkerId;
 
 /// The most bytes that a frame may have.
-pub(super) const LONGEST_FRAME: usize = 64 << 20;
+pub(super) const MAX_FRAME_BYTES: usize = 64 << 20;
 
 /// The frames that have begun to come, each with the heartbeats since its last part.
 #[derive(Default)]
@@ -29,7 +29,7 @@ impl Parts {
     ) -> Option<Vec<u8>> {
         let mut all = self.0.lock();
         let mut frame = all.remove(&(from, serial)).unwrap_or_default().bytes;
-        if frame.len() != offset || offset + bytes.len() > LONGEST_FRAME {
+        if frame.len() != offset || offset + bytes.len() > MAX_FRAME_BYTES {
             return None;
         }
         frame.extend_from_slice(&bytes);
@@ -40,10 +40,10 @@ impl Parts {
         None
     }
 
-    pub(crate) fn heartbeat(&self, patience: u32) {
+    pub(crate) fn heartbeat(&self, lease_heartbeats: u32) {
         self.0.lock().retain(|_, frame| {
             frame.silence += 1;
-            frame.silence <= patience
+            frame.silence <= lease_heartbeats
         });
     }
 }

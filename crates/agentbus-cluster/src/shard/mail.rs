@@ -22,7 +22,7 @@ use crate::site::Site;
 use crate::wire::{self, Envelope};
 
 /// The longest wait between two looks at whether an agent has been given its mail.
-const LONGEST_WAIT: Duration = Duration::from_millis(100);
+const MAX_WAIT: Duration = Duration::from_millis(100);
 
 pub(crate) struct Mailroom {
     site: Arc<Site>,
@@ -123,7 +123,7 @@ impl Mailroom {
                 return Ok(self.grant.stage.get() == PartitionPhase::Open);
             }
             sleep(wait).await;
-            wait = (2 * wait).min(LONGEST_WAIT);
+            wait = (2 * wait).min(MAX_WAIT);
         }
         Ok(false)
     }

@@ -21,7 +21,7 @@ use crate::settings::STEP_TIMEOUT;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 /// Between tries to connect, and to register what the host has refused.
-const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+const MAX_PAUSE: Duration = Duration::from_secs(2);
 
 pub(super) struct Session {
     pub(super) node: Node,
@@ -80,7 +80,7 @@ impl Session {
             }
             let host = self.dialer.authority.as_str();
             tracing::warn!(target: "agentbus", host, cause, "cannot reach the host");
-            pause = if was_open { FIRST_PAUSE } else { LONGEST_PAUSE.min(pause * 2) };
+            pause = if was_open { FIRST_PAUSE } else { MAX_PAUSE.min(pause * 2) };
             sleep(pause).await;
         }
     }
@@ -142,7 +142,7 @@ impl Session {
             };
             // A listener must be subscribed before anything that was sent after it was made.
             if next.is_none() || registrar.is_behind() {
-                retry = (!registrar.catch_up().await?).then(|| Instant::now() + LONGEST_PAUSE);
+                retry = (!registrar.catch_up().await?).then(|| Instant::now() + MAX_PAUSE);
             }
             if let Some((permit, frame)) = next {
                 permit.send(frame);

@@ -270,7 +270,7 @@ impl<L: Logic> Actor<L> {
         let (host, state) = self.parts();
         let (before, span) = (host.look(state), host.shared.span(ctx));
         match host.logic().iterate(state, host.context(ctx)).instrument(span.clone()).await {
-            Err(error) if ctx.is_durable() && commit::is_fault(&error) => return Err(error),
+            Err(error) if ctx.is_durable() && error.is_transient() => return Err(error),
             Err(error) => tracing::error!(parent: &span, %error, "an iteration failed"),
             Ok(()) => {}
         }

@@ -45,7 +45,7 @@ pub(super) async fn conclude<S>(
             return Ok(());
         }
         Ok(Next::Answer(answer)) => *answer,
-        Err(error) if ctx.is_durable() && commit::is_fault(&error) => return Err(error),
+        Err(error) if ctx.is_durable() && error.is_transient() => return Err(error),
         Err(error) => AgentMessage::failure(&error),
     };
     answer.trace_failure();
@@ -106,7 +106,7 @@ pub(super) async fn resume<S: Send>(
             state.suspended[index].calls.splice(n..=n, again);
             return Ok(());
         }
-        Err(error) if ctx.is_durable() && commit::is_fault(&error) => return Err(error),
+        Err(error) if ctx.is_durable() && error.is_transient() => return Err(error),
         // The scope has ended just now, and that takes no approval back.
         Err(error) if !progress.has_run_tool() && commit::is_called_off(ctx, &error).await => {
             return settle(state, id, settlement, ctx).await;

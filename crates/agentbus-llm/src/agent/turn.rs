@@ -134,7 +134,7 @@ impl<S: Send> Turns<S> {
             match summed_up.map_err(agentbus::Error::from) {
                 Ok(messages) if messages.is_empty() => return Ok(()),
                 Ok(messages) => self.announce(requester, messages, ctx).await,
-                Err(error) if commit::is_fault(&error) => return Err(error),
+                Err(error) if error.is_transient() => return Err(error),
                 Err(error) => {
                     warn(format!("the conversation could not be summed up: {error}"), ctx).await;
                     return Ok(());
@@ -281,7 +281,7 @@ impl<S: Send> Turns<S> {
         // A chat sends the same news again only after a failed request that it has not cancelled.
         let is_from_chat = question.caller().is_some_and(|it| it.is_chat);
         let next = match outcome.map_err(agentbus::Error::from) {
-            Err(error) if commit::is_fault(&error) => Err(error),
+            Err(error) if error.is_transient() => Err(error),
             _ if !pending.is_empty() => {
                 let messages =
                     is_new.then(|| question.to_chat()).into_iter().chain(new.clone()).collect();

@@ -1,12 +1,13 @@
 //! An image or a file in a message.
 
+use agentbus::__private::excerpt;
 use agentbus::Blob;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::error::{Error, ErrorKind, Result};
 
 /// Those of one message or result together. In base64 they fit an encoded message.
 pub(crate) const MAX_BYTES: usize = 10 << 20;

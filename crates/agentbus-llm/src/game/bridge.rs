@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use agentbus::__private::excerpt;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use serde::de::DeserializeOwned;
-
-use crate::error::excerpt;
 
 const LARGEST_FRAME: usize = 1 << 20;
 

@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::model::Model;
 
 /// The longest that one `Retry-After` holds up other callers.
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const MAX_PAUSE: Duration = Duration::from_secs(60);
 
 /// Limits on calls, which are shared by every model that is given a clone. Callers go in the order
 /// in which they came. After a 429 with `Retry-After`, no call starts for that long, up to a minute.
@@ -94,7 +94,7 @@ impl Limiter {
         self.turn().await;
         call.await.inspect_err(|error| {
             let asked = error.retry_after().filter(|_| error.status() == Some(429));
-            let Some(wait) = asked.map(|wait| wait.min(LONGEST_PAUSE)) else { return };
+            let Some(wait) = asked.map(|wait| wait.min(MAX_PAUSE)) else { return };
             let mut pause = self.pause.lock();
             if pause.is_none_or(|(from, earlier)| earlier.saturating_sub(from.elapsed()) < wait) {
                 *pause = Some((Instant::now(), wait));

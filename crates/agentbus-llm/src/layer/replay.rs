@@ -3,6 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::path::{Path, PathBuf};
 
+use agentbus::__private::excerpt;
 use agentbus::BoxError;
 use agentbus_files::Lines;
 use async_trait::async_trait;
@@ -12,7 +13,7 @@ use serde_json::Value;
 use super::record::{RecordedCall, RecordedResult};
 use crate::chat::ChatResponse;
 use crate::client::{Call, ModelClient};
-use crate::error::{Error, ErrorKind, Result, excerpt};
+use crate::error::{Error, ErrorKind, Result};
 use crate::model::Model;
 
 struct Replayed {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
+use agentbus::__private::excerpt;
 use agentbus::BoxError;
 use reqwest::header::HeaderValue;
 use rmcp::model::{ClientConfig, Implementation, ProtocolVersion};
@@ -21,12 +22,12 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::process::{self, Process};
-use crate::error::{Error, ErrorKind, Result, excerpt, with_causes};
+use crate::error::{Error, ErrorKind, Result, with_causes};
 use crate::http::{self, LARGEST_REPLY, Secrets};
 
 pub(super) const START_TIMEOUT: Duration = Duration::from_secs(60);
 const FIRST_WAIT: Duration = Duration::from_millis(100);
-const LONGEST_WAIT: Duration = Duration::from_secs(30);
+const MAX_WAIT: Duration = Duration::from_secs(30);
 /// A server may answer a call only when it has finished, and rmcp's own limit would have the 17th wait for that.
 const MAX_REQUESTS: usize = 1024;
 
@@ -111,7 +112,7 @@ impl Connection {
             Target::Command(_) => {
                 if let Some(failures) = self.starts.load(Relaxed).checked_sub(1) {
                     sleep_until(
-                        state.last_start + LONGEST_WAIT.min(FIRST_WAIT * (1 << failures.min(16))),
+                        state.last_start + MAX_WAIT.min(FIRST_WAIT * (1 << failures.min(16))),
                     )
                     .await;
                 }

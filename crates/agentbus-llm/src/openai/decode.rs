@@ -14,9 +14,9 @@ use crate::provider::error_in;
 use crate::usage::Usage;
 
 /// Some servers give a small count that means nothing.
-const LEAST_REAL_COUNT: u64 = 256;
+const MIN_REAL_COUNT: u64 = 256;
 /// No server's context is too small for so many words.
-const LEAST_CUT: u64 = 1024;
+const MIN_CUT: u64 = 1024;
 
 /// A reply, as far as it has come.
 #[derive(Default)]
@@ -126,7 +126,7 @@ impl Decoder for Reply {
         let message = ChatMessage::assistant(self.text).with_opaque(self.opaque);
         let message = calls.into_iter().fold(message, ChatMessage::with_tool_call);
         let read = self.usage.map(|usage| usage.input_tokens);
-        let read = read.filter(|&tokens| self.is_ollama || tokens >= LEAST_REAL_COUNT);
+        let read = read.filter(|&tokens| self.is_ollama || tokens >= MIN_REAL_COUNT);
         let cut_to = read.filter(|&tokens| has_more_than(tokens, request));
         self.warnings.0.extend(cut_to.map(|tokens| {
             format!("the server has read only {tokens} tokens of the request, as its context is too small")
@@ -284,7 +284,7 @@ fn has_more_than(tokens: u64, request: &ChatRequest) -> bool {
         let words = text.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '\'');
         words.filter(|word| !word.is_empty()).map(|word| word.len().div_ceil(24)).sum()
     };
-    let is_above = |count: usize| count as u64 > tokens.saturating_add(tokens / 8).max(LEAST_CUT);
+    let is_above = |count: usize| count as u64 > tokens.saturating_add(tokens / 8).max(MIN_CUT);
     is_above(texts().map(str::len).sum::<usize>() / 2) && is_above(texts().map(at_least).sum())
 }
 

@@ -14,7 +14,7 @@ use crate::provider::{context_limit, error_in, redact};
 /// Gemini takes the fewest texts at once.
 const BATCH: usize = 100;
 /// In bytes. No model reads further.
-const LONGEST_TEXT: usize = 128 << 10;
+const MAX_TEXT_BYTES: usize = 128 << 10;
 /// A refusal of a text of so many bytes is not about its length.
 const SHORT_TEXT: usize = 256;
 
@@ -85,7 +85,7 @@ impl Embedder for OpenAiEmbedder {
         let mut vectors = Vec::with_capacity(texts.len());
         let mut texts = Vec::from_iter(texts.iter().map(|text| match text.trim() {
             "" => "(empty)",
-            _ => &text[..text.floor_char_boundary(LONGEST_TEXT)],
+            _ => &text[..text.floor_char_boundary(MAX_TEXT_BYTES)],
         }));
         let mut at_once = BATCH;
         while vectors.len() < texts.len() {

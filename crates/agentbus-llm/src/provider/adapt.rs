@@ -11,8 +11,8 @@ use crate::chat::{
     ChatMessage, ChatRequest, Opaque, OutputFormat, Part, Role, ToolChoice, ToolSpec,
 };
 
-const LONGEST_NAME: usize = 64;
-const LONGEST_ID: usize = 40;
+const MAX_NAME_LEN: usize = 64;
+const MAX_ID_LEN: usize = 40;
 /// What Gemini takes for the signature of a call that another model has made.
 const NO_SIGNATURE: &str = "skip_thought_signature_validator";
 
@@ -48,7 +48,7 @@ fn is_plain(c: char) -> bool {
 }
 
 fn plain_name(name: &str) -> String {
-    let plain = name.chars().take(LONGEST_NAME).map(|c| if is_plain(c) { c } else { '_' });
+    let plain = name.chars().take(MAX_NAME_LEN).map(|c| if is_plain(c) { c } else { '_' });
     if name.is_empty() { "_".to_owned() } else { plain.collect() }
 }
 
@@ -59,7 +59,7 @@ fn name_tools(request: &mut ChatRequest) -> HashMap<String, String> {
         let tool = &request.tools[n];
         let mut name = plain_name(tool.name());
         if name != tool.name() || BUILT_IN_TOOLS.contains(&tool.name()) {
-            let stem = name[..name.len().min(LONGEST_NAME - 8)].to_owned();
+            let stem = name[..name.len().min(MAX_NAME_LEN - 8)].to_owned();
             for number in 2.. {
                 let is_taken = request.tools.iter().any(|other| other.name() == name);
                 if !is_taken && !BUILT_IN_TOOLS.contains(&&*name) {
@@ -215,7 +215,7 @@ fn order_roles(messages: &mut Vec<ChatMessage>, rules: &Rules) {
 fn replace_ids(messages: &mut [ChatMessage], rules: &Rules) {
     let is_valid = match (rules.has(Rule::ShortIds), rules.has(Rule::PlainIds)) {
         (true, _) => |id: &str| id.len() == 9 && id.chars().all(|c| c.is_ascii_alphanumeric()),
-        (_, true) => |id: &str| (1..=LONGEST_ID).contains(&id.len()) && id.chars().all(is_plain),
+        (_, true) => |id: &str| (1..=MAX_ID_LEN).contains(&id.len()) && id.chars().all(is_plain),
         _ => return,
     };
     let (mut taken, mut unanswered) = (HashSet::new(), Vec::new());

@@ -4,19 +4,19 @@
 
 use std::collections::HashMap;
 
-use crate::error::excerpt;
+use agentbus::__private::excerpt;
 
 /// So many letters and digits in a row make a quotation. A shorter text must be quoted whole.
 const RUN: usize = 12;
 /// Hiding less would only garble the server's own words.
 const SHORTEST: usize = 6;
 /// How many bytes of a text are read, and how many are kept.
-const LONGEST_TEXT: usize = 64 << 10;
+const MAX_TEXT_BYTES: usize = 64 << 10;
 const KEPT: usize = 2000;
 
 /// Replaces each quotation of one of `sources` in `text` with `[request]`, and then shortens that.
 pub(crate) fn redact(text: &str, sources: impl IntoIterator<Item: AsRef<str>>) -> String {
-    let text = excerpt(text, LONGEST_TEXT);
+    let text = excerpt(text, MAX_TEXT_BYTES);
     let (spans, letters): (Vec<_>, Vec<_>) = letters_of(&text).unzip();
     let mut runs = HashMap::<&[char], Vec<usize>>::new();
     letters.windows(RUN).enumerate().for_each(|(at, run)| runs.entry(run).or_default().push(at));

@@ -195,7 +195,7 @@ impl TeamActor {
             };
             let answer = match served.await {
                 Ok(answer) => answer,
-                Err(error) if commit::is_fault(&error) => {
+                Err(error) if error.is_transient() => {
                     tracing::warn!(team = %ctx.id(), %error, "a request will be served again");
                     return Ok(());
                 }

@@ -16,8 +16,8 @@ use crate::chat::{Attachment, ChatMessage, MAX_ATTACHED_BYTES};
 use crate::error::ErrorKind;
 use crate::model::Model;
 use crate::provider::{context_limit, is_about_content};
+use crate::telemetry;
 use crate::tool::ChatEvent;
-use crate::{commit, telemetry};
 
 type Until = Arc<dyn Fn(&[Utterance]) -> bool + Send + Sync>;
 type StopReason = Option<&'static str>;
@@ -90,7 +90,7 @@ impl Run<'_> {
             {
                 Ok(Some(stop_reason)) => stop_reason,
                 Ok(None) => return Ok(None),
-                Err(error) if ctx.is_durable() && commit::is_fault(&error) => return Err(error),
+                Err(error) if ctx.is_durable() && error.is_transient() => return Err(error),
                 Err(error) => return self.abandon().await.and(Err(error)),
             };
         let Position { said, flow, .. } = &mut self.position;
@@ -239,7 +239,7 @@ impl Run<'_> {
                 self.minutes.note_refusal(&speaker, context_limit(refusal).is_some());
             }
             // A durable run is taken up again after a fault, whatever else has failed.
-            if outcome.is_ok() || heard.as_ref().is_err_and(commit::is_fault) {
+            if outcome.is_ok() || heard.as_ref().is_err_and(agentbus::Error::is_transient) {
                 outcome = heard;
             }
         }

@@ -238,7 +238,7 @@ impl GroupChatActor {
         let answer = match run.resume().await {
             Ok(Some(answer)) => answer,
             Ok(None) => return suspend(run, later.clone()),
-            Err(error) if ctx.is_durable() && commit::is_fault(&error) => return Err(error),
+            Err(error) if ctx.is_durable() && error.is_transient() => return Err(error),
             Err(error) => AgentMessage::failure(&error),
         };
         let sent =

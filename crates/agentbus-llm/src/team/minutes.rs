@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use agentbus::__private::excerpt;
 use agentbus::Continuation;
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +10,6 @@ use super::edges::Flow;
 use super::utterance::{Utterance, limit_attachments};
 use crate::agent::{AgentMessage, LateAnswers, Later};
 use crate::chat::MAX_ATTACHED_BYTES;
-use crate::error::excerpt;
 use crate::refused_attachments::REFUSED;
 
 /// How many utterances a chat keeps for those who have yet to hear them.

@@ -20,7 +20,7 @@ use crate::chat::ToolCall;
 
 /// The wait before asking again, when a tray has gone.
 const PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAGE: usize = 1000;
+const MAX_PAGE_LEN: usize = 1000;
 
 /// An [`Approver`] that holds each call until a person decides, on any worker of a cluster.
 ///
@@ -116,7 +116,7 @@ impl Approvals {
         after: Option<&str>,
         limit: usize,
     ) -> Result<ApprovalPage> {
-        let (after, limit) = (after.unwrap_or_default(), limit.clamp(1, LONGEST_PAGE));
+        let (after, limit) = (after.unwrap_or_default(), limit.clamp(1, MAX_PAGE_LEN));
         let ask =
             |tray| runtime.send(List { agent: None, after: after.into(), limit: limit + 1 }, tray);
         let mut all = try_join_all(all_trays().map(ask)).await?.concat();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use std::panic::AssertUnwindSafe;
 
+use agentbus::__private::excerpt;
 use agentbus::Context;
 use futures_util::FutureExt;
 use serde::{Deserialize, Serialize};
@@ -15,7 +16,7 @@ use super::function::{CallState, Tool, ToolContext};
 use super::progress::Progress;
 use crate::chat::{Attachment, ToolSpec};
 use crate::effect;
-use crate::error::{Result, excerpt};
+use crate::error::Result;
 
 /// What has come of running a tool. This is part of durable journals.
 #[derive(Serialize, Deserialize)]

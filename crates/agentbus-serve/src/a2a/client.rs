@@ -16,7 +16,7 @@ use super::parts;
 use super::rpc::{CARD_PATH, TASK_NOT_FOUND, UNSUPPORTED_OPERATION, VERSION, VERSION_HEADER};
 
 const MAX_REPLY_BYTES: usize = 16 << 20;
-const LONGEST_POLL: Duration = Duration::from_secs(2);
+const MAX_POLL: Duration = Duration::from_secs(2);
 /// For how long a task is asked for while its server cannot be reached.
 const OUTAGE: Duration = Duration::from_secs(60);
 const CANCEL_WITHIN: Duration = Duration::from_secs(2);
@@ -202,7 +202,7 @@ impl A2aClient {
             (task["id"].clone(), Duration::from_millis(10), Instant::now());
         while matches!(state_of(&task), "SUBMITTED" | "WORKING") {
             sleep(pause).await;
-            pause = (pause * 3 / 2).min(LONGEST_POLL);
+            pause = (pause * 3 / 2).min(MAX_POLL);
             match self.call("GetTask", json!({ "id": id, "historyLength": 0 })).await {
                 Ok(now) => (task, answered) = (now, Instant::now()),
                 Err(Failure(_, Cause::Passing)) if answered.elapsed() < OUTAGE => {}

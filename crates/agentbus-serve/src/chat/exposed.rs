@@ -8,7 +8,7 @@ use tracing::Instrument;
 
 use super::transcript::{ChatRun, Transcript};
 use crate::http::{HttpError, Session};
-use crate::runs::{EventId, RunEvent, RunId, Runs, escape};
+use crate::runs::{Blobs, EventId, RunEvent, RunId, Runs, escape};
 
 const MAX_THREAD_BYTES: usize = 256;
 
@@ -90,7 +90,11 @@ impl Chat {
         id: &RunId,
         message: AgentMessage,
     ) -> Result<()> {
-        self.runs.start(session.scope(), id, message).instrument(session.span().clone()).await
+        // No protocol shows the files in an event, and they could take the run past its limit.
+        self.runs
+            .start_with(session.scope(), id, message, Blobs::Omitted)
+            .instrument(session.span().clone())
+            .await
     }
 
     pub(crate) async fn attach(&self, id: &RunId) -> Result<ChatRun, HttpError> {

@@ -50,14 +50,14 @@ impl Server {
         // Without this, a token would wait for the client to acknowledge the one before.
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let serving = axum::serve(listener, router.with_state(gateway.clone()));
-        let patience = async {
+        let grace_period = async {
             signal.await;
             draining.cancel();
             tokio::time::sleep(grace).await;
         };
         tokio::select! {
             served = serving.with_graceful_shutdown(draining.clone().cancelled_owned()) => served?,
-            () = patience => {}
+            () = grace_period => {}
         }
         gateway.runtime().shutdown(grace).await?.failures.map_or(Ok(()), Err)
     }

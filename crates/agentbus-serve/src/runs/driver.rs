@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use uuid::Uuid;
 
 use super::quota::Uncount;
-use super::record::{Ending, Finish, Request};
+use super::record::{Blobs, Ending, Finish, Request};
 use super::settings::Settings;
 use super::view::{View, calls_off};
 
@@ -43,11 +43,13 @@ impl Drop for Held<'_> {
     }
 }
 
-/// Whether the error is about the way to an agent, which may be open again soon.
-pub(super) fn is_transient(error: &Error) -> bool {
-    use ErrorKind::{NotStarted, Overloaded, Store, Transport, WorkerLost};
-    matches!(error.kind(), NotStarted | Overloaded | Store | Transport | WorkerLost)
-        && !error.is_final()
+/// Whether to try again in this runtime. If that is closing, the next one goes on with the run.
+pub(super) fn is_worth_retrying(error: &Error) -> bool {
+    match error.kind() {
+        ErrorKind::Closed => false,
+        ErrorKind::NotStarted | ErrorKind::Overloaded => !error.is_final(),
+        _ => error.is_transient(),
+    }
 }
 
 impl Driver {
@@ -74,6 +76,7 @@ impl Driver {
             wire_name: settings.event_name.to_owned(),
             live: ctx.id().clone(),
             record: record.clone(),
+            omits_blobs: self.request.blobs == Blobs::Omitted,
         };
         let runtime = ctx.runtime();
         let open = || {
@@ -87,7 +90,7 @@ impl Driver {
                 state.plain.replace(attempt).into_iter().for_each(|it| state.log.roll_back(it.id));
             });
             match (settings.send)(&held.scope, message, agent, &id).await {
-                Err(error) if is_transient(&error) && may_repeat(&error, agent, ctx) => {
+                Err(error) if is_worth_retrying(&error) && may_repeat(&error, agent, ctx) => {
                     // A durable handler may still be at work, and must not see a cancel.
                     if !is_durable(ctx, agent) {
                         held.scope = open();
@@ -131,7 +134,7 @@ impl Driver {
                 self.view.refresh(&self.record, ctx).await
             };
             match recorded.await {
-                Err(error) if is_transient(&error) => sleep(RETRY_AFTER).await,
+                Err(error) if is_worth_retrying(&error) => sleep(RETRY_AFTER).await,
                 // The result does not fit into the store, and the request must not be sent again for that.
                 Err(error)
                     if error.kind() != ErrorKind::Closed

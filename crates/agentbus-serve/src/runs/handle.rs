@@ -16,11 +16,11 @@ use super::live::{Cancel, Discard, Live};
 use super::log::EventId;
 use super::quota::{Count, Counted, Quota, TICKS_COUNTED, TooManyRuns, Uncount};
 use super::reader::Run;
-use super::record::{Record, Start};
+use super::record::{Blobs, Record, Start};
 use super::settings::{Settings, TICK};
 
 const HOUR: Duration = Duration::from_secs(3600);
-const LONGEST: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 const MAX_MESSAGE_BYTES: usize = 4 << 20;
 /// How many runs stay in memory while nothing happens in them. One that is under way stays in any case.
 const MAX_RESIDENT: usize = 1024;
@@ -102,6 +102,16 @@ where
     /// It fails with `Conflict` if the run has another message, and with `Overloaded` if its caller has too many under
     /// way. If the future is dropped, the run may have started.
     pub async fn start(&self, scope: &Scope, id: &RunId, message: M) -> Result<()> {
+        self.start_with(scope, id, message, Blobs::Kept).await
+    }
+
+    pub(crate) async fn start_with(
+        &self,
+        scope: &Scope,
+        id: &RunId,
+        message: M,
+        blobs: Blobs,
+    ) -> Result<()> {
         let Self { runtime, settings, .. } = self;
         let message = encode(&message)?;
         if message.len() > MAX_MESSAGE_BYTES {
@@ -115,8 +125,12 @@ where
             let reason = TooManyRuns(limit);
             return Err(Error::new(ErrorKind::Overloaded, reason.to_string()).with_source(reason));
         }
-        let start =
-            Start { caller: id.caller.clone(), agent: id.agent.clone(), message: message.into() };
+        let start = Start {
+            caller: id.caller.clone(),
+            agent: id.agent.clone(),
+            message: message.into(),
+            blobs,
+        };
         let is_running = scope.send(start, record).await;
         // A start that has failed must not take the count from a run that was under way before.
         if is_running.as_ref().map_or(counted == Counted::Now, |it| !it) {
@@ -175,13 +189,13 @@ impl<M, E> RunsBuilder<M, E> {
     /// How long a run may take, restarts included. The default is 2 hours. The runtime's `idempotency_window` is made
     /// at least as long.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.0.timeout = timeout.min(LONGEST);
+        self.0.timeout = timeout.min(CENTURY);
         self
     }
 
     /// How long a run is kept after its end. The default is 24 hours.
     pub fn keep(mut self, time: Duration) -> Self {
-        self.0.keep = time.clamp(Duration::from_secs(1), LONGEST);
+        self.0.keep = time.clamp(Duration::from_secs(1), CENTURY);
         self
     }
 
@@ -271,7 +285,7 @@ fn send_json<'a, M: Message<Reply: Serialize + DeserializeOwned> + DeserializeOw
             Error::new(ErrorKind::Codec, format!("a run's message cannot be read: {cause}"))
         })?;
         // The scope has the deadline, which may be later than the runtime's `remote_timeout`.
-        encode(&scope.send(message, to).message_id(id.as_str()).timeout(LONGEST).await?)
+        encode(&scope.send(message, to).message_id(id.as_str()).timeout(CENTURY).await?)
     })
 }
 

@@ -23,3 +23,5 @@ pub use log::EventId;
 #[cfg(feature = "axum")]
 pub(crate) use quota::TooManyRuns;
 pub use reader::{Run, RunEvent};
+#[cfg(feature = "chat")]
+pub(crate) use record::Blobs;

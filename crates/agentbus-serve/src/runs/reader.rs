@@ -9,7 +9,7 @@ use agentbus::prelude::*;
 use serde::de::DeserializeOwned;
 use tokio::time::{Instant, sleep};
 
-use super::driver::is_transient;
+use super::driver::is_worth_retrying;
 use super::live::Read;
 use super::log::EventId;
 use super::record::JsonResult;
@@ -131,7 +131,7 @@ impl<E: DeserializeOwned, R: DeserializeOwned> Run<E, R> {
                     self.has_more = has_more;
                     return Ok(true);
                 }
-                Err(error) if is_transient(&error) || is_cut_off(&error) => {
+                Err(error) if is_worth_retrying(&error) || is_cut_off(&error) => {
                     if failing_since.get_or_insert_with(Instant::now).elapsed() > OUTAGE {
                         return Err(error);
                     }

@@ -20,6 +20,17 @@ pub(super) struct Start {
     pub(super) caller: String,
     pub(super) agent: AgentId,
     pub(super) message: Blob,
+    #[serde(default)]
+    pub(super) blobs: Blobs,
+}
+
+/// What a run keeps of the blobs in its events.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Blobs {
+    #[default]
+    Kept,
+    /// For a protocol that does not show them.
+    Omitted,
 }
 
 #[derive(Message, Serialize, Deserialize)]
@@ -76,6 +87,8 @@ pub(super) struct Request {
     pub(super) agent: AgentId,
     pub(super) message: Blob,
     pub(super) deadline: SystemTime,
+    #[serde(default)]
+    pub(super) blobs: Blobs,
     /// A [`Continuation`] as JSON, which has the values of the scope that started the run, and not that scope.
     continuation: String,
 }
@@ -147,7 +160,7 @@ impl Record {
     }
 
     async fn start(&mut self, start: Start, ctx: &Context) -> Result<bool> {
-        let Start { caller, agent, message } = start;
+        let Start { caller, agent, message, blobs } = start;
         let message_digest = Uuid::new_v5(&Uuid::nil(), message.as_bytes());
         if let Some(run) = &self.run {
             if run.message_digest != message_digest {
@@ -157,7 +170,8 @@ impl Record {
         }
         let continuation = serde_json::to_string(&ctx.continuation()).map_err(Error::other)?;
         let deadline = SystemTime::now() + self.settings.timeout;
-        let stage = RunPhase::Running(Request { caller, agent, message, deadline, continuation });
+        let stage =
+            RunPhase::Running(Request { caller, agent, message, deadline, blobs, continuation });
         let tick = ctx.tell(Tick, ctx.id()).unscoped().cancellation_token(CancellationToken::new());
         let (serial, timer) = (Uuid::new_v4(), tick.every(TICK).await?);
         let (pieces, notes) = Default::default();

@@ -27,6 +27,9 @@ async fn app(name: &str, clerk: Scripted) -> Result<Router> {
         Tool::new("broken", "", async |()| Err::<(), _>(ToolError::new("the password is sesame")));
     let clerk = Conversational::new("clerk", "", Model::new(clerk))
         .tool(broken)
+        .tool(Tool::new("scan", "", async |()| {
+            Ok(Attachment::new("application/pdf", &b"%PDF-".repeat(1 << 20))?)
+        }))
         .tool(Tool::agent("expert", "Knows", "expert"));
     clerk.tool_loop(streams()).register(&runtime).durable().await?;
     GroupChat::new("pair", ["expert", "clerk"]).max_turns(2).register(&runtime).durable().await?;
@@ -42,7 +45,8 @@ async fn app(name: &str, clerk: Scripted) -> Result<Router> {
     let gateway =
         Gateway::new(&runtime, |it| Some(it.headers.get("user").map_or("ann", |_| "bo").into()));
     let gateway = gateway.body_limit(1000);
-    let routes = AgUi::new(&gateway, &chat).router().merge(A2a::new(&gateway, &chat).router());
+    let a2a = A2a::new(&gateway, &chat).card_field("version", "7.1");
+    let routes = AgUi::new(&gateway, &chat).router().merge(a2a.router());
     Ok(Router::new().nest("/v1", routes.merge(mcp.router(&gateway))))
 }
 
@@ -192,7 +196,9 @@ async fn a_task_is_its_callers_alone() -> Result<()> {
     let card =
         call(&app, "GET /v1/.well-known/agent-card.json", &[("host", "shop.example")], Value::Null)
             .await;
-    assert!(text(card).await.contains(r#""url":"http://shop.example/v1/a2a""#));
+    let card = text(card).await;
+    assert!(card.contains(r#""url":"http://shop.example/v1/a2a""#), "{card}");
+    assert!(card.contains(r#""version":"7.1""#), "{card}");
     Ok(())
 }
 
@@ -210,5 +216,13 @@ async fn mcp_has_only_the_tools_that_it_was_given() -> Result<()> {
         let answer = text(call(&app, "POST /v1/mcp", &headers, request).await).await;
         assert!(answer.contains(expected), "{answer}");
     }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tools_file_may_be_larger_than_a_runs_events() -> Result<()> {
+    let app = app("clerk", Scripted::new().call("scan", json!({})).say("Read.")).await?;
+    let events = ag_ui(&app, "", input("Scan it".into())).await;
+    assert!(said(&events).contains("Read.") && events.contains("RUN_FINISHED"), "{events}");
     Ok(())
 }

@@ -25,7 +25,8 @@ use crate::retry::RetryPolicy;
 use crate::runtime::Core;
 use crate::scope::events;
 use crate::send_fn::SendFn;
-use crate::wait_reasons::{WaitReason, excerpt};
+use crate::text::excerpt;
+use crate::wait_reasons::{MAX_SHOWN_BYTES, WaitReason};
 use crate::wire::Coder;
 
 impl Context {
@@ -198,7 +199,7 @@ impl Context {
     /// Awaits `work`. Meanwhile [operators](crate::ops) are shown that the agent waits for `name`, such as
     /// `"the warehouse"`. Dropping the future drops `work`.
     pub async fn waiting_for<F: IntoFuture>(&self, name: &str, work: F) -> F::Output {
-        let _reason = self.explain_wait(WaitReason::Named { name: excerpt(name) });
+        let _reason = self.explain_wait(WaitReason::Named { name: excerpt(name, MAX_SHOWN_BYTES) });
         work.await
     }
 

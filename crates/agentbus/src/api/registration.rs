@@ -249,6 +249,9 @@ impl<'a, A: Agent> Registration<'a, A> {
 
     /// Releases idle agents, roughly the least recently used first, while the type has more than
     /// this many. The type must have state or be [`releasable`](Self::releasable).
+    ///
+    /// The default is 100,000 for a [durable](Self::durable) type. Any other has no limit, as its agents have
+    /// nowhere else to be.
     pub fn max_resident(mut self, agents: usize) -> Self {
         self.config.max_resident = Some(agents);
         self

@@ -15,7 +15,7 @@ use crate::reply::Responder;
 use crate::router::{Destination, Outgoing, Router, Subscribers};
 use crate::store::{Change, Commit, DeadMail};
 use crate::unwind::discard;
-use crate::wire::{self, Coder, EncodedMessage, shorten};
+use crate::wire::{self, Coder, EncodedMessage, error_text};
 
 pub(crate) struct Batch {
     router: Arc<Router>,
@@ -104,7 +104,7 @@ impl Batch {
         self.dead_letter_body(
             message.id.clone(),
             format::encode(&(message, death))?,
-            shorten(reason),
+            error_text(reason),
         );
         Ok(())
     }

@@ -22,7 +22,7 @@ use crate::wire::{Content, EncodedMessage, unknown_wire_name};
 
 /// The times between two looks for a reply that is given on another worker.
 const FIRST_WAIT: Duration = Duration::from_millis(20);
-const LONGEST_WAIT: Duration = Duration::from_secs(1);
+const MAX_WAIT: Duration = Duration::from_secs(1);
 
 fn transaction_of(ctx: &Context) -> Result<&Transaction> {
     let text = "a query only reads, and so can neither defer a reply nor give one";
@@ -56,11 +56,11 @@ pub(crate) async fn stored_reply(
             Ok(Some(JournalEntry::Handled(reply))) => return reply.map(Ok),
             Ok(Some(JournalEntry::Refused(failure))) => return Some(Err(failure.into())),
             Ok(Some(JournalEntry::Deferred)) => is_deferred = true,
-            Err(fault) if is_deferred && durability.is_fault(&fault) => {}
+            Err(fault) if is_deferred && durability.should_run_again(&fault) => {}
             _ => return None,
         }
         host::sleep(wait).await;
-        wait = (2 * wait).min(LONGEST_WAIT);
+        wait = (2 * wait).min(MAX_WAIT);
     }
 }
 

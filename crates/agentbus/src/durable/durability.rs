@@ -257,14 +257,9 @@ impl Durability {
         after_commit
     }
 
-    /// Whether the error says nothing about the message, which should therefore run again later.
-    pub(super) fn is_fault(&self, error: &Error) -> bool {
-        let mode = self.router.shared.lifecycle.mode();
-        matches!(error.kind(), ErrorKind::Store | ErrorKind::Transport | ErrorKind::WorkerLost)
-            // A mailbox is full, and not the handler's outbox.
-            || (error.kind() == ErrorKind::Overloaded && error.agent().is_some())
-            || (error.kind() == ErrorKind::Closed && mode.is_ending())
-            // A handler may pass on in any words that the close has cut it short.
-            || mode.is_closed()
+    /// Whether a message that has met this error should run again later.
+    pub(super) fn should_run_again(&self, error: &Error) -> bool {
+        // A handler may pass on in any words that the close has cut it short.
+        error.is_transient() || self.router.shared.lifecycle.is_closed()
     }
 }

@@ -18,7 +18,8 @@ use crate::id::derive;
 use crate::request_log::StepKind;
 use crate::retry::RetryPolicy;
 use crate::scheduler::next_serial;
-use crate::wait_reasons::{WaitReason, excerpt};
+use crate::text::excerpt;
+use crate::wait_reasons::{MAX_SHOWN_BYTES, WaitReason};
 
 pub(crate) async fn effect<T, F>(
     ctx: &Context,
@@ -80,7 +81,7 @@ where
             journal
                 .write_result(
                     id.to_string(),
-                    JournalEntry::NamedEffect(excerpt(name), json.clone()),
+                    JournalEntry::NamedEffect(excerpt(name, MAX_SHOWN_BYTES), json.clone()),
                 )
                 .await?;
             json
@@ -99,7 +100,7 @@ async fn retry<T, F>(
 where
     F: Future<Output = Result<T>>,
 {
-    let _reason = ctx.explain_wait(WaitReason::Effect { name: excerpt(name) });
+    let _reason = ctx.explain_wait(WaitReason::Effect { name: excerpt(name, MAX_SHOWN_BYTES) });
     if let Some(log) = ctx.header.log() {
         let delivery = ctx.header.delivery(&ctx.router.shared, Some(&ctx.cell.id), ctx.is_request);
         log.add(StepKind::Effect, name, &delivery, None);

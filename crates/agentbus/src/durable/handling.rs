@@ -82,7 +82,7 @@ impl Handling<'_> {
     }
 
     fn classify(&self, error: Error) -> CommitError {
-        if self.durability.is_fault(&error) {
+        if self.durability.should_run_again(&error) {
             CommitError::Fault(error)
         } else {
             CommitError::Failed(HandlerResult::Failed(error))
@@ -376,13 +376,12 @@ impl Handling<'_> {
 
     /// As [`classify`](Self::classify), but a fault that is not this runtime's own counts only for a time.
     fn classify_handlers(&self, mail: &mut Unfinished, error: Error) -> CommitError {
-        use ErrorKind::{Store, Transport, WorkerLost};
-        if matches!(error.kind(), Store | Transport | WorkerLost) && !error.is_outage() {
+        let is_own =
+            error.is_outage() || self.durability.router.shared.lifecycle.mode().is_ending();
+        if error.is_transient() && error.kind() != ErrorKind::Overloaded && !is_own {
             let (since, count) = mail.relayed_faults.get_or_insert((Instant::now(), 0));
             *count += 1;
-            let is_spent =
-                *count >= self.agent_type.max_tries && since.elapsed() >= RELAYED_FAULT_TIMEOUT;
-            if is_spent || error.is_final() {
+            if *count >= self.agent_type.max_tries && since.elapsed() >= RELAYED_FAULT_TIMEOUT {
                 return CommitError::Failed(HandlerResult::Failed(error.into_final()));
             }
         }

@@ -16,7 +16,7 @@ use crate::payload::{Payload, TypeInfo};
 use crate::report::Failed;
 use crate::store::{Change, Mail};
 use crate::sync::Ordering::SeqCst;
-use crate::wire::{self, Id, shorten};
+use crate::wire::{self, Id, error_text};
 
 const PAGE: usize = 1024;
 
@@ -104,7 +104,7 @@ pub(super) fn dead_letter(durability: &Durability, mail: Mail, reason: Error) {
     let mut header = Header::default();
     header.own_mut().id = Some(id.clone());
     let mut batch = durability.batch(Some(&recipient)).with(Change::RemoveMail(number));
-    batch.dead_letter_body(id, body, shorten(&reason));
+    batch.dead_letter_body(id, body, error_text(&reason));
     durability.write_ahead(batch);
     report(
         durability,

@@ -24,7 +24,7 @@ use crate::report::{Failed, collect_unscoped};
 use crate::router::{Destination, Outgoing, Timing};
 use crate::scheduler::TaskKind;
 use crate::store::{Change, Reminder};
-use crate::wire::{self, EncodedMessage, Id, shorten};
+use crate::wire::{self, EncodedMessage, Id, error_text};
 
 /// How many reminders are read and sent at a time.
 const PAGE: usize = 256;
@@ -142,7 +142,7 @@ async fn stage(
             Err(reason) => {
                 fail(Header::default(), None, &reason);
                 let message = id.parse().unwrap_or_else(|_| Header::default().id(&router.shared));
-                batch.dead_letter_body(message, body, shorten(&reason));
+                batch.dead_letter_body(message, body, error_text(&reason));
                 return batch.with(advance(None));
             }
         };
@@ -190,7 +190,7 @@ async fn stage(
                 .dead_letter(&message, Death { time: now, tries: 0, was_mail: false }, &reason)
                 .is_err()
         {
-            batch.dead_letter_body(message.id, body, shorten(&reason));
+            batch.dead_letter_body(message.id, body, error_text(&reason));
         }
     }
     batch

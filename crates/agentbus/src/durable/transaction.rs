@@ -249,7 +249,7 @@ impl Transaction {
                 // The end of the scope may be why, and the next run goes on without that.
                 let is_cancelled = scope.is_some_and(|it| it.is_outlasted())
                     || token.is_some_and(|it| it.is_cancelled());
-                if is_cancelled || journal.durability.is_fault(&error) {
+                if is_cancelled || journal.durability.should_run_again(&error) {
                     return error;
                 }
                 let failure = entry((&error).into());

@@ -26,7 +26,7 @@ use crate::runtime::Core;
 use crate::store::{Change, Cursor};
 
 /// The most that a page has.
-const LONGEST_PAGE: usize = 1000;
+const MAX_PAGE_LEN: usize = 1000;
 
 /// What an operator can do with a runtime, or with its whole cluster. It does not keep the runtime alive.
 ///
@@ -36,7 +36,7 @@ const LONGEST_PAGE: usize = 1000;
 pub struct Operations(pub(crate) Arc<Core>);
 
 fn page_size(limit: usize) -> usize {
-    limit.clamp(1, LONGEST_PAGE)
+    limit.clamp(1, MAX_PAGE_LEN)
 }
 
 /// Seeing.

@@ -21,7 +21,7 @@ use crate::sync::DashMap;
 
 /// When a request is late, and the longest time between two searches from it.
 const FIRST_WAIT: Duration = Duration::from_millis(50);
-const LONGEST_WAIT: Duration = Duration::from_secs(1);
+const MAX_WAIT: Duration = Duration::from_secs(1);
 /// How many requests one search looks at.
 const BUDGET: usize = 256;
 
@@ -101,7 +101,7 @@ impl Late {
                 break_cycle(calls, &cycle).await;
             }
             host::sleep(wait).await;
-            wait = (2 * wait).min(LONGEST_WAIT);
+            wait = (2 * wait).min(MAX_WAIT);
         }
     }
 }
@@ -109,7 +109,7 @@ impl Late {
 /// A worker that does not answer counts as having no waits, until the next search.
 async fn probe(calls: &Calls, request: &Request, victim: Option<(Request, String)>) -> Vec<Edge> {
     let probe = Probe { request: request.clone(), victim };
-    calls.call(&request.callee, &probe, LONGEST_WAIT).await.unwrap_or_default()
+    calls.call(&request.callee, &probe, MAX_WAIT).await.unwrap_or_default()
 }
 
 /// Only the greatest request of a cycle finds it, so that one wait fails.

@@ -22,6 +22,9 @@ use crate::subscription::Subscription;
 use crate::subscription_table::SubscriptionTable;
 use crate::wire::no_wire_name;
 
+/// The default of `max_resident`, for a durable type.
+const MAX_DURABLE_RESIDENTS: usize = 100_000;
+
 /// What a program has said of an agent type.
 pub(crate) struct Definition {
     pub(crate) name: String,
@@ -57,6 +60,13 @@ impl<'a> NewType<'a> {
             config.persistence = Persistence::State;
         }
         let (router, is_durable) = (&core.router, config.persistence == Persistence::Durable);
+        // They come back from the store, so those in memory are a cache.
+        if is_durable
+            && !matches!(source, Source::ReadyMade)
+            && (state.is_some() || config.releasable)
+        {
+            config.max_resident.get_or_insert(MAX_DURABLE_RESIDENTS);
+        }
         let capacity =
             config.mailbox_capacity.unwrap_or(router.bounds.capacity).clamp(1, Mailbox::MAX_LEN);
         let overload_limit = router.bounds.overload_limit.clamp(capacity, Mailbox::MAX_LEN);

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use super::coder::{Content, EncodedPayload};
 use crate::error::{Error, ErrorKind};
 use crate::id::{AgentId, MessageId, TopicId};
+use crate::text::excerpt;
 use crate::trace_context::TraceContext;
 use crate::values::EncodedValue;
 
@@ -108,7 +109,7 @@ impl From<&Error> for Failure {
     fn from(error: &Error) -> Self {
         Self {
             kind: format!("{}{:?}", if error.is_final() { FINAL } else { "" }, error.kind()),
-            text: shorten(error),
+            text: error_text(error),
             agent: error.agent().cloned(),
             may_have_run: error.may_have_run(),
         }
@@ -125,9 +126,7 @@ impl From<Failure> for Error {
     }
 }
 
-/// As much of an error's text as is kept.
-pub(crate) fn shorten(error: &Error) -> String {
-    let mut text = error.to_string();
-    text.truncate(text.floor_char_boundary(16 << 10));
-    text
+/// An error's text, as it is stored or sent.
+pub(crate) fn error_text(error: &Error) -> String {
+    excerpt(&error.to_string(), 16 << 10)
 }

@@ -13,7 +13,7 @@ use tokio::process::{Child, ChildStdout, Command};
 use tokio::sync::Notify;
 
 pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_bank");
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const ACCOUNTS: usize = 12;
 const CLIENTS: u64 = 16;
 
@@ -39,7 +39,7 @@ impl Bank {
         let mut output = BufReader::new(process.stdout.take().unwrap()).lines();
         let announcement = output.next_line().await.unwrap().expect("the bank did not start");
         let url = announcement.strip_prefix("listening on ").unwrap().to_owned();
-        Self { process, output, url, client: client(PATIENCE) }
+        Self { process, output, url, client: client(TIMEOUT) }
     }
 
     /// Takes the one backup of a bank that has `--admin`, and has made its own token.
@@ -99,7 +99,7 @@ impl Load {
         let stalled = async {
             let mut before = usize::MAX;
             while std::mem::replace(&mut before, self.count()) != before {
-                tokio::time::sleep(PATIENCE).await;
+                tokio::time::sleep(TIMEOUT).await;
             }
         };
         tokio::select! {

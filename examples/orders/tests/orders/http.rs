@@ -23,12 +23,12 @@ async fn with_hang_ups_and_kills_each_order_is_charged_once_and_shipped_or_refun
         // These are new orders, and those of the life before once more.
         let ids = life.saturating_sub(1) * EACH..(life + 1) * EACH;
         let visits = ids.map(|id| {
-            let [arrival, patience] = [(); 2].map(|()| Duration::from_millis(random.u64(..80)));
+            let [arrival, limit] = [(); 2].map(|()| Duration::from_millis(random.u64(..80)));
             let (shop, approve) = (&shop, random.bool());
             async move {
                 sleep(arrival).await;
-                let _ = timeout(patience, shop.place("ann", id, cents(id))).await;
-                let _ = timeout(patience, shop.decide("manager", id, approve)).await;
+                let _ = timeout(limit, shop.place("ann", id, cents(id))).await;
+                let _ = timeout(limit, shop.decide("manager", id, approve)).await;
             }
         });
         let _ = timeout(Duration::from_millis(40 + 15 * life as u64), join_all(visits)).await;

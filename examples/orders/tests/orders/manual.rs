@@ -8,7 +8,7 @@ use tokio::process::Command;
 use tokio::time::timeout;
 
 use crate::postgres_server::PostgresServer;
-use crate::support::{PATIENCE, PROGRAM, books};
+use crate::support::{PROGRAM, TIMEOUT, books};
 
 const PAGE: &str = include_str!("../../../../docs/operations.md");
 
@@ -35,9 +35,9 @@ async fn commands_do_what_the_page_says() {
     let (folder, server) = (tempdir().unwrap(), PostgresServer::start());
     let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
     let mut shell = Command::new("timeout");
-    shell.args([&PATIENCE.as_secs().to_string(), "bash", "-c", &script()]).current_dir(&folder);
+    shell.args([&TIMEOUT.as_secs().to_string(), "bash", "-c", &script()]).current_dir(&folder);
     let run = shell.env_clear().env("PATH", path).env("DATABASE_URL", server.url()).output();
-    let output = timeout(2 * PATIENCE, run).await.unwrap().unwrap();
+    let output = timeout(2 * TIMEOUT, run).await.unwrap().unwrap();
     let [said, errors] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
     assert!(output.status.success(), "{said}\n{errors}");
 

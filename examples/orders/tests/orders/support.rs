@@ -13,14 +13,14 @@ use tokio::time::{sleep, timeout};
 
 pub(crate) const PROGRAM: &str = env!("CARGO_BIN_EXE_orders");
 pub(crate) const LARGE: u32 = 100_000;
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(120);
 pub(crate) const POLL: Duration = Duration::from_millis(20);
 
 pub(crate) fn client() -> Client {
     // Another package's features may have given reqwest a TLS library.
     #[allow(deprecated, reason = "it is the provider that the workspace builds")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    Client::builder().no_proxy().timeout(PATIENCE).build().unwrap()
+    Client::builder().no_proxy().timeout(TIMEOUT).build().unwrap()
 }
 
 pub(crate) struct Shop {
@@ -100,5 +100,5 @@ pub(crate) async fn until(condition: impl AsyncFn() -> bool) {
             sleep(POLL).await;
         }
     };
-    timeout(PATIENCE, waiting).await.expect("it never came about");
+    timeout(TIMEOUT, waiting).await.expect("it never came about");
 }

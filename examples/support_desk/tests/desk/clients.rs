@@ -4,7 +4,7 @@ use std::path::Path;
 
 use tokio::process::Command;
 
-use crate::support::{Desk, PATIENCE};
+use crate::support::{Desk, TIMEOUT};
 
 fn installed(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; use tests/run"))
@@ -21,7 +21,7 @@ async fn drive(program: &str, script: &str) {
         .env("NO_PROXY", "127.0.0.1")
         .kill_on_drop(true)
         .output();
-    let output = tokio::time::timeout(PATIENCE, output).await.unwrap().unwrap();
+    let output = tokio::time::timeout(TIMEOUT, output).await.unwrap().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 

@@ -6,7 +6,7 @@ use agentbus_sqlite::SqliteStore;
 use reqwest::Response;
 use serde_json::{Value, json};
 
-use crate::support::{Desk, PATIENCE, TOKEN};
+use crate::support::{Desk, TIMEOUT, TOKEN};
 use crate::{nats_server, postgres_server};
 
 /// The tokens, and the answer.
@@ -64,19 +64,19 @@ async fn converse(place: [&str; 2], workers: usize) {
 async fn conversation_outlasts_a_kill_on_sqlite() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("desk.db");
-    tokio::time::timeout(PATIENCE, converse(["--db", file.to_str().unwrap()], 1)).await.unwrap();
+    tokio::time::timeout(TIMEOUT, converse(["--db", file.to_str().unwrap()], 1)).await.unwrap();
 }
 
 #[tokio::test]
 async fn conversation_outlasts_a_kill_on_nats() {
     let server = nats_server::NatsServer::start();
-    tokio::time::timeout(PATIENCE, converse(["--nats", &server.url()], 2)).await.unwrap();
+    tokio::time::timeout(TIMEOUT, converse(["--nats", &server.url()], 2)).await.unwrap();
 }
 
 #[tokio::test]
 async fn conversation_outlasts_a_kill_on_postgres() {
     let server = postgres_server::PostgresServer::start();
-    tokio::time::timeout(PATIENCE, converse(["--postgres", &server.url()], 2)).await.unwrap();
+    tokio::time::timeout(TIMEOUT, converse(["--postgres", &server.url()], 2)).await.unwrap();
 }
 
 #[tokio::test]
@@ -84,7 +84,7 @@ async fn operator_sees_a_waiting_call_and_approves_it() {
     let folder = tempfile::tempdir().unwrap();
     let desk = Desk::start(["--db", folder.path().join("desk.db").to_str().unwrap()]).await;
     let answer = desk.say("1", "a", "refund 500").await;
-    tokio::time::timeout(PATIENCE, desk.waiting_call("1")).await.unwrap();
+    tokio::time::timeout(TIMEOUT, desk.waiting_call("1")).await.unwrap();
 
     let call = desk.admin("approvals", None).await["items"][0].take();
     assert!(call["tool"] == "refund" && call["arguments"].to_string().contains("500"), "{call}");
@@ -100,7 +100,7 @@ async fn stopped_file_is_not_erased_from_so_that_a_call_would_be_left() {
     let file = folder.path().join("desk.db");
     let mut desk = Desk::start(["--db", file.to_str().unwrap()]).await;
     let _answer = desk.say("1", "a", "refund 500").await;
-    tokio::time::timeout(PATIENCE, desk.waiting_call("1")).await.unwrap();
+    tokio::time::timeout(TIMEOUT, desk.waiting_call("1")).await.unwrap();
     desk.process.kill().await.unwrap();
 
     let runtime = Runtime::builder().store(SqliteStore::new(file)).single_threaded();

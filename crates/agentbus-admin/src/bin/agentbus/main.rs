@@ -23,7 +23,7 @@ use crate::store::Store;
 use crate::tables::Columns;
 use crate::text::{Json, Result, escaped, progress};
 
-const LONGEST_PAGE: usize = 1000;
+const MAX_PAGE_LEN: usize = 1000;
 
 #[tokio::main]
 async fn main() -> ExitCode {
@@ -203,7 +203,7 @@ impl Session {
     ) -> Result<()> {
         let (mut left, mut is_first) = (if limit == 0 { usize::MAX } else { limit }, true);
         loop {
-            parameters["limit"] = left.min(LONGEST_PAGE).into();
+            parameters["limit"] = left.min(MAX_PAGE_LEN).into();
             let page = self.get(path, parameters.clone()).await?;
             let (items, next) =
                 (Vec::from_iter(Json(&page).get("items").items()), Json(&page).get("next").value());

@@ -7,6 +7,7 @@ use std::path::Path;
 
 pub use crate::error::InFile;
 use crate::error::Result;
+pub use crate::unique_keys::check_unique_keys;
 
 /// Reads a file of at most `limit` bytes as UTF-8, or as UTF-16 if its byte-order mark says so.
 /// The mark is left out. For bytes that are no such text, the error names the line.

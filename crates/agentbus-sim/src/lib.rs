@@ -78,6 +78,7 @@ mod time;
 mod toolbox;
 pub mod town;
 mod turn;
+mod unique_keys;
 mod values;
 mod warnings;
 mod world;

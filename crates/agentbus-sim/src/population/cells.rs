@@ -1,5 +1,7 @@
 //! The ways in which one cell of a table can be read.
 
+use std::borrow::Cow;
+
 use agentbus_files::LongIntegers;
 use serde_json::{Number, Value};
 
@@ -22,6 +24,12 @@ pub(super) fn is_missing(cell: &str) -> bool {
     MISSING.iter().any(|mark| mark.eq_ignore_ascii_case(cell))
 }
 
+/// How R, pandas, JavaScript and spreadsheets write an infinite number.
+pub(super) fn is_infinite(cell: &str) -> bool {
+    let unsigned = cell.strip_prefix(['+', '-', '−']).unwrap_or(cell);
+    ["Inf", "Infinity", "∞"].iter().any(|word| word.eq_ignore_ascii_case(unsigned))
+}
+
 pub(super) fn boolean(cell: &str) -> Option<bool> {
     ["false", "true"].iter().position(|word| word.eq_ignore_ascii_case(cell)).map(|at| at == 1)
 }
@@ -37,8 +45,12 @@ pub(super) fn nested(cell: &str) -> Option<Value> {
     if !cell.starts_with(['[', '{']) {
         return None;
     }
-    let parse = |json: &str| serde_json::from_str(&LongIntegers::quote(json).0).ok();
-    parse(cell).or_else(|| (!cell.contains('"')).then(|| parse(&cell.replace('\'', "\"")))?)
+    serde_json::from_str(&LongIntegers::quote(&as_json(cell)).0).ok()
+}
+
+/// Replaces Python's single quotation marks.
+pub(super) fn as_json(cell: &str) -> Cow<'_, str> {
+    if cell.contains('"') { cell.into() } else { cell.replace('\'', "\"").into() }
 }
 
 /// Whole numbers with commas between them, such as `1,3,4`.

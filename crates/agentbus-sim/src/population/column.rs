@@ -50,6 +50,8 @@ pub(super) struct Evidence {
     has_values: bool,
     not_boolean: Option<Example>,
     not_number: Option<Example>,
+    /// It is `Inf` or the like, which counts as a number but cannot be stored.
+    infinite: Option<Example>,
     not_point: Option<Example>,
     not_comma: Option<Example>,
     /// It is a number by either sign, but not the same one.
@@ -63,6 +65,10 @@ pub(super) struct Evidence {
     list: Option<Example>,
     /// The least and the greatest of the items, or of the whole numbers.
     span: Option<(u64, u64)>,
+    /// Some cell has several items, and the first is not 0.
+    has_list_above_zero: bool,
+    /// The first person's cell starts with the item 0.
+    starts_with_zero: bool,
     /// It is `NA`, without quotation marks.
     bare_na: Option<Example>,
     has_bare_value: bool,
@@ -83,7 +89,9 @@ pub(super) struct Conventions {
     /// Some numbers are missing, and written as `NA`.
     pub(super) has_na: bool,
     pub(super) has_empty_cells: bool,
-    pub(super) ids: RangeInclusive<u64>,
+    /// The range of the id column, if there is one and it holds numbers.
+    pub(super) ids: Option<RangeInclusive<u64>>,
+    pub(super) people: u64,
 }
 
 impl Conventions {
@@ -92,7 +100,8 @@ impl Conventions {
         separator: u8,
         columns: impl Iterator<Item = (&'a Evidence, bool)> + Clone,
         has_empty_cells: bool,
-        ids: RangeInclusive<u64>,
+        ids: Option<RangeInclusive<u64>>,
+        people: u64,
     ) -> Self {
         let typed = columns.filter(|(it, _)| it.not_number.is_none() || it.not_boolean.is_none());
         let numbers = typed.clone().filter(|(it, _)| it.has_values && it.not_number.is_none());
@@ -115,6 +124,7 @@ impl Conventions {
             has_na: typed.clone().any(|(it, _)| it.bare_na.is_some()),
             has_empty_cells,
             ids,
+            people,
         }
     }
 }
@@ -127,7 +137,7 @@ impl Evidence {
         Self { names_people: lists_people(column), ..Self::default() }
     }
 
-    pub(super) fn note(&mut self, row: u64, cell: &str, is_quoted: bool) {
+    pub(super) fn note(&mut self, row: u64, is_first: bool, cell: &str, is_quoted: bool) {
         let example = |of: &mut Option<Example>, is_so: bool| {
             if is_so && of.is_none() {
                 *of = Some((row, cell.to_owned()));
@@ -140,7 +150,9 @@ impl Evidence {
         self.has_bare_value |= !is_quoted;
         self.not_code |= !cell.bytes().all(|byte| byte.is_ascii_uppercase());
         example(&mut self.not_boolean, cells::boolean(cell).is_none());
-        if self.not_number.is_none() {
+        if cells::is_infinite(cell) {
+            example(&mut self.infinite, true);
+        } else if self.not_number.is_none() {
             let [point, comma] = [Decimal::Point, Decimal::Comma].map(|it| cells::number(cell, it));
             example(&mut self.not_number, point.is_none() && comma.is_none());
             example(&mut self.not_point, point.is_none());
@@ -157,6 +169,8 @@ impl Evidence {
         self.not_object |= !nested.is_some_and(|value| value.is_object());
         self.not_list |= !is_array && items.is_none();
         example(&mut self.list, is_array || items.as_ref().is_some_and(|items| items.len() > 1));
+        self.has_list_above_zero |= matches!(items.as_deref(), Some([first, _, ..]) if *first > 0);
+        self.starts_with_zero |= is_first && matches!(items.as_deref(), Some([0, ..]));
         for item in items.into_iter().flatten() {
             let (least, greatest) = self.span.unwrap_or((item, item));
             self.span = Some((least.min(item), greatest.max(item)));
@@ -209,6 +223,13 @@ impl Evidence {
     }
 
     fn number(&self, file: &Conventions) -> Result<Reading, Ambiguous> {
+        if let Some((row, cell)) = &self.infinite {
+            let fix = "write a finite number, or leave the cell empty";
+            return Err((
+                *row,
+                format!("`{cell}` is infinite, which a profile cannot hold; {fix}"),
+            ));
+        }
         if let (Some((row, one)), Some((_, other))) = (&self.not_point, &self.not_comma) {
             return Err((*row, format!("`{one}` and `{other}` have different decimal signs")));
         }
@@ -226,12 +247,21 @@ impl Evidence {
         })
     }
 
+    /// Whether each item could be the id of someone in the file.
+    fn fits_ids(&self, file: &Conventions) -> bool {
+        let Some((low, high)) = self.span else { return false };
+        match &file.ids {
+            Some(ids) => ids.contains(&low) && ids.contains(&high),
+            None if low > 0 => high <= file.people,
+            // With no ids, people may be counted from 0. But `0,5` and `0,25` are fractions if the
+            // first person has one too, as everyone would list that person, who would list itself.
+            None => high < file.people && (self.has_list_above_zero || !self.starts_with_zero),
+        }
+    }
+
     /// For cells such as `2,3` and `101,102`.
     fn number_or_list(&self, file: &Conventions) -> Result<Reading, Ambiguous> {
-        let could_be_ids = self.names_people
-            || self
-                .span
-                .is_some_and(|(low, high)| file.ids.contains(&low) && file.ids.contains(&high));
+        let could_be_ids = self.names_people || self.fits_ids(file);
         let has_decimal_commas = self.sign() == Some(Decimal::Comma);
         // R puts text in quotation marks, and numbers never.
         let is_marked_as_text =

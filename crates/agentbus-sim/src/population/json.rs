@@ -7,6 +7,7 @@ use super::census::Census;
 use super::ids::id_rank;
 use super::names::keys;
 use crate::error::{Error, InFile, Result};
+use crate::files::check_unique_keys;
 use crate::profile::Origin;
 use crate::values::brief;
 
@@ -14,7 +15,8 @@ use crate::values::brief;
 pub(super) fn read(text: &str, is_lines: bool, census: &mut Census<'_>) -> Result<()> {
     // Values stay text until their turn, so a large file is never a tree in memory.
     let values: Result<Vec<&RawValue>, _> = Deserializer::from_str(text).into_iter().collect();
-    let values = values.in_file(census.path)?;
+    let values = values.map_err(|error| explain(error, text)).in_file(census.path)?;
+    check_unique_keys(text).in_file(census.path)?;
     let list = match values[..] {
         [only] if !is_lines || only.get().starts_with('[') => {
             list_within(only).in_file(census.path)?
@@ -29,6 +31,20 @@ pub(super) fn read(text: &str, is_lines: bool, census: &mut Census<'_>) -> Resul
         add(person, census.origin("line", line), census)?;
     }
     Ok(())
+}
+
+/// Python writes `NaN` and `Infinity` into JSON, and the parser says only that it expected a value.
+fn explain(error: serde_json::Error, text: &str) -> Error {
+    let (line, column) = (error.line(), error.column());
+    let rest = || text.lines().nth(line.checked_sub(1)?)?.get(column.checked_sub(1)?..);
+    let is_here = |word: &&str| rest().is_some_and(|rest| rest.starts_with(word));
+    match ["NaN", "Infinity"].into_iter().find(is_here) {
+        Some(word) => Error::invalid(format!(
+            "line {line} column {column}: JSON has no `{word}`; write a finite number, or `null` \
+             for a missing value"
+        )),
+        None => error.into(),
+    }
 }
 
 /// The people in a file's only value, unless that is one person.

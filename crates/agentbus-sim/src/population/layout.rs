@@ -37,7 +37,10 @@ impl Layout {
         let sample: Vec<_> = rows(text, separator).take(SAMPLE).collect();
         let widest = sample.iter().map(Row::filled).max()?;
         // A title fills few cells, and a header most.
-        let wide = |at: &usize| sample[*at].filled() * 2 > widest;
+        let wide = |&at: &usize| {
+            let index = sample.get(at + 1).is_some_and(|next| has_index(&sample[at], next));
+            (sample[at].filled() + usize::from(index)) * 2 > widest
+        };
         let known = (0..sample.len()).find(|&at| {
             let (row, next) = (&sample[at].cells, sample.get(at + 1).map(|row| &row.cells));
             let heads = |name| heads_numbers(name, row, next);
@@ -73,6 +76,13 @@ impl Layout {
             header,
         })
     }
+}
+
+/// pandas and R leave the heading above their row numbers empty.
+fn has_index(header: &Row<'_>, next: &Row<'_>) -> bool {
+    header.cells[0].is_empty()
+        && header.cells.len() == next.cells.len()
+        && next.cells[0].parse::<u64>().is_ok()
 }
 
 /// R's `write.table` numbers its rows, in quotation marks, and gives that column no heading.

@@ -11,6 +11,7 @@ use super::layout::Layout;
 use super::names::keys;
 use super::rows::{Row, ends_within_quotes, rows};
 use crate::error::{Error, InFile, Result};
+use crate::files::check_unique_keys;
 use crate::memory::ValueType;
 
 /// The columns that are known to hold amounts, and so show which decimal sign a file uses.
@@ -46,11 +47,15 @@ pub(super) fn read(
     for row in table.body() {
         let cells = row.with_quoting().zip(table.columns.iter().zip(&readings));
         let cells = cells.filter(|((cell, _), (column, _))| !cell.is_empty() && !column.is_empty());
-        let fields = cells.filter_map(|((cell, is_quoted), (column, reading))| {
-            Some((column.clone(), reading.value(cell, is_quoted)?))
-        });
-        let origin = census.origin("row", row.number);
-        census.add(origin, fields.collect())?;
+        let (origin, mut fields) = (census.origin("row", row.number), Vec::new());
+        for ((cell, is_quoted), (column, reading)) in cells {
+            if matches!(reading, Reading::Nested | Reading::TextList) && cell.contains('{') {
+                let place = format_args!("{origin}, column `{column}`");
+                check_unique_keys(&super::cells::as_json(cell)).map_err(|error| error.at(place))?;
+            }
+            fields.extend(reading.value(cell, is_quoted).map(|value| (column.clone(), value)));
+        }
+        census.add(origin, fields)?;
     }
     Ok(())
 }
@@ -87,7 +92,7 @@ impl Table<'_> {
                             census.origin("row", row.number)
                         )));
                     }
-                    Some(_) => evidence[at].note(row.number, cell, is_quoted),
+                    Some(_) => evidence[at].note(row.number, count == 1, cell, is_quoted),
                     // Data frames write their row numbers in a first column with no name.
                     None if cell.is_empty() || (at == 0 && cell.parse::<u64>().is_ok()) => {}
                     None => {
@@ -112,10 +117,11 @@ impl Table<'_> {
             )));
         }
 
-        let ids = id_column.and_then(|at| evidence[at].span()).unwrap_or(1..=count);
+        let ids = id_column.and_then(|at| evidence[at].span());
         let is_amount = |at: usize| AMOUNTS.contains(&&*self.columns[at]);
         let columns = evidence.iter().enumerate().map(|(at, it)| (it, is_amount(at)));
-        let conventions = Conventions::new(self.layout.separator, columns, has_empty_cells, ids);
+        let conventions =
+            Conventions::new(self.layout.separator, columns, has_empty_cells, ids, count);
         let decide = |(at, (evidence, column)): (usize, (&Evidence, &Arc<str>))| {
             let is_number = (is_amount(at) || id_column == Some(at)) && evidence.is_numeric();
             let given = types.iter().find(|(name, _)| **name == **column).map(|it| it.1);

@@ -133,6 +133,7 @@ impl FromStr for Survey {
     type Err = Error;
 
     fn from_str(json: &str) -> Result<Self> {
+        crate::files::check_unique_keys(json)?;
         let mut written: Value = serde_json::from_str(&LongIntegers::quote(json).0)?;
         written.sort_all_objects();
         let locale = written["locale"].as_str().map(str::to_owned);

@@ -377,3 +377,48 @@ fn a_whole_number_that_pandas_wrote_with_a_fraction_fits_an_integer_attribute() 
         30
     );
 }
+
+#[test]
+fn pairs_that_count_people_from_zero_are_never_decimals() {
+    for text in ["age;knows\n30;1,2\n41;0,2\n52;0,1\n", "age;knows\n30;1\n41;0,2\n52;0,1\n"] {
+        assert_fails(load("people.csv", text), ErrorKind::Invalid, "could be a list or a number");
+    }
+    assert_eq!(column("age;share\n30;0,1\n41;0,2\n52;0,1\n", "share"), json!([0.1, 0.2, 0.1]));
+    assert_eq!(column("age;score\n30;1,2\n41;0,3\n52;0,1\n", "score"), json!([1.2, 0.3, 0.1]));
+}
+
+#[test]
+fn a_number_that_is_not_finite_is_refused_by_name() {
+    for (text, words) in [
+        ("id,ratio\n1,2.5\n2,Inf\n", "row 3, column `ratio`: `Inf` is infinite"),
+        ("id;wage\n1;-inf\n2;2,5\n", "row 2, column `wage`: `-inf` is infinite"),
+        ("[{\"name\": \"Zoë\",\n\"é\": NaN}]", "line 2 column 7: JSON has no `NaN`"),
+        ("{\"a\": 1}\n{\"a\": [-Infinity]}", "JSON has no `Infinity`"),
+    ] {
+        assert_fails(load("people", text), ErrorKind::Invalid, words);
+    }
+    assert_eq!(column("id,unit\n1,Inf\n2,Cav\n", "unit"), json!(["Inf", "Cav"]));
+}
+
+#[test]
+fn a_repeated_json_key_is_refused_wherever_it_is() {
+    for text in [
+        r#"[{"age": 30, "age": 41}]"#,
+        r#"[{"child": {"age": 3, "\u0061ge": 4}}]"#,
+        r#"{"age": [{"id": 1}], "age": [{"id": 2}]}"#,
+        "{\"age\": 30}\n{\"age\": 30, \"age\": 41}",
+        "id;child\n1;{'age': 3, 'age': 4}\n",
+    ] {
+        assert_fails(load("people", text), ErrorKind::Invalid, "the key `age` is repeated");
+    }
+    let survey = r#"{"elements": [{"type": "text", "name": "a", "name": "b"}]}"#;
+    assert_fails(survey.parse::<agentbus_sim::Survey>(), ErrorKind::Invalid, "`name` is repeated");
+}
+
+#[test]
+fn a_data_frame_of_one_column_has_its_header_found() {
+    assert_eq!(column(",age\n0,30\n1,41\n", "age"), json!([30, 41]));
+    assert_eq!(column("\"\",\"town\"\n\"1\",\"Ry\"\n", "town"), json!(["Ry"]));
+    let friends = load("people.csv", ",friends\n0,[1]\n1,[0]\n");
+    assert_fails(friends, ErrorKind::Invalid, "it counts people from 0");
+}

@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut};
 use std::path::Path;
 
 use agentbus_files::LongIntegers;
+use agentbus_sim::files::check_unique_keys;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 
@@ -75,7 +76,7 @@ impl<T> DerefMut for Stored<T> {
 /// Reads a JSON object. Serde alone would also take a list for a struct.
 pub(crate) fn parse_json<T: DeserializeOwned>(text: &str) -> Result<T> {
     match text.trim_start().starts_with('{') {
-        true => Ok(serde_json::from_str(text)?),
+        true => check_unique_keys(text).and_then(|()| Ok(serde_json::from_str(text)?)),
         false => Err(invalid("expected a JSON object at line 1")),
     }
 }

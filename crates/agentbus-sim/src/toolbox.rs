@@ -16,7 +16,7 @@ use crate::chat::Chat;
 use crate::economy::{Ledger, Money, Order};
 use crate::effect::Effect;
 use crate::environment::{EnvRequest, EnvResponse, Environment};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::folders::folder_in;
 use crate::memory::Similarity;
 use crate::replay::Record;
@@ -216,13 +216,25 @@ impl Toolbox {
     /// Ends a step of a toolbox from [`new`](Self::new): carries out its moves and mutating
     /// requests, steps the modules and moves the clock on. It gives the chat that was sent.
     ///
-    /// If the future is dropped, some of that may have been done, and the rest is lost.
+    /// If the future is dropped, the step still ends, in a task of its own. The next call then only
+    /// waits for that task, and gives its result.
     pub async fn finish_step(&self) -> Result<Vec<Chat>> {
         if self.0.services.roster.is_some() {
             return Err(Error::invalid("only the simulation can finish its steps"));
         }
+        let mut finishing = self.0.services.finishing.lock().await;
+        let task = finishing.get_or_insert_with(|| {
+            let work = self.clone().end_step(self.take_pending().effects);
+            tokio::spawn(work.in_current_span())
+        });
+        let ended = task.await;
+        *finishing = None;
+        ended.map_err(|error| Error::from_source(ErrorKind::Panicked, error))?
+    }
+
+    async fn end_step(self, effects: Vec<Effect>) -> Result<Vec<Chat>> {
         let (environment, mut chats) = (self.environment(), Vec::new());
-        for effect in self.take_pending().effects {
+        for effect in effects {
             match effect {
                 Effect::Chat(chat) => chats.push(*chat),
                 Effect::Move(position) => environment.space().write().place(self.id(), position),

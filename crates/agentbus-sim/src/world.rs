@@ -4,7 +4,10 @@ use std::sync::Arc;
 
 use agentbus_llm::{Embedder, Models};
 use serde_json::Value;
+use tokio::sync::Mutex;
+use tokio::task::JoinHandle;
 
+use crate::chat::Chat;
 use crate::economy::Ledger;
 use crate::environment::{Beginning, Environment, Module};
 use crate::error::{Error, Result};
@@ -100,8 +103,18 @@ impl World {
             None => Arc::new(Bm25),
         });
         let (environment, models) = (Environment::new(self.beginning, self.tick)?, self.models);
-        let warnings = Warnings::default();
-        Ok(Services { environment, models, embedder, similarity, meter, warnings, roster, ledger })
+        let (warnings, finishing) = (Warnings::default(), Mutex::default());
+        Ok(Services {
+            environment,
+            models,
+            embedder,
+            similarity,
+            meter,
+            warnings,
+            roster,
+            ledger,
+            finishing,
+        })
     }
 }
 
@@ -122,6 +135,8 @@ pub(crate) struct Services {
     /// Everyone in the simulation, if there is one.
     pub(crate) roster: Option<Roster>,
     pub(crate) ledger: Option<Ledger>,
+    /// Outside a simulation, the task that ends a step, until a caller has taken its result.
+    pub(crate) finishing: Mutex<Option<JoinHandle<Result<Vec<Chat>>>>>,
 }
 
 impl Services {

@@ -231,3 +231,42 @@ fn times_are_equal_by_their_instant_whatever_their_day_0() {
     assert_eq!(std::collections::HashSet::from([reached, parsed]).len(), 1);
     assert!(parsed < reached.after(1).unwrap() && reached < parsed.after(1).unwrap());
 }
+
+/// Takes a second to count each step.
+struct SlowCounter;
+
+impl Module for SlowCounter {
+    type State = u32;
+
+    fn name(&self) -> &str {
+        "Counter"
+    }
+
+    fn description(&self) -> &str {
+        "Counts steps."
+    }
+
+    fn tools(&self) -> ModuleTools<u32> {
+        ModuleTools::new()
+    }
+
+    async fn step(&self, steps: &mut u32, _: u64, _: SimTime) -> Result<()> {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        *steps += 1;
+        Ok(())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dropped_finish_step_loses_nothing_and_repeats_nothing() {
+    let (toolbox, _) = alone(World::new().module(Well, 3).module(SlowCounter, 0));
+    toolbox.send_chat([8], "greeting", "Hello").unwrap();
+    let soon = std::time::Duration::from_millis(10);
+    tokio::time::timeout(soon, toolbox.finish_step()).await.unwrap_err();
+
+    assert_eq!(toolbox.finish_step().await.unwrap()[0].content(), "Hello");
+    let environment = toolbox.environment();
+    assert_eq!(environment.module_state::<u32>("Well").await.unwrap(), 4);
+    assert_eq!(environment.module_state::<u32>("Counter").await.unwrap(), 1);
+    assert_eq!(environment.step(), 1);
+}

@@ -19,7 +19,7 @@ pub(crate) struct Moment {
 }
 
 /// What an episode is about, which decides whether it reaches `MEMORY.md`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum EpisodeKind {
@@ -43,20 +43,11 @@ pub enum EpisodeKind {
     Routine,
 }
 
-/// A plain list of the kinds, where a derived schema would have a branch for each comment.
-fn kinds(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-    use EpisodeKind::*;
-    let all = [
-        Commitment,
-        Relationship,
-        Preference,
-        Goal,
-        Conflict,
-        Resolution,
-        Identity,
-        Observation,
-        Routine,
-    ];
+/// A plain list of the kinds, where the derived schema would have a branch for each comment.
+fn kinds(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    let derived = EpisodeKind::json_schema(generator);
+    let branches = derived.get("oneOf").and_then(Value::as_array).into_iter().flatten();
+    let all: Vec<_> = branches.map(|branch| &branch["const"]).collect();
     schemars::json_schema!({"type": "string", "enum": all})
 }
 

@@ -127,14 +127,15 @@ pub trait SimAgent: Send + Sync + 'static {
     }
 
     /// Answers an interviewer. By default the model does, in the first person, from the
-    /// whole profile, ten matches in the status and three in the stream.
+    /// whole profile, ten matches in the status, three in the stream, and what the agent
+    /// [remembers in its folder](Folders::recall_with).
     fn do_interview(
         &self,
         _state: &mut Self::State,
         question: &str,
         turn: &mut Turn<'_>,
     ) -> impl Future<Output = Result<String>> + Send {
-        respond::interview(question, turn)
+        respond::interview(self.folders(), question, turn)
     }
 
     /// Fills in a survey. By default the model is asked each question as in an interview, and again
@@ -145,7 +146,7 @@ pub trait SimAgent: Send + Sync + 'static {
         survey: &Survey,
         turn: &mut Turn<'_>,
     ) -> impl Future<Output = Result<Vec<Answer>>> + Send {
-        respond::survey(survey, turn)
+        respond::survey(self.folders(), survey, turn)
     }
 
     /// Runs when the simulation closes, and when the agent is

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::chat::Chat;
 use crate::error::Result;
+use crate::folders::Folders;
 use crate::memory::Entry;
 use crate::profile::LABEL;
 use crate::survey::{Answer, Survey};
@@ -20,24 +21,46 @@ pub(crate) fn acknowledge(chat: &Chat, turn: &Turn<'_>) -> String {
     text
 }
 
-pub(crate) async fn interview(question: &str, turn: &mut Turn<'_>) -> Result<String> {
-    let request = in_character(question, turn).await?.user(question);
+pub(crate) async fn interview(
+    folders: Option<Folders>,
+    question: &str,
+    turn: &mut Turn<'_>,
+) -> Result<String> {
+    let in_folder = recall(folders, turn).await?;
+    let request = with_memories(question, &in_folder, turn).await?.user(question);
     Ok(turn.complete(&request).await?.text().trim().to_owned())
 }
 
-pub(crate) async fn survey(survey: &Survey, turn: &mut Turn<'_>) -> Result<Vec<Answer>> {
+pub(crate) async fn survey(
+    folders: Option<Folders>,
+    survey: &Survey,
+    turn: &mut Turn<'_>,
+) -> Result<Vec<Answer>> {
     // With no model at all, one failure says more than one for each question.
     turn.toolbox().model()?;
+    let in_folder = recall(folders, turn).await?;
     let mut answers = Vec::new();
     for question in survey.questions() {
-        let opening = in_character(&question.title, turn).await;
+        let opening = with_memories(&question.title, &in_folder, turn).await;
         answers.push(survey.ask(question, answers.last(), opening, turn).await);
     }
     Ok(answers)
 }
 
+/// What the agent remembers in its folder, on lines of its own.
+async fn recall(folders: Option<Folders>, turn: &mut Turn<'_>) -> Result<String> {
+    match folders.and_then(|folders| folders.recall) {
+        Some(recall) => Ok(format!("\n{}", recall(turn).await?)),
+        None => Ok(String::new()),
+    }
+}
+
 /// A request that tells the model who it is, and what it knows that bears on `subject`.
 pub(crate) async fn in_character(subject: &str, turn: &mut Turn<'_>) -> Result<ChatRequest> {
+    with_memories(subject, "", turn).await
+}
+
+async fn with_memories(subject: &str, in_folder: &str, turn: &mut Turn<'_>) -> Result<ChatRequest> {
     let similarity = turn.toolbox().similarity();
     let matches = turn.status_mut().search(subject, STATUS_MATCHES, similarity).await?;
     let mut facts =
@@ -47,7 +70,7 @@ pub(crate) async fn in_character(subject: &str, turn: &mut Turn<'_>) -> Result<C
     let story = turn.memory().render("${profile.background_story}", &Values::new());
     Ok(ChatRequest::new().system(format!(
         "You are {}. Answer in the first person, briefly, and from what you know.\n\
-         Your background: {story}\nAbout you:\n{facts}What you remember:\n{memories}",
+         Your background: {story}\nAbout you:\n{facts}What you remember:\n{memories}{in_folder}",
         turn.name(),
     )))
 }

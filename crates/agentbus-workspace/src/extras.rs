@@ -10,8 +10,8 @@ use serde_json::{Map, Value};
 pub struct Extras {
     /// The fields of `AGENT.json` that this crate does not know.
     pub fields: Map<String, Value>,
-    /// The status and the stream, under `state/runtime/`. The next step's prompt has the stream's
-    /// new entries, or the last 100 of them.
+    /// The status and the stream, under `state/runtime/`. Steps are shown the stream's new entries
+    /// in order, up to 100 in each step.
     pub memory: Memory,
     /// The working context, under `state/runtime/`. It is the state of
     /// [your own tools](crate::Setup::tool).

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use agentbus_files::{Version, did_you_mean};
-use agentbus_sim::{Memory, Profile, SavedMemory, Values};
+use agentbus_sim::{Entry, Memory, Profile, SavedMemory, Values};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::config::Config;
-use crate::error::{InFile, Result};
+use crate::error::{InFile, Result, too_much};
 use crate::extras::Extras;
 use crate::folder::{Commit, Own, Stored};
 use crate::identity::Identity;
@@ -19,7 +19,8 @@ use crate::setup::Setup;
 use crate::skill::{Catalog, Skill, Source};
 use crate::todo::Todos;
 
-const MAX_NEWS: usize = 100;
+/// How many unread entries of the stream a prompt shows.
+const MAX_UNREAD_SHOWN: usize = 100;
 
 /// `state/runtime/values.json`: what AgentSociety 2's files have no place for.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -121,13 +122,13 @@ pub(crate) struct Mind {
     pub(crate) memories: Option<Memories>,
     pub(crate) todos: Option<Todos>,
     /// The id after that of the last entry that the stream had in the folder.
-    next_entry: u64,
+    pub(crate) next_entry: u64,
 }
 
 impl Mind {
     pub(crate) fn read(root: &Path, setup: &Setup, of_environment: Vec<Source>) -> Result<Self> {
-        let character = Character::read(root, setup, of_environment)?;
-        let Character { config, identity, kept, .. } = &character;
+        let mut character = Character::read(root, setup, of_environment)?;
+        let Character { config, identity, kept, .. } = &mut character;
         let memories = config.has_memory().then(|| Memories::read(root, config)).transpose()?;
         let todos =
             config.has_todos().then(|| Todos::read(root, identity.id(), kept.todo_ids_made));
@@ -138,7 +139,12 @@ impl Mind {
         };
         let mut memory =
             profile.and_then(|it| Memory::new(it, [])).in_file(Own::Agent.path(root))?;
+        if let Some(capacity) = setup.0.stream_capacity {
+            memory = memory.stream_capacity(capacity);
+        }
         memory.load(kept.memory.clone());
+        let oldest = memory.stream().entries().next().map_or(0, Entry::id);
+        kept.first_unread = kept.first_unread.max(oldest);
         let (fields, context) = (identity.unknown.clone(), kept.context.clone());
         let next_entry =
             memory.stream().entries().next_back().map_or(0, |it| it.id().saturating_add(1));
@@ -146,16 +152,28 @@ impl Mind {
         Ok(Self { character, extras, memories, todos: todos.transpose()?, next_entry })
     }
 
-    /// The last entries of the stream that no step has seen, as observations.
-    pub(crate) fn news(&self) -> Vec<Value> {
-        let entries = self.extras.memory.stream().entries();
-        let older = entries.len().saturating_sub(MAX_NEWS);
-        let unread = entries.skip(older).filter(|it| it.id() >= self.character.kept.first_unread);
-        unread.map(|it| observation(0, it.topic(), &Ok(it.description().into()))).collect()
+    /// Entries of the stream that no step has seen, as observations. A step gets the oldest, so that
+    /// steps see them all in order. Other work marks none as read, and gets the latest.
+    pub(crate) fn unread(&self, is_step: bool) -> Vec<Value> {
+        let skipped = if is_step { 0 } else { self.backlog() };
+        let shown = self.unread_entries().skip(skipped).take(MAX_UNREAD_SHOWN);
+        shown.map(|it| observation(0, it.topic(), &Ok(it.description().into()))).collect()
     }
 
-    /// Counts a step, which has seen the news that there was when the folder was read.
+    /// How many unread entries do not fit in a prompt.
+    pub(crate) fn backlog(&self) -> usize {
+        self.unread_entries().count().saturating_sub(MAX_UNREAD_SHOWN)
+    }
+
+    fn unread_entries(&self) -> impl Iterator<Item = &Entry> {
+        let first_unread = self.character.kept.first_unread;
+        self.extras.memory.stream().entries().filter(move |it| it.id() >= first_unread)
+    }
+
+    /// Counts a step, and marks as read the entries that it was shown of those in the folder.
     pub(crate) fn count_step(&mut self, now: Moment, world: String) {
+        let first_not_shown = self.unread_entries().nth(MAX_UNREAD_SHOWN).map(Entry::id);
+        let first_unread = first_not_shown.map_or(self.next_entry, |id| id.min(self.next_entry));
         let Character { identity, kept, .. } = &mut self.character;
         identity.initialized_at.get_or_insert_with(|| now.time.into());
         if !world.is_empty() {
@@ -164,11 +182,19 @@ impl Mind {
         identity.step_count = now.step;
         identity.tick = Some(now.tick);
         identity.current_time = Some(now.time.into());
-        kept.first_unread = kept.first_unread.max(self.next_entry);
+        kept.first_unread = kept.first_unread.max(first_unread);
     }
 
     pub(crate) fn changes(&mut self) -> Result<Commit> {
         let Character { identity, kept, .. } = &mut self.character;
+        let mut entries = self.extras.memory.stream().entries();
+        let capacity = entries.len();
+        if entries.next().is_some_and(|oldest| oldest.id() > kept.first_unread) {
+            return Err(too_much(format!(
+                "the stream is full of {capacity} entries that no step has seen; take a step, or \
+                 raise `Setup::stream_capacity`"
+            )));
+        }
         identity.unknown.clone_from(&self.extras.fields);
         kept.memory = self.extras.memory.save();
         kept.context.clone_from(&self.extras.context);

@@ -14,9 +14,11 @@ use crate::ask::Ask;
 use crate::config::KEYS;
 use crate::create::{Blueprint, is_workspace, make_folder};
 use crate::error::{Error, InFile, Result, invalid};
-use crate::folder::folders_in;
+use crate::folder::{Confined, folders_in};
+use crate::guard::{self, Guard};
 use crate::home::Home;
 use crate::person::Person;
+use crate::prompt::MEMORIES;
 use crate::setup::Setup;
 use crate::step::Step;
 use crate::text::abridge;
@@ -27,10 +29,15 @@ const LONGEST_NEWS: usize = 4000;
 /// The persons whose workspaces are in `<run>/agents/`.
 ///
 /// It is a kind of agent for a [`Simulation`](agentbus_sim::Simulation). There a person holds its
-/// workspace only during its turns, and one that has none gets it from its profile. Chat and
-/// interventions, up to 4,000 characters each, are among the observations of its next step. An
+/// workspace only during its turns, and one that has none gets it from its profile. An
 /// interview is a readonly [`Ask`], and a survey has the same profile and memory before it. A
 /// checkpoint holds the workspaces, and the skills in `<run>/custom/skills`.
+///
+/// Chat and interventions are in every prompt until a step has seen them. A step sees the oldest
+/// 100, and leaves the rest for later steps with a warning. Questions and surveys see the latest
+/// 100. Once [1,000](Setup::stream_capacity) are waiting, a further message fails its turn. The
+/// prompt has 4,000 characters of each message, and names the file in `inbox/` that holds the whole
+/// of a longer one.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Persons {
@@ -83,16 +90,22 @@ impl Persons {
     }
 
     /// Holds the workspace of the agent whose turn it is, and makes it if there is none. This is for a
-    /// [`SimAgent`] of your own, whose [`folders`](SimAgent::folders) should give those of these
+    /// [`SimAgent`] of your own, whose [`folders`](SimAgent::folders) must give those of these
     /// persons. If the future is dropped, the workspace is let go.
     pub async fn open(&self, turn: &mut Turn<'_>) -> Result<Workspace> {
         let permit = self.places.clone().acquire_owned().await.map_err(Error::other)?;
         let (profile, config) = (turn.status().profile().clone(), self.config.clone());
-        let path = turn.toolbox().folder().unwrap_or_else(|| {
-            turn.toolbox()
-                .warn("checkpoints lack the workspaces of an agent that has no `folders`");
-            self.workspace(turn.id())
-        });
+        let path = match turn.toolbox().folder() {
+            Some(path) => path,
+            // The turn was made by hand, outside a simulation.
+            None if turn.handler().is_none() => self.workspace(turn.id()),
+            None => {
+                return Err(invalid(
+                    "checkpoints would lack this agent's workspace; implement `SimAgent::folders`, \
+                     and return what `Persons::folders` gives",
+                ));
+            }
+        };
         let folder = make_folder(path).await?;
         let furnish = move |root: &std::path::Path| {
             if is_workspace(root)? {
@@ -108,12 +121,25 @@ impl Persons {
         Ok(Workspace::new(Home { folder, setup, toolbox, _permit: Some(permit.into()) }))
     }
 
-    /// Adds an entry to the person's stream, which its next step will see.
+    /// Adds an entry to the person's stream, for a step to see. A text that is too long for the prompt
+    /// is also saved whole in a file, which the entry names.
     async fn tell(&self, topic: &str, text: &str, turn: &mut Turn<'_>) -> Result<()> {
         let mut work = self.open(turn).await?.begin(Some(turn.time())).await?;
         let (time, location) = (turn.time(), turn.toolbox().location());
+        let whole = text;
         let text = abridge(text, LONGEST_NEWS);
-        work.extras_mut().memory.stream_mut().add(time, location, topic, &text, Values::new())?;
+        let mut entry = text.clone();
+        if text != whole {
+            let file = format!("inbox/message_{}.txt", work.mind.next_entry);
+            entry += &format!(" The whole text is in the file {file}.");
+            let (Guard { folder, skills }, whole) = (work.guard(), whole.to_owned());
+            let save = move |root: &std::path::Path| {
+                let is_guarded = |path: &_| Guard::covers(root, &skills, path);
+                Confined::open(root)?.write(&file, &whole, false, is_guarded)
+            };
+            folder.run(save).await?;
+        }
+        work.extras_mut().memory.stream_mut().add(time, location, topic, entry, Values::new())?;
         work.commit().await?;
         turn.remember(topic, text).map(drop)
     }
@@ -140,7 +166,15 @@ impl SimAgent for Persons {
     }
 
     fn folders(&self) -> Option<Folders> {
-        Some(folders_in(&self.run))
+        let persons = self.clone();
+        let folders = folders_in(&self.run).recover_with(guard::recover);
+        Some(folders.recall_with(move |turn| {
+            let persons = persons.clone();
+            Box::pin(async move {
+                let work = persons.open(turn).await?.begin(Some(turn.time())).await?;
+                work.render(MEMORIES).await
+            })
+        }))
     }
 
     async fn forward(&self, (): &mut (), turn: &mut Turn<'_>) -> Result<()> {

@@ -37,9 +37,17 @@ what you know.
 <world>\n${context.prompt.world}\n</world>
 <profile>\n${context.prompt.profile}\n</profile>";
 
+/// What the default interview and survey of a composed agent add to their prompt.
+pub(crate) const MEMORIES: &str = "\
+<long_term_memory>\n${context.prompt.memory}\n</long_term_memory>
+<recent_episodes>\n${context.prompt.episodes}</recent_episodes>
+<todos>\n${context.prompt.todos}\n</todos>
+<observations>\n${context.prompt.observations}</observations>";
+
 /// What one piece of work has added to the prompt.
 #[derive(Debug, Default)]
 pub(crate) struct Occasion {
+    pub(crate) is_step: bool,
     pub(crate) hooks: Vec<Value>,
     pub(crate) observations: Vec<Value>,
 }
@@ -74,7 +82,7 @@ impl<'a> Prompt<'a> {
             "episodes": episodes,
             "todos": todos.as_ref().map(|it| it.view(now).to_string()).unwrap_or_default(),
             "hooks": lines(occasion.hooks.clone()),
-            "observations": lines([occasion.observations.clone(), mind.news()].concat()),
+            "observations": lines([occasion.observations.clone(), mind.unread(occasion.is_step)].concat()),
             "time": time::format(now),
             "task": task,
         });

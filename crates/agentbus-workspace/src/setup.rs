@@ -36,6 +36,7 @@ pub(crate) struct Settings {
     pub(crate) tools: Toolset<Values>,
     pub(crate) instruction: Option<String>,
     pub(crate) situation: Option<String>,
+    pub(crate) stream_capacity: Option<usize>,
 }
 
 impl Setup {
@@ -69,6 +70,12 @@ impl Setup {
     /// How long a hook may run, and a script for which the model sets no time. The default is 30 s.
     pub fn script_timeout(self, timeout: Duration) -> Self {
         self.with(|settings| settings.runner.timeout = timeout)
+    }
+
+    /// How many entries a workspace's [stream](crate::Extras::memory) keeps. The default is 1,000.
+    /// Only entries that a step has seen are forgotten: a save that would drop another one fails.
+    pub fn stream_capacity(self, entries: usize) -> Self {
+        self.with(|settings| settings.stream_capacity = Some(entries))
     }
 
     /// Makes a function stand for the script with this name in the skill with this id. No such file

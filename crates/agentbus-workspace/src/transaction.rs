@@ -47,7 +47,11 @@ pub struct Transaction {
 
 impl Transaction {
     pub(crate) fn new(home: Home, mind: Mind, now: NaiveDateTime, tick: Option<u64>) -> Self {
-        let (occasion, warnings) = Default::default();
+        let occasion = Occasion { is_step: tick.is_some(), ..Occasion::default() };
+        let mut warnings = Vec::new();
+        if occasion.is_step && mind.backlog() > 0 {
+            warnings.push("a step sees 100 messages, so the rest wait for later steps".to_owned());
+        }
         Self { home, mind, now, tick, readonly: false, is_changed: false, occasion, warnings }
     }
 
@@ -180,7 +184,8 @@ impl Transaction {
     /// The episodes that the model gave to [`finish_step`](crate::tools::finish_step). If it never
     /// did, there is one that tells the first five observations.
     pub fn episodes_of(&self, outcome: &LoopOutcome) -> Result<Vec<NewEpisode>> {
-        let seen = [self.occasion.observations.clone(), self.mind.news()].concat();
+        let seen =
+            [self.occasion.observations.clone(), self.mind.unread(self.occasion.is_step)].concat();
         react::episodes(outcome, &seen, self.moment().step)
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use agentbus_files::Lock;
 
 use super::claim::{Claim, Claimant, occupied};
-use super::layout::{Folders, folder_in};
+use super::layout::{Folders, Recover, folder_in};
 use super::pack::Pack;
 use super::saved::{Owner, SavedFolders};
 use super::tree::Scan;
@@ -29,6 +29,8 @@ pub(crate) struct Tracker {
     roots: BTreeMap<String, Arc<Path>>,
     /// Each folder's path, and what the last checkpoint found there.
     folders: BTreeMap<Owner, (PathBuf, Scan)>,
+    /// How to repair each folder that can need it.
+    recover: BTreeMap<Owner, Recover>,
     /// It has every chunk of those scans.
     pack: Option<Arc<Pack>>,
     /// Where that is kept.
@@ -65,7 +67,10 @@ impl Tracker {
             }
             let own = agents.iter().map(|&id| (Owner::Agent(id), folder_in(&claim.root, id)));
             this.folders.extend(own.map(|(owner, path)| (owner, (path, Scan::default()))));
-            for KindFolders { kind, folders, .. } in kinds {
+            for KindFolders { kind, folders, agents } in kinds {
+                if let Some(recover) = folders.recover {
+                    this.recover.extend(agents.into_iter().map(|id| (Owner::Agent(id), recover)));
+                }
                 for (at, path) in folders.shared.into_iter().enumerate() {
                     this.folders.insert(Owner::Shared(kind.clone(), at), (path, Scan::default()));
                 }
@@ -117,6 +122,8 @@ impl Tracker {
                 continue;
             }
             let _lock = lock(owner, path)?;
+            // A repair that was left for later would be applied to the restored files.
+            self.recover.get(owner).map_or(Ok(()), |recover| recover(path))?;
             match saved.trees.get(owner).zip(saved.pack.as_ref()) {
                 Some((tree, pack)) => tree.restore(path, pack)?,
                 None if path.exists() => fs::remove_dir_all(path).in_file(path)?,
@@ -137,6 +144,9 @@ impl Tracker {
         self.pack = Some(pack.clone());
         for (owner, (path, scan)) in &mut self.folders {
             let _lock = lock(owner, path)?;
+            if let Some(recover) = self.recover.get(owner).filter(|_| path.exists()) {
+                recover(path)?;
+            }
             let found = scan.again(path, Some(&pack))?;
             saved.trees.extend(found.as_ref().map(|scan| (owner.clone(), scan.tree.clone())));
             *scan = found.unwrap_or_default();

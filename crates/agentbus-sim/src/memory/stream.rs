@@ -165,7 +165,9 @@ impl From<&str> for Search {
     }
 }
 
-/// An agent's latest experiences, in order. Beyond its capacity, the oldest is forgotten.
+/// An agent's latest experiences, in order. Beyond its capacity, the oldest is forgotten. The
+/// capacity is 1,000 entries, unless [`SimAgent::stream_capacity`](crate::SimAgent::stream_capacity)
+/// sets another.
 ///
 /// In a turn, use [`Turn::remember`](crate::Turn::remember) and
 /// [`Turn::recall`](crate::Turn::recall), which supply the time, the place and the similarity.

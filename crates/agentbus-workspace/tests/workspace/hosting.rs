@@ -186,3 +186,36 @@ async fn ten_thousand_persons_take_a_step() {
     let run = TempDir::new().unwrap();
     step_within_the_file_limit("ten_thousand_persons_take_a_step", 10_000, 1024, run).await;
 }
+
+#[tokio::test]
+async fn steps_see_every_message_once_and_in_order_however_many_arrive() {
+    let (run, model) = (fast_folder(), routine());
+    let persons = Persons::new(run.path(), Setup::new().stream_capacity(120));
+    let world = World::new().model(Model::new(model.clone()));
+    let town = Simulation::builder(Runtime::single_threaded(), world);
+    let mut town = town.agents("person", persons, [Profile::new(7)]).start().await.unwrap();
+    (0..121).for_each(|n| town.send_chat([7], "note", &format!("<{n}>")).unwrap());
+
+    let outcome = town.run(3).await.unwrap();
+    assert!(outcome.warnings[0].contains("the rest wait"), "{outcome}");
+    assert_eq!(outcome.failure_count, 1);
+    assert!(outcome.failures[0].to_string().contains("full of 120 entries"), "{outcome}");
+    let shown = |request| {
+        let prompt = text_of(request);
+        Vec::from_iter((0..121).filter(|n| prompt.contains(&format!("<{n}>"))))
+    };
+    let requests = model.requests();
+    let expected = [0..100, 100..120, 0..0].map(Vec::from_iter);
+    assert_eq!(Vec::from_iter(requests.iter().map(shown)), expected);
+}
+
+#[tokio::test]
+async fn a_message_that_is_too_long_for_the_prompt_can_be_read_whole() {
+    let home = Home::new(json!({})).await;
+    let (mut town, letter) = (town(&home).await, "word ".repeat(1000) + "The end");
+    town.intervene([7], &letter).await.unwrap();
+    home.say([call("read", json!({"path": "inbox/message_0.txt"}))]);
+    town.step().await.unwrap();
+    assert!(home.prompt().contains("The whole text is in the file inbox/message_0.txt"));
+    assert!(home.observations()[0].to_string().contains(&letter));
+}

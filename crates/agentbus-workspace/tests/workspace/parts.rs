@@ -113,3 +113,57 @@ async fn persons_say_what_they_are_and_each_key_that_they_describe_is_known() {
     assert_eq!(config.len(), 11, "{guidance}");
     assert_eq!(Home::new(config.into()).await.step([]).await.warnings, [""; 0]);
 }
+
+#[tokio::test]
+async fn a_composed_agent_answers_from_its_workspace_by_default() {
+    let home = Home::new(json!({})).await;
+    let world = World::new().model(Model::new(home.model.clone()));
+    let clerk = Clerk(Persons::new(home.run.path(), Setup::new()));
+    let office = Simulation::builder(Runtime::single_threaded(), world);
+    let mut office = office.agents("clerk", clerk, [Profile::new(7)]).start().await.unwrap();
+    home.say([call("stamp", json!({})), "Well.".into(), r#"{"answer": "Yes"}"#.into()]);
+    office.step().await.unwrap();
+    home.write("MEMORY.md", "I owe the miller.");
+
+    assert_eq!(office.interview([7], "How are you?").await.unwrap().answers[&7], "Well.");
+    let survey = json!({"elements": [{"type": "boolean", "name": "votes"}]}).to_string();
+    let answers = office.survey([7], &survey.parse().unwrap()).await.unwrap().answers;
+    assert_eq!(answers[&7][0].answer, "Yes");
+    for prompt in home.model.requests()[1..].iter().map(text_of) {
+        assert!(prompt.contains("I owe the miller.") && prompt.contains("I have stamped 1 times."));
+    }
+}
+
+/// Opens a workspace, but does not implement `folders`.
+struct WithoutFolders(Persons);
+
+impl SimAgent for WithoutFolders {
+    type State = ();
+
+    async fn forward(&self, (): &mut (), turn: &mut Turn<'_>) -> Result<()> {
+        self.0.open(turn).await.map(drop)
+    }
+
+    async fn react_to_intervention(&self, (): &mut (), _: &str, _: &mut Turn<'_>) -> Result<()> {
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn a_workspace_that_checkpoints_would_lack_is_refused() {
+    let run = fast_folder();
+    let agent = WithoutFolders(Persons::new(run.path(), Setup::new()));
+    let town = Simulation::builder(Runtime::single_threaded(), World::new());
+    let mut town = town.agents("clerk", agent, [Profile::new(7)]).start().await.unwrap();
+    let failures = town.step().await.unwrap().failures;
+    assert!(failures[0].to_string().contains("implement `SimAgent::folders`"), "{failures:?}");
+}
+
+#[tokio::test]
+async fn a_repeated_key_in_a_profile_is_refused() {
+    let home = Home::new(json!({})).await;
+    let twice = r#""profile": {"age": 30, "age": 41,"#;
+    home.write("AGENT.json", home.read("AGENT.json").replace(r#""profile": {"#, twice));
+    let error = home.try_open().await.unwrap_err().to_string();
+    assert!(error.contains("AGENT.json: the key `age` is repeated at line"), "{error}");
+}

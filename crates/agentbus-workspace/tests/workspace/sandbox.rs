@@ -6,7 +6,8 @@ use std::os::unix::net::{UnixDatagram, UnixListener};
 
 use agentbus::Runtime;
 use agentbus_llm::{AgentMessage, Conversational, Model, Scripted};
-use agentbus_workspace::{Sandbox, ScriptTools, Setup};
+use agentbus_sim::{Profile, Simulation, World};
+use agentbus_workspace::{Persons, Sandbox, ScriptTools, Setup};
 use serde_json::{Value, json};
 
 use crate::support::*;
@@ -235,8 +236,9 @@ async fn the_model_cannot_write_where_a_link_among_its_skills_leads() {
     }
 }
 
-#[tokio::test]
-async fn a_script_dies_with_its_host() {
+/// Runs `test` again as a host, and kills it while a hook rewrites `config.json`. It gives the
+/// workspace and that file's first text, or nothing in the host.
+async fn killed_in_a_script(test: &str) -> Option<(Home, String)> {
     use std::time::Duration;
 
     const FOLDER: &str = "AGENTBUS_TEST_KILLED_HOST";
@@ -244,7 +246,7 @@ async fn a_script_dies_with_its_host() {
     if let Some(root) = std::env::var_os(FOLDER) {
         home.root = root.into();
         home.step([]).await;
-        return;
+        return None;
     }
     home.skill("../../private/secret", "");
     home.skill("custom/skills/a", "hooks: {pre_step: hook.py}");
@@ -252,7 +254,7 @@ async fn a_script_dies_with_its_host() {
     home.write("custom/skills/a/hook.py", format!("import time\n{again}"));
     let config = home.read("config.json");
     let mut host = std::process::Command::new(std::env::current_exe().unwrap());
-    host.args(["--exact", "sandbox::a_script_dies_with_its_host"]);
+    host.args(["--exact", test]);
     host.env(FOLDER, &home.root).env("TMPDIR", home.run.path());
     let mut host = host.stdout(std::process::Stdio::null()).spawn().unwrap();
     while !home.root.join("done").exists() && host.try_wait().unwrap().is_none() {
@@ -263,7 +265,28 @@ async fn a_script_dies_with_its_host() {
     tokio::time::sleep(Duration::from_secs(1)).await;
 
     assert_ne!(home.read("config.json"), config);
+    Some((home, config))
+}
+
+#[tokio::test]
+async fn a_script_dies_with_its_host() {
+    let test = "sandbox::a_script_dies_with_its_host";
+    let Some((home, config)) = killed_in_a_script(test).await else { return };
     assert_eq!(skill_ids(&home.open().await), ["custom@a"]);
-    tokio::time::sleep(Duration::from_millis(200)).await;
+    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
     assert_eq!(home.read("config.json"), config);
+}
+
+#[tokio::test]
+async fn a_checkpoint_after_a_kill_lacks_the_scripts_change() {
+    let test = "sandbox::a_checkpoint_after_a_kill_lacks_the_scripts_change";
+    let Some((home, config)) = killed_in_a_script(test).await else { return };
+    let town = |run: &std::path::Path| {
+        let builder = Simulation::builder(Runtime::single_threaded(), World::new());
+        builder.agents("person", Persons::new(run, Setup::new()), [Profile::new(7)])
+    };
+    let checkpoint = town(home.run.path()).start().await.unwrap().checkpoint().await.unwrap();
+    let elsewhere = fast_folder();
+    let fork = town(elsewhere.path()).resume(&checkpoint).await.unwrap();
+    assert_eq!(fs::read_to_string(fork.folder(7).unwrap().join("config.json")).unwrap(), config);
 }

@@ -32,9 +32,9 @@ const MAX_EFFECTS: usize = 100_000;
 /// What changes the world (chat, moves, payments, rows and mutating requests) takes effect after
 /// every agent has had its turn, in the order of their ids. A turn may ask for 100,000 such things.
 #[derive(Clone)]
-pub struct Toolbox(Arc<Desk>);
+pub struct Toolbox(Arc<Inner>);
 
-struct Desk {
+struct Inner {
     agent: u64,
     services: Arc<Services>,
     /// Where the folders of its kind are.
@@ -249,7 +249,7 @@ impl Toolbox {
     }
 
     pub(crate) fn of(agent: u64, services: Arc<Services>, folders: Option<Arc<Path>>) -> Self {
-        Self(Arc::new(Desk { agent, services, folders, pending: Mutex::default() }))
+        Self(Arc::new(Inner { agent, services, folders, pending: Mutex::default() }))
     }
 
     pub(crate) fn order(&self, order: Order) -> Result<()> {
@@ -286,7 +286,7 @@ impl Toolbox {
     fn metered(&self, name: Option<&str>) -> Result<Model> {
         let none = || Error::not_found("there is no model; add one to the `World`");
         let model = self.0.services.models.as_ref().ok_or_else(none)?.select(name).clone();
-        Ok(Model::new(Metered { model, desk: self.0.clone() }))
+        Ok(Model::new(Metered { model, toolbox: self.0.clone() }))
     }
 }
 
@@ -298,7 +298,7 @@ impl std::fmt::Debug for Toolbox {
 
 struct Metered {
     model: Model,
-    desk: Arc<Desk>,
+    toolbox: Arc<Inner>,
 }
 
 #[async_trait]
@@ -309,7 +309,7 @@ impl ModelClient for Metered {
 
     async fn complete(&self, call: Call<'_>) -> Result<ChatResponse, agentbus_llm::Error> {
         let (may_begin, turn) = {
-            let mut pending = self.desk.pending.lock();
+            let mut pending = self.toolbox.pending.lock();
             let may_begin = pending.call_limit != Some(pending.calls_begun);
             pending.calls_begun += u64::from(may_begin);
             (may_begin, pending.turn)
@@ -317,12 +317,12 @@ impl ModelClient for Metered {
         if !may_begin {
             return std::future::pending().await;
         }
-        let (agent, step) = (self.desk.agent, self.desk.services.environment.step());
+        let (agent, step) = (self.toolbox.agent, self.toolbox.services.environment.step());
         let label = turn.map(|(kind, index)| format!("agent {agent}, step {step}, {kind} {index}"));
         let call = label.as_deref().map_or(call, |label| call.with_label(label));
-        let _running = self.desk.services.meter.start();
+        let _running = self.toolbox.services.meter.start();
         let response = ModelClient::complete(&self.model, call).await;
-        self.desk.pending.lock().calls_ended += 1;
-        response.inspect(|response| self.desk.services.meter.count_usage(response.usage))
+        self.toolbox.pending.lock().calls_ended += 1;
+        response.inspect(|response| self.toolbox.services.meter.count_usage(response.usage))
     }
 }

@@ -9,7 +9,7 @@ use tokio::task::JoinHandle;
 
 use crate::chat::Chat;
 use crate::economy::Ledger;
-use crate::environment::{Beginning, Environment, Module};
+use crate::environment::{Environment, EnvironmentSetup, Module};
 use crate::error::{Error, Result};
 use crate::memory::{Bm25, Cosine, Similarity};
 use crate::meter::{Meter, MeteredEmbedder};
@@ -30,7 +30,7 @@ use crate::warnings::Warnings;
 #[must_use]
 pub struct World {
     pub(crate) tick: u64,
-    beginning: Beginning,
+    setup: EnvironmentSetup,
     models: Option<Models>,
     embedder: Option<Arc<dyn Embedder>>,
     similarity: Option<Arc<dyn Similarity>>,
@@ -45,8 +45,8 @@ impl Default for World {
 impl World {
     /// Steps of an hour from 08:00 on day 0, with no model, and [`Bm25`] for memory searches.
     pub fn new() -> Self {
-        let beginning = Beginning::default();
-        Self { tick: 3600, beginning, models: None, embedder: None, similarity: None }
+        let setup = EnvironmentSetup::default();
+        Self { tick: 3600, setup, models: None, embedder: None, similarity: None }
     }
 
     /// How long a step lasts, in simulated seconds, and at least one.
@@ -56,7 +56,7 @@ impl World {
 
     /// When the first step begins.
     pub fn start_time(mut self, time: SimTime) -> Self {
-        self.beginning.time = time;
+        self.setup.time = time;
         self
     }
 
@@ -77,24 +77,24 @@ impl World {
 
     /// Sets a global fact for agents to [sense](Environment::sense).
     pub fn fact(mut self, key: impl Into<String>, value: impl Into<Value>) -> Self {
-        self.beginning.facts.insert(key.into(), value.into());
+        self.setup.facts.insert(key.into(), value.into());
         self
     }
 
     /// Adds a module, with the state that it starts in.
     pub fn module<M: Module>(mut self, module: M, state: M::State) -> Self {
-        self.beginning.add(module, state);
+        self.setup.add(module, state);
         self
     }
 
     /// Gives the agents [places and roads](crate::town).
     pub fn town(mut self, map: TownMap) -> Self {
-        self.beginning.town = Some(map);
+        self.setup.town = Some(map);
         self
     }
 
     pub(crate) fn open(self, roster: Option<Roster>, ledger: Option<Ledger>) -> Result<Services> {
-        storable(&self.beginning.facts, 0)?;
+        storable(&self.setup.facts, 0)?;
         let meter = Arc::new(Meter::default());
         let metered = |inner| Arc::new(MeteredEmbedder(inner, meter.clone())) as Arc<dyn Embedder>;
         let embedder = self.embedder.map(metered);
@@ -102,7 +102,7 @@ impl World {
             Some(embedder) => Arc::new(Cosine::new(embedder)),
             None => Arc::new(Bm25),
         });
-        let (environment, models) = (Environment::new(self.beginning, self.tick)?, self.models);
+        let (environment, models) = (Environment::new(self.setup, self.tick)?, self.models);
         let (warnings, finishing) = (Warnings::default(), Mutex::default());
         Ok(Services {
             environment,

@@ -1,7 +1,7 @@
 //! Keeps scripts from changing the files that say what a person may read and run.
 //!
-//! Landlock cannot take a file out of a folder that a script may write. So these files are noted
-//! before each script, and put back after it. The note is also kept beside the workspace, out of the
+//! Landlock cannot take a file out of a folder that a script may write. So these files are backed up
+//! before each script, and put back after it. The backup is also kept beside the workspace, out of the
 //! script's reach, for the next holder to find after a kill.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::Config;
 use crate::disk::if_exists;
 use crate::error::{InFile, Result, invalid, too_much};
-use crate::folder::{Folder, Own, Stored, overlap};
+use crate::folder::{Folder, ManagedFile, Stored, overlap};
 use crate::identity::Identity;
 use crate::script::ScriptOutput;
 
@@ -24,10 +24,16 @@ const MAX_ENTRIES: usize = 100_000;
 const MAX_LINKS: u8 = 40;
 
 /// The journal is among them, as it can replace the others.
-const FIXED: [Own; 3] = [Own::Config, Own::Agent, Own::Journal];
+const FIXED: [ManagedFile; 3] = [ManagedFile::Config, ManagedFile::Agent, ManagedFile::Journal];
 /// This process follows a link in their place, and a script can move a folder that holds a link.
-const WRITABLE: [Own; 6] =
-    [Own::Summary, Own::Episodes, Own::MemoryState, Own::Todos, Own::TodoArchive, Own::Values];
+const WRITABLE: [ManagedFile; 6] = [
+    ManagedFile::Summary,
+    ManagedFile::Episodes,
+    ManagedFile::MemoryState,
+    ManagedFile::Todos,
+    ManagedFile::TodoArchive,
+    ManagedFile::Values,
+];
 
 /// A workspace, with the folders that its skills come from.
 pub(crate) struct Guard {
@@ -46,13 +52,13 @@ impl Guard {
         let (folder, skills) = (self.folder.clone(), self.skills.clone());
         let begin = move |root: &Path| {
             recover(root)?;
-            let note = Note::of(root, &skills)?;
-            write_atomically(note_path(root), serde_json::to_vec(&note)?)?;
-            Ok(Pending { folder, note: Some(note) })
+            let backup = Backup::of(root, &skills)?;
+            write_atomically(backup_path(root), serde_json::to_vec(&backup)?)?;
+            Ok(Pending { folder, backup: Some(backup) })
         };
         let mut pending = self.folder.run(begin).await?;
         let output = script.await;
-        match self.folder.run(move |_| pending.settle()).await?.first() {
+        match self.folder.run(move |_| pending.restore()).await?.first() {
             None => Ok(output),
             Some(path) => {
                 Err(invalid("it is protected, so the script's change was taken back")).in_file(path)
@@ -62,58 +68,58 @@ impl Guard {
 
     /// Whether writing this path, which has no link in it, would change what is guarded.
     pub(crate) fn covers(root: &Path, skills: &[PathBuf], path: &Path) -> Result<bool> {
-        let note = Note::of(root, skills)?;
-        let mut fixed = note.entries.iter().filter(|(_, it)| !matches!(it, Entry::NoLink));
+        let backup = Backup::of(root, skills)?;
+        let mut fixed = backup.entries.iter().filter(|(_, it)| !matches!(it, BackupEntry::NoLink));
         Ok(fixed.any(|(fixed, _)| overlap(path, fixed)))
     }
 }
 
 /// Puts back what a script changed before its host was killed.
 pub(crate) fn recover(root: &Path) -> Result<()> {
-    let path = note_path(root);
+    let path = backup_path(root);
     let Some(bytes) = if_exists(fs::read(&path)).in_file(&path)? else { return Ok(()) };
-    for path in serde_json::from_slice::<Note>(&bytes).in_file(path)?.restore(root)? {
+    for path in serde_json::from_slice::<Backup>(&bytes).in_file(path)?.restore(root)? {
         tracing::warn!(file = %path.display(), "a change during a script was taken back");
     }
-    forget(root)
+    remove_backup(root)
 }
 
-/// Removes the note of a workspace.
-pub(crate) fn forget(root: &Path) -> Result<()> {
-    if_exists(fs::remove_file(note_path(root))).in_file(note_path(root)).map(drop)
+/// Removes the backup of a workspace.
+pub(crate) fn remove_backup(root: &Path) -> Result<()> {
+    if_exists(fs::remove_file(backup_path(root))).in_file(backup_path(root)).map(drop)
 }
 
-fn note_path(root: &Path) -> PathBuf {
+fn backup_path(root: &Path) -> PathBuf {
     root.with_file_name(format!(".{}.guard", root.file_name().unwrap_or_default().display()))
 }
 
-/// It also settles when it is dropped, as a checkpoint may follow a turn that has timed out.
+/// It also restores the backup when it is dropped, as a checkpoint may follow a turn that has timed out.
 struct Pending {
     folder: Folder,
-    note: Option<Note>,
+    backup: Option<Backup>,
 }
 
 impl Pending {
-    fn settle(&mut self) -> Result<Vec<PathBuf>> {
-        let Some(note) = self.note.take() else { return Ok(Vec::new()) };
-        let changed = note.restore(self.folder.root())?;
-        forget(self.folder.root()).map(|()| changed)
+    fn restore(&mut self) -> Result<Vec<PathBuf>> {
+        let Some(backup) = self.backup.take() else { return Ok(Vec::new()) };
+        let changed = backup.restore(self.folder.root())?;
+        remove_backup(self.folder.root()).map(|()| changed)
     }
 }
 
 impl Drop for Pending {
     fn drop(&mut self) {
-        if let Err(error) = self.settle() {
+        if let Err(error) = self.restore() {
             tracing::warn!(%error, "a script's changes are left for the next open to take back");
         }
     }
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Note {
+struct Backup {
     schema_version: Version<1>,
     /// By their paths in the workspace, so a folder comes before what it holds.
-    entries: BTreeMap<PathBuf, Entry>,
+    entries: BTreeMap<PathBuf, BackupEntry>,
     /// A hook may change `AGENT.json`, as long as these skills stay disabled.
     disabled: BTreeSet<String>,
     #[serde(skip)]
@@ -122,11 +128,11 @@ struct Note {
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Entry {
+enum BackupEntry {
     /// Anything may be here but a link.
     NoLink,
     Absent,
-    /// It holds only what the note has.
+    /// It holds only what the backup has.
     Folder,
     File {
         hex: String,
@@ -135,17 +141,17 @@ enum Entry {
     Link(PathBuf),
 }
 
-impl Note {
+impl Backup {
     fn of(root: &Path, skills: &[PathBuf]) -> Result<Self> {
-        let mut note = Self { disabled: disabled(root)?, ..Self::default() };
+        let mut backup = Self { disabled: disabled(root)?, ..Self::default() };
         for path in FIXED.map(|it| it.path(root)).iter().chain(skills) {
-            note.add(root, path, true, 0)?;
+            backup.add(root, path, true, 0)?;
         }
-        WRITABLE.iter().try_for_each(|it| note.add(root, &it.path(root), false, 0))?;
-        Ok(note)
+        WRITABLE.iter().try_for_each(|it| backup.add(root, &it.path(root), false, 0))?;
+        Ok(backup)
     }
 
-    /// Notes the way to a path, through all of its links, and if it `is_fixed` what is there.
+    /// Records the way to a path, through all of its links, and if it `is_fixed` what is there.
     fn add(&mut self, root: &Path, path: &Path, is_fixed: bool, links: u8) -> Result<()> {
         let (mut at, mut rest) = (PathBuf::new(), path.components());
         while let Some(part) = rest.next() {
@@ -156,7 +162,7 @@ impl Note {
             at.push(part);
             let target = fs::read_link(&at).ok();
             if let Ok(inside) = at.strip_prefix(root) {
-                let entry = target.clone().map_or(Entry::NoLink, Entry::Link);
+                let entry = target.clone().map_or(BackupEntry::NoLink, BackupEntry::Link);
                 self.entries.entry(inside.into()).or_insert(entry);
             }
             if let Some(target) = target {
@@ -168,7 +174,7 @@ impl Note {
             }
         }
         let Ok(inside) = at.strip_prefix(root) else { return Ok(()) };
-        if !is_fixed || !matches!(self.entries.get(inside), Some(Entry::NoLink)) {
+        if !is_fixed || !matches!(self.entries.get(inside), Some(BackupEntry::NoLink)) {
             return Ok(());
         }
         let found = at.symlink_metadata().ok();
@@ -178,12 +184,13 @@ impl Note {
             return Err(too_much(text)).in_file(at);
         }
         let entry = match &found {
-            None => Entry::Absent,
-            Some(found) if found.is_dir() => Entry::Folder,
-            Some(found) if found.is_file() => {
-                Entry::File { hex: hex::encode(fs::read(&at).in_file(&at)?), mode: mode(found) }
-            }
-            Some(_) => Entry::NoLink,
+            None => BackupEntry::Absent,
+            Some(found) if found.is_dir() => BackupEntry::Folder,
+            Some(found) if found.is_file() => BackupEntry::File {
+                hex: hex::encode(fs::read(&at).in_file(&at)?),
+                mode: mode(found),
+            },
+            Some(_) => BackupEntry::NoLink,
         };
         self.entries.insert(inside.into(), entry);
         if found.is_some_and(|it| it.is_dir()) {
@@ -205,15 +212,19 @@ impl Note {
             }
             let found = path.symlink_metadata().ok();
             let is_same = match (entry, &found) {
-                (Entry::NoLink, _) => !found.as_ref().is_some_and(|it| it.is_symlink()),
-                (Entry::Absent, _) => found.is_none(),
+                (BackupEntry::NoLink, _) => !found.as_ref().is_some_and(|it| it.is_symlink()),
+                (BackupEntry::Absent, _) => found.is_none(),
                 (_, None) => false,
-                (Entry::Folder, Some(found)) => found.is_dir(),
-                (Entry::Link(target), _) => fs::read_link(&path).is_ok_and(|it| it == *target),
-                (Entry::File { .. }, Some(found)) if inside == Path::new(Own::Agent.name()) => {
+                (BackupEntry::Folder, Some(found)) => found.is_dir(),
+                (BackupEntry::Link(target), _) => {
+                    fs::read_link(&path).is_ok_and(|it| it == *target)
+                }
+                (BackupEntry::File { .. }, Some(found))
+                    if inside == Path::new(ManagedFile::Agent.name()) =>
+                {
                     found.is_file() && disabled(root).is_ok_and(|it| it.is_superset(&self.disabled))
                 }
-                (Entry::File { hex, mode: before }, Some(found)) => {
+                (BackupEntry::File { hex, mode: before }, Some(found)) => {
                     (found.is_file() && mode(found) == *before)
                         && found.len() == hex.len() as u64 / 2
                         && fs::read(&path).is_ok_and(|it| hex::encode(it) == *hex)
@@ -223,11 +234,11 @@ impl Note {
                 put_back(root, &path, entry).in_file(&path)?;
                 changed.push(inside.clone());
             }
-            if matches!(entry, Entry::Folder) {
+            if matches!(entry, BackupEntry::Folder) {
                 for child in fs::read_dir(&path).in_file(&path)? {
                     let child = inside.join(child.in_file(&path)?.file_name());
                     if !self.entries.contains_key(&child) {
-                        put_back(root, &root.join(&child), &Entry::Absent).in_file(&child)?;
+                        put_back(root, &root.join(&child), &BackupEntry::Absent).in_file(&child)?;
                         changed.push(child);
                     }
                 }
@@ -237,7 +248,7 @@ impl Note {
     }
 }
 
-fn put_back(root: &Path, path: &Path, entry: &Entry) -> Result<()> {
+fn put_back(root: &Path, path: &Path, entry: &BackupEntry) -> Result<()> {
     let above: Vec<_> = path.ancestors().skip(1).take_while(|it| it.starts_with(root)).collect();
     for folder in above.into_iter().rev() {
         if !folder.is_dir() {
@@ -248,10 +259,10 @@ fn put_back(root: &Path, path: &Path, entry: &Entry) -> Result<()> {
     }
     remove(path)?;
     match entry {
-        Entry::NoLink | Entry::Absent => {}
-        Entry::Folder => fs::create_dir(path)?,
-        Entry::Link(target) => link(target, path)?,
-        Entry::File { hex, mode } => {
+        BackupEntry::NoLink | BackupEntry::Absent => {}
+        BackupEntry::Folder => fs::create_dir(path)?,
+        BackupEntry::Link(target) => link(target, path)?,
+        BackupEntry::File { hex, mode } => {
             write_atomically(path, hex::decode(hex).map_err(|it| invalid(it.to_string()))?)?;
             set_mode(path, *mode)?;
         }
@@ -278,7 +289,7 @@ fn remove(path: &Path) -> Result<()> {
 }
 
 fn disabled(root: &Path) -> Result<BTreeSet<String>> {
-    let mut identity = Stored::<Identity>::read(root, Own::Agent)?;
+    let mut identity = Stored::<Identity>::read(root, ManagedFile::Agent)?;
     identity.complete(&Config::default())?;
     Ok(std::mem::take(&mut identity.skills.disabled))
 }

@@ -6,10 +6,10 @@ use agentbus::Context;
 use agentbus_sim::Toolbox;
 use tokio::sync::OwnedSemaphorePermit;
 
+use crate::contents::Contents;
 use crate::error::{InFile, Result, invalid};
 use crate::folder::Folder;
 use crate::guard;
-use crate::mind::Mind;
 use crate::setup::Setup;
 use crate::skill::Source;
 
@@ -25,16 +25,16 @@ pub(crate) struct Home {
 
 impl Home {
     /// Each piece of work starts from the files, so edits by hand count and nothing goes stale.
-    pub(crate) async fn read(&self) -> Result<Mind> {
+    pub(crate) async fn read(&self) -> Result<Contents> {
         let dirs = self.toolbox.environment().skill_dirs().into_iter();
         let sources = dirs.map(|(module, dir)| Source::named(format!("env:{module}"), dir));
         let (setup, sources) = (self.setup.clone(), sources.collect());
-        let mind = self
+        let contents = self
             .folder
-            .run_recovered(guard::recover, move |root| Mind::read(root, &setup, sources))
+            .run_recovered(guard::recover, move |root| Contents::read(root, &setup, sources))
             .await?;
-        match (mind.character.identity.id(), self.toolbox.id()) {
-            (found, expected) if found == expected => Ok(mind),
+        match (contents.definition.identity.id(), self.toolbox.id()) {
+            (found, expected) if found == expected => Ok(contents),
             (found, expected) => {
                 let fault = format!("this is the workspace of agent {found}, not {expected}");
                 Err(invalid(fault)).in_file(self.folder.root())
@@ -42,8 +42,8 @@ impl Home {
         }
     }
 
-    pub(crate) async fn store(&self, mind: &mut Mind) -> Result<()> {
-        let commit = mind.changes()?;
+    pub(crate) async fn store(&self, contents: &mut Contents) -> Result<()> {
+        let commit = contents.changes()?;
         self.folder.run(|root| commit.store(root)).await
     }
 }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::config::Config;
 use crate::error::{Result, invalid};
-use crate::folder::{Own, nullable};
+use crate::folder::{ManagedFile, nullable};
 use crate::time::Stamp;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -83,10 +83,10 @@ impl Identity {
 
         // Its own path would make a fork differ from the run that it equals.
         self.workspace.insert("root".into(), ".".into());
-        self.workspace.insert("agent_json_path".into(), Own::Agent.name().into());
+        self.workspace.insert("agent_json_path".into(), ManagedFile::Agent.name().into());
         self.memory.insert("enabled".into(), json!(config.has_memory()));
-        self.memory.insert("summary_path".into(), Own::Summary.name().into());
-        self.memory.insert("episodes_path".into(), Own::Episodes.name().into());
+        self.memory.insert("summary_path".into(), ManagedFile::Summary.name().into());
+        self.memory.insert("episodes_path".into(), ManagedFile::Episodes.name().into());
         Ok(())
     }
 

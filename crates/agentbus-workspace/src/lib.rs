@@ -20,6 +20,7 @@
 mod arguments;
 mod ask;
 mod config;
+mod contents;
 mod create;
 mod disk;
 mod error;
@@ -29,7 +30,6 @@ mod guard;
 mod home;
 mod identity;
 mod memory;
-mod mind;
 mod overview;
 mod person;
 mod persons;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use agentbus_sim::SimTime;
 
-use crate::mind::Character;
+use crate::contents::Definition;
 use crate::time;
 
 /// A person at a glance.
@@ -44,7 +44,7 @@ pub struct SkillOverview {
 }
 
 impl Overview {
-    pub(crate) fn of(Character { identity, catalog, .. }: &Character) -> Self {
+    pub(crate) fn of(Definition { identity, catalog, .. }: &Definition) -> Self {
         let skills = catalog.skills.iter().map(|(skill, source)| SkillOverview {
             id: skill.id.clone(),
             description: skill.description.clone(),

@@ -8,11 +8,11 @@ use agentbus_sim::{Toolbox, Values};
 use serde::Serialize;
 
 use crate::ask::Ask;
-use crate::create::{Blueprint, make_folder};
+use crate::contents::Definition;
+use crate::create::{NewWorkspace, make_folder};
 use crate::disk;
 use crate::error::{InFile, Result};
 use crate::extras::Extras;
-use crate::mind::Character;
 use crate::overview::Overview;
 use crate::setup::Setup;
 use crate::step::{Step, StepReport};
@@ -61,8 +61,8 @@ impl Person {
         config: impl Display,
     ) -> Result<()> {
         let profile = Values::of(profile).map_err(|error| error.at("the profile"))?;
-        let blueprint = Blueprint::new(profile, format!("{config:#}"))?;
-        make_folder(path.into()).await?.run(|root| blueprint.write(root)).await
+        let workspace = NewWorkspace::new(profile, format!("{config:#}"))?;
+        make_folder(path.into()).await?.run(|root| workspace.write(root)).await
     }
 
     /// Takes hold of a workspace, finishes any save that was interrupted, and checks its files.
@@ -82,7 +82,7 @@ impl Person {
         let (path, setup) = (path.into(), setup.clone());
         disk::run(move || {
             let root = path.canonicalize().in_file(path)?;
-            Ok(Overview::of(&Character::read(&root, &setup, Vec::new())?))
+            Ok(Overview::of(&Definition::read(&root, &setup, Vec::new())?))
         })
         .await
     }

@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 
 use crate::ask::Ask;
 use crate::config::KEYS;
-use crate::create::{Blueprint, is_workspace, make_folder};
+use crate::create::{NewWorkspace, is_workspace, make_folder};
 use crate::error::{Error, InFile, Result, invalid};
 use crate::folder::{Confined, folders_in};
 use crate::guard::{self, Guard};
@@ -107,16 +107,16 @@ impl Persons {
             }
         };
         let folder = make_folder(path).await?;
-        let furnish = move |root: &std::path::Path| {
+        let create_if_missing = move |root: &std::path::Path| {
             if is_workspace(root)? {
                 return Ok(());
             }
             let mut fields: Map<_, _> =
                 profile.fields().map(|(key, value)| (key.to_owned(), value.clone())).collect();
             fields.insert("id".into(), Value::from(profile.id()));
-            Blueprint::new(Values::of(fields)?, config)?.write(root)
+            NewWorkspace::new(Values::of(fields)?, config)?.write(root)
         };
-        folder.run(furnish).await?;
+        folder.run(create_if_missing).await?;
         let (setup, toolbox) = (self.setup.clone(), turn.toolbox().clone());
         Ok(Workspace::new(Home { folder, setup, toolbox, _permit: Some(permit.into()) }))
     }
@@ -130,7 +130,7 @@ impl Persons {
         let text = abridge(text, LONGEST_NEWS);
         let mut entry = text.clone();
         if text != whole {
-            let file = format!("inbox/message_{}.txt", work.mind.next_entry);
+            let file = format!("inbox/message_{}.txt", work.contents.next_entry);
             entry += &format!(" The whole text is in the file {file}.");
             let (Guard { folder, skills }, whole) = (work.guard(), whole.to_owned());
             let save = move |root: &std::path::Path| {

@@ -5,8 +5,8 @@ use agentbus_sim::{Memory, Values};
 use chrono::NaiveDateTime;
 use serde_json::{Value, json};
 
+use crate::contents::{Contents, Definition};
 use crate::error::Result;
-use crate::mind::{Character, Mind};
 use crate::setup::Setup;
 use crate::skill::Skill;
 use crate::text::abridge;
@@ -46,7 +46,7 @@ pub(crate) const MEMORIES: &str = "\
 
 /// What one piece of work has added to the prompt.
 #[derive(Debug, Default)]
-pub(crate) struct Occasion {
+pub(crate) struct PromptInputs {
     pub(crate) is_step: bool,
     pub(crate) hooks: Vec<Value>,
     pub(crate) observations: Vec<Value>,
@@ -61,18 +61,18 @@ pub(crate) struct Prompt<'a> {
 impl<'a> Prompt<'a> {
     /// If the environment has no description of the `world`, the last one known is used.
     pub(crate) async fn of(
-        mind: &'a Mind,
-        occasion: &Occasion,
+        contents: &'a Contents,
+        inputs: &PromptInputs,
         world: String,
         now: NaiveDateTime,
         task: &str,
     ) -> Result<Self> {
-        let Mind { character, extras, memories, todos, .. } = mind;
-        let Character { identity, config, .. } = character;
+        let Contents { definition, extras, memories, todos, .. } = contents;
+        let Definition { identity, config, .. } = definition;
         let summary = memories.as_ref().map(|it| abridge(it.summary(), config.summary_chars()));
         let recent = memories.iter().flat_map(|it| it.recent(config.recent_episodes()));
         let episodes = lines(recent.map(|episode| episode.brief()));
-        let skills = skills(character).await;
+        let skills = skills(definition).await;
         let parts = json!({
             "name": identity.name(),
             "world": if world.is_empty() { &identity.world_description } else { &world },
@@ -81,8 +81,8 @@ impl<'a> Prompt<'a> {
             "memory": summary.unwrap_or_default(),
             "episodes": episodes,
             "todos": todos.as_ref().map(|it| it.view(now).to_string()).unwrap_or_default(),
-            "hooks": lines(occasion.hooks.clone()),
-            "observations": lines([occasion.observations.clone(), mind.unread(occasion.is_step)].concat()),
+            "hooks": lines(inputs.hooks.clone()),
+            "observations": lines([inputs.observations.clone(), contents.unread(inputs.is_step)].concat()),
             "time": time::format(now),
             "task": task,
         });
@@ -112,10 +112,10 @@ impl<'a> Prompt<'a> {
     }
 }
 
-async fn skills(character: &Character) -> String {
+async fn skills(definition: &Definition) -> String {
     let entry = |it: &&Skill| format!("- {} ({}): {}\n", it.name, it.id, it.description);
-    let mut text: String = character.visible().iter().map(entry).collect();
-    for skill in character.activated() {
+    let mut text: String = definition.visible().iter().map(entry).collect();
+    for skill in definition.activated() {
         text += &format!("<active id=\"{}\">\n{}\n</active>\n", skill.id, skill.in_full().await);
     }
     text

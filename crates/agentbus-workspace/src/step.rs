@@ -65,14 +65,14 @@ impl Step {
             .filter(|current| current.metadata().is_some_and(|it| it.name() == SPAN))
             .unwrap_or_else(|| tracing::debug_span!(SPAN, agent.id = work.toolbox().id()));
         let stepping = async {
-            let report = unless_cancelled(ctx, Box::pin(self.live(&mut work, ctx))).await?;
+            let report = unless_cancelled(ctx, Box::pin(self.run(&mut work, ctx))).await?;
             Ok((report, work.commit().await?))
         };
         traced(span, stepping).await
     }
 
     /// A person's step, which uses only what any agent can.
-    async fn live(self, work: &mut Transaction, ctx: Option<&Context>) -> Result<StepReport> {
+    async fn run(self, work: &mut Transaction, ctx: Option<&Context>) -> Result<StepReport> {
         let mut hooks = work.run_hooks(Hook::PreStep).await?;
         work.observe(ctx).await;
         let task = format!(

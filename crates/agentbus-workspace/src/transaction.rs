@@ -9,14 +9,14 @@ use chrono::NaiveDateTime;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::contents::Contents;
 use crate::error::{Result, invalid};
 use crate::extras::Extras;
 use crate::guard::Guard;
 use crate::home::Home;
 use crate::memory::{Episode, Moment, NewEpisode};
-use crate::mind::Mind;
 use crate::overview::Overview;
-use crate::prompt::{Occasion, Prompt};
+use crate::prompt::{Prompt, PromptInputs};
 use crate::react;
 use crate::script::ScriptOutput;
 use crate::skill::{Hook, HookResult};
@@ -34,25 +34,30 @@ const MAX_OBSERVATION: usize = 64_000;
 #[derive(Debug)]
 pub struct Transaction {
     pub(crate) home: Home,
-    pub(crate) mind: Mind,
+    pub(crate) contents: Contents,
     pub(crate) now: NaiveDateTime,
     /// How long the step lasts, if this is one.
     tick: Option<u64>,
     pub(crate) readonly: bool,
     /// Whether reading the folder again could lose a change.
     is_changed: bool,
-    occasion: Occasion,
+    inputs: PromptInputs,
     warnings: Vec<String>,
 }
 
 impl Transaction {
-    pub(crate) fn new(home: Home, mind: Mind, now: NaiveDateTime, tick: Option<u64>) -> Self {
-        let occasion = Occasion { is_step: tick.is_some(), ..Occasion::default() };
+    pub(crate) fn new(
+        home: Home,
+        contents: Contents,
+        now: NaiveDateTime,
+        tick: Option<u64>,
+    ) -> Self {
+        let inputs = PromptInputs { is_step: tick.is_some(), ..PromptInputs::default() };
         let mut warnings = Vec::new();
-        if occasion.is_step && mind.backlog() > 0 {
+        if inputs.is_step && contents.backlog() > 0 {
             warnings.push("a step sees 100 messages, so the rest wait for later steps".to_owned());
         }
-        Self { home, mind, now, tick, readonly: false, is_changed: false, occasion, warnings }
+        Self { home, contents, now, tick, readonly: false, is_changed: false, inputs, warnings }
     }
 
     /// Makes it only look. Its tools change nothing, no script runs, and committing stores nothing.
@@ -73,18 +78,18 @@ impl Transaction {
 
     /// The agent's name, its finished steps and its skills.
     pub fn overview(&self) -> Overview {
-        Overview::of(&self.mind.character)
+        Overview::of(&self.contents.definition)
     }
 
     /// What has gone wrong without ending the work: a mistyped key, a skipped skill, or a failed
     /// consolidation.
     pub fn warnings(&self) -> Vec<String> {
-        [&self.mind.character.catalog.warnings[..], &self.warnings].concat()
+        [&self.contents.definition.catalog.warnings[..], &self.warnings].concat()
     }
 
     /// The program's own values.
     pub fn extras(&self) -> &Extras {
-        &self.mind.extras
+        &self.contents.extras
     }
 
     /// The program's own values, to change.
@@ -94,9 +99,9 @@ impl Transaction {
 
     /// Puts a skill's instructions in the prompt, and has its hooks run. It gives the instructions.
     pub fn activate_skill(&mut self, name: &str) -> Result<String> {
-        let character = &mut self.changing().character;
-        let skill = character.skill(name)?.clone();
-        character.identity.skills.activated.insert(skill.id);
+        let definition = &mut self.changing().definition;
+        let skill = definition.skill(name)?.clone();
+        definition.identity.skills.activated.insert(skill.id);
         Ok(skill.instructions)
     }
 
@@ -117,7 +122,7 @@ impl Transaction {
         argv: Vec<String>,
         seconds: Option<f64>,
     ) -> ScriptOutput {
-        match self.mind.character.skill(skill) {
+        match self.contents.definition.skill(skill) {
             Ok(_) if self.readonly => {
                 ScriptOutput::refused("you may only look now, so no script can run")
             }
@@ -132,16 +137,16 @@ impl Transaction {
     /// Runs this hook of each activated skill. What `pre_step` hooks print enters the prompt. They may
     /// edit the workspace's files if they run before anything else is changed.
     pub async fn run_hooks(&mut self, hook: Hook) -> Result<Vec<HookResult>> {
-        let (skills, runner) = (self.mind.character.activated(), &self.home.setup.0.runner);
+        let (skills, runner) = (self.contents.definition.activated(), &self.home.setup.0.runner);
         let skills = if self.readonly { Vec::new() } else { skills };
         let results =
             hook.run(skills, runner, &self.guard(), self.toolbox().id(), self.moment()).await;
         if hook == Hook::PreStep && !results.is_empty() {
             if !self.is_changed {
-                self.mind = self.home.read().await?;
+                self.contents = self.home.read().await?;
             }
             let said = results.iter().filter(|it| it.ok && !it.stdout.trim().is_empty());
-            self.occasion
+            self.inputs
                 .hooks
                 .extend(said.map(|it| json!({"skill": it.skill_id, "output": it.stdout})));
         }
@@ -153,7 +158,7 @@ impl Transaction {
         let shown = self.toolbox().ask_env(EnvRequest::observe(), ctx.into()).await;
         let shown = shown.map(|it| abridge(&it.answer, MAX_OBSERVATION).into());
         let seen = react::observation(0, "observe", &shown.map_err(|it| it.to_string()));
-        self.occasion.observations.push(seen.clone());
+        self.inputs.observations.push(seen.clone());
         seen
     }
 
@@ -177,7 +182,7 @@ impl Transaction {
         tools: &Toolset<Self>,
         ctx: impl Into<Option<&Context>>,
     ) -> Result<LoopOutcome> {
-        let (model, turns) = (self.toolbox().model()?, self.changing().character.config.turns());
+        let (model, turns) = (self.toolbox().model()?, self.changing().definition.config.turns());
         react::run(&model, turns, tools, request, self, ctx.into()).await
     }
 
@@ -185,7 +190,7 @@ impl Transaction {
     /// did, there is one that tells the first five observations.
     pub fn episodes_of(&self, outcome: &LoopOutcome) -> Result<Vec<NewEpisode>> {
         let seen =
-            [self.occasion.observations.clone(), self.mind.unread(self.occasion.is_step)].concat();
+            [self.inputs.observations.clone(), self.contents.unread(self.inputs.is_step)].concat();
         react::episodes(outcome, &seen, self.moment().step)
     }
 
@@ -198,7 +203,7 @@ impl Transaction {
     /// The last episodes that were stored, oldest first, as the log has them. There are at most 200
     /// more than the pending threshold; the [memory tools](crate::tools::memory) reach the rest.
     pub fn recent_episodes(&self, count: usize) -> Vec<Value> {
-        let recent = self.mind.memories.iter().flat_map(|memories| memories.recent(count));
+        let recent = self.contents.memories.iter().flat_map(|memories| memories.recent(count));
         recent.map(|episode: &Episode| json!(episode)).collect()
     }
 
@@ -206,10 +211,11 @@ impl Transaction {
     /// is, and there is a [warning](Self::warnings).
     pub async fn consolidate(&mut self, ctx: impl Into<Option<&Context>>) -> Result<()> {
         let (model, now) = (self.toolbox().model()?, self.moment());
-        let Mind { memories: Some(memories), character, .. } = self.changing() else {
+        let Contents { memories: Some(memories), definition, .. } = self.changing() else {
             return Ok(());
         };
-        if let Err(error) = memories.consolidate(&character.config, now, &model, ctx.into()).await {
+        if let Err(error) = memories.consolidate(&definition.config, now, &model, ctx.into()).await
+        {
             self.warnings.push(format!("MEMORY.md was left as it is: {error}"));
         }
         Ok(())
@@ -217,7 +223,7 @@ impl Transaction {
 
     /// The items of `TODO.json`.
     pub fn todos(&self) -> Vec<Value> {
-        self.mind.todos.iter().flat_map(Todos::items).collect()
+        self.contents.todos.iter().flat_map(Todos::items).collect()
     }
 
     /// Adds a TODO with the fields that the tool `todo_add` takes, and gives its id.
@@ -239,28 +245,28 @@ impl Transaction {
     pub async fn commit(mut self) -> Result<(Overview, Extras)> {
         if !self.readonly {
             if self.tick.is_some() {
-                self.mind.count_step(self.moment(), self.toolbox().environment().description());
+                self.contents.count_step(self.moment(), self.toolbox().environment().description());
             }
-            self.home.store(&mut self.mind).await?;
+            self.home.store(&mut self.contents).await?;
         }
         self.warnings().iter().for_each(|warning| self.toolbox().warn(warning));
-        Ok((self.overview(), self.mind.extras))
+        Ok((self.overview(), self.contents.extras))
     }
 
     pub(crate) async fn parts(&self, task: &str) -> Result<Prompt<'_>> {
         let world = self.toolbox().environment().description();
-        Prompt::of(&self.mind, &self.occasion, world, self.now, task).await
+        Prompt::of(&self.contents, &self.inputs, world, self.now, task).await
     }
 
     pub(crate) fn guard(&self) -> Guard {
-        let catalog = &self.mind.character.catalog;
+        let catalog = &self.contents.definition.catalog;
         let skills = catalog.sources.iter().chain(catalog.iter().map(|skill| &skill.dir));
         Guard { folder: self.home.folder.clone(), skills: skills.cloned().collect() }
     }
 
-    pub(crate) fn changing(&mut self) -> &mut Mind {
+    pub(crate) fn changing(&mut self) -> &mut Contents {
         self.is_changed = true;
-        &mut self.mind
+        &mut self.contents
     }
 
     pub(crate) fn check_writable(&self) -> Result<()> {
@@ -275,7 +281,7 @@ impl Transaction {
     }
 
     fn moment(&self) -> Moment {
-        let identity = &self.mind.character.identity;
+        let identity = &self.contents.definition.identity;
         let step = identity.step_count.saturating_add(self.tick.is_some().into());
         Moment { step, tick: self.tick.or(identity.tick).unwrap_or(0), time: self.now }
     }

@@ -39,13 +39,13 @@ impl Workspace {
     /// Begins work that is no step, at this time or else at that of the last step. It finishes any
     /// save that was interrupted. Dropping the future changes nothing else.
     pub async fn begin(&self, time: Option<SimTime>) -> Result<Transaction> {
-        let mind = self.0.read().await?;
-        let now = match (time, &mind.character.identity.current_time) {
+        let contents = self.0.read().await?;
+        let now = match (time, &contents.definition.identity.current_time) {
             (Some(given), _) => time::of(given)?,
             (None, Some(last_step)) => last_step.time,
             (None, None) => time::of(self.0.toolbox.environment().time())?,
         };
-        Ok(Transaction::new(self.0.clone(), mind, now, None))
+        Ok(Transaction::new(self.0.clone(), contents, now, None))
     }
 
     /// As [`begin`](Self::begin), for a step that begins at `time` and lasts `tick` seconds. It is

@@ -46,14 +46,14 @@ struct Now {
 
 /// How an environment starts.
 #[derive(Default)]
-pub(crate) struct Beginning {
+pub(crate) struct EnvironmentSetup {
     pub(crate) time: SimTime,
     pub(crate) facts: BTreeMap<String, Value>,
     pub(crate) town: Option<TownMap>,
     modules: Vec<Arc<dyn AnyModule>>,
 }
 
-impl Beginning {
+impl EnvironmentSetup {
     pub(crate) fn add<M: Module>(&mut self, module: M, state: M::State) {
         self.modules.push(install(module, state));
     }
@@ -133,8 +133,8 @@ impl Environment {
             .ok_or_else(|| Error::not_found(format!("there is no module `{name}`")))
     }
 
-    pub(crate) fn new(beginning: Beginning, tick: u64) -> Result<Self> {
-        let Beginning { time, facts, town, modules } = beginning;
+    pub(crate) fn new(setup: EnvironmentSetup, tick: u64) -> Result<Self> {
+        let EnvironmentSetup { time, facts, town, modules } = setup;
         let now = RwLock::new(Now { time, facts, ..Now::default() });
         let town = town.map(Town::new).transpose()?;
         Ok(Self { tick, now, space: RwLock::default(), town, router: Router::new(modules)? })

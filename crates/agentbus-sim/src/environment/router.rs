@@ -160,9 +160,10 @@ impl Router {
                 if all.get(spec.name()).is_some() {
                     return Err(Error::invalid(format!("two tools are named `{}`", spec.name())));
                 }
-                let way = Way { module: module.clone(), tool: spec.name().into(), access: *access };
+                let route =
+                    Route { module: module.clone(), tool: spec.name().into(), access: *access };
                 let call = async move |asking: &mut Asking, arguments, tool: ToolContext<'_>| {
-                    way.call(asking, arguments, tool.handler().ok()).await
+                    route.call(asking, arguments, tool.handler().ok()).await
                 };
                 let tool = Tool::with_state(spec.name(), spec.description(), call)
                     .parameters(spec.parameters().clone());
@@ -226,13 +227,13 @@ impl Router {
 
 /// The way to one tool of one module.
 #[derive(Clone)]
-struct Way {
+struct Route {
     module: Arc<dyn AnyModule>,
     tool: Arc<str>,
     access: Access,
 }
 
-impl Way {
+impl Route {
     async fn call(
         &self,
         asking: &mut Asking,

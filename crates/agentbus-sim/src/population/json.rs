@@ -3,8 +3,8 @@
 use serde_json::value::RawValue;
 use serde_json::{Deserializer, Map, Value};
 
-use super::census::Census;
 use super::ids::id_rank;
+use super::loader::Loader;
 use super::names::keys;
 use crate::error::{Error, InFile, Result};
 use crate::files::check_unique_keys;
@@ -12,14 +12,14 @@ use crate::profile::Origin;
 use crate::values::brief;
 
 /// In a file that `is_lines`, a lone object is always one person.
-pub(super) fn read(text: &str, is_lines: bool, census: &mut Census<'_>) -> Result<()> {
+pub(super) fn read(text: &str, is_lines: bool, loader: &mut Loader<'_>) -> Result<()> {
     // Values stay text until their turn, so a large file is never a tree in memory.
     let values: Result<Vec<&RawValue>, _> = Deserializer::from_str(text).into_iter().collect();
-    let values = values.map_err(|error| explain(error, text)).in_file(census.path)?;
-    check_unique_keys(text).in_file(census.path)?;
+    let values = values.map_err(|error| explain(error, text)).in_file(loader.path)?;
+    check_unique_keys(text).in_file(loader.path)?;
     let list = match values[..] {
         [only] if !is_lines || only.get().starts_with('[') => {
-            list_within(only).in_file(census.path)?
+            list_within(only).in_file(loader.path)?
         }
         _ => None,
     };
@@ -28,7 +28,7 @@ pub(super) fn read(text: &str, is_lines: bool, census: &mut Census<'_>) -> Resul
         let start = person.get().as_ptr().addr() - text.as_ptr().addr();
         line += text[counted..start].matches('\n').count() as u64;
         counted = start;
-        add(person, census.origin("line", line), census)?;
+        add(person, loader.origin("line", line), loader)?;
     }
     Ok(())
 }
@@ -82,7 +82,7 @@ fn list_within(value: &RawValue) -> Result<Option<Vec<&RawValue>>> {
     }
 }
 
-fn add(person: &RawValue, origin: Origin, census: &mut Census<'_>) -> Result<()> {
+fn add(person: &RawValue, origin: Origin, loader: &mut Loader<'_>) -> Result<()> {
     let person = serde_json::from_str(person.get()).map_err(|it| Error::from(it).at(&origin))?;
     let fields: Map<String, Value> = match person {
         Value::Object(fields) => fields,
@@ -92,5 +92,5 @@ fn add(person: &RawValue, origin: Origin, census: &mut Census<'_>) -> Result<()>
         }
     };
     let keys = keys(fields.keys().map(String::as_str), &origin)?;
-    census.add(origin, keys.into_iter().zip(fields.into_values()).collect())
+    loader.add(origin, keys.into_iter().zip(fields.into_values()).collect())
 }

@@ -1,11 +1,11 @@
 //! Reads populations from files.
 
 mod cells;
-mod census;
 mod column;
 mod ids;
 mod json;
 mod layout;
+mod loader;
 mod names;
 mod rows;
 mod table;
@@ -14,7 +14,7 @@ use std::path::Path;
 
 use agentbus_files::LongIntegers;
 
-use self::census::Census;
+use self::loader::Loader;
 use crate::error::{Error, InFile, Result};
 use crate::files::read_text;
 use crate::memory::ValueType;
@@ -59,17 +59,17 @@ pub fn load_population_as<'a>(
         let fault = format!("a .{extension} file cannot be read; export it as CSV in UTF-8");
         return Err(Error::invalid(fault)).in_file(path);
     }
-    let (text, mut census) = (read_text(path, MAX_FILE)?, Census::new(path));
+    let (text, mut loader) = (read_text(path, MAX_FILE)?, Loader::new(path));
     let is_lines = matches!(&*extension, "jsonl" | "ndjson");
     let is_json = match &*extension {
         "csv" | "tsv" => false,
         other => is_lines || other == "json" || text.trim_start().starts_with(['[', '{']),
     };
     if is_json {
-        json::read(&LongIntegers::quote(&text).0, is_lines, &mut census)?;
+        json::read(&LongIntegers::quote(&text).0, is_lines, &mut loader)?;
     } else {
         let types: Vec<_> = types.into_iter().map(|(name, it)| (names::key(name), it)).collect();
-        table::read(&text, &types, &mut census)?;
+        table::read(&text, &types, &mut loader)?;
     }
-    census.finish()
+    loader.finish()
 }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use agentbus_files::did_you_mean;
 
-use super::census::Census;
 use super::column::{Conventions, Evidence, Reading};
 use super::ids::id_rank;
 use super::layout::Layout;
+use super::loader::Loader;
 use super::names::keys;
 use super::rows::{Row, ends_within_quotes, rows};
 use crate::error::{Error, InFile, Result};
@@ -30,10 +30,10 @@ struct Table<'a> {
 pub(super) fn read(
     text: &str,
     types: &[(String, ValueType)],
-    census: &mut Census<'_>,
+    loader: &mut Loader<'_>,
 ) -> Result<()> {
     let Some(layout) = Layout::find(text) else { return Ok(()) };
-    let origin = census.origin("row", layout.header_row);
+    let origin = loader.origin("row", layout.header_row);
     if let Some(fault) = &layout.fault {
         return Err(Error::invalid(format!("{origin}{fault}")));
     }
@@ -43,11 +43,11 @@ pub(super) fn read(
         let hint = did_you_mean(name, names());
         return Err(Error::invalid(format!("{origin}: there is no column `{name}`{hint}")));
     }
-    let readings = table.readings(types, census)?;
+    let readings = table.readings(types, loader)?;
     for row in table.body() {
         let cells = row.with_quoting().zip(table.columns.iter().zip(&readings));
         let cells = cells.filter(|((cell, _), (column, _))| !cell.is_empty() && !column.is_empty());
-        let (origin, mut fields) = (census.origin("row", row.number), Vec::new());
+        let (origin, mut fields) = (loader.origin("row", row.number), Vec::new());
         for ((cell, is_quoted), (column, reading)) in cells {
             if matches!(reading, Reading::Nested | Reading::TextList) && cell.contains('{') {
                 let place = format_args!("{origin}, column `{column}`");
@@ -55,7 +55,7 @@ pub(super) fn read(
             }
             fields.extend(reading.value(cell, is_quoted).map(|value| (column.clone(), value)));
         }
-        census.add(origin, fields)?;
+        loader.add(origin, fields)?;
     }
     Ok(())
 }
@@ -69,7 +69,7 @@ impl Table<'_> {
     fn readings(
         &self,
         types: &[(String, ValueType)],
-        census: &mut Census<'_>,
+        loader: &mut Loader<'_>,
     ) -> Result<Vec<Reading>> {
         let mut evidence: Vec<_> = self.columns.iter().map(|it| Evidence::of(it)).collect();
         let (mut count, mut last, mut has_empty_cells) = (0, self.layout.header_row, false);
@@ -89,7 +89,7 @@ impl Table<'_> {
                         return Err(Error::invalid(format!(
                             "{}, column `{column}`: a spreadsheet has rounded the id to `{cell}`; \
                              format the column as text, and export it again",
-                            census.origin("row", row.number)
+                            loader.origin("row", row.number)
                         )));
                     }
                     Some(_) => evidence[at].note(row.number, count == 1, cell, is_quoted),
@@ -99,7 +99,7 @@ impl Table<'_> {
                         return Err(Error::invalid(format!(
                             "{}, column {}: `{cell}` has no heading; name the column, or put \
                              quotation marks around a cell that holds the separator",
-                            census.origin("row", row.number),
+                            loader.origin("row", row.number),
                             at + 1
                         )));
                     }
@@ -108,10 +108,10 @@ impl Table<'_> {
         }
         if ends_within_quotes(self.text, self.layout.separator) {
             let fault = format!("row {last} opens a quotation mark that is never closed");
-            return Err(Error::invalid(fault)).in_file(census.path);
+            return Err(Error::invalid(fault)).in_file(loader.path);
         }
         if let Some(word) = total {
-            let origin = census.origin("row", last);
+            let origin = loader.origin("row", last);
             return Err(Error::invalid(format!(
                 "{origin}: `{word}` seems to be no person; remove the row"
             )));
@@ -127,7 +127,7 @@ impl Table<'_> {
             let given = types.iter().find(|(name, _)| **name == **column).map(|it| it.1);
             let known = given.unwrap_or(if is_number { ValueType::Number } else { ValueType::Any });
             evidence.decide(known, &conventions).map_err(|(row, fault)| {
-                Error::invalid(format!("{}, column `{column}`: {fault}", census.origin("row", row)))
+                Error::invalid(format!("{}, column `{column}`: {fault}", loader.origin("row", row)))
             })
         };
         evidence.iter().zip(&self.columns).enumerate().map(decide).collect()

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use agentbus::Runtime;
 
-use super::cast::{Cast, Census, Kind};
 use super::checkpoint::Checkpoint;
 use super::journal::{Journal, Timeouts, read_timeouts};
 use super::outbox::Outbox;
 use super::phase::PhaseSetup;
+use super::registry::{Kind, Population, Registry};
 use super::resident::Load;
 use super::running::{Settings, Simulation};
 use crate::agent::SimAgent;
@@ -69,8 +69,14 @@ impl SimulationBuilder {
         profiles: impl IntoIterator<Item = Profile>,
     ) -> Self {
         let (name, profiles) = (kind.to_owned(), profiles.into_iter().collect());
-        let breed = Arc::new(behaviour);
-        self.kinds.push(Kind { name, breed, profiles, is_institution: false, max_resident: None });
+        let behaviour = Arc::new(behaviour);
+        self.kinds.push(Kind {
+            name,
+            behaviour,
+            profiles,
+            is_institution: false,
+            max_resident: None,
+        });
         self
     }
 
@@ -166,26 +172,27 @@ impl SimulationBuilder {
 
     async fn build(mut self, checkpoint: Option<&Checkpoint>) -> Result<Simulation> {
         self.check()?;
-        let census = Census::new(self.all_kinds()?)?;
-        let fingerprint = checkpoint.map(|it| check_population(it, &census)).transpose()?;
+        let population = Population::new(self.all_kinds()?)?;
+        let fingerprint = checkpoint.map(|it| check_population(it, &population)).transpose()?;
         let timeouts = self.recorded.as_ref().map_or(Ok(Timeouts::new()), read_timeouts)?;
-        let ledger = self.economy.as_ref().map(|economy| open_ledger(economy, &census, checkpoint));
+        let ledger =
+            self.economy.as_ref().map(|economy| open_ledger(economy, &population, checkpoint));
         let (ledger, arm) = (ledger.transpose()?, self.arm_after(checkpoint)?);
-        let services = Arc::new(self.world.open(Some(census.roster.clone()), ledger.clone())?);
-        open_space(&services.environment, &census, checkpoint)?;
+        let services = Arc::new(self.world.open(Some(population.roster.clone()), ledger.clone())?);
+        open_space(&services.environment, &population, checkpoint)?;
         let output = self.settings.output.as_ref();
-        let mut folders = open_folders(&census, checkpoint, output, arm.as_deref())?;
+        let mut folders = open_folders(&population, checkpoint, output, arm.as_deref())?;
 
         let mut bookkeeper = None;
         if let Some(ledger) = ledger {
             self.runtime.register("ledger", move |_| Bookkeeper(ledger.clone())).await?;
             bookkeeper = Some(self.runtime.address("ledger/default")?);
         }
-        let cast = Cast::new(self.runtime, census, &services, &folders).await?;
+        let registry = Registry::new(self.runtime, population, &services, &folders).await?;
         if let Some(checkpoint) = checkpoint {
             services.environment.load(&checkpoint.head.environment).await?;
-            for (address, saved) in cast.addresses.iter().zip(&checkpoint.agents) {
-                let loaded = cast.runtime.send(Load(saved.clone()), address).await?;
+            for (address, saved) in registry.addresses.iter().zip(&checkpoint.agents) {
+                let loaded = registry.runtime.send(Load(saved.clone()), address).await?;
                 loaded.map_err(|error| {
                     error.at(format_args!("the saved agent `{}`", address.id()))
                 })?;
@@ -198,7 +205,8 @@ impl SimulationBuilder {
         let (writer, goes_on) = begun.unzip();
         folders.begin(checkpoint.and_then(|checkpoint| checkpoint.folders.as_ref()))?;
         folders.warnings.drain(..).for_each(|warning| services.warnings.add(&warning));
-        let mut journal = Journal::new(writer, cast.census.clone(), arm, &services.environment);
+        let mut journal =
+            Journal::new(writer, registry.population.clone(), arm, &services.environment);
         if goes_on == Some(false) {
             journal.profiles()?;
             journal.flush()?;
@@ -210,7 +218,7 @@ impl SimulationBuilder {
         outbox.extend(checkpoint.iter().flat_map(|checkpoint| &checkpoint.chats).cloned());
         let mut simulation = Simulation {
             stage: PhaseSetup {
-                cast,
+                registry,
                 services,
                 bookkeeper,
                 seed,
@@ -300,16 +308,17 @@ fn institution(
     behaviour: impl Institution,
     profiles: impl IntoIterator<Item = Profile>,
 ) -> Kind {
-    let (breed, profiles) = (Arc::new(InstitutionAgent(behaviour)), profiles.into_iter().collect());
-    Kind { name: name.to_owned(), breed, profiles, is_institution: true, max_resident: None }
+    let (behaviour, profiles) =
+        (Arc::new(InstitutionAgent(behaviour)), profiles.into_iter().collect());
+    Kind { name: name.to_owned(), behaviour, profiles, is_institution: true, max_resident: None }
 }
 
-fn check_population(checkpoint: &Checkpoint, census: &Census) -> Result<u32> {
-    let (then, now) = (checkpoint.agents.len(), census.roster.ids().len());
+fn check_population(checkpoint: &Checkpoint, population: &Population) -> Result<u32> {
+    let (then, now) = (checkpoint.agents.len(), population.roster.ids().len());
     if then != now {
         return Err(Error::invalid(format!("the checkpoint has {then} agents, and not {now}")));
     }
-    match census.fingerprint()? {
+    match population.fingerprint()? {
         fingerprint if fingerprint == checkpoint.head.fingerprint => Ok(fingerprint),
         _ => Err(Error::invalid(
             "the checkpoint's agents had other kinds, ids or profiles; `load_population` can read \
@@ -320,11 +329,11 @@ fn check_population(checkpoint: &Checkpoint, census: &Census) -> Result<u32> {
 
 fn open_ledger(
     economy: &Economy,
-    census: &Census,
+    population: &Population,
     checkpoint: Option<&Checkpoint>,
 ) -> Result<Ledger> {
     let profiles = |institutions: bool| -> Vec<_> {
-        let own = census.people().filter(|(_, profile)| profile.id() < GOVERNMENT);
+        let own = population.people().filter(|(_, profile)| profile.id() < GOVERNMENT);
         own.filter(|(kind, _)| kind.is_institution == institutions).map(|it| it.1).collect()
     };
     let fresh = economy.open(&profiles(false), &profiles(true))?;
@@ -337,13 +346,13 @@ fn open_ledger(
 
 fn open_space(
     environment: &Environment,
-    census: &Census,
+    population: &Population,
     checkpoint: Option<&Checkpoint>,
 ) -> Result<()> {
-    let mut space = Space::new(census.roster.clone());
+    let mut space = Space::new(population.roster.clone());
     match checkpoint {
         Some(checkpoint) => checkpoint.positions.iter().for_each(|&(id, at)| space.place(id, at)),
-        None => census.people().try_for_each(|(_, profile)| {
+        None => population.people().try_for_each(|(_, profile)| {
             Position::of(profile)
                 .map(|at| at.into_iter().for_each(|at| space.place(profile.id(), at)))
         })?,
@@ -353,14 +362,14 @@ fn open_space(
     {
         environment.town()?.load(roads, &checkpoint.travellers)?;
     } else if let Ok(town) = environment.town() {
-        census.people().try_for_each(|(_, profile)| town.settle(profile, &mut space))?;
+        population.people().try_for_each(|(_, profile)| town.settle(profile, &mut space))?;
     }
     *environment.space().write() = space;
     Ok(())
 }
 
 fn open_folders(
-    census: &Census,
+    population: &Population,
     checkpoint: Option<&Checkpoint>,
     output: Option<&OutputDir>,
     arm: Option<&str>,
@@ -368,7 +377,7 @@ fn open_folders(
     let replaces_output = output.is_some_and(OutputDir::replaces);
     let run = Claimant { output: output.map(OutputDir::path), replaces_output, arm };
     let saved = checkpoint.and_then(|checkpoint| checkpoint.folders.as_ref());
-    let mut folders = Tracker::open(census.folders(), saved, &run)?;
+    let mut folders = Tracker::open(population.folders(), saved, &run)?;
     if let Some(checkpoint) = checkpoint.filter(|_| saved.is_none()) {
         folders.check_unsaved(checkpoint.step(), &run)?;
     }

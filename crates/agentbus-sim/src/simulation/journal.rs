@@ -6,9 +6,9 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::cast::Census;
 use super::outcome::{Activity, Failure};
-use super::resident::{Said, Task};
+use super::registry::Population;
+use super::resident::{Reply, Task};
 use crate::environment::Environment;
 use crate::error::{ErrorKind, Result};
 use crate::profile::{LABEL, Profile};
@@ -45,7 +45,7 @@ pub(super) fn read_timeouts(replay: &Replay) -> Result<Timeouts> {
 /// Records what happens, if there is an output folder.
 pub(super) struct Journal {
     writer: Option<Writer>,
-    census: Arc<Census>,
+    population: Arc<Population>,
     pub(super) arm: Option<String>,
     step: u64,
     time: String,
@@ -54,16 +54,22 @@ pub(super) struct Journal {
 impl Journal {
     pub(super) fn new(
         writer: Option<Writer>,
-        census: Arc<Census>,
+        population: Arc<Population>,
         arm: Option<String>,
         environment: &Environment,
     ) -> Self {
-        Self { writer, census, arm, step: environment.step(), time: environment.time().to_string() }
+        Self {
+            writer,
+            population,
+            arm,
+            step: environment.step(),
+            time: environment.time().to_string(),
+        }
     }
 
     pub(super) fn record(&mut self, agent_id: Option<u64>, mut record: Record) -> Result<()> {
         let Some(writer) = &mut self.writer else { return Ok(()) };
-        let profile = agent_id.and_then(|id| self.census.profile(id));
+        let profile = agent_id.and_then(|id| self.population.profile(id));
         record.prepend("arm", self.arm.as_deref());
         record.prepend(LABEL, profile.and_then(Profile::label));
         writer.push(Stamp { step: self.step, t: &self.time, agent_id }, record)
@@ -83,7 +89,7 @@ impl Journal {
     }
 
     pub(super) fn profiles(&mut self) -> Result<()> {
-        self.census.clone().people().try_for_each(|(kind, profile)| {
+        self.population.clone().people().try_for_each(|(kind, profile)| {
             self.row("core_agent_profile", Some(profile.id()), || {
                 let fields: BTreeMap<_, _> = profile.fields().collect();
                 json!({"kind": kind.name, "name": profile.name(), "profile": fields})
@@ -92,11 +98,11 @@ impl Journal {
     }
 
     /// `said` is absent if the turn failed.
-    pub(super) fn turn(&mut self, agent: u64, task: &Task, said: Option<&Said>) -> Result<()> {
-        let (agent, text, answers) = match said {
-            Some(Said::Text(text)) => (Some(agent), Some(text), &[][..]),
-            Some(Said::Answers(answers)) => (Some(agent), None, &answers[..]),
-            Some(Said::Nothing) | None => (Some(agent), None, &[][..]),
+    pub(super) fn turn(&mut self, agent: u64, task: &Task, reply: Option<&Reply>) -> Result<()> {
+        let (agent, text, answers) = match reply {
+            Some(Reply::Text(text)) => (Some(agent), Some(text), &[][..]),
+            Some(Reply::Answers(answers)) => (Some(agent), None, &answers[..]),
+            Some(Reply::Nothing) | None => (Some(agent), None, &[][..]),
         };
         match task {
             Task::Step => Ok(()),

@@ -1,12 +1,12 @@
 //! Runs agents in steps.
 
 mod builder;
-mod cast;
 mod checkpoint;
 mod journal;
 mod outbox;
 mod outcome;
 mod phase;
+mod registry;
 mod resident;
 mod running;
 

@@ -10,11 +10,11 @@ use futures_util::{FutureExt, StreamExt};
 use indicatif::ProgressBar;
 use tokio::task::coop::consume_budget;
 
-use super::cast::Cast;
 use super::journal::{Journal, Timeouts, TurnId};
 use super::outbox::Outbox;
 use super::outcome::{Activity, Failure, Outcome};
-use super::resident::{Done, Said, Take, Task};
+use super::registry::Registry;
+use super::resident::{Reply, TakeTurn, Task, TurnResult};
 use crate::economy::{Bookkeeper, Order, Settle};
 use crate::effect::Effect;
 use crate::environment::Action;
@@ -26,7 +26,7 @@ use crate::world::Services;
 
 /// What stays the same while a simulation runs.
 pub(super) struct PhaseSetup {
-    pub(super) cast: Cast,
+    pub(super) registry: Registry,
     pub(super) services: Arc<Services>,
     pub(super) bookkeeper: Option<Address<Bookkeeper>>,
     pub(super) seed: u64,
@@ -84,7 +84,7 @@ struct Deferred {
     departures: Vec<(u64, Departure)>,
     orders: Vec<(u64, Order)>,
     actions: Vec<(u64, Box<Action>)>,
-    said: Vec<(u64, Said)>,
+    reply: Vec<(u64, Reply)>,
 }
 
 impl Phase<'_> {
@@ -93,11 +93,11 @@ impl Phase<'_> {
         &mut self,
         plan: Plan<'_>,
         then_trade: bool,
-    ) -> Result<Vec<(u64, Said)>> {
+    ) -> Result<Vec<(u64, Reply)>> {
         let (stage, step) = (self.stage, self.stage.services.environment.step());
         let (mut running, mut deferred) = (FuturesUnordered::new(), Deferred::default());
         // Turns end in any order, and are taken in in the plan's: `ended[0]` is turn `taken`.
-        let (mut begun, mut taken, mut ended) = (0, 0, VecDeque::<Option<Done>>::new());
+        let (mut begun, mut taken, mut ended) = (0, 0, VecDeque::<Option<TurnResult>>::new());
         loop {
             let may_begin = begun < plan.len() && running.len() < stage.max_concurrent;
             // Another turn begins only when none has ended. Those that never wait then go one by
@@ -141,10 +141,10 @@ impl Phase<'_> {
         &mut self,
         step: u64,
         (place, index, task): (usize, u64, Task),
-        done: Done,
+        done: TurnResult,
         deferred: &mut Deferred,
     ) -> Result<()> {
-        let agent = self.stage.cast.id(place);
+        let agent = self.stage.registry.id(place);
         self.outcome.count_turn(agent, done.elapsed, done.model_calls > 0, done.result.is_err());
         self.journal.turn(agent, &task, done.result.as_ref().ok())?;
         for effect in done.effects {
@@ -158,7 +158,9 @@ impl Phase<'_> {
             }
         }
         match (done.result, activity(&task)) {
-            (Ok(said), Activity::Interview | Activity::Survey) => deferred.said.push((agent, said)),
+            (Ok(reply), Activity::Interview | Activity::Survey) => {
+                deferred.reply.push((agent, reply))
+            }
             (Ok(_), _) => {}
             (Err(error), activity) => {
                 self.fail(Failure { step, agent, activity, error }, index, done.model_calls)?;
@@ -172,8 +174,9 @@ impl Phase<'_> {
         step: u64,
         deferred: Deferred,
         then_trade: bool,
-    ) -> Result<Vec<(u64, Said)>> {
-        let (stage, Deferred { moves, departures, orders, actions, said }) = (self.stage, deferred);
+    ) -> Result<Vec<(u64, Reply)>> {
+        let (stage, Deferred { moves, departures, orders, actions, reply }) =
+            (self.stage, deferred);
         let environment = &stage.services.environment;
         for (agent, position) in moves {
             environment.space().write().place(agent, position);
@@ -188,11 +191,11 @@ impl Phase<'_> {
         {
             let batch =
                 Settle { orders, then_trade, random: Random::new(mix(&[stage.seed, step])) };
-            for (agent, error) in stage.cast.runtime.send(batch, bookkeeper).await? {
+            for (agent, error) in stage.registry.runtime.send(batch, bookkeeper).await? {
                 self.fail(Failure { step, agent, activity: Activity::Payment, error }, 0, 0)?;
             }
         }
-        Ok(said)
+        Ok(reply)
     }
 
     fn fail(&mut self, failure: Failure, index: u64, model_calls: u64) -> Result<()> {
@@ -210,27 +213,35 @@ async fn take_turn(
     step: u64,
     n: usize,
     is_hung: bool,
-) -> (usize, Result<Done>) {
+) -> (usize, Result<TurnResult>) {
     if is_hung {
         let result =
             Err(Error::new(ErrorKind::Timeout, "an earlier message ran past its deadline"));
         return (
             n,
-            Ok(Done { result, effects: Vec::new(), model_calls: 0, elapsed: Duration::ZERO }),
+            Ok(TurnResult { result, effects: Vec::new(), model_calls: 0, elapsed: Duration::ZERO }),
         );
     }
     let (place, index, task) = plan.turn(n);
-    let id = TurnId { step, agent: stage.cast.id(place), activity: activity(&task), index };
+    let id = TurnId { step, agent: stage.registry.id(place), activity: activity(&task), index };
     // A step's numbers do not depend on the chat and questions before it, so forks share them.
     let seed = mix(&[stage.seed, step, id.agent, id.activity as u64, index]);
-    let take = Take {
+    let take = TakeTurn {
         task,
         index,
         seed,
         deadline: stage.deadline,
         cut_after: stage.timeouts.get(&id).copied(),
     };
-    (n, stage.cast.runtime.send(take, &stage.cast.addresses[place]).await.map_err(Into::into))
+    (
+        n,
+        stage
+            .registry
+            .runtime
+            .send(take, &stage.registry.addresses[place])
+            .await
+            .map_err(Into::into),
+    )
 }
 
 fn activity(task: &Task) -> Activity {

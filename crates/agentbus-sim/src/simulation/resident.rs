@@ -48,7 +48,7 @@ impl Task {
     }
 }
 
-pub(super) enum Said {
+pub(super) enum Reply {
     Nothing,
     Text(String),
     Answers(Vec<Answer>),
@@ -56,8 +56,8 @@ pub(super) enum Said {
 
 /// Gives an agent a turn.
 #[derive(Message)]
-#[message(reply = Done)]
-pub(super) struct Take {
+#[message(reply = TurnResult)]
+pub(super) struct TakeTurn {
     pub(super) task: Task,
     pub(super) index: u64,
     pub(super) seed: u64,
@@ -66,8 +66,8 @@ pub(super) struct Take {
     pub(super) cut_after: Option<u64>,
 }
 
-pub(super) struct Done {
-    pub(super) result: Result<Said>,
+pub(super) struct TurnResult {
+    pub(super) result: Result<Reply>,
     pub(super) effects: Vec<Effect>,
     pub(super) model_calls: u64,
     pub(super) elapsed: Duration,
@@ -81,12 +81,12 @@ pub(super) struct Save;
 #[message(reply = Result<()>)]
 pub(super) struct Load(pub(super) Box<RawValue>);
 
-pub(super) struct Resident(pub(super) Box<dyn Mind>);
+pub(super) struct Resident(pub(super) Box<dyn AnyAgent>);
 
 #[agent(description = "An agent in a simulation")]
 impl Resident {
     #[handler]
-    async fn take(&mut self, take: Take, ctx: &Context) -> Result<Done> {
+    async fn take(&mut self, take: TakeTurn, ctx: &Context) -> Result<TurnResult> {
         Ok(self.0.take(take, ctx).await)
     }
 
@@ -107,8 +107,8 @@ impl Resident {
 }
 
 /// An agent's behaviour with its state, whatever their types.
-pub(super) trait Mind: Send {
-    fn take<'a>(&'a mut self, take: Take, ctx: &'a Context) -> BoxFuture<'a, Done>;
+pub(super) trait AnyAgent: Send {
+    fn take<'a>(&'a mut self, take: TakeTurn, ctx: &'a Context) -> BoxFuture<'a, TurnResult>;
     fn close<'a>(&'a mut self, ctx: &'a Context) -> BoxFuture<'a, Result<()>>;
     fn save(&self) -> Result<Box<RawValue>>;
     fn load(&mut self, saved: &RawValue) -> Result<()>;
@@ -117,7 +117,7 @@ pub(super) trait Mind: Send {
 }
 
 /// Makes the agents of one kind.
-pub(super) trait Breed: Send + Sync {
+pub(super) trait AgentKind: Send + Sync {
     fn attributes(&self) -> Vec<Attribute>;
     fn folders(&self) -> Option<Folders>;
     fn create(
@@ -128,7 +128,7 @@ pub(super) trait Breed: Send + Sync {
     ) -> Result<Resident>;
 }
 
-impl<A: SimAgent> Breed for A {
+impl<A: SimAgent> AgentKind for A {
     fn attributes(&self) -> Vec<Attribute> {
         SimAgent::attributes(self)
     }
@@ -145,11 +145,11 @@ impl<A: SimAgent> Breed for A {
     ) -> Result<Resident> {
         let memory = Memory::declared(profile.clone(), attributes)?;
         let (memory, state) = (memory.stream_capacity(self.stream_capacity()), self.init(profile)?);
-        Ok(Resident(Box::new(Living { agent: self, state, memory, toolbox })))
+        Ok(Resident(Box::new(Instance { agent: self, state, memory, toolbox })))
     }
 }
 
-struct Living<A: SimAgent> {
+struct Instance<A: SimAgent> {
     agent: Arc<A>,
     state: A::State,
     memory: Memory,
@@ -162,8 +162,8 @@ struct Saved<S> {
     memory: SavedMemory,
 }
 
-impl<A: SimAgent> Mind for Living<A> {
-    fn take<'a>(&'a mut self, take: Take, ctx: &'a Context) -> BoxFuture<'a, Done> {
+impl<A: SimAgent> AnyAgent for Instance<A> {
+    fn take<'a>(&'a mut self, take: TakeTurn, ctx: &'a Context) -> BoxFuture<'a, TurnResult> {
         Box::pin(async move {
             let (started, before, mark) = (Instant::now(), self.state.clone(), self.memory.begin());
             let ended = self.attempt(&take, ctx).await;
@@ -174,7 +174,7 @@ impl<A: SimAgent> Mind for Living<A> {
                 pending.effects.clear();
             }
             let (effects, model_calls) = (pending.effects, pending.calls_begun);
-            Done { result: ended.flatten(), effects, model_calls, elapsed: started.elapsed() }
+            TurnResult { result: ended.flatten(), effects, model_calls, elapsed: started.elapsed() }
         })
     }
 
@@ -206,17 +206,17 @@ impl<A: SimAgent> Mind for Living<A> {
     }
 }
 
-impl<A: SimAgent> Living<A> {
+impl<A: SimAgent> Instance<A> {
     /// The turn's own result, or why it must be taken back.
-    async fn attempt(&mut self, take: &Take, ctx: &Context) -> Result<Result<Said>> {
+    async fn attempt(&mut self, take: &TakeTurn, ctx: &Context) -> Result<Result<Reply>> {
         let Self { agent, state, memory, toolbox } = self;
         // A turn that is known to time out still runs, to use up its calls in the model's
         // recording. Left there, they would answer the same turn in another fork.
         toolbox.begin_turn(take.task.name(), take.index, take.cut_after);
         let mut turn = Turn::within(toolbox, memory, Some(ctx), take.seed);
         let work = async {
-            let said = perform(&**agent, state, &take.task, &mut turn).await;
-            turn.failure.take().map_or(said, Err)
+            let reply = perform(&**agent, state, &take.task, &mut turn).await;
+            turn.failure.take().map_or(reply, Err)
         };
         let mut work = pin!(AssertUnwindSafe(work).catch_unwind());
         let is_cut = || take.cut_after.is_some_and(|calls| toolbox.calls_ended() >= calls);
@@ -241,26 +241,26 @@ async fn perform<A: SimAgent>(
     state: &mut A::State,
     task: &Task,
     turn: &mut Turn<'_>,
-) -> Result<Said> {
+) -> Result<Reply> {
     // All but the step are boxed, so that a step does not carry their futures.
     Ok(match task {
         Task::Step => {
             let span = tracing::debug_span!("agent.step", agent.id = turn.id());
-            step(agent, state, turn).instrument(span).await.map(|()| Said::Nothing)?
+            step(agent, state, turn).instrument(span).await.map(|()| Reply::Nothing)?
         }
-        Task::Chat(chat) => Said::Text(Box::pin(agent.do_chat(state, chat, turn)).await?),
+        Task::Chat(chat) => Reply::Text(Box::pin(agent.do_chat(state, chat, turn)).await?),
         Task::Intervention(text) => Box::pin(agent.react_to_intervention(state, text, turn))
             .await
-            .map(|()| Said::Nothing)?,
+            .map(|()| Reply::Nothing)?,
         Task::Interview(question) => {
-            Said::Text(Box::pin(agent.do_interview(state, question, turn)).await?)
+            Reply::Text(Box::pin(agent.do_interview(state, question, turn)).await?)
         }
         Task::Survey(survey) => {
             let answers = Box::pin(agent.do_survey(state, survey, turn)).await?;
             let time = turn.time().to_string();
             let response = json!({"survey_id": survey.id(), "t": time, "answers": answers});
             turn.status_mut().merge(SURVEY_RESPONSES, [response])?;
-            Said::Answers(answers)
+            Reply::Answers(answers)
         }
     })
 }
@@ -275,25 +275,25 @@ fn panicked(panic: &(dyn Any + Send)) -> Error {
 /// and the runtime keeps the agent.
 #[derive(Deserialize)]
 #[serde(from = "serde_json::Value")]
-pub(super) struct Stowed(Result<Box<RawValue>>);
+pub(super) struct ReleasedState(Result<Box<RawValue>>);
 
-impl Stowed {
+impl ReleasedState {
     pub(super) fn of(resident: &Resident) -> Self {
         Self(resident.0.save())
     }
 
-    pub(super) fn restore(resident: &mut Resident, stowed: Self) -> Result<()> {
-        resident.0.load(&stowed.0?)
+    pub(super) fn restore(resident: &mut Resident, released: Self) -> Result<()> {
+        resident.0.load(&released.0?)
     }
 }
 
-impl From<serde_json::Value> for Stowed {
+impl From<serde_json::Value> for ReleasedState {
     fn from(saved: serde_json::Value) -> Self {
         Self(to_raw_value(&saved).map_err(Error::from))
     }
 }
 
-impl Serialize for Stowed {
+impl Serialize for ReleasedState {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.0.as_ref().map_err(serde::ser::Error::custom)?.serialize(serializer)
     }

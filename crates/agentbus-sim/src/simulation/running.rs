@@ -16,7 +16,7 @@ use super::journal::Journal;
 use super::outbox::Outbox;
 use super::outcome::{Outcome, Responses};
 use super::phase::{Phase, PhaseSetup, Plan};
-use super::resident::{Resident, Said, Save, Task};
+use super::resident::{Reply, Resident, Save, Task};
 use crate::chat::Chat;
 use crate::economy::Ledger;
 use crate::environment::Environment;
@@ -67,7 +67,7 @@ impl Simulation {
 
     /// Runs this many steps.
     pub async fn run(&mut self, steps: u64) -> Result<Outcome> {
-        let turns = steps.saturating_mul(self.stage.cast.citizens.len() as u64);
+        let turns = steps.saturating_mul(self.stage.registry.citizens.len() as u64);
         let bar = self.settings.progress_bar.then(|| ProgressBar::new(turns));
         let bar = bar.filter(|bar| !bar.is_hidden());
         if let Some(bar) = &bar {
@@ -93,7 +93,7 @@ impl Simulation {
         agents: impl IntoIterator<Item = u64>,
         question: &str,
     ) -> Result<Responses<String>> {
-        let text = |said| if let Said::Text(text) = said { Some(text) } else { None };
+        let text = |reply| if let Reply::Text(text) = reply { Some(text) } else { None };
         self.aside(&self.places(agents)?, Task::Interview(question.into()), text).await
     }
 
@@ -103,7 +103,8 @@ impl Simulation {
         agents: impl IntoIterator<Item = u64>,
         survey: &Survey,
     ) -> Result<Responses<Vec<Answer>>> {
-        let answers = |said| if let Said::Answers(answers) = said { Some(answers) } else { None };
+        let answers =
+            |reply| if let Reply::Answers(answers) = reply { Some(answers) } else { None };
         survey.warnings().iter().for_each(|warning| self.stage.services.warnings.add(warning));
         self.aside(&self.places(agents)?, Task::Survey(survey.clone()), answers).await
     }
@@ -131,12 +132,12 @@ impl Simulation {
 
     /// Every agent's id, in order.
     pub fn agents(&self) -> Vec<u64> {
-        self.stage.cast.census.roster.ids().to_vec()
+        self.stage.registry.population.roster.ids().to_vec()
     }
 
     /// The ids of the agents that are no institution, in order.
     pub fn citizens(&self) -> Vec<u64> {
-        self.stage.cast.citizens.iter().map(|&place| self.stage.cast.id(place)).collect()
+        self.stage.registry.citizens.iter().map(|&place| self.stage.registry.id(place)).collect()
     }
 
     /// An agent's folder, if its kind has [folders](crate::Folders).
@@ -183,13 +184,13 @@ impl Simulation {
     /// Dropping the future changes nothing.
     pub async fn checkpoint(&mut self) -> Result<Checkpoint> {
         self.check_whole()?;
-        let PhaseSetup { cast, services, seed, .. } = &self.stage;
-        let mut agents = Vec::with_capacity(cast.addresses.len());
-        for address in &cast.addresses {
-            let saved = cast.runtime.send(Save, address).await?;
+        let PhaseSetup { registry, services, seed, .. } = &self.stage;
+        let mut agents = Vec::with_capacity(registry.addresses.len());
+        for address in &registry.addresses {
+            let saved = registry.runtime.send(Save, address).await?;
             agents.push(saved.map_err(|error| error.at(format_args!("agent `{}`", address.id())))?);
         }
-        let fingerprint = self.fingerprint.map_or_else(|| cast.census.fingerprint(), Ok)?;
+        let fingerprint = self.fingerprint.map_or_else(|| registry.population.fingerprint(), Ok)?;
         self.fingerprint = Some(fingerprint);
         let environment = services.environment.save().await?;
         let mut books = services.ledger.as_ref().map(|ledger| ledger.books().clone());
@@ -220,7 +221,7 @@ impl Simulation {
     /// dropping the simulation ends it all the same. So does dropping this future, but then some
     /// agents' `close` may not run.
     pub async fn close(self) -> Result<()> {
-        Ok(self.stage.cast.runtime.close().await?)
+        Ok(self.stage.registry.runtime.close().await?)
     }
 
     async fn run_with(&mut self, steps: u64, progress: Option<&ProgressBar>) -> Result<Outcome> {
@@ -240,7 +241,8 @@ impl Simulation {
     }
 
     async fn round(&mut self, outcome: &mut Outcome, progress: Option<&ProgressBar>) -> Result<()> {
-        let (PhaseSetup { cast, services, .. }, tick) = (&self.stage, self.environment().tick());
+        let (PhaseSetup { registry, services, .. }, tick) =
+            (&self.stage, self.environment().tick());
         let since_period = self.count.since_period.saturating_add(tick);
         let is_due = self.settings.period.is_some_and(|period| since_period >= period);
         let set_due = |is_due| services.ledger.iter().for_each(|ledger| ledger.set_due(is_due));
@@ -249,7 +251,7 @@ impl Simulation {
         chats.sort();
         let mut turns = Vec::<(usize, u64)>::with_capacity(chats.len());
         for n in 0..chats.len() {
-            let place = cast.census.place(chats.recipient(n))?;
+            let place = registry.population.place(chats.recipient(n))?;
             let earlier = turns.last().filter(|last| last.0 == place);
             turns.push((place, earlier.map_or(0, |(_, index)| index + 1)));
         }
@@ -260,11 +262,11 @@ impl Simulation {
         drop((chats, turns));
         set_due(is_due);
         phase
-            .run(Plan::Same { places: &cast.citizens, task: Task::Step, index: 0 }, is_due)
+            .run(Plan::Same { places: &registry.citizens, task: Task::Step, index: 0 }, is_due)
             .await?;
         phase.progress = None;
         if is_due {
-            for places in &cast.institutions {
+            for places in &registry.institutions {
                 phase.run(Plan::Same { places, task: Task::Step, index: 0 }, false).await?;
             }
         }
@@ -282,23 +284,23 @@ impl Simulation {
         &mut self,
         places: &[usize],
         task: Task,
-        answer: fn(Said) -> Option<T>,
+        answer: fn(Reply) -> Option<T>,
     ) -> Result<Responses<T>> {
         self.check_whole()?;
         self.is_interrupted = true;
         let (mut outcome, stopwatch) = (Outcome::default(), Stopwatch::start(&self.stage));
         let (stage, journal, outbox) = (&self.stage, &mut self.journal, &mut self.outbox);
         let mut phase = Phase { stage, journal, outbox, outcome: &mut outcome, progress: None };
-        let said = phase.run(Plan::Same { places, task, index: self.count.asides }, false).await?;
+        let reply = phase.run(Plan::Same { places, task, index: self.count.asides }, false).await?;
         self.count.asides += 1;
         self.journal.flush()?;
         self.is_interrupted = false;
-        let answers = said.into_iter().filter_map(|(agent, said)| Some((agent, answer(said)?)));
+        let answers = reply.into_iter().filter_map(|(agent, reply)| Some((agent, answer(reply)?)));
         Ok(Responses { answers: answers.collect(), outcome: stopwatch.stop(outcome) })
     }
 
     fn places(&self, agents: impl IntoIterator<Item = u64>) -> Result<Vec<usize>> {
-        let places = agents.into_iter().map(|id| self.stage.cast.census.place(id));
+        let places = agents.into_iter().map(|id| self.stage.registry.population.place(id));
         let mut places = places.collect::<Result<Vec<_>>>()?;
         places.sort_unstable();
         places.dedup();
@@ -310,8 +312,11 @@ impl Simulation {
         agent: u64,
         look: impl FnOnce(&mut Resident) -> T + Send + 'static,
     ) -> Result<T> {
-        let cast = &self.stage.cast;
-        Ok(cast.runtime.with_agent(cast.addresses[cast.census.place(agent)?].id(), look).await?)
+        let registry = &self.stage.registry;
+        Ok(registry
+            .runtime
+            .with_agent(registry.addresses[registry.population.place(agent)?].id(), look)
+            .await?)
     }
 
     fn check_whole(&self) -> Result<()> {

@@ -12,7 +12,7 @@ use agentbus_sim::files::write_atomically;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::layout::{LARGEST_FILE, Own};
+use super::layout::{LARGEST_FILE, ManagedFile};
 use crate::disk::if_exists;
 use crate::error::{InFile, Result, occupied, too_much};
 
@@ -25,7 +25,7 @@ pub(crate) struct Commit {
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Append {
-    file: Own,
+    file: ManagedFile,
     /// The file's length before.
     from: u64,
     lines: Vec<Value>,
@@ -33,7 +33,7 @@ struct Append {
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Replacement {
-    file: Own,
+    file: ManagedFile,
     /// Of the text that was read, if the file existed.
     checksum: Option<u32>,
     text: String,
@@ -44,12 +44,17 @@ fn checksum(text: Option<&str>) -> Option<u32> {
 }
 
 impl Commit {
-    pub(crate) fn append(&mut self, file: Own, lines: Vec<Value>) {
+    pub(crate) fn append(&mut self, file: ManagedFile, lines: Vec<Value>) {
         self.appends.extend((!lines.is_empty()).then_some(Append { file, from: 0, lines }));
     }
 
     /// Replaces a file that held `before` when it was read.
-    pub(crate) fn replace(&mut self, file: Own, before: Option<&str>, text: String) -> Result<()> {
+    pub(crate) fn replace(
+        &mut self,
+        file: ManagedFile,
+        before: Option<&str>,
+        text: String,
+    ) -> Result<()> {
         if text.len() as u64 > LARGEST_FILE {
             return Err(too_much("it would be larger than 64 MiB")).in_file(file.name());
         }
@@ -72,14 +77,16 @@ impl Commit {
             let path = file.path(root);
             *from = if_exists(path.metadata()).in_file(path)?.map_or(0, |found| found.len());
         }
-        write(&Own::Journal.path(root), &serde_json::to_string(&self)?)?;
+        write(&ManagedFile::Journal.path(root), &serde_json::to_string(&self)?)?;
         self.apply(root)
     }
 
     /// Finishes a commit that was interrupted, and says whether there was one.
     pub(super) fn recover(root: &Path) -> Result<bool> {
-        let Some(text) = Own::Journal.read(root)? else { return Ok(false) };
-        serde_json::from_str::<Self>(&text).in_file(Own::Journal.path(root))?.apply(root)?;
+        let Some(text) = ManagedFile::Journal.read(root)? else { return Ok(false) };
+        serde_json::from_str::<Self>(&text)
+            .in_file(ManagedFile::Journal.path(root))?
+            .apply(root)?;
         Ok(true)
     }
 
@@ -96,10 +103,12 @@ impl Commit {
             match file.read(root)? {
                 now if checksum(now.as_deref()) == *before => write(&file.path(root), text)?,
                 now if now.as_ref() == Some(text) => {}
-                _ => tracing::warn!(file = file.name(), "an edit is kept over an interrupted save"),
+                _ => {
+                    tracing::warn!(file = file.name(), "an edit is kept over an interrupted save")
+                }
             }
         }
-        let journal = Own::Journal.path(root);
+        let journal = ManagedFile::Journal.path(root);
         fs::remove_file(&journal).in_file(journal)
     }
 }

@@ -20,7 +20,7 @@ const AGENTS: &str = "agents";
 /// A file that the runtime looks after, and that tools may not write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Own {
+pub(crate) enum ManagedFile {
     Config,
     Agent,
     Summary,
@@ -32,7 +32,7 @@ pub(crate) enum Own {
     Journal,
 }
 
-impl Own {
+impl ManagedFile {
     pub(crate) const fn name(self) -> &'static str {
         match self {
             Self::Config => "config.json",
@@ -65,11 +65,11 @@ impl Own {
 }
 
 pub(super) const PROTECTED: [&str; 9] = [
-    Own::Config.name(),
-    Own::Agent.name(),
-    Own::Summary.name(),
-    Own::Todos.name(),
-    Own::TodoArchive.name(),
+    ManagedFile::Config.name(),
+    ManagedFile::Agent.name(),
+    ManagedFile::Summary.name(),
+    ManagedFile::Todos.name(),
+    ManagedFile::TodoArchive.name(),
     MEMORY,
     RUNTIME,
     SKILLS,

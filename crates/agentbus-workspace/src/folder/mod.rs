@@ -9,5 +9,5 @@ mod stored;
 pub(crate) use commit::Commit;
 pub(crate) use confined::{Confined, overlap};
 pub(crate) use hold::Folder;
-pub(crate) use layout::{Own, SKILLS, folders_in, run_of};
+pub(crate) use layout::{ManagedFile, SKILLS, folders_in, run_of};
 pub(crate) use stored::{Stored, nullable, parse_json};

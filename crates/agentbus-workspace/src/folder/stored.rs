@@ -9,12 +9,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::commit::Commit;
-use super::layout::Own;
+use super::layout::ManagedFile;
 use crate::error::{InFile, Result, invalid, not_found};
 
 #[derive(Debug)]
 pub(crate) struct Stored<T> {
-    file: Own,
+    file: ManagedFile,
     /// The file's text, if it exists.
     found: Option<String>,
     /// That text as we would write it.
@@ -24,19 +24,23 @@ pub(crate) struct Stored<T> {
 }
 
 impl<T: Serialize + DeserializeOwned> Stored<T> {
-    pub(crate) fn read(root: &Path, file: Own) -> Result<Self> {
+    pub(crate) fn read(root: &Path, file: ManagedFile) -> Result<Self> {
         let missing = || Err(not_found("the file is missing, so this is no workspace"));
         Self::read_or(root, file, missing)
     }
 
-    pub(crate) fn read_or_default(root: &Path, file: Own) -> Result<Self>
+    pub(crate) fn read_or_default(root: &Path, file: ManagedFile) -> Result<Self>
     where
         T: Default,
     {
         Self::read_or(root, file, || Ok(T::default()))
     }
 
-    fn read_or(root: &Path, file: Own, missing: impl FnOnce() -> Result<T>) -> Result<Self> {
+    fn read_or(
+        root: &Path,
+        file: ManagedFile,
+        missing: impl FnOnce() -> Result<T>,
+    ) -> Result<Self> {
         let found = file.read(root)?;
         let (text, long_integers) = found.as_deref().map(LongIntegers::quote).unzip();
         let value = text.as_deref().map_or_else(missing, parse_json).in_file(file.path(root))?;

@@ -6,7 +6,7 @@ use agentbus_files::{ErrorKind, JsonLines, LinesBackwards};
 
 use super::episode::Episode;
 use crate::error::{InFile, Result};
-use crate::folder::Own;
+use crate::folder::ManagedFile;
 
 /// The last `limit` episodes that are `wanted`. It reads no further back than it must.
 pub(crate) fn newest_first(
@@ -14,7 +14,7 @@ pub(crate) fn newest_first(
     limit: usize,
     wanted: impl Fn(&Episode) -> bool,
 ) -> Result<Vec<Episode>> {
-    let (path, mut found) = (Own::Episodes.path(root), Vec::new());
+    let (path, mut found) = (ManagedFile::Episodes.path(root), Vec::new());
     if !path.try_exists().in_file(&path)? {
         return Ok(found);
     }
@@ -33,7 +33,7 @@ pub(crate) fn oldest_first(
     limit: usize,
     wanted: impl Fn(&Episode) -> bool,
 ) -> Result<Vec<Episode>> {
-    let path = Own::Episodes.path(root);
+    let path = ManagedFile::Episodes.path(root);
     if !path.try_exists().in_file(&path)? {
         return Ok(Vec::new());
     }

@@ -12,7 +12,7 @@ use super::episode::{Episode, Moment, NewEpisode};
 use super::{log, summary};
 use crate::config::Config;
 use crate::error::Result;
-use crate::folder::{Commit, Own, Stored, nullable};
+use crate::folder::{Commit, ManagedFile, Stored, nullable};
 
 /// How far beyond the pending threshold a step looks back for episodes that the summary lacks.
 /// This is what keeps its cost from growing with the log.
@@ -47,8 +47,8 @@ pub(crate) struct Memories {
 
 impl Memories {
     pub(crate) fn read(root: &Path, config: &Config) -> Result<Self> {
-        let progress = Stored::read_or_default(root, Own::MemoryState)?;
-        let found = Own::Summary.read(root)?;
+        let progress = Stored::read_or_default(root, ManagedFile::MemoryState)?;
+        let found = ManagedFile::Summary.read(root)?;
         let summary = found.clone().unwrap_or_else(summary::empty);
         let count = config.recent_episodes().max(config.pending_threshold() + LOOK_BACK);
         let mut latest = log::newest_first(root, count, |_| true)?;
@@ -116,9 +116,12 @@ impl Memories {
         if self.added.is_empty() && !self.is_rewritten {
             return Ok(());
         }
-        commit.append(Own::Episodes, self.added.iter().map(|episode| json!(episode)).collect());
+        commit.append(
+            ManagedFile::Episodes,
+            self.added.iter().map(|episode| json!(episode)).collect(),
+        );
         if self.found.as_ref() != Some(&self.summary) {
-            commit.replace(Own::Summary, self.found.as_deref(), self.summary.clone())?;
+            commit.replace(ManagedFile::Summary, self.found.as_deref(), self.summary.clone())?;
         }
         self.progress.stage(commit)
     }

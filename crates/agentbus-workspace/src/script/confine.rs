@@ -2,17 +2,17 @@
 
 use agentbus::BoxError;
 
-use super::sandbox::Rights;
+use super::sandbox::Permissions;
 
 #[cfg(not(target_os = "linux"))]
-pub(super) fn this_thread(_: &Rights, _: u32) -> Result<(), BoxError> {
+pub(super) fn this_thread(_: &Permissions, _: u32) -> Result<(), BoxError> {
     Err("only Linux has Landlock".into())
 }
 
 #[cfg(target_os = "linux")]
-pub(super) fn this_thread(rights: &Rights, group: u32) -> Result<(), BoxError> {
-    restrict_files(rights)?;
-    restrict_calls(rights)?;
+pub(super) fn this_thread(permissions: &Permissions, group: u32) -> Result<(), BoxError> {
+    restrict_files(permissions)?;
+    restrict_calls(permissions)?;
     keep_in_group(group)
 }
 
@@ -45,7 +45,7 @@ fn keep_in_group(group: u32) -> Result<(), BoxError> {
 }
 
 #[cfg(target_os = "linux")]
-fn restrict_files(Rights { read, write, network }: &Rights) -> Result<(), BoxError> {
+fn restrict_files(Permissions { read, write, network }: &Permissions) -> Result<(), BoxError> {
     use landlock::{
         ABI, Access, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr,
         Scope, make_bitflags, path_beneath_rules,
@@ -79,7 +79,7 @@ fn restrict_files(Rights { read, write, network }: &Rights) -> Result<(), BoxErr
 
 /// Landlock has rules for only some kinds of socket, and for UDP only on the latest kernels.
 #[cfg(target_os = "linux")]
-fn restrict_calls(rights: &Rights) -> Result<(), BoxError> {
+fn restrict_calls(permissions: &Permissions) -> Result<(), BoxError> {
     use seccompiler::{
         BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
         SeccompRule,
@@ -89,7 +89,7 @@ fn restrict_calls(rights: &Rights) -> Result<(), BoxError> {
     let tracing = [libc::SYS_ptrace, libc::SYS_process_vm_readv, libc::SYS_process_vm_writev];
     let others = [libc::SYS_pidfd_getfd, libc::SYS_io_uring_setup, libc::SYS_keyctl];
     let mut denied: Vec<_> = tracing.into_iter().chain(others).map(|call| (call, vec![])).collect();
-    if !rights.network {
+    if !permissions.network {
         // A pair of streams stays between its two ends, but a datagram can be sent anywhere.
         let of_type = |kind: i32| {
             let is = SeccompCmpOp::MaskedEq(0xf);

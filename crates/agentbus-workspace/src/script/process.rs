@@ -12,7 +12,7 @@ use tokio::process::{Child, Command};
 use tokio::sync::Semaphore;
 
 use super::confine;
-use super::sandbox::{Mode, Rights};
+use super::sandbox::{Mode, Permissions};
 use crate::disk;
 use crate::error::{Error, InFile, Result};
 
@@ -28,7 +28,7 @@ static RUNNING: Semaphore = Semaphore::const_new(32);
 pub(super) struct Launch {
     pub(super) command: Command,
     pub(super) mode: Mode,
-    pub(super) rights: Rights,
+    pub(super) permissions: Permissions,
     /// Its temporary folder.
     pub(super) scratch: TempDir,
 }
@@ -48,11 +48,10 @@ pub(super) async fn run(
     let _permit = RUNNING.acquire().await.map_err(Error::other)?;
     // In this order, the group is killed before its folder is removed.
     let (_scratch, mut child, group) = disk::run(|| {
-        let Launch { command, mode, rights, scratch } = prepare()?;
-        let founder = Founder::start(mode)?;
-        let child = spawn(command, mode, &rights, founder.id())?;
-        let group =
-            Group { id: founder.id().or(child.id()), script: child.id(), _founder: founder };
+        let Launch { command, mode, permissions, scratch } = prepare()?;
+        let leader = GroupLeader::start(mode)?;
+        let child = spawn(command, mode, &permissions, leader.id())?;
+        let group = Group { id: leader.id().or(child.id()), script: child.id(), _founder: leader };
         Ok((scratch, child, group))
     })
     .await?;
@@ -80,14 +79,20 @@ pub(super) async fn run(
 
 /// A thread of its own gives up its rights and starts the program, which inherits that. So no code
 /// has to run between `fork` and `exec`.
-fn spawn(mut command: Command, mode: Mode, rights: &Rights, group: Option<u32>) -> Result<Child> {
+fn spawn(
+    mut command: Command,
+    mode: Mode,
+    permissions: &Permissions,
+    group: Option<u32>,
+) -> Result<Child> {
     let group = group.unwrap_or(0);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     #[cfg(unix)]
     command.process_group(group.cast_signed());
     let runtime = tokio::runtime::Handle::current();
     let start = || {
-        let confined = if mode == Mode::Off { Ok(()) } else { confine::this_thread(rights, group) };
+        let confined =
+            if mode == Mode::Off { Ok(()) } else { confine::this_thread(permissions, group) };
         match confined {
             Err(cause) if mode == Mode::Required => {
                 return Err(Error::other(format!(
@@ -109,13 +114,13 @@ fn spawn(mut command: Command, mode: Mode, rights: &Rights, group: Option<u32>) 
 }
 
 /// Reads to the end, so that the program never waits, and keeps the start.
-async fn keep(pipe: Option<impl AsyncRead + Unpin>, kept: &mut Vec<u8>) -> io::Result<()> {
+async fn keep(pipe: Option<impl AsyncRead + Unpin>, values: &mut Vec<u8>) -> io::Result<()> {
     let Some(mut pipe) = pipe else { return Ok(()) };
     let mut block = vec![0; 8 << 10];
     loop {
         match pipe.read(&mut block).await? {
             0 => return Ok(()),
-            read => kept.extend(&block[..read.min(MAX_OUTPUT + 1 - kept.len())]),
+            read => values.extend(&block[..read.min(MAX_OUTPUT + 1 - values.len())]),
         }
     }
 }
@@ -132,14 +137,14 @@ pub(super) fn decode(output: &[u8]) -> String {
 struct Group {
     id: Option<u32>,
     script: Option<u32>,
-    _founder: Founder,
+    _founder: GroupLeader,
 }
 
 /// A process that gives a script's group its id before the script starts, so that the sandbox can
 /// refuse every other. If this process dies, its input ends, and it kills the group.
-struct Founder(Option<std::process::Child>);
+struct GroupLeader(Option<std::process::Child>);
 
-impl Founder {
+impl GroupLeader {
     fn start(mode: Mode) -> Result<Self> {
         if mode == Mode::Off || cfg!(not(target_os = "linux")) {
             return Ok(Self(None));
@@ -157,7 +162,7 @@ impl Founder {
     }
 }
 
-impl Drop for Founder {
+impl Drop for GroupLeader {
     fn drop(&mut self) {
         if let Some(process) = &mut self.0 {
             let _ = process.kill();

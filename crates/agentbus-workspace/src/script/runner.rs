@@ -155,8 +155,8 @@ impl Runner {
                 .env("SKILL_DIR", skill_dir);
         }
         let own = [work_dir, scratch.path()];
-        let rights = self.sandbox.rights(&self.interpreters.folders(), skill_dir, own);
-        Ok(Launch { command, mode: self.sandbox.mode, rights, scratch })
+        let permissions = self.sandbox.permissions(&self.interpreters.folders(), skill_dir, own);
+        Ok(Launch { command, mode: self.sandbox.mode, permissions, scratch })
     }
 }
 

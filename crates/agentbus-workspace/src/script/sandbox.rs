@@ -47,7 +47,7 @@ pub(super) enum Mode {
 
 /// All that one run of a script may reach.
 #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-pub(super) struct Rights {
+pub(super) struct Permissions {
     pub(super) read: Vec<PathBuf>,
     pub(super) write: Vec<PathBuf>,
     pub(super) network: bool,
@@ -88,12 +88,12 @@ impl Sandbox {
     }
 
     /// `programs` are the folders of the programs that the user has installed.
-    pub(super) fn rights(
+    pub(super) fn permissions(
         &self,
         programs: &[PathBuf],
         skill: Option<&Path>,
         own: [&Path; 2],
-    ) -> Rights {
+    ) -> Permissions {
         let under =
             |folder: &Path, names: &str| Vec::from_iter(names.split(' ').map(|it| folder.join(it)));
         let mut read: Vec<_> =
@@ -114,6 +114,10 @@ impl Sandbox {
         }
         read.extend(skill.map(Path::to_owned).into_iter().chain(self.read.clone()));
         let write = own.into_iter().chain([Path::new("/dev/null")]).map(Path::to_owned);
-        Rights { read, write: write.chain(self.write.clone()).collect(), network: self.network }
+        Permissions {
+            read,
+            write: write.chain(self.write.clone()).collect(),
+            network: self.network,
+        }
     }
 }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::item::{Patch, Status, Todo};
 use crate::error::{Result, not_found, too_much};
-use crate::folder::{Commit, Own, Stored, nullable};
+use crate::folder::{Commit, ManagedFile, Stored, nullable};
 use crate::time;
 
 const MAX_ITEMS: usize = 1000;
@@ -39,7 +39,7 @@ pub(crate) struct Todos {
 impl Todos {
     /// Items that were written by hand get their ids and defaults here.
     pub(crate) fn read(root: &Path, agent: u64, ids_made: u64) -> Result<Self> {
-        let list = Stored::read_or_default(root, Own::Todos)?;
+        let list = Stored::read_or_default(root, ManagedFile::Todos)?;
         let mut this = Self { list, archived: Vec::new(), agent, ids_made };
         let mut ids = BTreeSet::from([String::new()]);
         for place in 0..this.list.todos.len() {
@@ -116,7 +116,7 @@ impl Todos {
     }
 
     pub(crate) fn stage(&self, commit: &mut Commit) -> Result<()> {
-        commit.append(Own::TodoArchive, self.archived.clone());
+        commit.append(ManagedFile::TodoArchive, self.archived.clone());
         self.list.stage(commit)
     }
 

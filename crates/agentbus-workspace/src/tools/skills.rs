@@ -23,13 +23,13 @@ fn all() -> Vec<Tool<Transaction>> {
         Ok(work.activate_skill(&skill_name)?)
     };
     let deactivate = async |work: &mut Transaction, Named { skill_name }, _: ToolContext<'_>| {
-        let character = &mut work.changing().character;
-        let id = character.skill(&skill_name)?.id.clone();
-        character.identity.skills.activated.remove(&id);
+        let definition = &mut work.changing().definition;
+        let id = definition.skill(&skill_name)?.id.clone();
+        definition.identity.skills.activated.remove(&id);
         Ok(format!("{id} is not active now"))
     };
     let read = async |work: &mut Transaction, ReadFile { skill_name, path }, _: ToolContext<'_>| {
-        Ok(work.mind.character.skill(&skill_name)?.read_file(path).await?)
+        Ok(work.contents.definition.skill(&skill_name)?.read_file(path).await?)
     };
     let run =
         async |work: &mut Transaction, call, tool: ToolContext<'_>| execute(work, call, tool).await;
@@ -52,7 +52,7 @@ async fn execute(
 ) -> Result<ScriptOutput, ToolError> {
     let Execute { skill_name, script_path, argv, readonly, timeout_sec } = call;
     let argv = argv.unwrap_or_default();
-    if let Ok(skill) = work.mind.character.skill(&skill_name)
+    if let Ok(skill) = work.contents.definition.skill(&skill_name)
         && skill.is_of_environment()
     {
         let (name, description, words) = (&skill.name, &skill.description, argv.join(" "));

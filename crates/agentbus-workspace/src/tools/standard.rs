@@ -9,7 +9,7 @@ use crate::transaction::Transaction;
 /// its `config.json` allows, and those of its [`Setup`](crate::Setup::tool). If it is readonly, only
 /// those that look.
 pub fn standard(work: &Transaction) -> Toolset<Transaction> {
-    let (has_memory, has_todos) = (work.mind.memories.is_some(), work.mind.todos.is_some());
+    let (has_memory, has_todos) = (work.contents.memories.is_some(), work.contents.todos.is_some());
     let sets = [
         (&files::READING, true),
         (&files::WRITING, !work.readonly),

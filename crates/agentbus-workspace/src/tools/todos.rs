@@ -60,7 +60,7 @@ pub fn todos() -> Toolset<Transaction> {
 
 fn reading() -> Vec<Tool<Transaction>> {
     let list = async |work: &mut Transaction, List { status, limit }, _: ToolContext<'_>| {
-        Ok(work.mind.todos.as_ref().ok_or("the TODO list is turned off")?.list(status, limit))
+        Ok(work.contents.todos.as_ref().ok_or("the TODO list is turned off")?.list(status, limit))
     };
     vec![Tool::with_state("todo_list", "Lists your TODOs.", list)]
 }

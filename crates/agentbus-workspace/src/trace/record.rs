@@ -17,20 +17,20 @@ const MAX_EVENTS: usize = 32;
 
 /// What a span hands down to its children.
 #[derive(Clone)]
-pub(super) struct Lineage {
+pub(super) struct SpanIds {
     trace_id: String,
     span_id: String,
     agent: Value,
 }
 
-impl Lineage {
+impl SpanIds {
     pub(super) fn ids(&self) -> (String, String) {
         (self.trace_id.clone(), self.span_id.clone())
     }
 }
 
 pub(super) struct Record {
-    pub(super) lineage: Lineage,
+    pub(super) lineage: SpanIds,
     parent_span_id: Option<String>,
     metadata: &'static Metadata<'static>,
     start: u64,
@@ -43,7 +43,7 @@ impl Record {
     pub(super) fn open(
         metadata: &'static Metadata<'static>,
         mut fields: Fields,
-        parent: Option<Lineage>,
+        parent: Option<SpanIds>,
     ) -> Self {
         let (trace_id, parent_span_id) = match (fields.take_id("trace_id", 32), &parent) {
             (Some(given), _) => (given, fields.take_id("parent_span_id", 16)),
@@ -51,7 +51,7 @@ impl Record {
             (None, None) => (format!("{:032x}", fastrand::u128(1..)), None),
         };
         let agent = fields.0.remove(AGENT_ID).or(parent.map(|it| it.agent)).unwrap_or_default();
-        let lineage = Lineage { trace_id, span_id: format!("{:016x}", fastrand::u64(1..)), agent };
+        let lineage = SpanIds { trace_id, span_id: format!("{:016x}", fastrand::u64(1..)), agent };
         let (start, events) = (now(), Vec::new());
         Self { lineage, parent_span_id, metadata, start, fields, events, error: None }
     }
@@ -71,7 +71,7 @@ impl Record {
 
     /// Gives the first two digits of the trace's id, and the line.
     pub(super) fn close(self) -> (String, Value) {
-        let (Lineage { trace_id, span_id, agent }, mut attributes) = (self.lineage, self.fields.0);
+        let (SpanIds { trace_id, span_id, agent }, mut attributes) = (self.lineage, self.fields.0);
         // Readers of these files find calls of models and tools by names that hold no model or tool.
         let is_gen_ai = attributes.contains_key("gen_ai.operation.name");
         let name = attributes.remove("otel.name").filter(|_| !is_gen_ai);

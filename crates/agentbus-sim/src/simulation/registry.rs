@@ -7,7 +7,7 @@ use agentbus::{Address, AgentId, Runtime};
 use futures_util::future::join_all;
 use serde_json::Value;
 
-use super::resident::{Breed, Resident, Stowed};
+use super::resident::{AgentKind, ReleasedState, Resident};
 use crate::error::{Error, Result};
 use crate::folders::{KindFolders, Tracker};
 use crate::memory::declare;
@@ -22,21 +22,21 @@ const BUILT_AT_ONCE: usize = 256;
 /// The agents that share a behaviour.
 pub(super) struct Kind {
     pub(super) name: String,
-    pub(super) breed: Arc<dyn Breed>,
+    pub(super) behaviour: Arc<dyn AgentKind>,
     pub(super) profiles: Vec<Profile>,
     pub(super) is_institution: bool,
     pub(super) max_resident: Option<usize>,
 }
 
 /// Who there is. An agent's *place* is the rank of its id.
-pub(super) struct Census {
+pub(super) struct Population {
     pub(super) roster: Roster,
     /// Each place's kind and profile.
     people: Vec<(usize, Profile)>,
     kinds: Vec<Kind>,
 }
 
-impl Census {
+impl Population {
     pub(super) fn new(mut kinds: Vec<Kind>) -> Result<Self> {
         let mut people = Vec::new();
         for (at, kind) in kinds.iter_mut().enumerate() {
@@ -70,7 +70,7 @@ impl Census {
     /// The kinds that have folders.
     pub(super) fn folders(&self) -> Vec<KindFolders> {
         let of_kind = |(at, kind): (usize, &Kind)| {
-            let folders = kind.breed.folders()?;
+            let folders = kind.behaviour.folders()?;
             let own = self.people.iter().filter(|(kind, _)| *kind == at);
             let agents = own.map(|(_, profile)| profile.id()).collect();
             Some(KindFolders { kind: kind.name.clone(), folders, agents })
@@ -100,9 +100,9 @@ fn sorted(value: &Value) -> Cow<'_, Value> {
     value
 }
 
-pub(super) struct Cast {
+pub(super) struct Registry {
     pub(super) runtime: Runtime,
-    pub(super) census: Arc<Census>,
+    pub(super) population: Arc<Population>,
     /// By place.
     pub(super) addresses: Vec<Address<Resident>>,
     /// The places of those who are no institution.
@@ -111,66 +111,69 @@ pub(super) struct Cast {
     pub(super) institutions: Vec<Vec<usize>>,
 }
 
-impl Cast {
+impl Registry {
     /// Registers each kind, and builds every agent so that a bad profile is found now.
     pub(super) async fn new(
         runtime: Runtime,
-        census: Census,
+        population: Population,
         services: &Arc<Services>,
         folders: &Tracker,
     ) -> Result<Self> {
-        let census = Arc::new(census);
-        for kind in 0..census.kinds.len() {
-            register(&runtime, &census, kind, services, folders).await?;
+        let population = Arc::new(population);
+        for kind in 0..population.kinds.len() {
+            register(&runtime, &population, kind, services, folders).await?;
         }
         match runtime.start().await {
             Err(error) if error.kind() != agentbus::ErrorKind::AlreadyStarted => Err(error)?,
             _ => {}
         }
-        let mut addresses = Vec::with_capacity(census.people.len());
-        for batch in census.people.chunks(BUILT_AT_ONCE) {
-            let build = |(at, it): &(usize, Profile)| build(&runtime, &census.kinds[*at], it.id());
+        let mut addresses = Vec::with_capacity(population.people.len());
+        for batch in population.people.chunks(BUILT_AT_ONCE) {
+            let build =
+                |(at, it): &(usize, Profile)| build(&runtime, &population.kinds[*at], it.id());
             for address in join_all(batch.iter().map(build)).await {
                 addresses.push(address?);
             }
         }
-        let (mut citizens, mut institutions) = (Vec::new(), vec![Vec::new(); census.kinds.len()]);
-        for (place, &(at, _)) in census.people.iter().enumerate() {
-            let is_institution = census.kinds[at].is_institution;
+        let (mut citizens, mut institutions) =
+            (Vec::new(), vec![Vec::new(); population.kinds.len()]);
+        for (place, &(at, _)) in population.people.iter().enumerate() {
+            let is_institution = population.kinds[at].is_institution;
             if is_institution { &mut institutions[at] } else { &mut citizens }.push(place);
         }
         institutions.retain(|places| !places.is_empty());
-        Ok(Self { runtime, census, addresses, citizens, institutions })
+        Ok(Self { runtime, population, addresses, citizens, institutions })
     }
 
     pub(super) fn id(&self, place: usize) -> u64 {
-        self.census.roster.ids()[place]
+        self.population.roster.ids()[place]
     }
 }
 
 async fn register(
     runtime: &Runtime,
-    census: &Arc<Census>,
+    population: &Arc<Population>,
     at: usize,
     services: &Arc<Services>,
     folders: &Tracker,
 ) -> Result<()> {
-    let Kind { name, breed, max_resident, .. } = &census.kinds[at];
+    let Kind { name, behaviour, max_resident, .. } = &population.kinds[at];
     let attributes =
-        declare(breed.attributes()).map_err(|error| error.at(format_args!("`{name}`")))?;
+        declare(behaviour.attributes()).map_err(|error| error.at(format_args!("`{name}`")))?;
     let root = folders.root(name);
-    let (breed, census, services) = (breed.clone(), census.clone(), services.clone());
+    let (behaviour, population, services) =
+        (behaviour.clone(), population.clone(), services.clone());
     let factory = move |id: &AgentId| {
-        let place = id.key().parse().ok().and_then(|id| census.roster.place(id));
-        let known = place.map(|place| &census.people[place]).filter(|(kind, _)| *kind == at);
+        let place = id.key().parse().ok().and_then(|id| population.roster.place(id));
+        let known = place.map(|place| &population.people[place]).filter(|(kind, _)| *kind == at);
         let (_, profile) = known.ok_or_else(|| Error::not_found("it is not in the simulation"))?;
         let toolbox = Toolbox::of(profile.id(), services.clone(), root.clone());
-        breed.clone().create(profile, attributes.clone(), toolbox)
+        behaviour.clone().create(profile, attributes.clone(), toolbox)
     };
     let mut registration = runtime.register_fallible(name, factory).direct_subscription(false);
     if let Some(most) = *max_resident {
         registration = registration.max_resident(most).behavior(|behavior| {
-            behavior.state_with(Stowed::of, Stowed::restore);
+            behavior.state_with(ReleasedState::of, ReleasedState::restore);
         });
     }
     Ok(registration.await?)

@@ -21,7 +21,7 @@ const EXPORTED: [&str; 6] = ["step", "t", "agent_id", "kind", "name", "profile"]
 pub(super) type Fields = Vec<(Arc<str>, Value)>;
 
 /// The people read so far.
-pub(super) struct Census<'a> {
+pub(super) struct Loader<'a> {
     pub(super) path: &'a Path,
     people: Vec<(Origin, Fields)>,
     /// The best name for the id column that has been seen, with its rank.
@@ -29,7 +29,7 @@ pub(super) struct Census<'a> {
     unit: Option<Arc<str>>,
 }
 
-impl<'a> Census<'a> {
+impl<'a> Loader<'a> {
     pub(super) fn new(path: &'a Path) -> Self {
         Self { path, people: Vec::new(), id_column: None, unit: None }
     }

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use crate::config::Config;
 use crate::error::{InFile, Result, too_much};
 use crate::extras::Extras;
-use crate::folder::{Commit, Own, Stored};
+use crate::folder::{Commit, ManagedFile, Stored};
 use crate::identity::Identity;
 use crate::memory::{Memories, Moment};
 use crate::react::observation;
@@ -25,7 +25,7 @@ const MAX_UNREAD_SHOWN: usize = 100;
 /// `state/runtime/values.json`: what AgentSociety 2's files have no place for.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Kept {
+pub(crate) struct RuntimeValues {
     schema_version: Version<1>,
     memory: SavedMemory,
     context: Values,
@@ -40,29 +40,29 @@ pub(crate) struct Kept {
 
 /// Who a person is and what it can do, which is all that an inspection needs.
 #[derive(Debug)]
-pub(crate) struct Character {
+pub(crate) struct Definition {
     pub(crate) config: Stored<Config>,
     pub(crate) identity: Stored<Identity>,
-    pub(crate) kept: Stored<Kept>,
+    pub(crate) values: Stored<RuntimeValues>,
     pub(crate) catalog: Catalog,
 }
 
-impl Character {
+impl Definition {
     pub(crate) fn read(root: &Path, setup: &Setup, of_environment: Vec<Source>) -> Result<Self> {
-        let mut identity = Stored::<Identity>::read(root, Own::Agent)?;
-        let config = Stored::<Config>::read(root, Own::Config)?;
-        identity.complete(&config).in_file(Own::Agent.path(root))?;
-        let kept = Stored::read_or_default(root, Own::Values)?;
+        let mut identity = Stored::<Identity>::read(root, ManagedFile::Agent)?;
+        let config = Stored::<Config>::read(root, ManagedFile::Config)?;
+        identity.complete(&config).in_file(ManagedFile::Agent.path(root))?;
+        let values = Stored::read_or_default(root, ManagedFile::Values)?;
         let sources = [setup.sources(root, &config), of_environment].concat();
         let mut catalog = Catalog::discover(sources, &setup.0.runner);
         catalog.warnings.extend(config.warnings());
-        let mut character = Self { config, identity, kept, catalog };
-        character.settle_skills();
-        Ok(character)
+        let mut definition = Self { config, identity, values, catalog };
+        definition.resolve_skills();
+        Ok(definition)
     }
 
     /// An activated skill that is missing for now stays activated, for when it is back.
-    fn settle_skills(&mut self) {
+    fn resolve_skills(&mut self) {
         let sets = &mut self.identity.skills;
         let is_disabled =
             |it: &Skill| [&it.id, &it.name].iter().any(|&it| sets.disabled.contains(it));
@@ -77,7 +77,8 @@ impl Character {
         for name in &sets.default_activated {
             match self.catalog.find(name, |_| true) {
                 Ok(Skill { id, .. }) => {
-                    if sets.visible.contains(id) && self.kept.defaults_applied.insert(id.clone()) {
+                    if sets.visible.contains(id) && self.values.defaults_applied.insert(id.clone())
+                    {
                         sets.activated.insert(id.clone());
                     }
                 }
@@ -116,8 +117,8 @@ impl Character {
 
 /// Changes stay here until they are committed, so work that is dropped leaves no trace in these.
 #[derive(Debug)]
-pub(crate) struct Mind {
-    pub(crate) character: Character,
+pub(crate) struct Contents {
+    pub(crate) definition: Definition,
     pub(crate) extras: Extras,
     pub(crate) memories: Option<Memories>,
     pub(crate) todos: Option<Todos>,
@@ -125,31 +126,31 @@ pub(crate) struct Mind {
     pub(crate) next_entry: u64,
 }
 
-impl Mind {
+impl Contents {
     pub(crate) fn read(root: &Path, setup: &Setup, of_environment: Vec<Source>) -> Result<Self> {
-        let mut character = Character::read(root, setup, of_environment)?;
-        let Character { config, identity, kept, .. } = &mut character;
+        let mut definition = Definition::read(root, setup, of_environment)?;
+        let Definition { config, identity, values, .. } = &mut definition;
         let memories = config.has_memory().then(|| Memories::read(root, config)).transpose()?;
         let todos =
-            config.has_todos().then(|| Todos::read(root, identity.id(), kept.todo_ids_made));
+            config.has_todos().then(|| Todos::read(root, identity.id(), values.todo_ids_made));
 
         let profile = match identity.profile.is_object() {
             true => Profile::with_fields(identity.id(), &identity.profile),
             false => Ok(Profile::new(identity.id())),
         };
         let mut memory =
-            profile.and_then(|it| Memory::new(it, [])).in_file(Own::Agent.path(root))?;
+            profile.and_then(|it| Memory::new(it, [])).in_file(ManagedFile::Agent.path(root))?;
         if let Some(capacity) = setup.0.stream_capacity {
             memory = memory.stream_capacity(capacity);
         }
-        memory.load(kept.memory.clone());
+        memory.load(values.memory.clone());
         let oldest = memory.stream().entries().next().map_or(0, Entry::id);
-        kept.first_unread = kept.first_unread.max(oldest);
-        let (fields, context) = (identity.unknown.clone(), kept.context.clone());
+        values.first_unread = values.first_unread.max(oldest);
+        let (fields, context) = (identity.unknown.clone(), values.context.clone());
         let next_entry =
             memory.stream().entries().next_back().map_or(0, |it| it.id().saturating_add(1));
         let extras = Extras { fields, memory, context };
-        Ok(Self { character, extras, memories, todos: todos.transpose()?, next_entry })
+        Ok(Self { definition, extras, memories, todos: todos.transpose()?, next_entry })
     }
 
     /// Entries of the stream that no step has seen, as observations. A step gets the oldest, so that
@@ -166,7 +167,7 @@ impl Mind {
     }
 
     fn unread_entries(&self) -> impl Iterator<Item = &Entry> {
-        let first_unread = self.character.kept.first_unread;
+        let first_unread = self.definition.values.first_unread;
         self.extras.memory.stream().entries().filter(move |it| it.id() >= first_unread)
     }
 
@@ -174,7 +175,7 @@ impl Mind {
     pub(crate) fn count_step(&mut self, now: Moment, world: String) {
         let first_not_shown = self.unread_entries().nth(MAX_UNREAD_SHOWN).map(Entry::id);
         let first_unread = first_not_shown.map_or(self.next_entry, |id| id.min(self.next_entry));
-        let Character { identity, kept, .. } = &mut self.character;
+        let Definition { identity, values, .. } = &mut self.definition;
         identity.initialized_at.get_or_insert_with(|| now.time.into());
         if !world.is_empty() {
             identity.world_description = world;
@@ -182,32 +183,32 @@ impl Mind {
         identity.step_count = now.step;
         identity.tick = Some(now.tick);
         identity.current_time = Some(now.time.into());
-        kept.first_unread = kept.first_unread.max(first_unread);
+        values.first_unread = values.first_unread.max(first_unread);
     }
 
     pub(crate) fn changes(&mut self) -> Result<Commit> {
-        let Character { identity, kept, .. } = &mut self.character;
+        let Definition { identity, values, .. } = &mut self.definition;
         let mut entries = self.extras.memory.stream().entries();
         let capacity = entries.len();
-        if entries.next().is_some_and(|oldest| oldest.id() > kept.first_unread) {
+        if entries.next().is_some_and(|oldest| oldest.id() > values.first_unread) {
             return Err(too_much(format!(
                 "the stream is full of {capacity} entries that no step has seen; take a step, or \
                  raise `Setup::stream_capacity`"
             )));
         }
         identity.unknown.clone_from(&self.extras.fields);
-        kept.memory = self.extras.memory.save();
-        kept.context.clone_from(&self.extras.context);
+        values.memory = self.extras.memory.save();
+        values.context.clone_from(&self.extras.context);
 
         let mut commit = Commit::default();
         if let Some(memories) = &self.memories {
             memories.stage(&mut commit)?;
         }
         if let Some(todos) = &self.todos {
-            kept.todo_ids_made = todos.ids_made;
+            values.todo_ids_made = todos.ids_made;
             todos.stage(&mut commit)?;
         }
-        kept.stage(&mut commit)?;
+        values.stage(&mut commit)?;
         // Last, so that a reader who sees the new count finds the rest of the step too.
         identity.stage(&mut commit)?;
         Ok(commit)

@@ -27,6 +27,14 @@ use crate::workspace::Workspace;
 /// After a drop, [`overview`](Self::overview) and [`extras`](Self::extras) can be behind the folder
 /// until the next call that stores something.
 ///
+/// A save goes to a journal in one atomic write, and is then applied. After a kill, the next open
+/// finishes it. If you edit a file between the kill and that open, your edit stays, and that file lacks
+/// the interrupted step. A script sees these files as the last step left them.
+///
+/// The files may be UTF-8, or UTF-16 with a byte-order mark, with any line ends. The two logs must be
+/// UTF-8, with LF or CRLF. Unknown fields survive a save. So does an integer of more than 64 bits,
+/// which a program sees as text.
+///
 /// ```
 /// # use agentbus_llm::{Model, Scripted};
 /// # use agentbus_sim::{SimTime, Toolbox, World, json};

@@ -57,6 +57,8 @@ impl Setup {
 
     /// Runs scripts with this extension through `program`. Others run through the program of their
     /// `#!` line, or else `python3` for `py`, `node` for `js`, `sh` or `bash`, or else must be executable.
+    /// A `#!` line counts only if its program is installed. Python is told to use UTF-8, and can import
+    /// from the script's folder and the skill's.
     pub fn interpreter(self, extension: &str, program: impl Into<PathBuf>) -> Self {
         let extension = extension.trim_start_matches('.').to_lowercase();
         self.with(|settings| drop(settings.runner.interpreters.0.insert(extension, program.into())))
@@ -103,7 +105,8 @@ impl Setup {
     }
 
     /// Replaces the [template](agentbus_sim::Memory::render) of the system message. Beside the
-    /// profile, status and context, it can use the `${context.prompt.*}` that the manual lists.
+    /// profile, status and context, it can use `${context.prompt.X}`, where X is `name`, `world`,
+    /// `profile`, `skills`, `memory`, `episodes`, `todos`, `hooks`, `observations`, `time` or `task`.
     pub fn instruction(self, template: impl Into<String>) -> Self {
         self.with(|settings| settings.instruction = Some(template.into()))
     }

@@ -169,13 +169,14 @@ impl Transaction {
     }
 
     /// Fills in a [template](agentbus_sim::Memory::render) of your own, which can use the
-    /// `${context.prompt.*}` that the manual lists.
+    /// `${context.prompt.*}` that [`Setup::instruction`](crate::Setup::instruction) lists.
     pub async fn render(&self, template: &str) -> Result<String> {
         Ok(self.parts("").await?.render(template))
     }
 
     /// Has the default model call `tools`, one at a time, until one ends the loop or the turns in
-    /// `config.json` run out. What is said is added to `request`.
+    /// `config.json` run out. What is said is added to `request`. Each result goes back to the model as
+    /// `{turn, action, ok, observation, data}`. A reply with no call is corrected once in each turn.
     pub async fn react(
         &mut self,
         request: &mut ChatRequest,
@@ -209,6 +210,9 @@ impl Transaction {
 
     /// Has the default model rewrite `MEMORY.md`, if that is due. If it fails, the file stays as it
     /// is, and there is a [warning](Self::warnings).
+    ///
+    /// It considers only the end of the log, 200 episodes more than the pending threshold, so that the
+    /// cost of a step does not grow with the log.
     pub async fn consolidate(&mut self, ctx: impl Into<Option<&Context>>) -> Result<()> {
         let (model, now) = (self.toolbox().model()?, self.moment());
         let Contents { memories: Some(memories), definition, .. } = self.changing() else {

@@ -10,7 +10,7 @@ use std::path::{Component, Path, PathBuf};
 use agentbus_files::Lock;
 use serde::{Deserialize, Serialize};
 
-use super::layout::folder_in;
+use super::name::folder_in;
 use super::saved::{Owner, SavedFolders};
 use crate::error::{Error, ErrorKind, InFile, Result};
 

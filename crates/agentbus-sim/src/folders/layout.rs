@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
 
+use super::name::folder_in;
 use crate::error::Result;
 use crate::turn::Turn;
 
@@ -17,6 +18,23 @@ type Recall = dyn for<'a> Fn(&'a mut Turn<'_>) -> TextFuture<'a> + Send + Sync;
 /// Each agent has a folder such as `agent_0007` in it, which checkpoints hold. A fork that finds
 /// another run's folders there gets its own beside them, so an agent must find its folder with
 /// [`Toolbox::folder`](crate::Toolbox::folder).
+///
+/// Each checkpoint compares every file's size and times, reads the files that have changed, and stores
+/// the 16 KiB chunks that are new. Unused chunks are dropped once they are most of the pack file. A link
+/// is saved as a link, without its target.
+///
+/// # Where a resumed run has its folders
+///
+/// | You resume | The folders are |
+/// |---|---|
+/// | In the run's reopened output folder | The run's own, taken back to the checkpoint |
+/// | Where these agents have no folders yet | Made there |
+/// | On folders that are as at the checkpoint, if they are a copy, or if neither run has an output folder and the arm is the same | Used in place, unless a simulation still has them |
+/// | On any other run's folders | Made beside them, in `agents.<arm>` or `agents.fork1`, with a warning |
+/// | On folders that differ, and that no simulation made there | Left alone, with an `Occupied` error |
+///
+/// A checkpoint of version 1 holds no folders. The run continues in the folders that are there, so
+/// each fork of such a checkpoint needs a copy of them.
 #[derive(Clone)]
 #[must_use]
 pub struct Folders {
@@ -27,7 +45,8 @@ pub struct Folders {
 }
 
 impl Folders {
-    /// The agents' folders are in `root`. A hidden file beside it says which run they belong to.
+    /// The agents' folders are in `root`. A hidden file beside it, such as `.agents.lock`, says which
+    /// run they belong to.
     pub fn new(root: impl Into<PathBuf>) -> Self {
         Self { root: root.into(), shared: Vec::new(), recover: None, recall: None }
     }
@@ -68,8 +87,4 @@ impl fmt::Debug for Folders {
             .field("shared", shared)
             .finish_non_exhaustive()
     }
-}
-
-pub(crate) fn folder_in(root: &Path, agent: u64) -> PathBuf {
-    root.join(format!("agent_{agent:04}"))
 }

@@ -2,6 +2,7 @@
 
 mod claim;
 mod layout;
+mod name;
 mod pack;
 mod saved;
 mod tracker;
@@ -9,6 +10,6 @@ mod tree;
 
 pub(crate) use claim::Claimant;
 pub use layout::Folders;
-pub(crate) use layout::folder_in;
+pub(crate) use name::folder_in;
 pub(crate) use saved::{SavedFolders, pack_path};
 pub(crate) use tracker::{KindFolders, Tracker};

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use agentbus_files::Lock;
 
 use super::claim::{Claim, Claimant, occupied};
-use super::layout::{Folders, Recover, folder_in};
+use super::layout::{Folders, Recover};
+use super::name::folder_in;
 use super::pack::Pack;
 use super::saved::{Owner, SavedFolders};
 use super::tree::Scan;

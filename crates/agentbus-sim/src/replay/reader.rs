@@ -106,7 +106,8 @@ impl Table<'_> {
     /// Writes the rows as CSV for a spreadsheet, in place of any file at `path`.
     ///
     /// The file starts with a byte-order mark. Text is in quotation marks, and text that could be
-    /// taken for a formula has a `'` in front. Lists and objects are written as JSON.
+    /// taken for a formula has a `'` in front, also after a `;`, tab or line break within a cell.
+    /// Lists and objects are written as JSON.
     pub fn write_csv(&self, path: impl AsRef<Path>) -> Result<()> {
         spreadsheet::write(path.as_ref(), &self.columns, self.rows())
     }

@@ -109,6 +109,9 @@ impl SimulationBuilder {
 
     /// How long a turn may wait in real time, ten minutes by default. A turn past it is recorded as
     /// timed out and taken back. A turn that blocks its thread cannot be stopped.
+    ///
+    /// Each message is a turn with a deadline of its own. Once one times out, the agent's other
+    /// messages in that step are reported as timed out without being run.
     pub fn turn_timeout(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
     }

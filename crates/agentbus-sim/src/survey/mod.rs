@@ -30,6 +30,20 @@ const LARGEST_FILE: u64 = 16 << 20;
 /// What would change the meaning of a question is honoured or refused. A key that is unknown gives
 /// a [warning](Self::warnings).
 ///
+/// | Type | Answer | Also honoured |
+/// |---|---|---|
+/// | `text`, `comment` | Text, or a number if that is the `inputType` | `maxLength`; for numbers `min`, `max` and `step`. A `range` is from 0 to 100 by default. |
+/// | `radiogroup`, `dropdown` | A choice's text | `choicesOrder`, `choicesMin`, `choicesMax`, `choicesStep`, and the items for none, refusing, not knowing and other |
+/// | `checkbox`, `tagbox` | A list of those | The same, `minSelectedChoices`, `maxSelectedChoices` and `isExclusive` |
+/// | `boolean` | `Yes` or `No` | `labelTrue`, `labelFalse` |
+/// | `rating` | A number of the scale, by default 1 to 5 | `rateMin`, `rateMax`, `rateCount`, `rateStep`, `rateValues` and their labels |
+/// | `matrix` | A column for each row | `rowOrder` |
+/// | `panel`, `html` | None | Their texts, and a page's, are shown with the questions under them. Those of a page with no question are shown with all later ones. |
+///
+/// A question is required unless it says otherwise, and texts are taken in the survey's `locale`. The
+/// description of an *other* choice, and a comment, are the answer `<name>-Comment`. Keys that only
+/// style the page are ignored.
+///
 /// ```
 /// let survey: agentbus_sim::Survey = r#"{
 ///     "id": "3f2c1a9e-5b7d-4c6a-9e21-0d8f4b7a6c55",

@@ -5,6 +5,18 @@
 //! [`Townsperson`] is a whole agent made of the four blocks, each of which follows a rule or asks
 //! the model.
 //!
+//! | Block | By rule | By model |
+//! |---|---|---|
+//! | `Needs` | Hunger, tiredness and loneliness rise with time, and fall with the activity that meets them | Asks for their levels once an hour |
+//! | `DayPlan` | A day of work or errands, with meals and some evenings out; or a function of yours | Asks for a plan each day |
+//! | `Travel` | Goes to one of the five nearest places of a kind, the nearer the likelier | Asks which |
+//! | `Meet` | Greets someone at the same place | Asks what to say |
+//!
+//! A traveller takes the route that is quickest when it leaves, given the queues at that time. A road
+//! takes its length divided by its speed, and lets out at most its capacity, so other travellers wait.
+//! Trips are timed to the millisecond, whatever the tick. A queue takes no room, and so never blocks
+//! the road behind it.
+//!
 //! ```
 //! use agentbus::Runtime;
 //! use agentbus_sim::town::{Road, TownMap, Townsperson};

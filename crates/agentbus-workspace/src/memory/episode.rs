@@ -19,8 +19,21 @@ pub(crate) struct Moment {
 }
 
 /// What an episode is about, which decides whether it reaches `MEMORY.md`.
+///
+/// | Kind | Is a candidate from the importance | Has the file rewritten at once |
+/// |---|---|---|
+/// | `preference`, `relationship`, `conflict`, `resolution` | 0 | Yes |
+/// | `commitment`, `goal` | 0.6 | Yes |
+/// | `identity` | 0 | From the high-importance threshold |
+/// | `observation` | 0.85 | From the high-importance threshold |
+/// | `routine` | Never | |
+///
+/// Other candidates wait until `memory_consolidation_pending_threshold` episodes or
+/// `memory_consolidation_interval_steps` steps have passed since the last rewrite, or the file is too
+/// large.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(description = "")]
 #[non_exhaustive]
 pub enum EpisodeKind {
     /// Something promised.

@@ -24,6 +24,10 @@ const BESIDE_SHIMS: &str = "bin libexec versions version installs plugins pyenv.
 /// system. That needs Landlock, on Linux 6.2 or later. Elsewhere no script runs, unless the program
 /// consents with [`best_effort`](Self::best_effort) or [`off`](Self::off).
 ///
+/// On Unix, a script's process group is killed when the script ends, times out or is cancelled. In the
+/// sandbox no process can leave that group: `setsid`, `setpgid` and `kill(0)` do nothing. A `/bin/sh`
+/// in the group kills it if the host dies.
+///
 /// ```
 /// # use agentbus_workspace::{Sandbox, Setup};
 /// let setup = Setup::new().sandbox(Sandbox::new().read("/srv/census").network());
@@ -65,7 +69,8 @@ impl Sandbox {
         Self { mode: Mode::BestEffort, ..Self::default() }
     }
 
-    /// Scripts have all the rights of this process.
+    /// Scripts have all the rights of this process, and outlive it if it is killed. On Linux, a timeout
+    /// or a cancel also kills descendants in other process groups, unless their parent has gone.
     pub fn off() -> Self {
         Self { mode: Mode::Off, ..Self::default() }
     }

@@ -55,6 +55,9 @@ pub(super) static READING: LazyLock<Vec<Tool<Transaction>>> = LazyLock::new(read
 pub(super) static WRITING: LazyLock<Vec<Tool<Transaction>>> = LazyLock::new(writing);
 
 /// `read`, `list`, `grep`, `write` and `append`, which cannot leave the workspace.
+///
+/// A file may have 4 MiB, of which the model is shown 256 KiB. `list` and `grep` give 1,000 results
+/// from 10,000 entries. `grep` reads 64 MiB, and shows 500 characters of a line.
 pub fn files() -> Toolset<Transaction> {
     READING.iter().chain(WRITING.iter()).cloned().collect()
 }

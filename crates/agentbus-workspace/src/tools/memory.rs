@@ -56,6 +56,7 @@ struct Range {
 pub(super) static ALL: LazyLock<Vec<Tool<Transaction>>> = LazyLock::new(all);
 
 /// `memory_recent`, `memory_search`, `memory_read` and `memory_range`, which look up stored episodes.
+/// They reach the whole log, skip corrupt lines, and give up to 1,000 episodes.
 pub fn memory() -> Toolset<Transaction> {
     ALL.iter().cloned().collect()
 }

@@ -54,6 +54,9 @@ pub(super) static READING: LazyLock<Vec<Tool<Transaction>>> = LazyLock::new(read
 pub(super) static WRITING: LazyLock<Vec<Tool<Transaction>>> = LazyLock::new(writing);
 
 /// `todo_list`, and the six tools that change the list.
+///
+/// The prompt shows the active TODO, three that are due within 30 minutes, two that are blocked or
+/// overdue, and counts. Finished TODOs beyond the last eight move to the archive.
 pub fn todos() -> Toolset<Transaction> {
     READING.iter().chain(WRITING.iter()).cloned().collect()
 }

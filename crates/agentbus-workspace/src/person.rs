@@ -8,11 +8,11 @@ use agentbus_sim::{Toolbox, Values};
 use serde::Serialize;
 
 use crate::ask::Ask;
-use crate::create::{Blueprint, make_folder};
+use crate::contents::Definition;
+use crate::create::{NewWorkspace, make_folder};
 use crate::disk;
 use crate::error::{InFile, Result};
 use crate::extras::Extras;
-use crate::mind::Character;
 use crate::overview::Overview;
 use crate::setup::Setup;
 use crate::step::{Step, StepReport};
@@ -26,6 +26,14 @@ use crate::workspace::Workspace;
 /// are stored whole or not at all. What scripts and the tools `write` and `append` did stays.
 /// After a drop, [`overview`](Self::overview) and [`extras`](Self::extras) can be behind the folder
 /// until the next call that stores something.
+///
+/// A save goes to a journal in one atomic write, and is then applied. After a kill, the next open
+/// finishes it. If you edit a file between the kill and that open, your edit stays, and that file lacks
+/// the interrupted step. A script sees these files as the last step left them.
+///
+/// The files may be UTF-8, or UTF-16 with a byte-order mark, with any line ends. The two logs must be
+/// UTF-8, with LF or CRLF. Unknown fields survive a save. So does an integer of more than 64 bits,
+/// which a program sees as text.
 ///
 /// ```
 /// # use agentbus_llm::{Model, Scripted};
@@ -61,8 +69,8 @@ impl Person {
         config: impl Display,
     ) -> Result<()> {
         let profile = Values::of(profile).map_err(|error| error.at("the profile"))?;
-        let blueprint = Blueprint::new(profile, format!("{config:#}"))?;
-        make_folder(path.into()).await?.run(|root| blueprint.write(root)).await
+        let workspace = NewWorkspace::new(profile, format!("{config:#}"))?;
+        make_folder(path.into()).await?.run(|root| workspace.write(root)).await
     }
 
     /// Takes hold of a workspace, finishes any save that was interrupted, and checks its files.
@@ -82,7 +90,7 @@ impl Person {
         let (path, setup) = (path.into(), setup.clone());
         disk::run(move || {
             let root = path.canonicalize().in_file(path)?;
-            Ok(Overview::of(&Character::read(&root, &setup, Vec::new())?))
+            Ok(Overview::of(&Definition::read(&root, &setup, Vec::new())?))
         })
         .await
     }

@@ -36,6 +36,7 @@ pub(crate) struct Settings {
     pub(crate) tools: Toolset<Values>,
     pub(crate) instruction: Option<String>,
     pub(crate) situation: Option<String>,
+    pub(crate) stream_capacity: Option<usize>,
 }
 
 impl Setup {
@@ -56,6 +57,8 @@ impl Setup {
 
     /// Runs scripts with this extension through `program`. Others run through the program of their
     /// `#!` line, or else `python3` for `py`, `node` for `js`, `sh` or `bash`, or else must be executable.
+    /// A `#!` line counts only if its program is installed. Python is told to use UTF-8, and can import
+    /// from the script's folder and the skill's.
     pub fn interpreter(self, extension: &str, program: impl Into<PathBuf>) -> Self {
         let extension = extension.trim_start_matches('.').to_lowercase();
         self.with(|settings| drop(settings.runner.interpreters.0.insert(extension, program.into())))
@@ -69,6 +72,12 @@ impl Setup {
     /// How long a hook may run, and a script for which the model sets no time. The default is 30 s.
     pub fn script_timeout(self, timeout: Duration) -> Self {
         self.with(|settings| settings.runner.timeout = timeout)
+    }
+
+    /// How many entries a workspace's [stream](crate::Extras::memory) keeps. The default is 1,000.
+    /// Only entries that a step has seen are forgotten: a save that would drop another one fails.
+    pub fn stream_capacity(self, entries: usize) -> Self {
+        self.with(|settings| settings.stream_capacity = Some(entries))
     }
 
     /// Makes a function stand for the script with this name in the skill with this id. No such file
@@ -96,7 +105,8 @@ impl Setup {
     }
 
     /// Replaces the [template](agentbus_sim::Memory::render) of the system message. Beside the
-    /// profile, status and context, it can use the `${context.prompt.*}` that the manual lists.
+    /// profile, status and context, it can use `${context.prompt.X}`, where X is `name`, `world`,
+    /// `profile`, `skills`, `memory`, `episodes`, `todos`, `hooks`, `observations`, `time` or `task`.
     pub fn instruction(self, template: impl Into<String>) -> Self {
         self.with(|settings| settings.instruction = Some(template.into()))
     }

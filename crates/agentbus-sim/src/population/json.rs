@@ -3,21 +3,23 @@
 use serde_json::value::RawValue;
 use serde_json::{Deserializer, Map, Value};
 
-use super::census::Census;
 use super::ids::id_rank;
+use super::loader::Loader;
 use super::names::keys;
 use crate::error::{Error, InFile, Result};
+use crate::files::check_unique_keys;
 use crate::profile::Origin;
 use crate::values::brief;
 
 /// In a file that `is_lines`, a lone object is always one person.
-pub(super) fn read(text: &str, is_lines: bool, census: &mut Census<'_>) -> Result<()> {
+pub(super) fn read(text: &str, is_lines: bool, loader: &mut Loader<'_>) -> Result<()> {
     // Values stay text until their turn, so a large file is never a tree in memory.
     let values: Result<Vec<&RawValue>, _> = Deserializer::from_str(text).into_iter().collect();
-    let values = values.in_file(census.path)?;
+    let values = values.map_err(|error| explain(error, text)).in_file(loader.path)?;
+    check_unique_keys(text).in_file(loader.path)?;
     let list = match values[..] {
         [only] if !is_lines || only.get().starts_with('[') => {
-            list_within(only).in_file(census.path)?
+            list_within(only).in_file(loader.path)?
         }
         _ => None,
     };
@@ -26,9 +28,23 @@ pub(super) fn read(text: &str, is_lines: bool, census: &mut Census<'_>) -> Resul
         let start = person.get().as_ptr().addr() - text.as_ptr().addr();
         line += text[counted..start].matches('\n').count() as u64;
         counted = start;
-        add(person, census.origin("line", line), census)?;
+        add(person, loader.origin("line", line), loader)?;
     }
     Ok(())
+}
+
+/// Python writes `NaN` and `Infinity` into JSON, and the parser says only that it expected a value.
+fn explain(error: serde_json::Error, text: &str) -> Error {
+    let (line, column) = (error.line(), error.column());
+    let rest = || text.lines().nth(line.checked_sub(1)?)?.get(column.checked_sub(1)?..);
+    let is_here = |word: &&str| rest().is_some_and(|rest| rest.starts_with(word));
+    match ["NaN", "Infinity"].into_iter().find(is_here) {
+        Some(word) => Error::invalid(format!(
+            "line {line} column {column}: JSON has no `{word}`; write a finite number, or `null` \
+             for a missing value"
+        )),
+        None => error.into(),
+    }
 }
 
 /// The people in a file's only value, unless that is one person.
@@ -66,7 +82,7 @@ fn list_within(value: &RawValue) -> Result<Option<Vec<&RawValue>>> {
     }
 }
 
-fn add(person: &RawValue, origin: Origin, census: &mut Census<'_>) -> Result<()> {
+fn add(person: &RawValue, origin: Origin, loader: &mut Loader<'_>) -> Result<()> {
     let person = serde_json::from_str(person.get()).map_err(|it| Error::from(it).at(&origin))?;
     let fields: Map<String, Value> = match person {
         Value::Object(fields) => fields,
@@ -76,5 +92,5 @@ fn add(person: &RawValue, origin: Origin, census: &mut Census<'_>) -> Result<()>
         }
     };
     let keys = keys(fields.keys().map(String::as_str), &origin)?;
-    census.add(origin, keys.into_iter().zip(fields.into_values()).collect())
+    loader.add(origin, keys.into_iter().zip(fields.into_values()).collect())
 }

@@ -24,6 +24,10 @@ const BESIDE_SHIMS: &str = "bin libexec versions version installs plugins pyenv.
 /// system. That needs Landlock, on Linux 6.2 or later. Elsewhere no script runs, unless the program
 /// consents with [`best_effort`](Self::best_effort) or [`off`](Self::off).
 ///
+/// On Unix, a script's process group is killed when the script ends, times out or is cancelled. In the
+/// sandbox no process can leave that group: `setsid`, `setpgid` and `kill(0)` do nothing. A `/bin/sh`
+/// in the group kills it if the host dies.
+///
 /// ```
 /// # use agentbus_workspace::{Sandbox, Setup};
 /// let setup = Setup::new().sandbox(Sandbox::new().read("/srv/census").network());
@@ -47,7 +51,7 @@ pub(super) enum Mode {
 
 /// All that one run of a script may reach.
 #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-pub(super) struct Rights {
+pub(super) struct Permissions {
     pub(super) read: Vec<PathBuf>,
     pub(super) write: Vec<PathBuf>,
     pub(super) network: bool,
@@ -65,7 +69,8 @@ impl Sandbox {
         Self { mode: Mode::BestEffort, ..Self::default() }
     }
 
-    /// Scripts have all the rights of this process.
+    /// Scripts have all the rights of this process, and outlive it if it is killed. On Linux, a timeout
+    /// or a cancel also kills descendants in other process groups, unless their parent has gone.
     pub fn off() -> Self {
         Self { mode: Mode::Off, ..Self::default() }
     }
@@ -88,12 +93,12 @@ impl Sandbox {
     }
 
     /// `programs` are the folders of the programs that the user has installed.
-    pub(super) fn rights(
+    pub(super) fn permissions(
         &self,
         programs: &[PathBuf],
         skill: Option<&Path>,
         own: [&Path; 2],
-    ) -> Rights {
+    ) -> Permissions {
         let under =
             |folder: &Path, names: &str| Vec::from_iter(names.split(' ').map(|it| folder.join(it)));
         let mut read: Vec<_> =
@@ -114,6 +119,10 @@ impl Sandbox {
         }
         read.extend(skill.map(Path::to_owned).into_iter().chain(self.read.clone()));
         let write = own.into_iter().chain([Path::new("/dev/null")]).map(Path::to_owned);
-        Rights { read, write: write.chain(self.write.clone()).collect(), network: self.network }
+        Permissions {
+            read,
+            write: write.chain(self.write.clone()).collect(),
+            network: self.network,
+        }
     }
 }

@@ -54,13 +54,16 @@ pub(super) static READING: LazyLock<Vec<Tool<Transaction>>> = LazyLock::new(read
 pub(super) static WRITING: LazyLock<Vec<Tool<Transaction>>> = LazyLock::new(writing);
 
 /// `todo_list`, and the six tools that change the list.
+///
+/// The prompt shows the active TODO, three that are due within 30 minutes, two that are blocked or
+/// overdue, and counts. Finished TODOs beyond the last eight move to the archive.
 pub fn todos() -> Toolset<Transaction> {
     READING.iter().chain(WRITING.iter()).cloned().collect()
 }
 
 fn reading() -> Vec<Tool<Transaction>> {
     let list = async |work: &mut Transaction, List { status, limit }, _: ToolContext<'_>| {
-        Ok(work.mind.todos.as_ref().ok_or("the TODO list is turned off")?.list(status, limit))
+        Ok(work.contents.todos.as_ref().ok_or("the TODO list is turned off")?.list(status, limit))
     };
     vec![Tool::with_state("todo_list", "Lists your TODOs.", list)]
 }

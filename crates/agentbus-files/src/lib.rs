@@ -23,6 +23,7 @@ mod line_file;
 mod lines;
 mod lock;
 mod text;
+mod truncate;
 mod version;
 
 pub use atomic::{write_atomically, write_atomically_with};
@@ -35,4 +36,5 @@ pub use line_file::LineFile;
 pub use lines::Lines;
 pub use lock::Lock;
 pub use text::{read_text, read_text_from};
+pub use truncate::truncate;
 pub use version::Version;

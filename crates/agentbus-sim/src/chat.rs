@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 
-const LONGEST: usize = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 
 /// A message to one agent. It arrives at the start of the next step. Cloning is cheap.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,7 +30,7 @@ impl Chat {
         (kind, content): (&str, &str),
         exists: impl Fn(u64) -> Result<()>,
     ) -> impl Iterator<Item = Result<Self>> {
-        let fits = kind.len() + content.len() <= LONGEST;
+        let fits = kind.len() + content.len() <= MAX_BYTES;
         let (kind, content) = (Arc::<str>::from(kind), Arc::<str>::from(content));
         recipients.into_iter().map(move |to| match fits {
             true => exists(to).map(|()| Self {

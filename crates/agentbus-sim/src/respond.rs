@@ -1,5 +1,6 @@
 //! How a citizen answers chat, interviews and surveys, unless its agent says otherwise.
 
+use agentbus_files::truncate;
 use agentbus_llm::ChatRequest;
 use serde_json::Value;
 
@@ -10,7 +11,7 @@ use crate::memory::Entry;
 use crate::profile::LABEL;
 use crate::survey::{Answer, Survey};
 use crate::turn::Turn;
-use crate::values::{Values, plain, shorten};
+use crate::values::{Values, plain};
 
 const STATUS_MATCHES: usize = 10;
 const MAX_FACT: usize = 4000;
@@ -91,7 +92,7 @@ pub(crate) fn profile_facts(turn: &Turn<'_>, is_told: impl Fn(&str) -> bool) -> 
         let value: &Value = live.as_ref().or(status.get(key))?;
         let usual = || format!("My {key} is {}", plain(value));
         let text = status.wording(key, value).unwrap_or_else(usual);
-        Some(format!("- {}\n", shorten(&text, MAX_FACT)))
+        Some(format!("- {}\n", truncate(&text, MAX_FACT, "…")))
     };
     status
         .profile()

@@ -5,6 +5,7 @@ use std::ops::{BitOr, BitOrAssign};
 
 use agentbus::__private::{check_finite, to_json};
 use agentbus::BoxError;
+use agentbus_files::truncate;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Number, Value};
@@ -181,13 +182,7 @@ pub(crate) fn plain(value: &Value) -> Cow<'_, str> {
 
 /// The start of a value's JSON, for an error message.
 pub(crate) fn brief(value: &Value) -> String {
-    shorten(&value.to_string(), 60)
-}
-
-pub(crate) fn shorten(text: &str, chars: usize) -> String {
-    text.char_indices()
-        .nth(chars)
-        .map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
+    truncate(&value.to_string(), 60, "…")
 }
 
 /// A whole number without its fraction, as spreadsheets and models may write 30 as `30.00`.

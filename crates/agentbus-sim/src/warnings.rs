@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use agentbus_files::truncate;
 use parking_lot::Mutex;
-
-use crate::values::shorten;
 
 const MAX_WARNINGS: usize = 100;
 const MAX_CHARS: usize = 1000;
@@ -16,7 +15,7 @@ pub(crate) struct Warnings(Mutex<BTreeSet<String>>);
 impl Warnings {
     pub(crate) fn add(&self, text: &str) {
         let mut all = self.0.lock();
-        if all.insert(shorten(text, MAX_CHARS)) {
+        if all.insert(truncate(text, MAX_CHARS, "…")) {
             tracing::warn!("{text}");
         }
         if all.len() > MAX_WARNINGS {

@@ -40,7 +40,6 @@ mod script_tools;
 mod setup;
 mod skill;
 mod step;
-mod text;
 mod time;
 mod todo;
 pub mod tools;

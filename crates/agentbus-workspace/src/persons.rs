@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use agentbus::{AgentId, Registration, Runtime};
+use agentbus_files::truncate;
 use agentbus_llm::Models;
 use agentbus_sim::{Answer, Chat, Folders, SimAgent, Survey, Toolbox, Turn, Values, World};
 use serde_json::{Map, Value};
@@ -21,10 +22,9 @@ use crate::person::Person;
 use crate::prompt::MEMORIES;
 use crate::setup::Setup;
 use crate::step::Step;
-use crate::text::abridge;
 use crate::workspace::Workspace;
 
-const LONGEST_NEWS: usize = 4000;
+const MAX_MESSAGE_CHARS: usize = 4000;
 
 /// The persons whose workspaces are in `<run>/agents/`.
 ///
@@ -127,7 +127,7 @@ impl Persons {
         let mut work = self.open(turn).await?.begin(Some(turn.time())).await?;
         let (time, location) = (turn.time(), turn.toolbox().location());
         let whole = text;
-        let text = abridge(text, LONGEST_NEWS);
+        let text = truncate(text, MAX_MESSAGE_CHARS, " [cut]");
         let mut entry = text.clone();
         if text != whole {
             let file = format!("inbox/message_{}.txt", work.contents.next_entry);

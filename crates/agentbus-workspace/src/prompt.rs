@@ -1,5 +1,6 @@
 //! The messages with which a loop opens.
 
+use agentbus_files::truncate;
 use agentbus_llm::ChatRequest;
 use agentbus_sim::{Memory, Values};
 use chrono::NaiveDateTime;
@@ -9,7 +10,6 @@ use crate::contents::{Contents, Definition};
 use crate::error::Result;
 use crate::setup::Setup;
 use crate::skill::Skill;
-use crate::text::abridge;
 use crate::time;
 
 /// What seldom changes comes first, so that a provider can cache it.
@@ -69,7 +69,8 @@ impl<'a> Prompt<'a> {
     ) -> Result<Self> {
         let Contents { definition, extras, memories, todos, .. } = contents;
         let Definition { identity, config, .. } = definition;
-        let summary = memories.as_ref().map(|it| abridge(it.summary(), config.summary_chars()));
+        let summary =
+            memories.as_ref().map(|it| truncate(it.summary(), config.summary_chars(), " [cut]"));
         let recent = memories.iter().flat_map(|it| it.recent(config.recent_episodes()));
         let episodes = lines(recent.map(|episode| episode.brief()));
         let skills = skills(definition).await;

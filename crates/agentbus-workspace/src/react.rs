@@ -1,6 +1,7 @@
 //! The loop in which the model reasons and acts.
 
 use agentbus::Context;
+use agentbus_files::truncate;
 use agentbus_llm::{ChatRequest, Ending, LoopOutcome, Model, Observation, ToolLoop, Toolset};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -9,7 +10,6 @@ use serde_json::{Value, json};
 
 use crate::error::Result;
 use crate::memory::NewEpisode;
-use crate::text::cut;
 use crate::trace::traced;
 
 const CORRECTION: &str = "That was no tool call. Call a tool, or `finish` if you are done.";
@@ -73,7 +73,8 @@ pub(crate) fn episodes(
     let seen = seen.iter().map(|it| (text(&it["action"]), text(&it["observation"])));
     let done = outcome.observations.iter().map(|it| (it.call.name().to_owned(), it.text()));
     let parts = seen.chain(done).filter(|(_, text)| !matches!(text.trim(), "" | "{}"));
-    let parts = parts.take(5).map(|(action, text)| format!("{action}: {}", cut(&text, 160)));
+    let parts =
+        parts.take(5).map(|(action, text)| format!("{action}: {}", truncate(&text, 160, "")));
     let story = Some(parts.collect::<Vec<_>>().join("; ")).filter(|story| !story.is_empty());
     let story = story.as_deref().unwrap_or("Nothing was seen or done.");
     Ok(vec![NewEpisode::fallback(&format!("Step {step} ran out of turns. {story}"))])

@@ -1,6 +1,7 @@
 //! One step of a person's life.
 
 use agentbus::{Context, Message};
+use agentbus_files::truncate;
 use agentbus_sim::SimTime;
 use serde::{Deserialize, Serialize};
 
@@ -9,13 +10,12 @@ use crate::extras::Extras;
 use crate::home::unless_cancelled;
 use crate::overview::Overview;
 use crate::skill::{Hook, HookResult};
-use crate::text::cut;
 use crate::tools;
 use crate::trace::traced;
 use crate::transaction::Transaction;
 
 const SPAN: &str = "agent.step";
-const LONGEST_SUMMARY: usize = 160;
+const MAX_SUMMARY_CHARS: usize = 160;
 
 /// A step, which is also the message that has a person take it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Message, Serialize, Deserialize)]
@@ -85,7 +85,7 @@ impl Step {
         hooks.extend(work.run_hooks(Hook::PostStep).await?);
 
         let episodes = work.episodes_of(&outcome)?;
-        let summary = cut(episodes.first().map_or("", |it| it.text()), LONGEST_SUMMARY).to_owned();
+        let summary = truncate(episodes.first().map_or("", |it| it.text()), MAX_SUMMARY_CHARS, "");
         episodes.into_iter().for_each(|episode| work.add_episode(episode));
         work.consolidate(ctx).await?;
         Ok(StepReport { summary, hooks, warnings: work.warnings() })

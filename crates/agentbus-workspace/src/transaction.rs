@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use agentbus::Context;
+use agentbus_files::truncate;
 use agentbus_llm::{ChatRequest, LoopOutcome, Toolset};
 use agentbus_sim::{EnvRequest, Toolbox, Values};
 use chrono::NaiveDateTime;
@@ -20,7 +21,6 @@ use crate::prompt::{Prompt, PromptInputs};
 use crate::react;
 use crate::script::ScriptOutput;
 use crate::skill::{Hook, HookResult};
-use crate::text::abridge;
 use crate::todo::{Patch, Todos};
 
 const MAX_OBSERVATION: usize = 64_000;
@@ -156,7 +156,7 @@ impl Transaction {
     /// Looks at the environment, which needs no model, and adds what it shows to the prompt.
     pub async fn observe(&mut self, ctx: impl Into<Option<&Context>>) -> Value {
         let shown = self.toolbox().ask_env(EnvRequest::observe(), ctx.into()).await;
-        let shown = shown.map(|it| abridge(&it.answer, MAX_OBSERVATION).into());
+        let shown = shown.map(|it| truncate(&it.answer, MAX_OBSERVATION, " [cut]").into());
         let seen = react::observation(0, "observe", &shown.map_err(|it| it.to_string()));
         self.inputs.observations.push(seen.clone());
         seen

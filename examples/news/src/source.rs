@@ -8,7 +8,7 @@ use agentbus_sim::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 const LARGEST_FEED: u64 = 64 << 20;
-const LONGEST_TEXT: usize = 2000;
+const MAX_TEXT_CHARS: usize = 2000;
 
 /// A piece of news.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,7 +68,7 @@ impl Feed {
 fn plain(text: &str, is_html: bool) -> String {
     let text = if is_html { &nanohtml2text::html2text(text) } else { text };
     let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    text.chars().filter(|c| !c.is_control()).take(LONGEST_TEXT).collect()
+    text.chars().filter(|c| !c.is_control()).take(MAX_TEXT_CHARS).collect()
 }
 
 #[async_trait]

@@ -8,7 +8,7 @@ use agentbus_sim::{Chart, Estimate, Map, Replay, Report, Result, Values};
 /// A road on which the mean wait is longer than this counts as jammed.
 const JAM_SECONDS: f64 = 60.0;
 /// An hour with fewer trips has no mean.
-const FEWEST_TRIPS: usize = 10;
+const MIN_TRIPS: usize = 10;
 const KINDS: [&str; 4] = ["work", "food", "shop", "leisure"];
 
 struct Trip {
@@ -34,7 +34,7 @@ pub(crate) fn of(about: &str, town: &Town, replay: &Replay) -> Result<Report> {
     let in_hour = |hour| trips.iter().filter(move |trip| trip.hour == hour);
     let mean_by_hour = |of: fn(&Trip) -> f64| {
         (0..24).map(move |hour| {
-            let is_enough = in_hour(hour).count() >= FEWEST_TRIPS;
+            let is_enough = in_hour(hour).count() >= MIN_TRIPS;
             (hour as f64 + 0.5, Estimate::mean(in_hour(hour).map(of).filter(|_| is_enough)))
         })
     };

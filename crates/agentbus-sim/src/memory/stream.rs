@@ -14,7 +14,7 @@ use crate::time::{SimTime, clock};
 use crate::values::Values;
 
 pub(crate) const DEFAULT_CAPACITY: usize = 1000;
-const LONGEST_TEXT: usize = 1 << 20;
+const MAX_TEXT_CHARS: usize = 1 << 20;
 
 /// One thing that an agent remembers. It is shown as a line for a prompt.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -194,7 +194,7 @@ impl StreamMemory {
         metadata: Values,
     ) -> Result<u64> {
         let (id, topic, description) = (self.next_id(), topic.into(), Document::new(description));
-        if topic.len() + description.text().len() > LONGEST_TEXT {
+        if topic.len() + description.text().len() > MAX_TEXT_CHARS {
             return Err(Error::limit("a stream entry may have 1 MiB of text"));
         }
         while self.entries.len() >= self.capacity

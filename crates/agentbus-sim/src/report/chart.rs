@@ -1,5 +1,6 @@
 //! Charts of lines and bars, drawn as SVG.
 
+use agentbus_files::truncate;
 use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
 
@@ -7,7 +8,6 @@ use super::axis::{label, span};
 use super::estimate::Estimate;
 use super::figure::{colour, figure};
 use crate::error::{Error, Result};
-use crate::values::shorten;
 
 /// Values beyond this count as missing, as the span of an axis must be finite.
 const LARGEST: f64 = 1e100;
@@ -115,7 +115,7 @@ impl Chart {
         let x_text = |&x: &f64| match self.categories.get(x.round() as usize) {
             _ if (whole_xs || has_bars) && (x - x.round()).abs() > 1e-6 => String::new(),
             Some(_) if !(x.round() as usize).is_multiple_of(every) => String::new(),
-            Some(category) => shorten(category, AXIS_CHARS * every / count),
+            Some(category) => truncate(category, AXIS_CHARS * every / count, "…"),
             None => label(x, x_span),
         };
 

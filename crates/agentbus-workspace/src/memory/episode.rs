@@ -1,14 +1,14 @@
 //! One thing that a person remembers.
 
+use agentbus_files::truncate;
 use chrono::NaiveDateTime;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::text::cut;
 use crate::time;
 
-const LONGEST_TEXT: usize = 1000;
+const MAX_TEXT_CHARS: usize = 1000;
 
 /// When a step takes place.
 #[derive(Clone, Copy, Debug)]
@@ -69,7 +69,7 @@ fn kinds(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
 #[schemars(description = "")]
 pub struct NewEpisode {
     /// One fact, in a sentence that can stand alone.
-    #[schemars(length(min = 1, max = LONGEST_TEXT))]
+    #[schemars(length(min = 1, max = MAX_TEXT_CHARS))]
     text: String,
     #[serde(rename = "type")]
     #[schemars(schema_with = "kinds")]
@@ -97,7 +97,7 @@ impl NewEpisode {
     /// An episode with the first 1,000 characters of `text`, and an importance from 0 to 1.
     pub fn new(kind: EpisodeKind, importance: f64, text: &str) -> Self {
         Self {
-            text: cut(text, LONGEST_TEXT).to_owned(),
+            text: truncate(text, MAX_TEXT_CHARS, ""),
             kind,
             importance: if importance.is_nan() { 0.0 } else { importance.clamp(0.0, 1.0) },
             keywords: Vec::new(),

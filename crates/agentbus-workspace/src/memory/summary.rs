@@ -1,11 +1,11 @@
 //! `MEMORY.md`: its form, and how a model rewrites it.
 
 use agentbus::Context;
+use agentbus_files::truncate;
 use agentbus_llm::{ChatRequest, FinishReason, Model};
 
 use super::episode::Episode;
 use crate::error::{Result, invalid};
-use crate::text::cut;
 
 const TITLE: &str = "# Memory";
 const SECTIONS: [&str; 6] = [
@@ -65,9 +65,9 @@ fn fit(text: &str, max_chars: usize) -> String {
         return whole;
     }
     // With room for the headings that the cut may take away, and for none to be cut in half.
-    let start = cut(&text, max_chars.saturating_sub(empty().len()));
+    let start = truncate(&text, max_chars.saturating_sub(empty().len()), "");
     let half_heading = start.rsplit_once('\n').filter(|(_, last)| last.starts_with('#'));
-    with_every_section(half_heading.map_or(start, |(before, _)| before))
+    with_every_section(half_heading.map_or(&*start, |(before, _)| before))
 }
 
 fn with_every_section(text: &str) -> String {

@@ -1,5 +1,6 @@
 //! Scripts that run before and after each step.
 
+use agentbus_files::truncate;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -7,7 +8,6 @@ use super::manifest::Skill;
 use crate::guard::Guard;
 use crate::memory::Moment;
 use crate::script::{Runner, ScriptOutput};
-use crate::text::cut;
 use crate::time;
 
 const MAX_CHARS: usize = 1000;
@@ -70,7 +70,7 @@ impl Hook {
             let argv = vec!["--args-json".to_owned(), arguments.to_string()];
             let ScriptOutput { ok, exit_code, stdout, stderr, .. } =
                 guard.around(skill.run(runner, script, argv, guard.folder.root(), None)).await;
-            let [stdout, stderr] = [stdout, stderr].map(|text| cut(&text, MAX_CHARS).to_owned());
+            let [stdout, stderr] = [stdout, stderr].map(|text| truncate(&text, MAX_CHARS, ""));
             if !ok {
                 tracing::warn!(skill = skill.id, hook = ?self, stderr, "a hook failed");
             }

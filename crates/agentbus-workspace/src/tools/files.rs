@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::LazyLock;
 
+use agentbus_files::truncate;
 use agentbus_llm::{Tool, ToolContext, ToolError, Toolset};
 use regex::{Regex, RegexBuilder};
 use schemars::JsonSchema;
@@ -12,12 +13,11 @@ use serde_json::{Value, json};
 use crate::error::{Result, invalid};
 use crate::folder::Confined;
 use crate::guard::Guard;
-use crate::text::abridge;
 use crate::transaction::Transaction;
 
 const MAX_LISTED: usize = 1000;
 const MAX_MATCHES: usize = 1000;
-const LONGEST_MATCH: usize = 500;
+const MAX_MATCH_CHARS: usize = 500;
 const MAX_SEARCHED: usize = 64 << 20;
 
 #[derive(Deserialize, JsonSchema)]
@@ -131,7 +131,7 @@ fn search(files: &Confined<'_>, pattern: &Regex, path: &str, limit: usize) -> Re
             Ok(text) => {
                 let lines = (1_u64..).zip(text.lines()).filter(|(_, line)| pattern.is_match(line));
                 matches.extend(lines.take(limit + 1 - matches.len()).map(|(number, line)| {
-                    json!({"path": file, "line": number, "text": abridge(line, LONGEST_MATCH)})
+                    json!({"path": file, "line": number, "text": truncate(line, MAX_MATCH_CHARS, " [cut]")})
                 }));
             }
             Err(error) => skipped.extend((skipped.len() < 20).then(|| error.to_string())),

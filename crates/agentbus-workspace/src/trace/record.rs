@@ -3,15 +3,14 @@
 use std::fmt;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use agentbus_files::truncate;
 use serde_json::{Map, Value, json};
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Metadata};
 
-use crate::text::abridge;
-
 pub(super) const AGENT_ID: &str = "agent.id";
 const SCHEMA_VERSION: u64 = 1;
-const LONGEST_VALUE: usize = 1000;
+const MAX_VALUE_CHARS: usize = 1000;
 const MAX_ATTRIBUTES: usize = 128;
 const MAX_EVENTS: usize = 32;
 
@@ -120,10 +119,10 @@ impl Fields {
     /// A value that is too long is kept as the start of its text.
     pub(super) fn add(&mut self, key: &str, value: Value) {
         let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let short = abridge(&text, LONGEST_VALUE);
+        let short = truncate(&text, MAX_VALUE_CHARS, " [cut]");
         if self.0.len() < MAX_ATTRIBUTES || self.0.contains_key(key) {
             self.0.insert(
-                abridge(key, LONGEST_VALUE),
+                truncate(key, MAX_VALUE_CHARS, " [cut]"),
                 if short == text { value } else { short.into() },
             );
         }
@@ -152,7 +151,7 @@ impl Visit for Fields {
     }
 
     fn record_str(&mut self, field: &Field, value: &str) {
-        self.set(field, abridge(value, LONGEST_VALUE));
+        self.set(field, truncate(value, MAX_VALUE_CHARS, " [cut]"));
     }
 
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {

@@ -134,3 +134,18 @@ fn commit_statement_that_fails_is_in_doubt() {
         Ok(())
     });
 }
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_new_file_and_its_log_are_only_their_owners() -> Result<()> {
+    use std::os::unix::fs::PermissionsExt;
+
+    let folder = tempfile::tempdir()?;
+    let store = agentbus_sqlite::SqliteStore::new(folder.path().join("new.db"));
+    let runtime = Runtime::builder().store(store).single_threaded();
+    runtime.start().await?;
+    for name in ["new.db", "new.db-wal"] {
+        assert_eq!(folder.path().join(name).metadata()?.permissions().mode() & 0o777, 0o600);
+    }
+    Ok(())
+}

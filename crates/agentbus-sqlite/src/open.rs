@@ -41,6 +41,8 @@ pub(crate) fn open(path: &Path) -> Result<Database, BoxError> {
     let path = std::path::absolute(path)?;
     check_size(&path)?;
     let _lock = lock(&path)?;
+    #[cfg(unix)]
+    create_for_owner(&path)?;
     let connection = claim(&path).map_err(|error| {
         match error.downcast_ref().and_then(rusqlite::Error::sqlite_error_code) {
             Some(ErrorCode::DatabaseBusy) => IN_USE.into(),
@@ -65,6 +67,17 @@ fn lock(path: &Path) -> Result<File, BoxError> {
             Err(TryLockError::WouldBlock) => return Err(IN_USE.into()),
             Err(TryLockError::Error(error)) => return Err(error.into()),
         }
+    }
+}
+
+/// SQLite would let all users read a new file. It gives the write-ahead log the file's own permissions.
+#[cfg(unix)]
+fn create_for_owner(path: &Path) -> std::io::Result<()> {
+    use std::os::unix::fs::OpenOptionsExt;
+
+    match File::options().write(true).create_new(true).mode(0o600).open(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => Ok(()),
+        created => created.map(drop),
     }
 }
 

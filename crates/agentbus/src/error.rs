@@ -278,7 +278,6 @@ impl Error {
         self.0.is_final
     }
 
-    /// Marks a failure of this runtime's own store or transport.
     /// Whether it is about the way to an agent and not about the message: a store or another worker is down, a
     /// runtime is closing, or a mailbox is full.
     ///
@@ -295,6 +294,7 @@ impl Error {
         is_on_the_way && (!self.is_final() || self.is_outage())
     }
 
+    /// Marks a failure of this runtime's own store or transport.
     pub(crate) fn into_outage(self) -> Self {
         self.edit(|details| details.is_outage = true)
     }

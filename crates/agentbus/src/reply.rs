@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::payload::Payload;
 use crate::sync::Ordering::Relaxed;
 use crate::sync::{AtomicBool, Mutex};
@@ -232,7 +232,9 @@ impl Drop for PendingReply {
         let (unused, watcher) = ((state.result.take(), state.caller.take()), state.watcher.take());
         drop(state);
         watcher.into_iter().for_each(|waker| waker.wake());
-        if let (Some(Err(error)), _) = &unused {
+        if let (Some(Err(error)), _) = &unused
+            && error.kind() != ErrorKind::Closed
+        {
             tracing::warn!(target: "agentbus", %error, "a request failed just as its caller gave up");
         }
     }

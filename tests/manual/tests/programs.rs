@@ -20,7 +20,7 @@ use tokio::process::{Child, ChildStdout, Command};
 const TIMEOUT: Duration = Duration::from_secs(60);
 const TOKEN: &str = "0123456789abcdef0123456789abcdef";
 /// It waits for the server to listen.
-const CURL: &str = "curl --silent --fail --noproxy '*' --max-time 60 --retry 60 --retry-delay 1 --retry-connrefused";
+const CURL: &str = "curl --silent --fail --noproxy '*' --max-time 60 --retry 60 --retry-max-time 60 --retry-delay 1 --retry-connrefused";
 
 struct Process(Child, Lines<BufReader<ChildStdout>>);
 

@@ -115,13 +115,16 @@ impl AgentMessage {
         conversation: &str,
         caller: Option<Caller>,
     ) -> Result<Self> {
+        // A random id would be another after a restore, and so would the keys that a team derives from it.
+        let takes_key = ctx.is_durable() && self.message_id.is_empty();
         let mut message = self.repeatable(ctx).passed_on().within(conversation, ctx.id());
         message.meta.shift_remove(CALLER);
         let mut meta = Map::from_iter(message.meta.shift_remove_entry(CONVERSATION));
         meta.extend(caller.map(|caller| (CALLER.to_owned(), json!(caller))));
-        let stamp = Stamp(message.message_id.clone(), message.timestamp, meta);
+        let id = |key| if takes_key { key } else { message.message_id.clone() };
+        let stamp = |key| Stamp(id(key), message.timestamp, meta);
         let Stamp(message_id, timestamp, meta) =
-            ctx.effect("stamp", |_| std::future::ready(Ok(stamp))).await?;
+            ctx.effect("stamp", |key| std::future::ready(Ok(stamp(key)))).await?;
         message.meta.extend(meta);
         let (source, destination) = (Some(ctx.id().clone()), Some(to.clone()));
         Ok(Self { message_id, timestamp, source, destination, channel: None, ..message })

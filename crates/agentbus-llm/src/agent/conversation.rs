@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::later::LateAnswers;
 use super::message::AgentMessage;
-use super::suspended::{Gathered, Suspended};
+use super::suspended::{Gathered, Suspended, Unclaimed};
 use crate::chat::ChatMessage;
 use crate::history::{ChatHistory, MAX_MEDIA_BYTES};
 use crate::version::Version;
@@ -33,6 +33,8 @@ pub struct Conversation<S = ()> {
     pub(super) gathered: Vec<Gathered>,
     #[serde(default, skip_serializing_if = "LateAnswers::is_empty")]
     pub(super) late: LateAnswers,
+    #[serde(default, skip_serializing_if = "Unclaimed::is_empty")]
+    pub(super) unclaimed: Unclaimed,
 }
 
 impl<S> Conversation<S> {
@@ -47,6 +49,7 @@ impl<S> Conversation<S> {
             suspended: Vec::new(),
             gathered: Vec::new(),
             late: LateAnswers::default(),
+            unclaimed: Unclaimed::default(),
         }
     }
 

@@ -290,8 +290,13 @@ impl<S: Serialize + DeserializeOwned + Send + 'static> Conversational<S> {
 
 /// The handlers that go on with what an earlier one has left.
 impl<S: Serialize + DeserializeOwned + Send + 'static> Actor<Conversational<S>> {
-    async fn decided(&mut self, Decided { id, decision }: Decided, ctx: &Context) -> Result<()> {
-        settle(self.state_mut(), &id, Settlement::Decision(decision), ctx).await
+    async fn decided(&mut self, decided: Decided, ctx: &Context) -> Result<()> {
+        let (Decided { id, decision, by_person }, state) = (decided, self.state_mut());
+        // Any other decision ends a turn's last chance to come back, or follows the agent's erasure.
+        if !by_person && state.find_waiting(&id).is_none() {
+            return Ok(());
+        }
+        settle(state, &id, Settlement::Decision(decision), ctx).await
     }
 
     async fn resume(&mut self, Resume(id): Resume, ctx: &Context) -> Result<()> {

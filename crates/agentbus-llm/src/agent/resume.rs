@@ -32,6 +32,7 @@ pub(super) async fn conclude<S>(
             let mut messages = ChatHistory::default();
             messages.extend(own);
             later.suspend(ctx)?;
+            let ids = Vec::from_iter(pending.iter().map(|it| it.id.clone()));
             let calls = pending.into_iter().map(|pending| Waiting { pending, settlement: None });
             let (calls, continuation) = (calls.collect(), ctx.continuation());
             state.suspended.push(Suspended {
@@ -42,6 +43,11 @@ pub(super) async fn conclude<S>(
                 later,
                 continuation,
             });
+            for id in ids {
+                if let Some(settlement) = state.unclaimed.take(&id) {
+                    settle(state, &id, settlement, ctx).await?;
+                }
+            }
             return Ok(());
         }
         Ok(Next::Answer(answer)) => *answer,
@@ -61,7 +67,12 @@ pub(super) async fn settle<S>(
     settlement: Settlement,
     ctx: &Context,
 ) -> Result<()> {
-    let Some((turn, n)) = state.find_waiting(id) else { return Ok(()) };
+    let Some((turn, n)) = state.find_waiting(id) else {
+        if ctx.is_durable() {
+            state.unclaimed.keep(id, settlement);
+        }
+        return Ok(());
+    };
     let Suspended { calls, continuation, .. } = &mut state.suspended[turn];
     calls[n].settlement = Some(settlement);
     match continuation.resume(ctx, Resume(id.to_owned())).await {

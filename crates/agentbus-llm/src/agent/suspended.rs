@@ -39,6 +39,36 @@ pub(super) enum Settlement {
     Answer(Box<AgentMessage>),
 }
 
+/// The last settlements for which no turn was waiting, each with its call's id.
+///
+/// A durable turn that meets an outage is rolled back, and its calls go on waiting. If one is settled before the message
+/// comes again, the turn finds that here.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Unclaimed(Vec<(String, Settlement)>);
+
+impl Unclaimed {
+    const MAX_LEN: usize = 16;
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn keep(&mut self, id: &str, settlement: Settlement) {
+        // They are part of a state, which has room for the attachments of one.
+        let is_large =
+            |it: &Settlement| matches!(it, Settlement::Answer(it) if !it.attachments.is_empty());
+        if is_large(&settlement) {
+            self.0.retain(|(_, it)| !is_large(it));
+        }
+        self.0.truncate(Self::MAX_LEN - 1);
+        self.0.insert(0, (id.to_owned(), settlement));
+    }
+
+    pub(super) fn take(&mut self, id: &str) -> Option<Settlement> {
+        self.0.extract_if(.., |(of, _)| of == id).next().map(|(_, it)| it)
+    }
+}
+
 /// The questions that one requester has asked at once, while more of them are on their way.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Gathered {

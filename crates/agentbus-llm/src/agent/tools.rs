@@ -125,6 +125,7 @@ impl<S> Tool<S> {
                 Err(error) if Error::find(&error).is_some_and(is_fatal) => {
                     Err(ToolError::fatal(error))
                 }
+                Err(error) if ctx.is_durable() && error.is_transient() => Err(error.into()),
                 Err(error) if error.may_have_run() => Err(unfinished(error)),
                 Err(error) => Err(error.into()),
             }

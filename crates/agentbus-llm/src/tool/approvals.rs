@@ -175,7 +175,6 @@ impl Approvals {
                 false => open.await,
             };
             match opened {
-                Ok(None) => announce().await,
                 // The tray has moved, or gone with its worker. If that is because this runtime is
                 // closing, the next request fails with `Closed`.
                 Err(error)
@@ -183,11 +182,9 @@ impl Approvals {
                 {
                     tokio::time::sleep(PAUSE).await;
                     left = self.deadline.checked_sub(began.elapsed());
-                    continue;
                 }
-                _ => {}
+                opened => return opened,
             }
-            return opened;
         }
         Ok(Some(Decision::refuse(format!("nobody decided within {:?}", self.deadline))))
     }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use tracing::Instrument;
 
 use super::approver::Approver;
-use super::decision::Decision;
+use super::decision::{Approval, Decision};
 use super::function::{CallState, Tool, ToolContext};
 use super::observation::{ChatEvent, Observation};
 use super::progress::{Pending, Progress};
@@ -138,6 +138,12 @@ impl<S: Send> Calls<'_, S> {
                 Verdict::Refused(why) => return refused(refusal(&why)),
                 Verdict::Pending { pending, of } => {
                     state.granted.push(of);
+                    // Not within the approval's effect, which a handler that runs again skips. It fails only if the
+                    // reader has gone.
+                    let (id, call) = (pending.clone(), call.clone());
+                    let _ = self
+                        .emit(|agent| ChatEvent::Pending { approval: Approval { id, agent, call } })
+                        .await;
                     return Ok((Ran::Pending(pending), true));
                 }
                 Verdict::Edited { arguments: edited, by } => {

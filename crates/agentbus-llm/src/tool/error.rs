@@ -8,6 +8,9 @@ use crate::error::{Error, ErrorKind};
 
 /// A tool's failure. Any error or text converts into a recoverable one, which goes back to the
 /// model, so `?` works in a tool. That conversion is why it cannot be a [`std::error::Error`] itself.
+///
+/// In a durable agent, a [transient](agentbus::Error::is_transient) error does not go to the model. The tool is called
+/// again later, with the same key.
 pub struct ToolError {
     cause: BoxError,
     severity: Severity,
@@ -47,6 +50,18 @@ impl ToolError {
 
     pub(super) fn pending_id(&self) -> Option<&str> {
         if let Severity::Pending(id) = &self.severity { Some(id) } else { None }
+    }
+
+    /// Makes it fatal if its cause is transient, so that a durable handler fails with that cause and runs again.
+    pub(super) fn fatal_if_transient(self) -> Self {
+        let cause: &(dyn std::error::Error + 'static) = &*self.cause;
+        let mut chain = std::iter::successors(Some(cause), |&link| link.source());
+        let found = chain.find_map(|link| link.downcast_ref::<agentbus::Error>());
+        if found.is_some_and(agentbus::Error::is_transient) {
+            Self::fatal(self.cause)
+        } else {
+            self
+        }
     }
 
     /// The text of a recoverable failure, or else the error that ends the loop.

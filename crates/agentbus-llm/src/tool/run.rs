@@ -146,7 +146,9 @@ impl<S: Send> Run<'_, S> {
         let results = &mut request.messages[first..];
         let mut round = Round { turn, calls: &calls, results, observed: Vec::new() };
         let ended = Box::pin(self.run_round(&mut round, own)).await;
-        if ended.is_err() && !self.calls.ctx.is_some_and(|ctx| ctx.is_cancelled()) {
+        if let Err(error) = &ended
+            && !self.calls.ctx.is_some_and(|ctx| ctx.is_cancelled() || runs_again(ctx, error))
+        {
             self.withdraw_pending(&mut round).await;
         }
         let ending = ended?.map(Ending::Tool);
@@ -324,4 +326,8 @@ impl<S: Send> Run<'_, S> {
             self.calls.withdraw_call(&pending).await;
         }
     }
+}
+
+fn runs_again(ctx: &agentbus::Context, error: &crate::Error) -> bool {
+    ctx.is_durable() && agentbus::Error::from(error.clone()).is_transient()
 }

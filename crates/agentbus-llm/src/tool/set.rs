@@ -140,6 +140,10 @@ pub(super) async fn execute<S: Send>(
             }),
             Err(error) => match error.pending_id() {
                 Some(id) => Ok(Ran::Pending(id.to_owned())),
+                // The model would ask again, and the new call would have another key.
+                None if ctx.is_some_and(Context::is_durable) => {
+                    error.fatal_if_transient().recover(tool.spec().name()).map(Ran::Err)
+                }
                 None => error.recover(tool.spec().name()).map(Ran::Err),
             },
         }

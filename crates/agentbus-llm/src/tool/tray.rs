@@ -89,6 +89,9 @@ pub(crate) struct IsAwaited(pub(crate) String);
 pub(crate) struct Decided {
     pub(crate) id: String,
     pub(crate) decision: Decision,
+    /// Otherwise the approval has expired, or has been withdrawn.
+    #[serde(default)]
+    pub(crate) by_person: bool,
 }
 
 #[derive(Message, Serialize, Deserialize)]
@@ -124,6 +127,12 @@ struct PendingCall {
     is_fresh: bool,
 }
 
+#[derive(PartialEq)]
+enum ClosedBy {
+    Person,
+    Runtime,
+}
+
 impl Tray {
     fn take(&mut self, id: &str) -> Option<PendingCall> {
         self.entries.extract_if(.., |it| it.approval.id == id).next()
@@ -131,13 +140,18 @@ impl Tray {
 }
 
 impl PendingCall {
-    async fn close(self, decision: Decision, ctx: &Context) -> Result<()> {
+    async fn close(self, decision: Decision, by: ClosedBy, ctx: &Context) -> Result<()> {
         let Self { approval: Approval { id, agent, .. }, timer, replier, .. } = self;
         ctx.cancel_timer(timer).await?;
         match replier {
             Some(replier) => replier.reply(ctx, Some(decision)),
             None => {
-                let tell = ctx.tell(Decided { id, decision }, agent);
+                let (message_id, by_person) = (format!("decided-{id}"), by == ClosedBy::Person);
+                let mut tell = ctx.tell(Decided { id, decision, by_person }, agent);
+                // The turn's keys come from this id. After a restore, the person's request may have another.
+                if by_person {
+                    tell = tell.message_id(message_id);
+                }
                 tell.unscoped().cancellation_token(CancellationToken::new()).await
             }
         }
@@ -205,20 +219,20 @@ impl Tray {
                 )
             })?;
         }
-        self.entries.remove(n).close(decision, ctx).await.map(|()| Some(true))
+        self.entries.remove(n).close(decision, ClosedBy::Person, ctx).await.map(|()| Some(true))
     }
 
     #[handler]
     async fn withdraw(&mut self, Withdraw(id): Withdraw, ctx: &Context) -> Result<()> {
         let Some(entry) = self.take(&id) else { return Ok(()) };
-        entry.close(Decision::refuse("it was withdrawn"), ctx).await
+        entry.close(Decision::refuse("it was withdrawn"), ClosedBy::Runtime, ctx).await
     }
 
     #[handler]
     async fn expire(&mut self, Expire { id, deadline }: Expire, ctx: &Context) -> Result<()> {
         let Some(entry) = self.take(&id) else { return Ok(()) };
         let refusal = Decision::refuse(format!("nobody decided within {deadline:?}"));
-        match entry.close(refusal, ctx).await {
+        match entry.close(refusal, ClosedBy::Runtime, ctx).await {
             // To fail would bring the entry back, for good.
             Err(error) if error.kind() == ErrorKind::UnknownType => Ok(()),
             closed => closed,

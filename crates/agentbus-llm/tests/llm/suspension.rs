@@ -24,6 +24,8 @@ pub(crate) struct Desk {
     is_durable: bool,
     clerk: Scripted,
     pub(crate) payments: Notes,
+    /// The idempotency key of each payment.
+    keys: Notes,
 }
 
 impl Desk {
@@ -39,7 +41,13 @@ impl Desk {
                 _ => format!("I see: {}", String::from_iter(results)).into(),
             })
         });
-        Self { store: MemoryStore::default(), is_durable, clerk, payments: Notes::default() }
+        Self {
+            store: MemoryStore::default(),
+            is_durable,
+            clerk,
+            payments: Notes::default(),
+            keys: Notes::default(),
+        }
     }
 
     pub(crate) async fn open(&self) -> Result<Runtime> {
@@ -53,7 +61,9 @@ impl Desk {
             Runtime::builder()
         };
         let (runtime, payments) = (builder.single_threaded(), self.payments.clone());
+        let keys = self.keys.clone();
         let refund = async move |Refund { cents }, tool: ToolContext<'_>| {
+            keys.add(tool.idempotency_key().unwrap());
             let user = tool.handler()?.value::<User>().map_or("nobody", |it| &it.0);
             payments.add(format!(
                 "{cents} to {user} for {}",
@@ -262,5 +272,68 @@ async fn a_loop_in_a_handler_of_ones_own_waits_there_and_a_cancel_withdraws_its_
         sleep(SECOND).await;
         assert_eq!(Approvals::pending(&runtime, "own/1").await?, []);
     }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_approved_call_has_the_same_key_after_a_restore() -> Result<()> {
+    for address in ADDRESSES {
+        let original = Desk::new(true).open().await?;
+        original.stop().await?;
+        let (mut backup, mut keys) = (original.snapshot().await?, Vec::new());
+        // Twice from before the question, and once from while it waits.
+        for round in 0..3 {
+            let desk = Desk::new(true);
+            let runtime = desk.open().await?;
+            runtime.stop().await?;
+            runtime.restore(&backup).await?;
+            runtime.start().await?;
+            let request = runtime.send(AgentMessage::new("Refund"), address).message_id("m");
+            request.timeout(SECOND).await.unwrap_err();
+            if round == 1 {
+                runtime.stop().await?;
+                backup = runtime.snapshot().await?;
+                runtime.start().await?;
+            }
+            decide(&runtime, Decision::approve()).await?;
+            keys.extend(desk.keys.all());
+        }
+        assert_eq!(keys, [keys[0].as_str(); 3], "{address}");
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_durable_tool_that_meets_an_outage_is_called_again_with_its_key() -> Result<()> {
+    let (runtime, keys) =
+        (Runtime::builder().store(MemoryStore::new()).single_threaded(), Notes::default());
+    let own = keys.clone();
+    let book = Tool::with_context("book", "", async move |(), tool: ToolContext<'_>| {
+        own.add(tool.idempotency_key().unwrap());
+        sleep(SECOND).await;
+        if own.all().len() == 1 {
+            Err(agentbus::Error::new(agentbus::ErrorKind::WorkerLost, "lost").in_doubt())?;
+        }
+        Ok("booked")
+    });
+    let script = Scripted::from_fn(|request| match request.messages.last().unwrap().role() {
+        Role::User => Ok(ChatResponse::calling([("refund", json!({})), ("book", json!({}))])),
+        _ => Ok(texts(&request.messages[3..]).join(" ").into()),
+    });
+    let clerk = Conversational::new("clerk", "Help.", model(&script))
+        .tools([Tool::new("refund", "", async |()| Ok("paid")), book])
+        .tool_loop(ToolLoop::new().approver(Approvals::new().except(["book"])));
+    clerk.register(&runtime).durable().await?;
+    Approvals::register(&runtime).await?;
+    runtime.start().await?;
+
+    let ask =
+        || runtime.send(AgentMessage::new("Go"), "clerk/1").message_id("m").timeout(60 * SECOND);
+    assert!(ask().await.unwrap_err().is_transient());
+    sleep(10 * SECOND).await;
+    // The other call of its round is still waiting, and is decided before the caller tries again.
+    decide(&runtime, Decision::approve()).await?;
+    assert_eq!(ask().await?.unwrap().text(), "paid booked");
+    assert_eq!(keys.all(), [keys.all()[0].as_str(); 2]);
     Ok(())
 }

@@ -71,7 +71,9 @@ impl Driver {
     async fn ask(&self, deadline: Instant, ctx: &Context) -> Result<String> {
         let (Self { settings, view, record, .. }, Request { agent, message, .. }) =
             (self, &self.request);
-        let id: MessageId = format!("run-{}", view.serial).parse()?;
+        // Effects' keys come from it, so it must be the same if the run is started again after a restore.
+        let of_run = Uuid::new_v5(&Uuid::nil(), record.as_str().as_bytes());
+        let id: MessageId = format!("run-{}", Uuid::new_v5(&of_run, message.as_bytes())).parse()?;
         let copies = EventCopies {
             wire_name: settings.event_name.to_owned(),
             live: ctx.id().clone(),

@@ -43,7 +43,11 @@ impl Shop {
             .tool(tool("pay"))
             .tool(tool("ship"))
             .tool(tool("pack"))
-            .tool_loop(ToolLoop::new().approver(Approvals::new().except(["pack"])))
+            .tool(Tool::new("wait", "", async |()| {
+                sleep(10 * SECOND).await;
+                Ok(())
+            }))
+            .tool_loop(ToolLoop::new().approver(Approvals::new().except(["pack", "wait"])))
             .register(&runtime)
             .durable()
             .await?;
@@ -258,5 +262,26 @@ async fn a_durable_client_passes_a_cancel_on() -> Result<()> {
         }
     };
     tokio::time::timeout(20 * SECOND, cancelled).await.expect("the task goes on");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_is_announced_again_after_a_crash_before_its_turn_was_committed() -> Result<()> {
+    let calls = ChatResponse::calling([("pay", json!({})), ("wait", json!({}))]);
+    let store = MemoryStore::new();
+    let script = Scripted::from_fn(move |request| match request.messages.last().unwrap().role() {
+        agentbus_llm::Role::User => Ok(calls.clone()),
+        _ => Ok("Paid".into()),
+    });
+    let shop = Shop::open(&store, script.clone()).await?;
+    let unread = call(&shop.app, "POST /ag-ui", &[], order()).await;
+    sleep(5 * SECOND).await;
+    drop((unread, shop));
+    let shop = Shop::open(&store, script).await?;
+    sleep(60 * SECOND).await;
+    let interrupted = shop.ag_ui(order()).await;
+    assert_eq!(interrupted["outcome"]["type"], "interrupt", "{interrupted}");
+    assert_eq!(shop.ag_ui(approving(&interrupted)).await["outcome"]["type"], "success");
+    assert_eq!(*shop.done.lock(), ["pay"]);
     Ok(())
 }

@@ -253,3 +253,18 @@ async fn interventions_see_a_runs_request() -> Result<()> {
     assert_eq!(whole(&world, &world.start("1", "a rude b").await?).await?, "a kind b | 0 | ann 1");
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_run_has_the_same_effect_keys_after_a_restore() -> Result<()> {
+    let stopped =
+        || World::stopped(Runtime::builder().store(MemoryStore::new()), Runs::builder("speech"));
+    let (backup, mut keys) = (stopped().await?.runtime.snapshot().await?, Vec::new());
+    for id in ["1", "1", "2"] {
+        let world = stopped().await?;
+        world.runtime.restore(&backup).await?;
+        world.runtime.start().await?;
+        keys.push(whole(&world, &world.start(id, "!key").await?).await?);
+    }
+    assert!(keys[0] == keys[1] && keys[0] != keys[2], "{keys:?}");
+    Ok(())
+}

@@ -53,6 +53,7 @@ impl Speaker {
                 "!panic" => assert!(attempt > 1, "the first attempt panics"),
                 "!fail" => return Err(Error::other("the password is sesame")),
                 "!attempt" => ctx.emit(Word(attempt.to_string())).await?,
+                "!key" => ctx.emit(Word(ctx.effect("key", async |key| Ok(key)).await?)).await?,
                 "!large" => ctx.emit(Word("é".repeat(1 << 19))).await?,
                 "!huge" => return Ok("x".repeat(17 << 20)),
                 "!ask" => drop(ctx.send(Say("inner".into()), ("helper", ctx.id().key())).await?),

@@ -38,14 +38,14 @@ pub enum ErrorKind {
     BudgetExceeded,
     /// A tool failed with a fatal error.
     Tool,
-    /// An image or a file is not valid or too large, or the model's server has refused it.
-    Attachment,
-    /// A memory or an agent has reached its bound.
-    Full,
     /// A script or a recording has no reply for this request.
     Unexpected,
     /// The runtime failed in another way. The source is its error.
     Runtime,
+    /// An image or a file is not valid or too large, or the model's server has refused it.
+    Attachment,
+    /// A memory or an agent has reached its bound.
+    Full,
 }
 
 /// An error from a model, a tool or a layer. It converts into [`agentbus::Error`] with `?`.
